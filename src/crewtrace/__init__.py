@@ -1,0 +1,1 @@
+"""Trace CrewAI crews into DuckDB, and assert on what they did."""

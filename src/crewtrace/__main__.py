@@ -1,0 +1,3 @@
+from crewtrace.cli import main
+
+main()

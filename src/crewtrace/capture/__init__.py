@@ -1,0 +1,1 @@
+"""CrewAI to spans. The only package that patches CrewAI."""

@@ -1,0 +1,5 @@
+from crewtrace.capture.patches import Patches
+
+
+def install(patches: Patches) -> None:
+    pass

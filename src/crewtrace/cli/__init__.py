@@ -1,0 +1,18 @@
+"""The `crewtrace` command. Commands parse, call and print; they import their work when run."""
+
+from __future__ import annotations
+
+import sys
+
+from crewtrace.cli import browse, check, demo, doctor, run, transfer  # noqa: F401
+from crewtrace.cli.app import app
+from crewtrace.errors import CrewtraceError
+from crewtrace.text import printable
+
+
+def main() -> None:
+    try:
+        app(prog_name="crewtrace")
+    except CrewtraceError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,91 @@
+"""The names that spans use: the OpenTelemetry GenAI conventions (v1.41), and our own.
+
+The constants in opentelemetry-semantic-conventions are deprecated, so the strings live here.
+Attributes marked JSON hold JSON text, which stays valid even when a value in it is cut.
+"""
+
+from typing import Literal
+
+Kind = Literal[
+    "crew",
+    "flow",
+    "method",
+    "task",
+    "agent",
+    "step",
+    "llm",
+    "tool",
+    "guardrail",
+    "memory",
+    "knowledge",
+    "other",
+]
+Outcome = Literal["ok", "cached", "error", "blocked"]
+
+SCOPE_NAME = "crewtrace"
+
+# On every span of a run, the application's own included.
+RUN_ID = "crewtrace.run.id"  # 32 hex digits; the trace id when the run starts the trace
+CASE = "crewtrace.case"
+EXPERIMENT = "crewtrace.experiment"
+
+# On every span that crewtrace makes.
+KIND = "crewtrace.kind"
+SUBJECT = "crewtrace.subject"  # the bare name of the crew, flow, method, task, agent, tool or model
+CUT = "crewtrace.cut"  # names of this span's attributes that were shortened
+ERROR_TYPE = "error.type"
+OPERATION = "gen_ai.operation.name"
+
+# On a run's top span. A span is first spooled with no end time; its finished copy replaces that.
+RUN_ROOT = "crewtrace.run.root"
+RUN_SPANS = "crewtrace.run.spans"  # spans of the run ended by then, this one included
+RUN_BLIND = "crewtrace.run.blind"  # kinds that capture may have missed: "tool", "llm", ...
+GIT_COMMIT = "vcs.ref.head.revision"
+
+# On crew, flow, method, task, agent, guardrail, memory and knowledge spans.
+WORKFLOW_NAME = "gen_ai.workflow.name"
+AGENT_NAME = "gen_ai.agent.name"
+INPUTS = "crewtrace.inputs"  # JSON
+OUTPUT = "crewtrace.output"  # text; JSON when the output is structured
+DEFINITION = "crewtrace.definition"  # JSON, on each kickoff; see docs/store.md
+FLOW_STATE = "crewtrace.flow.state"  # JSON, as the Flow ended
+ROUTE = "crewtrace.flow.route"  # the label that a router method returned
+SKIPPED = "crewtrace.skipped"  # true on a task that did not run
+RETRY = "crewtrace.retry"  # true on an agent span that repeats failed or rejected work
+GUARDRAIL_PASSED = "crewtrace.guardrail.passed"
+
+# On steps.
+STEP_NUMBER = "crewtrace.step.number"  # from 1, within one execution of an agent
+THOUGHT = "crewtrace.step.thought"
+
+# On model calls. Input includes both cache counts, and output includes reasoning.
+PROVIDER = "gen_ai.provider.name"
+REQUEST_MODEL = "gen_ai.request.model"
+RESPONSE_MODEL = "gen_ai.response.model"
+RESPONSE_ID = "gen_ai.response.id"
+FINISH_REASONS = "gen_ai.response.finish_reasons"
+INPUT_TOKENS = "gen_ai.usage.input_tokens"
+OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
+CACHED_TOKENS = "gen_ai.usage.cache_read.input_tokens"
+CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
+REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+COST_USD = "crewtrace.cost_usd"  # set only from the user's own prices; otherwise the fold prices it
+REFUSED = "crewtrace.llm.refused"  # true when the call failed and nothing can have been billed
+INPUT_MESSAGES = "gen_ai.input.messages"  # JSON
+OUTPUT_MESSAGES = "gen_ai.output.messages"  # JSON
+SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"  # JSON
+
+# On tool calls.
+TOOL_NAME = "gen_ai.tool.name"
+TOOL_CALL_ID = "gen_ai.tool.call.id"
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"  # JSON
+TOOL_RESULT = "gen_ai.tool.call.result"
+TOOL_OUTCOME = "crewtrace.tool.outcome"
+TOOL_EXECUTIONS = "crewtrace.tool.executions"
+TOOL_DELEGATION = "crewtrace.tool.delegation"  # true when the tool hands work to another agent
+
+# Content: what CREWTRACE_CONTENT and the export opt-in leave out.
+TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_RESULT})
+MESSAGE_CONTENT = frozenset(
+    {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, INPUTS, OUTPUT, FLOW_STATE, THOUGHT}
+)

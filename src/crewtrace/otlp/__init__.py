@@ -1,0 +1,1 @@
+"""Files and requests to OTLP, and OTLP to rows."""

@@ -1,0 +1,1 @@
+"""Spans from the running process to the spool and to exporters. Knows nothing of CrewAI."""

@@ -1,0 +1,21 @@
+"""Values as SQL text, for queries that are put together from parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def literal(value: str | float | bool | None) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, str):
+        # A NUL would end the statement early.
+        parts = ("'" + part.replace("'", "''") + "'" for part in value.split("\0"))
+        text = " || chr(0) || ".join(parts)
+        return f"({text})" if "\0" in value else text
+    return repr(value)
+
+
+def is_in(column: str, values: Iterable[str]) -> str:
+    listed = ", ".join(map(literal, sorted(values)))
+    return f"{column} IN ({listed})" if listed else "FALSE"

@@ -1,0 +1,46 @@
+"""Small pieces of wording that every message shares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+# Control characters and bidirectional overrides can redraw a terminal or reorder its text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+RUN_ID_DIGITS = 12
+
+
+def printable(text: str) -> str:
+    """Users' text with anything that a terminal would act on spelt out."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, width: int = 80) -> str:
+    flat = " ".join(text[: width * 8].split())
+    return printable(flat if len(flat) <= width else flat[: width - 1] + "…")
+
+
+def short_id(run_id: str) -> str:
+    return run_id[:RUN_ID_DIGITS]
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def seconds(value: float) -> str:
+    if value < 0.9995:
+        return f"{value * 1000:.0f}ms"
+    if value < 59.95:
+        return f"{value:.1f}s"
+    minutes, rest = divmod(round(value), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def dollars(value: float) -> str:
+    return f"${value:,.2f}" if value >= 1 or value == 0 else f"${value:.4f}" if value >= 0.001 else f"${value:.6f}"

@@ -1,0 +1,21 @@
+import os
+import tempfile
+
+from hypothesis import settings
+
+# CrewAI and LiteLLM read these on import. They keep both off the network and out of $HOME.
+_STORAGE = tempfile.TemporaryDirectory(prefix="crewai-")
+for _name in [name for name in os.environ if name.startswith(("CREWTRACE_", "OTEL_", "GITHUB_"))]:
+    del os.environ[_name]
+os.environ.update(
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_TRACING_ENABLED="false",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    CREWAI_TESTING="true",
+    CREWAI_STORAGE_DIR=_STORAGE.name,
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    OPENAI_BASE_URL="http://127.0.0.1:9/unscripted",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
