@@ -2,15 +2,126 @@
 
 from __future__ import annotations
 
+import re
+from datetime import datetime, timedelta, timezone
 from typing import Annotated
 
 import typer
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store.selection import Selection
+from crewtrace.text import one_line
 
 Store = Annotated[
     str | None,
     typer.Option(
         "--store",
         metavar="PATH",
-        help="The store's folder, or a traces.duckdb file. Default: $CREWTRACE_STORE, or .crewtrace",
+        help="The store's folder, or a traces.duckdb file. "
+        "Default: $CREWTRACE_STORE, or .crewtrace",
     ),
 ]
+Experiment = Annotated[
+    list[str] | None,
+    typer.Option("--experiment", metavar="NAME", help="Only runs of this experiment. Repeatable."),
+]
+Case = Annotated[
+    list[str] | None,
+    typer.Option("--case", metavar="NAME", help="Only runs of this case. Repeatable."),
+]
+Crew = Annotated[
+    list[str] | None,
+    typer.Option("--crew", metavar="NAME", help="Only runs of this crew or Flow. Repeatable."),
+]
+Since = Annotated[
+    str | None,
+    typer.Option(
+        "--since",
+        metavar="WHEN",
+        help="Only runs started since: 30m, 2h, 7d, 2025-02-07 or 2025-02-07T14:30 (UTC).",
+    ),
+]
+Last = Annotated[
+    int | None,
+    typer.Option("--last", metavar="N", min=1, max=10**9, help="Only the newest N of those runs."),
+]
+Run = Annotated[
+    list[str] | None,
+    typer.Option("--run", metavar="ID", help="Only the run whose id begins so. Repeatable."),
+]
+
+_UNIT_SECONDS = {
+    spelling: seconds
+    for seconds, spellings in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86_400: "d day days",
+        604_800: "w wk wks week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+_AMOUNT = r"(\d+(?:\.\d+)?) ?([a-z]+) ?"
+_SINCE_FORMS = "Give an age (30m, 2h, 7d) or a date, year first (2025-02-07, 2025-02-07T14:30)."
+
+
+def selection(
+    experiment: list[str] | None = None,
+    case: list[str] | None = None,
+    crew: list[str] | None = None,
+    since: str | None = None,
+    last: int | None = None,
+    run: list[str] | None = None,
+) -> Selection:
+    return Selection(
+        experiments=tuple(experiment or ()),
+        cases=tuple(case or ()),
+        crews=tuple(crew or ()),
+        runs=tuple(typed_id(text, "run") for text in run or ()),
+        since=None if since is None else _moment(since),
+        last=last,
+    )
+
+
+def typed_id(text: str, noun: str) -> str:
+    """The id of a run or span, or its beginning, as the store spells it."""
+    digits = text.strip().lower().removeprefix("0x").replace("-", "")
+    if not re.fullmatch("[0-9a-f]{1,32}", digits):
+        lister = "crewtrace runs" if noun == "run" else "crewtrace show RUN"
+        raise CrewtraceError(
+            f"'{one_line(text)}' is not a {noun} id. "
+            f"Give the hex digits that `{lister}` prints, or the first few of them."
+        )
+    return digits
+
+
+def _moment(text: str) -> datetime:
+    typed = " ".join(text.lower().split())
+    where = f"--since '{one_line(text)}'"
+    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", typed):
+        raise CrewtraceError(
+            f"{where} is ambiguous: the day or the month may come first. {_SINCE_FORMS}"
+        )
+    try:
+        if date := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)", typed):
+            return _date(date, typed[date.end() :])
+        return datetime.now(timezone.utc) - _age(typed.removesuffix(" ago"))
+    except (ValueError, KeyError, OverflowError):
+        raise CrewtraceError(f"{where} is not a time that can be read. {_SINCE_FORMS}") from None
+
+
+def _age(typed: str) -> timedelta:
+    if not re.fullmatch(f"(?:{_AMOUNT})+", typed):
+        raise ValueError(typed)
+    parts = re.findall(_AMOUNT, typed)
+    return timedelta(seconds=sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts))
+
+
+def _date(date: re.Match[str], time: str) -> datetime:
+    from pydantic import TypeAdapter  # Python 3.10's own parser reads too little of ISO 8601.
+
+    year, month, day = date.groups()
+    time = re.sub(r" ?(utc|z)$", "Z", time)
+    time = re.sub(r" (?=[-+])", "", time)
+    moment = TypeAdapter(datetime).validate_python(f"{year}-{month:0>2}-{day:0>2}{time}")
+    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)

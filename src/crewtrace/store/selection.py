@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
+
+from crewtrace.store.sql_text import is_in, literal
+from crewtrace.text import listing, one_line, short_id
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 @dataclass(frozen=True)
@@ -14,10 +19,60 @@ class Selection:
     cases: tuple[str, ...] = ()
     crews: tuple[str, ...] = ()
     runs: tuple[str, ...] = ()  # ids, or their beginnings
-    since: datetime | None = None
-    last: int | None = None
+    since: datetime | None = None  # UTC unless it has a zone
+    last: int | None = None  # the newest runs that pass the other filters
     without_experiments: tuple[str, ...] = ()
 
     def sql(self) -> str:
         """A query for every `stored_runs` column of the selected runs, with no parameters."""
-        raise NotImplementedError
+        query = "SELECT * FROM stored_runs"
+        if conditions := self._conditions():
+            query += " WHERE " + " AND ".join(conditions)
+        if self.last is not None:
+            query += f" ORDER BY start_ns DESC, run_id DESC LIMIT {self.last:d}"
+        return query
+
+    def describe(self) -> str:
+        """The selection as a phrase: "all runs", "the last 5 runs of experiment v2, case a"."""
+        filters = [
+            _named("experiment", self.experiments),
+            _named("case", self.cases),
+            _named("crew", self.crews),
+        ]
+        phrase = "runs"
+        if self.last is not None:
+            phrase = "the last run" if self.last == 1 else f"the last {self.last:,} runs"
+        if any(filters):
+            phrase += " of " + ", ".join(filter(None, filters))
+        if self.runs:
+            phrase += " with " + _named("id", tuple(map(short_id, self.runs)))
+        if self.since:
+            phrase += f" since {_in_utc(self.since):%Y-%m-%d %H:%M:%S} UTC"
+        if self.without_experiments:
+            phrase += " outside " + _named("experiment", self.without_experiments)
+        return "all runs" if phrase == "runs" else phrase
+
+    def _conditions(self) -> list[str]:
+        named = {"experiment": self.experiments, "case_id": self.cases, "name": self.crews}
+        conditions = [is_in(column, values) for column, values in named.items() if values]
+        if self.runs:
+            beginnings = (f"substr(run_id, 1, {len(id_)}) = {literal(id_)}" for id_ in self.runs)
+            conditions.append(f"({' OR '.join(beginnings)})")
+        if self.since:
+            microseconds = (_in_utc(self.since) - _EPOCH) // timedelta(microseconds=1)
+            conditions.append(f"start_ns >= {microseconds * 1000}")
+        if self.without_experiments:
+            left_out = is_in("experiment", self.without_experiments)
+            conditions.append(f"(experiment IS NULL OR NOT ({left_out}))")
+        return conditions
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _named(noun: str, values: tuple[str, ...]) -> str:
+    if not values:
+        return ""
+    plural = "s" if len(values) > 1 else ""
+    return f"{noun}{plural} {listing([one_line(value) for value in values])}"
