@@ -1,0 +1,221 @@
+"""What a model call cost: the user's own prices first, then the list bundled with genai-prices.
+
+Capture reads the user's prices inside the crew's environment, which may hold only CrewAI's
+dependencies. So genai-prices is imported late, and the price file is read with PyYAML.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crewtrace.errors import CrewtraceError
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+    from yaml import Node
+
+PRICES_VARIABLE = "CREWTRACE_PRICES"
+_FORMAT_VERSION = "1"
+_MOST_BYTES = 1_000_000
+_RATE_NAMES = ("input", "output", "cached", "cache_write")
+_EXAMPLE = "prices: {my-model: {input: 2.5, output: 10}}"
+# Provider names in the GenAI conventions and LiteLLM that genai-prices spells differently.
+_LISTED_AS = {
+    "azure.ai.inference": "azure",
+    "azure.ai.openai": "azure",
+    "azure_ai": "azure",
+    "x_ai": "x-ai",
+    "together_ai": "together",
+    "fireworks_ai": "fireworks",
+}
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Dollars per million tokens."""
+
+    input: float
+    output: float
+    cached: float
+    cache_write: float
+
+    def cost(self, input_tokens: int, output_tokens: int, cached: int, cache_write: int) -> float:
+        return (
+            max(input_tokens - cached - cache_write, 0) * self.input
+            + cached * self.cached
+            + cache_write * self.cache_write
+            + output_tokens * self.output
+        ) / 1e6
+
+
+def cost_usd(
+    model: str | None,
+    provider: str | None,
+    input_tokens: int | None,
+    output_tokens: int | None,
+    cached_tokens: int | None,
+    cache_write_tokens: int | None,
+    at_ns: int,
+) -> float | None:
+    """None when the usage or the price is unknown. Input includes both cache counts."""
+    if not model or input_tokens is None or output_tokens is None:
+        return None
+    counts = (input_tokens, output_tokens, cached_tokens or 0, cache_write_tokens or 0)
+    own = _usable_prices(os.environ.get(PRICES_VARIABLE, ""))
+    if own is None or min(counts) < 0:
+        return None  # a broken file may hold this model, so the list price could be wrong
+    if rates := _match(own, model):
+        return rates.cost(*counts)
+    listed = _listed_model(model, provider)
+    return _list_price(listed, *counts, at_ns) if listed else None
+
+
+def own_rates(*models: str | None) -> Rates | None:
+    """The user's price for the first of these names that has one."""
+    prices = _usable_prices(os.environ.get(PRICES_VARIABLE, "")) or {}
+    return next(filter(None, (_match(prices, model) for model in models if model)), None)
+
+
+def read_prices(path: Path) -> dict[str, Rates]:
+    """Rates by lower-case model name or glob, in the file's order."""
+    import yaml
+
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError("it is over 1 MB")
+        # JSON is YAML, but for the tabs that may indent it.
+        top = yaml.compose(path.read_text("utf-8-sig").expandtabs(), yaml.SafeLoader)
+        return _prices(top)
+    except OSError as error:
+        problem = f"{error.strerror}. Correct {PRICES_VARIABLE} or unset it"
+    except UnicodeError:
+        problem = "it is not UTF-8. Save it as UTF-8"
+    except RecursionError:
+        problem = f"it is nested too deeply. Write {_EXAMPLE}"
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = f"line {line}: {error.problem}. Write YAML or JSON, and quote names that hold *"
+    except (ValueError, yaml.YAMLError) as error:
+        problem = str(error).splitlines()[0]
+    raise CrewtraceError(f"Cannot use the price file {path}: {problem}.")
+
+
+@lru_cache(maxsize=8)
+def _usable_prices(setting: str) -> dict[str, Rates] | None:
+    """Read once a process. None, after one warning, when the file is unusable."""
+    try:
+        return read_prices(Path(os.path.expanduser(setting.strip()))) if setting.strip() else {}  # noqa: PTH111
+    except CrewtraceError as error:
+        logging.getLogger("crewtrace").warning("crewtrace: %s None of its prices apply.", error)
+        return None
+
+
+def _match(prices: dict[str, Rates], model: str) -> Rates | None:
+    """An exact name beats a glob. A `provider/` prefix on the model may be left out."""
+    names = (model.lower(), model.lower().partition("/")[2] or model.lower())
+    for name in names:
+        if name in prices:
+            return prices[name]
+    for pattern, rates in prices.items():
+        if any(fnmatchcase(name, pattern) for name in names):
+            return rates
+    return None
+
+
+def _prices(top: Node | None) -> dict[str, Rates]:
+    if top is None:
+        raise ValueError(f"it is empty. Write {_EXAMPLE}")
+    sections = dict(_entries(top))
+    if (version := sections.pop("version", None)) and version.value != _FORMAT_VERSION:
+        raise _mistake(version, f"this crewtrace reads version {_FORMAT_VERSION} only. Upgrade it")
+    if list(sections) != ["prices"]:
+        raise _mistake(top, f"the top level takes only version and prices. Write {_EXAMPLE}")
+    return {model: _rates(model, node) for model, node in _entries(sections["prices"])}
+
+
+def _rates(model: str, node: Node) -> Rates:
+    given = {}
+    for name, value in _entries(node):
+        if name not in _RATE_NAMES:
+            raise _mistake(value, f"{name!r} is not a rate. Use {', '.join(_RATE_NAMES)}")
+        given[name] = _dollars(value)
+    for name in ("input", "output"):
+        if name not in given:
+            raise _mistake(node, f"{model!r} has no {name} rate. Add one, even if it is 0")
+    return Rates(**{"cached": given["input"], "cache_write": given["input"], **given})
+
+
+def _dollars(node: Node) -> float:
+    text = node.value if node.id == "scalar" else "..."  # type: ignore[attr-defined]
+    try:
+        amount = float(text.strip().removeprefix("$"))
+    except ValueError:
+        amount = math.nan
+    if not 0 <= amount < math.inf:
+        raise _mistake(node, f"{text!r} is not a price. Write dollars per million tokens, as 2.5")
+    return amount
+
+
+def _entries(node: Node) -> Iterator[tuple[str, Node]]:
+    if node.id != "mapping" or any(key.id != "scalar" for key, _ in node.value):  # type: ignore[attr-defined]
+        raise _mistake(node, f"expected names with values. Write {_EXAMPLE}")
+    seen = set()
+    for key, value in node.value:
+        name = key.value.strip().lower()
+        if name in seen:
+            raise _mistake(key, f"{name!r} appears twice. Remove one")
+        seen.add(name)
+        yield name, value
+
+
+def _mistake(node: Node, problem: str) -> ValueError:
+    return ValueError(f"line {node.start_mark.line + 1}: {problem}")
+
+
+@lru_cache(maxsize=1024)
+def _listed_model(model: str, provider: str | None) -> ModelInfo | None:
+    """Never borrows another provider's price: deepseek-r1 on Ollama does not cost DeepSeek's."""
+    try:
+        from genai_prices.data_snapshot import get_snapshot
+    except ImportError:
+        return None
+
+    prefix, slash, rest = model.partition("/")
+    if provider and provider.lower() != "litellm":
+        readings = [(provider, model), (provider, rest or model)]
+    else:
+        readings = [(prefix, rest)] if slash and prefix != "models" else [("", rest or model)]
+    for seller, name in readings:
+        seller_id = _LISTED_AS.get(seller.lower(), seller) or None
+        try:
+            return get_snapshot().find_provider_model(name, None, seller_id, None)[1]
+        except LookupError:
+            continue
+    return None
+
+
+def _list_price(
+    listed: ModelInfo, input_tokens: int, output_tokens: int, cached: int, written: int, at_ns: int
+) -> float | None:
+    from genai_prices import Usage
+
+    try:
+        usage = Usage(
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cache_read_tokens=cached,
+            cache_write_tokens=written,
+        )
+        prices = listed.get_prices(datetime.fromtimestamp(at_ns / 1e9, timezone.utc))
+        return float(prices.calc_price(usage)["total_price"])
+    except ValueError:  # counts that contradict each other, such as more cached than input
+        return None
