@@ -1,0 +1,1 @@
+"""An underwriting crew that runs offline, and the prompt edit that breaks it."""
