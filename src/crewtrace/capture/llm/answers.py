@@ -1,0 +1,55 @@
+"""What a provider answered and billed, in one shape for every provider."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from crewtrace import conventions as names
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Input includes both cache counts, and output includes reasoning. None is unknown."""
+
+    input: int | None = None
+    output: int | None = None
+    cached: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+
+    def attributes(self) -> dict[str, int | None]:
+        if not self.input and not self.output:
+            return {}  # no real call is empty: zeros are a gateway's way to say "not counted"
+        return {
+            names.INPUT_TOKENS: self.input,
+            names.OUTPUT_TOKENS: self.output,
+            names.CACHED_TOKENS: self.cached,
+            names.CACHE_WRITE_TOKENS: self.cache_write,
+            names.REASONING_TOKENS: self.reasoning,
+        }
+
+
+@dataclass
+class ToolRequest:
+    id: str | None = None
+    name: str | None = None
+    arguments: Any = None  # JSON text, or its value
+
+
+@dataclass
+class Answer:
+    model: str | None = None
+    id: str | None = None
+    finish_reasons: list[str] = field(default_factory=list)
+    usage: Usage = Usage()
+    text: str = ""
+    reasoning: str = ""
+    tools: list[ToolRequest] = field(default_factory=list)
+
+
+def get(value: Any, *path: str) -> Any:
+    """Follow keys or attributes: SDKs hand over dicts and objects alike. None when absent."""
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else getattr(value, step, None)
+    return value

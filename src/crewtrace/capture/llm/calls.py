@@ -1,0 +1,137 @@
+"""One `call` or `acall` in progress, and the requests that it makes.
+
+A call opens a span at once. Its first request takes that span, and so does a call that it
+delegates to, which is why a wrapper or `super().call` adds no row. Further requests get sibling
+spans. A call that shows neither is itself the request.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+from opentelemetry import context
+
+from crewtrace import conventions as names
+from crewtrace.capture import steps
+from crewtrace.capture.llm import messages, models
+from crewtrace.capture.llm.answers import Answer, Usage, get
+from crewtrace.capture.llm.dialects import Dialect
+from crewtrace.capture.llm.refusals import is_refusal
+from crewtrace.capture.llm.request import Request
+from crewtrace.recording import spans
+from crewtrace.recording.faults import warn_once
+from crewtrace.recording.spans import LiveSpan
+
+_ACTIVE = context.create_key("crewtrace.model_call")
+
+
+class Call:
+    def __init__(self, llm: object, prompt: Any, outer: Call | None, *, native: bool) -> None:
+        models.remember_keys(llm)
+        self.llm = llm
+        self.model = models.model_of(llm)
+        self.reports: list[Usage] = []
+        self.finished = False
+        self._native = native
+        self._prompt = list(prompt) if isinstance(prompt, list) else prompt
+        self._handling = sys.exc_info()[1]
+        self._requests: list[Request] = []
+        self._delegated = False
+        self._attributes = {
+            names.SUBJECT: self.model,
+            names.REQUEST_MODEL: self.model,
+            names.PROVIDER: models.provider_of(llm),
+        }
+        self._surroundings: context.Context = (
+            outer._surroundings if outer else context.get_current()
+        )
+        self._step: LiveSpan | None = outer._step if outer else steps.parent_of_model_call()
+        self._spare: list[LiveSpan] = []  # a list, so that one thread alone can take the span
+        if outer:
+            outer._delegated = True
+            self._spare = outer._spare
+        self.span = self._take_span()
+        self._spare = [self.span]
+
+    def context(self) -> context.Context:
+        return context.set_value(_ACTIVE, self, self.span.context())
+
+    def begin_request(self, dialect: Dialect, body: Any) -> Request:
+        """`body` is the request's JSON, as bytes or parsed."""
+        prompt = self._prompt
+        if self._requests and (last := self._requests[-1]).refused and not last.span.ended:
+            self._requests.pop()  # a retry: what was refused cost nothing and gets no row
+            span, prompt = last.span, last.prompt
+        else:
+            if self._requests:
+                prompt = _messages_in(body) or prompt
+            for request in self._requests:
+                if request.done:
+                    request.record()
+            span = self._take_span()
+        span.set(self._attributes)
+        request = Request(span, self.model, prompt, dialect)
+        self._requests.append(request)
+        return request
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        self.finished = True
+        try:
+            if not self._requests and not self._delegated:
+                self._stand_in_for_unseen_requests(result, error)
+            elif self.reports and not self._delegated and all(r.refused for r in self._requests):
+                self._stand_in_for_unseen_requests(result, error)  # a fallback elsewhere answered
+            if self._requests and error is not None:
+                self._requests[-1].error = error
+        finally:
+            for request in self._requests:
+                request.record()
+            for span in self._spare:
+                span.end(error)
+
+    def _stand_in_for_unseen_requests(self, result: Any, error: BaseException | None) -> None:
+        if self._native and error is None:
+            warn_once(
+                "unseen model request",
+                f"cannot see the requests of {type(self.llm).__name__}, so their tokens are "
+                "stored as unknown. Upgrade crewtrace, unless its client is a mock.",
+            )
+        # The native classes' own counts leave out cache reads, or thoughts.
+        for usage in (None if self._native else self.reports) or [Usage()]:
+            request = Request(
+                self._take_span(), self.model, self._prompt, answer=Answer(usage=usage)
+            )
+            request.span.set(self._attributes)
+            self._requests.append(request)
+        if error is None:
+            request.answer = messages.answer_from(result)
+            request.answer.usage = usage
+        else:
+            request.refused = not self.reports and is_refusal(error, self._handling)
+
+    def _take_span(self) -> LiveSpan:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            token = context.attach(self._surroundings)
+            try:
+                return spans.start("llm", self.model or type(self.llm).__name__, parent=self._step)
+            finally:
+                context.detach(token)
+
+
+def active() -> Call | None:
+    """The call whose own code is running. A tool or crew that it runs is not its own code."""
+    call = context.get_value(_ACTIVE)
+    if isinstance(call, Call) and not call.finished and spans.current() is call.span:
+        return call
+    return None
+
+
+def _messages_in(body: Any) -> Any:
+    try:
+        return get(json.loads(body) if isinstance(body, bytes | str) else body, "messages")
+    except ValueError:
+        return None

@@ -1,0 +1,135 @@
+"""Wraps `call` and `acall` on every LLM class, whenever it is defined."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from opentelemetry import context
+
+from crewtrace.capture.llm import calls, models, usage
+from crewtrace.capture.llm.calls import Call
+from crewtrace.capture.llm.clients import Clients
+from crewtrace.capture.patches import Function, Patches
+from crewtrace.recording import spans
+from crewtrace.recording.faults import shielded
+
+
+class ModelClasses:
+    def __init__(self, patches: Patches, base: Any) -> None:
+        self._patches = patches
+        self._base = base
+        self._clients = Clients(patches)
+        self._wrappers: set[Function] = set()
+        self._custom_calls: dict[Call, tuple[Any, bool]] = {}  # its prompt, and if it is async
+
+    def patch(self) -> None:
+        self._patches.wrap(self._base, "__init_subclass__", self._patching_subclasses)
+        self._patches.wrap(self._base, "_track_token_usage_internal", _noting_usage)
+        waiting = self._base.__subclasses__()
+        while waiting:
+            self._patch_class(cls := waiting.pop(0))
+            waiting += cls.__subclasses__()
+
+    def traced_instructor(self, original: Function) -> Function:
+        """CrewAI's converter asks for structured output without going through `call`."""
+
+        def ask(instructor: Any, *args: Any, **kwargs: Any) -> Any:
+            if calls.active():
+                return original(instructor, *args, **kwargs)
+            llm, prompt = getattr(instructor, "llm", None), getattr(instructor, "content", None)
+            with self._calling(llm, prompt, original) as results:
+                results.append(original(instructor, *args, **kwargs))
+            return results[0]
+
+        return ask
+
+    def _patching_subclasses(self, original: Function) -> Any:
+        def init_subclass(cls: type, /, **kwargs: Any) -> None:
+            if is_inherited:
+                super(self._base, cls).__init_subclass__(**kwargs)
+            else:
+                original(cls, **kwargs)
+            with shielded("patching an LLM class"):
+                self._patch_class(cls)
+
+        is_inherited = "__init_subclass__" not in vars(self._base)
+        # Patches keeps a classmethod one, but does not take object's built-in for one.
+        return init_subclass if inspect.isfunction(original) else classmethod(init_subclass)
+
+    def _patch_class(self, cls: type) -> None:
+        for name in ("call", "acall"):
+            method = inspect.getattr_static(cls, name, None)
+            is_placeholder = method is vars(self._base).get(name)
+            if inspect.isfunction(method) and not is_placeholder and method not in self._wrappers:
+                self._patches.wrap(cls, name, self._traced)
+
+    def _traced(self, original: Function) -> Function:
+        def call(llm: object, /, *args: Any, **kwargs: Any) -> Any:
+            with self._calling(llm, _prompt(args, kwargs), original) as results:
+                results.append(original(llm, *args, **kwargs))
+            return results[0]
+
+        async def acall(llm: object, /, *args: Any, **kwargs: Any) -> Any:
+            with self._calling(llm, _prompt(args, kwargs), original) as results:
+                results.append(await original(llm, *args, **kwargs))
+            return results[0]
+
+        wrapper = acall if inspect.iscoroutinefunction(original) else call
+        self._wrappers.add(wrapper)
+        return wrapper
+
+    @contextmanager
+    def _calling(self, llm: object, prompt: Any, method: Function) -> Iterator[list[Any]]:
+        """Traces the block as one call, whose result the block puts in the list."""
+        results: list[Any] = []
+        call = token = error = None
+        with shielded("starting a model call"):
+            self._clients.patch_imported()
+            outer = calls.active() or self._caller_in_another_thread(llm, prompt, method)
+            call = Call(llm, prompt, outer, native=models.is_native(method))
+            token = context.attach(call.context())
+            if not str(method.__module__).startswith("crewai."):
+                self._custom_calls[call] = (prompt, inspect.iscoroutinefunction(method))
+        try:
+            yield results
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if token is not None:
+                with suppress(ValueError):  # a coroutine closed from another context
+                    token.var.reset(token)
+            with shielded("ending a model call"):
+                if call is not None:
+                    self._custom_calls.pop(call, None)
+                    call.finish(results[0] if results else None, error)
+
+    def _caller_in_another_thread(self, llm: object, prompt: Any, method: Function) -> Call | None:
+        """A thread pool carries no context, but the prompt is still the very same object."""
+        if not self._custom_calls or spans.current() or inspect.iscoroutinefunction(method):
+            return None
+        for call, (its_prompt, is_async) in self._custom_calls.copy().items():
+            # Outside a run, unrelated threads may share a constant prompt.
+            is_related = is_async if call.llm is llm else call.span.run is not None
+            if its_prompt is prompt and is_related:
+                with suppress(KeyError):
+                    del self._custom_calls[call]
+                    return call
+        return None
+
+
+def _prompt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get("messages", ())
+
+
+def _noting_usage(original: Function) -> Function:
+    def track(llm: object, usage_data: Any, *args: Any, **kwargs: Any) -> Any:
+        with shielded("reading reported usage"):
+            if call := calls.active():
+                call.reports.append(usage.of_report(usage_data))
+        return original(llm, usage_data, *args, **kwargs)
+
+    return track

@@ -1,0 +1,264 @@
+"""Watches the replies that HTTP clients and SDKs receive during a model call, changing nothing.
+
+The bill is read here because CrewAI's own counts miss cache tokens, retries and answers that
+fail to parse. A library is patched only once something else has imported it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from crewtrace.capture.llm import calls, dialects
+from crewtrace.capture.llm.refusals import is_refusal
+from crewtrace.capture.llm.request import Request
+from crewtrace.capture.patches import Function, Patches
+from crewtrace.recording.faults import shielded, warn_once
+
+Wrap = Callable[[Function], Function]
+# From a client method's arguments to the dialect it will be answered in and the request's body.
+Recognise = Callable[..., tuple[dialects.Dialect | None, Any]]
+# Takes in what the method returned, and gives back the object that will stream the rest, if any.
+Receive = Callable[[Request, Any], object]
+
+_streams: WeakKeyDictionary[object, Request] = WeakKeyDictionary()
+_watching: ContextVar[bool] = ContextVar("crewtrace.watching", default=False)
+
+
+class Clients:
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._waiting = dict(_SEAMS)
+        self._lock = threading.Lock()
+
+    def patch_imported(self) -> None:
+        if not any(name in sys.modules for name in tuple(self._waiting)):
+            return
+        with self._lock:
+            for name in tuple(self._waiting):
+                module = sys.modules.get(name)
+                if module and not getattr(module.__spec__, "_initializing", False):
+                    for seam, wrap in self._waiting[name].items():
+                        self._patch(module, seam, wrap)
+                    del self._waiting[name]
+
+    def _patch(self, module: Any, seam: str, wrap: Wrap) -> None:
+        class_name, method = seam.split(".")
+        if not self._patches.wrap(getattr(module, class_name, None), method, wrap):
+            warn_once(
+                f"seam {module.__name__}",
+                f"{module.__name__} has no {seam}, so the tokens of calls made through it are "
+                "stored as unknown. Upgrade crewtrace.",
+            )
+
+
+def _watch(recognise: Recognise, receive: Receive) -> Wrap:
+    """Wraps a method that sends one request."""
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+        with shielded("watching a model request"):
+            # An SDK that is watched may send through an HTTP client that is watched too.
+            if not _watching.get() and (call := calls.active()):
+                dialect, body = recognise(*args, **kwargs)
+                return call.begin_request(dialect, body) if dialect else None
+        return None
+
+    def received(request: Request, reply: Any) -> Any:
+        with shielded("reading a model's reply"):
+            if (stream := receive(request, reply)) is not None:
+                _streams[stream] = request
+            request.done = stream is None
+        return reply
+
+    def wrap(original: Function) -> Function:
+        def send(*args: Any, **kwargs: Any) -> Any:
+            if (request := begin(args, kwargs)) is None:
+                return original(*args, **kwargs)
+            with _in_flight(request):
+                return received(request, original(*args, **kwargs))
+
+        async def send_async(*args: Any, **kwargs: Any) -> Any:
+            if (request := begin(args, kwargs)) is None:
+                return await original(*args, **kwargs)
+            with _in_flight(request):
+                reply = received(request, await original(*args, **kwargs))
+            return _tee_async(reply, request, _keep_gemini) if inspect.isasyncgen(reply) else reply
+
+        return send_async if inspect.iscoroutinefunction(original) else send
+
+    return wrap
+
+
+@contextmanager
+def _in_flight(request: Request) -> Iterator[None]:
+    handling = sys.exc_info()[1]
+    token = _watching.set(True)
+    try:
+        yield
+    except BaseException as error:
+        request.error, request.done = error, True
+        with shielded("reading a model's error"):
+            request.refused = is_refusal(error, handling)
+        raise
+    finally:
+        _watching.reset(token)
+
+
+def _http_request(_client: Any, request: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
+    if request.method != "POST":
+        return None, None
+    body = getattr(request, "_content", None) or getattr(request, "body", None)
+    return dialects.spoken_at(str(request.url)), body
+
+
+def _http_reply(request: Request, response: Any) -> object:
+    request.status = response.status_code
+    request.refused = response.status_code >= 300
+    content = getattr(response, "_content", None)  # the public property would read the stream
+    if isinstance(content, bytes):
+        request.chunks.append(content)
+        return None
+    return None if request.refused else response
+
+
+def _gemini_request(
+    _client: Any, http_method: str, path: str, *_: Any, **__: Any
+) -> tuple[Any, Any]:
+    return dialects.spoken_at(path), None
+
+
+def _gemini_reply(request: Request, reply: Any) -> object:
+    if inspect.isasyncgen(reply):
+        return reply
+    _keep_gemini(request, reply)
+    return None
+
+
+def _azure_request(*_: Any, **kwargs: Any) -> tuple[Any, Any]:
+    return dialects.chat, kwargs
+
+
+def _azure_reply(request: Request, reply: Any) -> object:
+    if hasattr(reply, "__anext__"):
+        return reply
+    request.events.append(reply.as_dict())
+    return None
+
+
+def _bedrock_request(_client: Any, operation_name: str, api_params: Any) -> tuple[Any, Any]:
+    is_converse = operation_name in ("Converse", "ConverseStream")
+    return dialects.bedrock if is_converse else None, api_params
+
+
+def _bedrock_reply(request: Request, reply: Any) -> object:
+    request.events.append({key: value for key, value in reply.items() if key != "stream"})
+    return reply.get("stream")
+
+
+Keep = Callable[[Request, Any], None]
+
+
+def _keep_bytes(request: Request, chunk: bytes | str) -> None:
+    request.chunks.append(chunk.encode() if isinstance(chunk, str) else chunk)
+
+
+def _keep_gemini(request: Request, reply: Any) -> None:
+    request.events.append(json.loads(reply.body))
+
+
+def _keep_event(request: Request, event: Any) -> None:
+    if event:
+        request.events.append(event if isinstance(event, dict) else event.as_dict())
+
+
+def _tee(items: Iterator[Any], request: Request, keep: Keep) -> Iterator[Any]:
+    try:
+        for item in items:
+            with shielded("reading a model's stream"):
+                keep(request, item)
+            yield item
+    except Exception as error:
+        request.error = error
+        raise
+    finally:
+        request.done = True
+
+
+async def _tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[Any]:
+    try:
+        async for item in items:
+            with shielded("reading a model's stream"):
+                keep(request, item)
+            yield item
+    except Exception as error:
+        request.error = error
+        raise
+    finally:
+        request.done = True
+        await items.aclose()
+
+
+def _watch_body(original: Function) -> Function:
+    """Wraps a method that iterates over the decoded body of an HTTP response."""
+
+    def iterate(response: Any, *args: Any, **kwargs: Any) -> Any:
+        chunks = original(response, *args, **kwargs)
+        if (request := _streams.pop(response, None)) is None:
+            return chunks
+        return (_tee_async if inspect.isasyncgen(chunks) else _tee)(chunks, request, _keep_bytes)
+
+    return iterate
+
+
+def _watch_events(original: Function) -> Function:
+    """Wraps a method that gives the next event of an SDK's stream."""
+
+    def kept(stream: object, event: Any) -> Any:
+        with shielded("reading a model's stream"):
+            if request := _streams.get(stream):
+                _keep_event(request, event)
+        return event
+
+    def next_event(stream: object, *args: Any, **kwargs: Any) -> Any:
+        return kept(stream, original(stream, *args, **kwargs))
+
+    async def next_event_async(stream: object, *args: Any, **kwargs: Any) -> Any:
+        return kept(stream, await original(stream, *args, **kwargs))
+
+    return next_event_async if inspect.iscoroutinefunction(original) else next_event
+
+
+_HTTP = _watch(_http_request, _http_reply)
+_GEMINI = _watch(_gemini_request, _gemini_reply)
+_BEDROCK = _watch(_bedrock_request, _bedrock_reply)
+_HTTPX = {
+    "Client.send": _HTTP,
+    "AsyncClient.send": _HTTP,
+    "Response.iter_bytes": _watch_body,
+    "Response.aiter_bytes": _watch_body,
+}
+_SEAMS: dict[str, dict[str, Wrap]] = {
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
+    "requests": {"Session.send": _HTTP, "Response.iter_content": _watch_body},
+    # These go through aiohttp or urllib3, whose streams cannot be watched as simply.
+    "google.genai._api_client": {
+        "BaseApiClient.async_request": _GEMINI,
+        "BaseApiClient.async_request_streamed": _GEMINI,
+    },
+    "azure.ai.inference.aio": {
+        "ChatCompletionsClient.complete": _watch(_azure_request, _azure_reply)
+    },
+    "azure.ai.inference.models": {"AsyncStreamingChatCompletions.__anext__": _watch_events},
+    "botocore.client": {"BaseClient._make_api_call": _BEDROCK},
+    "botocore.eventstream": {"EventStream._parse_event": _watch_events},
+    "aiobotocore.client": {"AioBaseClient._make_api_call": _BEDROCK},
+    "aiobotocore.eventstream": {"AioEventStream._parse_event": _watch_events},
+}

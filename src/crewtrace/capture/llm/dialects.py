@@ -1,0 +1,199 @@
+"""Reads providers' replies. A reply is a list of JSON events; a plain one is a list of one.
+
+A stream that broke off gives what it held, with unknown usage.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from crewtrace.capture.llm import usage
+from crewtrace.capture.llm.answers import Answer, ToolRequest, get
+
+Events = list[dict[str, Any]]
+Dialect = Callable[[Events], Answer]
+
+
+def events_in(body: bytes) -> Events:
+    """From JSON or server-sent events. What is torn or not JSON, such as [DONE], is left out."""
+    if body.lstrip().startswith((b"{", b"[")):
+        documents = [body]
+    else:
+        documents = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
+    events = []
+    for document in documents:
+        with suppress(ValueError):
+            parsed = json.loads(document)
+            events += parsed if isinstance(parsed, list) else [parsed]
+    return [event for event in events if isinstance(event, dict)]
+
+
+def chat(events: Events) -> Answer:
+    answer = Answer()
+    tools: defaultdict[object, ToolRequest] = defaultdict(ToolRequest)
+    bill = None
+    for event in events:
+        answer.id = event.get("id") or answer.id
+        answer.model = event.get("model") or answer.model
+        stated = event.get("usage") or get(event, "x_groq", "usage")
+        choices = event.get("choices") or ()
+        for choice in choices:
+            if choice.get("finish_reason"):
+                answer.finish_reasons.append(choice["finish_reason"])
+            if not choice.get("index"):
+                _add_chat_message(choice.get("message") or choice.get("delta"), answer, tools)
+        # Some servers send a running count with every chunk; only a finished one is the bill.
+        if stated and (answer.finish_reasons or not choices or "delta" not in choices[0]):
+            bill = stated
+    answer.tools = list(tools.values())
+    answer.usage = usage.of_chat(bill, answer.model)
+    return answer
+
+
+def _add_chat_message(message: Any, answer: Answer, tools: dict[object, ToolRequest]) -> None:
+    content = get(message, "content") or get(message, "refusal")
+    if isinstance(content, list):
+        content = "".join(_text(get(part, "text")) for part in content)
+    answer.text += _text(content)
+    answer.reasoning += _text(get(message, "reasoning_content") or get(message, "reasoning"))
+    for call in get(message, "tool_calls") or ():
+        # Pieces of one streamed call share an index; whole calls may all claim the same one.
+        is_piece = "index" in call and not (get(call, "function", "name") and call.get("id"))
+        if not is_piece and call.get("index") in tools:
+            tools[object()] = tools.pop(call["index"])
+        tool = tools[call.get("index", object())]
+        tool.id = call.get("id") or tool.id
+        tool.name = get(call, "function", "name") or tool.name
+        _add_arguments(tool, get(call, "function", "arguments"))
+
+
+def responses(events: Events) -> Answer:
+    """OpenAI's Responses API, whose last event repeats the whole reply."""
+    states = [event.get("response") or event for event in events]
+    reply = next((state for state in reversed(states) if "output" in state), {})
+    answer = Answer(reply.get("model"), reply.get("id"))
+    answer.usage = usage.of_responses(reply.get("usage"))
+    for item in reply.get("output") or ():
+        if item.get("type") == "function_call":
+            answer.tools.append(ToolRequest(item.get("call_id"), item["name"], item["arguments"]))
+        elif item.get("type") == "reasoning":
+            answer.reasoning += "\n".join(_text(p.get("text")) for p in item.get("summary") or ())
+        elif item.get("type") == "message":
+            answer.text += "".join(
+                _text(p.get("text") or p.get("refusal")) for p in item["content"]
+            )
+    if reason := get(reply, "incomplete_details", "reason"):
+        answer.finish_reasons = [reason]
+    elif reply.get("status") == "completed":
+        answer.finish_reasons = ["tool_calls" if answer.tools else "stop"]
+    return answer
+
+
+def anthropic(events: Events) -> Answer:
+    answer = Answer()
+    tools: dict[int, ToolRequest] = {}
+    bill: dict[str, Any] = {}
+    is_whole = False
+    for event in events:
+        message = event.get("message") or event
+        delta = event.get("delta") or {}
+        answer.id = message.get("id") or answer.id
+        answer.model = message.get("model") or answer.model
+        # Counts in a stream are running totals, and a later event may leave some out.
+        bill.update({k: v for k, v in (message.get("usage") or {}).items() if v is not None})
+        is_whole |= "content" in event or event.get("type") == "message_delta"
+        if reason := message.get("stop_reason") or delta.get("stop_reason"):
+            answer.finish_reasons = [reason]
+        streamed = event.get("content_block") or delta
+        blocks = (
+            enumerate(event["content"])
+            if "content" in event
+            else [(event.get("index", 0), streamed)]
+        )
+        for index, block in blocks:
+            answer.text += _text(block.get("text"))
+            answer.reasoning += _text(block.get("thinking"))
+            if block.get("type") == "tool_use":
+                tools[index] = ToolRequest(block.get("id"), block.get("name"), block.get("input"))
+            elif index in tools:
+                _add_arguments(tools[index], block.get("partial_json"))
+    answer.tools = list(tools.values())
+    answer.usage = usage.of_anthropic(bill if is_whole else None)
+    return answer
+
+
+def gemini(events: Events) -> Answer:
+    answer = Answer()
+    bill = None
+    for event in events:
+        answer.id = event.get("responseId") or answer.id
+        answer.model = event.get("modelVersion") or answer.model
+        bill = event.get("usageMetadata") or bill
+        candidates = event.get("candidates") or [{}]
+        reasons = [get(event, "promptFeedback", "blockReason")]
+        answer.finish_reasons += filter(None, reasons + [c.get("finishReason") for c in candidates])
+        for part in get(candidates[0], "content", "parts") or ():
+            if call := part.get("functionCall"):
+                answer.tools.append(ToolRequest(call.get("id"), call.get("name"), call.get("args")))
+            elif part.get("thought"):
+                answer.reasoning += _text(part.get("text"))
+            else:
+                answer.text += _text(part.get("text"))
+    answer.usage = usage.of_gemini(bill if answer.finish_reasons else None)
+    return answer
+
+
+def bedrock(events: Events) -> Answer:
+    """The Converse API, which does not name the model that answered."""
+    answer = Answer()
+    tools: defaultdict[int, ToolRequest] = defaultdict(ToolRequest)
+    for event in events:
+        answer.id = get(event, "ResponseMetadata", "RequestId") or answer.id
+        if bill := event.get("usage") or get(event, "metadata", "usage"):
+            answer.usage = usage.of_bedrock(bill)
+        if reason := event.get("stopReason") or get(event, "messageStop", "stopReason"):
+            answer.finish_reasons = [reason]
+        blocks = list(enumerate(get(event, "output", "message", "content") or ()))
+        if piece := event.get("contentBlockStart") or event.get("contentBlockDelta"):
+            blocks = [(piece.get("contentBlockIndex"), piece.get("start") or piece.get("delta"))]
+        for index, block in blocks:
+            answer.text += _text(get(block, "text"))
+            thought = get(block, "reasoningContent")
+            answer.reasoning += _text(get(thought, "reasoningText", "text") or get(thought, "text"))
+            if use := get(block, "toolUse"):
+                tool = tools[index]
+                tool.id, tool.name = use.get("toolUseId") or tool.id, use.get("name") or tool.name
+                _add_arguments(tool, use.get("input"))
+    answer.tools = list(tools.values())
+    return answer
+
+
+_ENDPOINTS: tuple[tuple[re.Pattern[str], Dialect], ...] = (
+    (re.compile(r"/chat/completions/?$"), chat),
+    (re.compile(r"/responses$"), responses),
+    (re.compile(r"/v1/messages$|/anthropic/models/[^/]+:(streamR|r)awPredict$"), anthropic),
+    (re.compile(r":(streamG|g)enerateContent$"), gemini),
+    (re.compile(r"/model/.+/converse$"), bedrock),
+)
+
+
+def spoken_at(url: str) -> Dialect | None:
+    """None for anything but a request for a model's answer."""
+    path = url.partition("?")[0]
+    return next((dialect for pattern, dialect in _ENDPOINTS if pattern.search(path)), None)
+
+
+def _add_arguments(tool: ToolRequest, piece: Any) -> None:
+    if isinstance(piece, str) and isinstance(tool.arguments, str):
+        tool.arguments += piece
+    elif piece or tool.arguments is None:
+        tool.arguments = piece
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""

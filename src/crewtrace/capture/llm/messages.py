@@ -1,0 +1,105 @@
+"""Messages in the JSON shape of the GenAI conventions. Images and files are named, never stored."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from crewtrace.capture.llm.answers import Answer, ToolRequest, get
+
+Json = dict[str, Any]
+_FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
+    **dict.fromkeys(("tool_calls", "tool_use"), "tool_call"),
+}
+
+
+def sent(messages: Any) -> list[Json]:
+    """From what CrewAI passes to `call`, or from the messages of a provider's request."""
+    if not isinstance(messages, list | tuple):
+        messages = [messages]
+    return [_message({"content": m} if isinstance(m, str) else m) for m in messages]
+
+
+def received(answer: Answer) -> list[Json] | None:
+    parts: list[Json] = [
+        {"type": kind, "content": content}
+        for kind, content in (("reasoning", answer.reasoning), ("text", answer.text))
+        if content
+    ]
+    parts += map(_tool_call, answer.tools)
+    if not parts and not answer.finish_reasons:
+        return None
+    usual = "tool_call" if answer.tools else "stop"
+    reason = str(answer.finish_reasons[0]).lower() if answer.finish_reasons else usual
+    return [
+        {"role": "assistant", "parts": parts, "finish_reason": _FINISH_REASONS.get(reason, reason)}
+    ]
+
+
+def answer_from(result: Any) -> Answer:
+    """From what `call` returned, for classes whose exchange with the provider cannot be seen."""
+    if isinstance(result, str):
+        return Answer(text=result)
+    if isinstance(result, list):
+        return Answer(tools=[tool for tool in map(_tool_request, result) if tool.name])
+    if isinstance(result, BaseModel):
+        result = result.model_dump(warnings=False)
+    if isinstance(result, dict):
+        return Answer(
+            text=json.dumps(result, ensure_ascii=False, skipkeys=True, default=_type_name)
+        )
+    return Answer()
+
+
+def _message(message: Any) -> Json:
+    role, content = get(message, "role") or "user", get(message, "content")
+    if role == "tool":
+        return {"role": role, "parts": [_tool_response(get(message, "tool_call_id"), content)]}
+    blocks = content if isinstance(content, list) else [content]
+    parts = [_part(block) for block in blocks if block]
+    parts += [_tool_call(_tool_request(call)) for call in get(message, "tool_calls") or ()]
+    parts += [{"type": "file", "name": str(name)} for name in get(message, "files") or ()]
+    return {"role": role, "parts": parts}
+
+
+def _part(block: Any) -> Json:
+    kind = get(block, "type")
+    text = block if isinstance(block, str) else get(block, "text")
+    if isinstance(text, str):
+        return {"type": "text", "content": text}
+    if kind == "thinking":
+        return {"type": "reasoning", "content": get(block, "thinking")}
+    if kind == "tool_use" or get(block, "toolUse"):
+        return _tool_call(_tool_request(get(block, "toolUse") or block))
+    if kind == "tool_result" or get(block, "toolResult"):
+        result = get(block, "toolResult") or block
+        call_id = get(result, "tool_use_id") or get(result, "toolUseId")
+        return _tool_response(call_id, get(result, "content"))
+    return {"type": kind if isinstance(kind, str) else "blob"}
+
+
+def _tool_request(call: Any) -> ToolRequest:
+    function = get(call, "function") or get(call, "function_call") or call
+    arguments = get(function, "arguments") or get(function, "input") or get(function, "args")
+    return ToolRequest(get(call, "id") or get(call, "toolUseId"), get(function, "name"), arguments)
+
+
+def _tool_call(tool: ToolRequest) -> Json:
+    try:
+        arguments = json.loads(tool.arguments)
+    except (TypeError, ValueError, RecursionError):
+        arguments = tool.arguments  # already a value, or text that the model got wrong
+    return {"type": "tool_call", "id": tool.id, "name": tool.name, "arguments": arguments}
+
+
+def _tool_response(call_id: Any, content: Any) -> Json:
+    response = [_part(block) for block in content] if isinstance(content, list) else content
+    return {"type": "tool_call_response", "id": call_id, "response": response}
+
+
+def _type_name(value: object) -> str:
+    return f"<{type(value).__name__}>"
