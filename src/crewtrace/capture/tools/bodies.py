@@ -1,0 +1,152 @@
+"""Counts the executions of a tool's body, and traces tools that the user's code calls itself.
+
+No tool object and no class of the user's is changed: only CrewAI's base classes are.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from crewtrace.capture.patches import Function
+from crewtrace.capture.tools.call import ToolCall, underlying
+from crewtrace.capture.tools.following import follow, shaped_like, watching
+from crewtrace.capture.tools.seams import Seams, find
+from crewtrace.recording import spans
+
+_BASE_TOOL = "crewai.tools.base_tool:BaseTool"
+_FUNCTION_TOOL = "crewai.tools.base_tool:Tool"
+_STRUCTURED_TOOL = "crewai.tools.structured_tool:CrewStructuredTool"
+
+# CrewAI's ways into a tool, each with the attribute that it calls as the body.
+_ENTRIES = (
+    (_BASE_TOOL, "run", "_run"),
+    (_BASE_TOOL, "arun", "_arun"),
+    (_FUNCTION_TOOL, "run", "func"),
+    (_FUNCTION_TOOL, "arun", "_arun"),
+    (_STRUCTURED_TOOL, "invoke", "func"),
+    (_STRUCTURED_TOOL, "ainvoke", "func"),
+)
+_OVERRIDABLE = frozenset({"run", "arun", "_run", "_arun"})
+
+
+def install(seams: Seams) -> None:
+    for path, entry, body in _ENTRIES:
+        seams.wrap(path, entry, functools.partial(_watch_entry, body_name=body))
+    seams.wrap(_BASE_TOOL, "__getattribute__", _watch_overrides)
+
+
+def counted(call: ToolCall, body: Function) -> Function:
+    return shaped_like(body, lambda *args, **kwargs: call.execute(body, args, kwargs))
+
+
+def is_tool_method(function: Function) -> bool:
+    """Whether this is a way into a tool, which counts its own executions."""
+    is_entry = getattr(function, "__name__", None) in ("run", "arun")
+    return is_entry and isinstance(getattr(function, "__self__", None), find(_BASE_TOOL))
+
+
+class _StandIn:
+    """Takes a tool's place as `self` in one of CrewAI's methods, with another body."""
+
+    def __init__(self, tool: Any, body_name: str, body: Function) -> None:
+        object.__setattr__(self, "parts", (tool, body_name, body))
+
+    def __getattribute__(self, name: str) -> Any:
+        tool, body_name, body = object.__getattribute__(self, "parts")
+        return body if name == body_name else getattr(tool, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(object.__getattribute__(self, "parts")[0], name, value)
+
+
+Through = Callable[[ToolCall, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+def _traced(method: Function, through: Through) -> Function:
+    """Sends `method` through the call in progress, or through a new one if called directly."""
+
+    def wrapper(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call, direct = None, False
+        with watching():
+            current = ToolCall.current()
+            if current and current.is_for(tool):
+                call = None if current.in_body else current
+            elif spans.current():
+                call, direct = ToolCall(tool.name, _arguments(tool, method, args, kwargs)), True
+                call.tool = underlying(tool)
+        if call is None:
+            return method(tool, *args, **kwargs)
+        work = functools.partial(through, call, tool, args, kwargs)
+        return call.run(work) if direct else work()
+
+    return shaped_like(method, wrapper)
+
+
+def _watch_entry(entry: Function, body_name: str) -> Function:
+    def through(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call.reached_crewai = True
+        with watching():
+            body = getattr(tool, body_name)
+            if not _is_placeholder(body):
+                tool = _StandIn(tool, body_name, counted(call, body))
+        return entry(tool, *args, **kwargs)
+
+    return _traced(entry, through)
+
+
+def _watch_overrides(get_attribute: Function) -> Function:
+    """Reaches the methods of every subclass, whenever it was defined. `super()` goes round this."""
+
+    def wrapper(tool: Any, name: str) -> Any:
+        found = get_attribute(tool, name)
+        if name in _OVERRIDABLE and isinstance(found, MethodType) and found.__self__ is tool:
+            with watching():
+                if spans.current():
+                    return MethodType(_watch_method(found.__func__, name), tool)
+        return found
+
+    return wrapper
+
+
+@functools.lru_cache(maxsize=512)
+def _watch_method(method: Function, name: str) -> Function:
+    def as_body(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return call.execute(MethodType(method, tool), args, kwargs)
+
+    def as_entry(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def settle(_result: Any, _error: BaseException | None) -> None:
+            # A `run` that does the work itself, with no `_run`, is the body.
+            if not call.reached_crewai and not call.executions:
+                call.executions = 1
+
+        return follow(lambda: method(tool, *args, **kwargs), lambda _: None, settle)
+
+    is_entry = not name.startswith("_")
+    if _is_placeholder(method) or (is_entry and _is_crewai_base(method)):
+        return method
+    return functools.wraps(method)(_traced(method, as_entry if is_entry else as_body))
+
+
+def _is_crewai_base(method: Function) -> bool:
+    return getattr(method, "__module__", None) == "crewai.tools.base_tool"
+
+
+def _is_placeholder(body: Function) -> bool:
+    """The inherited `_arun`, which only says that the tool has none."""
+    return _is_crewai_base(body) and body.__qualname__ == "BaseTool._arun"
+
+
+def _arguments(tool: Any, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if getattr(method, "__name__", None) in ("invoke", "ainvoke"):
+        return args[0] if args else kwargs.get("input")
+    if not args:
+        return kwargs
+    body = getattr(tool, "func", None) or tool._run
+    parameters = inspect.signature(body).parameters.values()
+    fields = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    unnamed = {"args": list(args[len(fields) :])} if len(args) > len(fields) else {}
+    return {**dict(zip(fields, args, strict=False)), **unnamed, **kwargs}

@@ -1,0 +1,195 @@
+"""One tool call: its span, what was seen while it ran, and the outcome that follows."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from opentelemetry import context
+
+from crewtrace import conventions as names
+from crewtrace.capture.patches import Function
+from crewtrace.capture.tools.following import follow, reset_later
+from crewtrace.conventions import Outcome
+from crewtrace.recording import spans
+from crewtrace.recording.spans import LiveSpan
+
+_NOTE = "tool call"
+_DELEGATION_TOOLS = ("delegate_work_to_coworker", "ask_question_to_coworker")
+
+# CrewAI's words are the only sign of a refusal that all its versions and executors share.
+_REFUSAL = re.compile(
+    r"Tool execution blocked by hook\.|Tool '.*' has reached its (maximum )?usage limit"
+)
+
+# CrewAI caches a failure that came back as plain text. Served again, it is still a failure.
+_failure_texts: deque[int] = deque(maxlen=1024)
+
+
+class ToolCall:
+    def __init__(
+        self,
+        name: str,
+        arguments: Any,
+        *,
+        call_id: str | None = None,
+        parent: LiveSpan | None = None,
+    ) -> None:
+        self.name = tool_name(name)
+        self.tool: Any = None
+        self.executions = 0
+        self.in_body = False
+        self.reached_crewai = False  # one of CrewAI's own `run` or `invoke` methods was entered
+        self.cached: Any = None
+        self.failure: BaseException | str | None = None  # of the latest attempt
+        self.answer_is_failure = False  # the body returns its failure as ordinary text
+        self.answer_before_hooks: str | None = None
+        self.format_reminder = ""
+        self._returned: Any = None
+        self._hooked: tuple[Any, Any] | None = None
+        self.span = spans.start(
+            "tool",
+            self.name,
+            {
+                names.TOOL_CALL_ID: call_id,
+                names.TOOL_ARGUMENTS: _parsed(arguments),
+                names.TOOL_EXECUTIONS: 0,
+                names.TOOL_DELEGATION: self.name in _DELEGATION_TOOLS or None,
+            },
+            parent=parent,
+        )
+        self.span.notes[_NOTE] = self
+
+    @staticmethod
+    def current() -> ToolCall | None:
+        """The call in progress, unless an agent, a task or another span has begun inside it."""
+        span = spans.current()
+        call: ToolCall | None = span.notes.get(_NOTE) if span and not span.ended else None
+        return call
+
+    def is_for(self, tool: Any) -> bool:
+        return underlying(tool) is self.tool or tool_name(tool.name) == self.name
+
+    def expose_to_hooks(self, arguments: Any) -> None:
+        """Hooks edit this very dict, so what it holds after them is what the body gets."""
+        if self._hooked is None:
+            self._hooked = arguments, copy.deepcopy(arguments)
+
+    def enter(self, stack: ExitStack) -> None:
+        reset_later(stack, context.attach(self.span.context()))
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        """Do the whole of the call inside its span, and end the span."""
+        return follow(work, self.enter, self.finish)
+
+    def execute(self, body: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run the tool's body once. Every execution of every kind of tool passes through here."""
+        if self.in_body:
+            return body(*args, **kwargs)
+
+        def work() -> Any:
+            result = body(*args, **kwargs)
+            if inspect.iscoroutine(result):
+                self.executions -= 1  # counted again if it is ever awaited
+            return result
+
+        return follow(work, self._enter_body, self._leave_body)
+
+    def _enter_body(self, stack: ExitStack) -> None:
+        self.executions += 1
+        self.in_body = True
+        stack.callback(setattr, self, "in_body", False)
+        self.failure, self.answer_is_failure = None, False
+        self.enter(stack)  # CrewAI 1.10 runs some bodies in a thread that has no context
+        self._record_progress()
+
+    def _leave_body(self, result: Any, error: BaseException | None) -> None:
+        self._returned = result
+        self.failure = error if error is not None else _reported_failure(result)
+        if self.failure is None and self.answer_is_failure:
+            self.failure = str(result)
+            _failure_texts.append(hash((self.name, self.failure)))
+
+    def _record_progress(self) -> None:
+        self.span.set({names.TOOL_EXECUTIONS: self.executions})
+        if self._hooked and self.executions <= 1:
+            arguments, as_asked = self._hooked
+            if arguments != as_asked:
+                self.span.set({names.TOOL_ARGUMENTS: _parsed(arguments)})
+            self._hooked = arguments, arguments  # the body's own edits are not the hooks'
+
+    def finish(self, answer: Any, error: BaseException | None) -> None:
+        """`answer` is what the caller gets back, unless it gets `error` instead."""
+        reported = _reported_failure(answer)
+        answer = reported or answer
+        outcome = self._outcome(answer, error or reported)
+        self._record_progress()
+        self.span.set({names.TOOL_OUTCOME: outcome, names.TOOL_RESULT: self._result(answer)})
+        if outcome == "error":
+            self.span.end(error or self.failure or _text(answer) or "The tool did not run.")
+        else:
+            self.span.end()
+
+    def skip(self, reason: str) -> None:
+        self.span.set({names.TOOL_OUTCOME: "blocked", names.TOOL_RESULT: reason})
+        self.span.end()
+
+    def _outcome(self, answer: Any, error: BaseException | str | None) -> Outcome:
+        failed = error is not None or self.failure is not None
+        if self.executions:
+            return "error" if failed else "ok"
+        said = self.answer_before_hooks or _text(answer) or str(error or self.failure or "")
+        if _REFUSAL.match(said):
+            return "blocked"
+        if failed or self.cached is None or hash((self.name, _text(self.cached))) in _failure_texts:
+            return "error"
+        return "cached"
+
+    def _result(self, answer: Any) -> Any:
+        if not isinstance(answer, str):
+            return answer
+        answer = answer.removesuffix(self.format_reminder)
+        value = self._returned if self.executions else self.cached
+        # CrewAI hands the model the repr of a dict or list. JSON says the same and can be queried.
+        return value if isinstance(value, dict | list) and answer == str(value) else answer
+
+
+def tool_name(name: str) -> str:
+    """The name that the model is offered. A name with no Latin letter or digit would be empty."""
+    from crewai.utilities.string_utils import sanitize_tool_name
+
+    return sanitize_tool_name(name) or name
+
+
+def underlying(tool: Any) -> Any:
+    """The user's own tool, for one that CrewAI has converted."""
+    return getattr(tool, "_original_tool", None) or tool
+
+
+def _parsed(arguments: Any) -> Any:
+    """Text that is no JSON object is kept, as a JSON string."""
+    if not isinstance(arguments, str):
+        return arguments
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else json.dumps(arguments)
+
+
+def _reported_failure(result: Any) -> str | None:
+    """The message of a `ToolFailure`, a class that older versions of CrewAI lack."""
+    for cls in type(result).__mro__:
+        if cls.__name__ == "ToolFailure" and cls.__module__.startswith("crewai."):
+            return str(result.as_agent_message()) or cls.__name__
+    return None
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else ""

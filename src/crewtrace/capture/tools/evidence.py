@@ -1,0 +1,61 @@
+"""What CrewAI does around a call that decides its outcome: hooks, the cache and caught errors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crewtrace.capture.patches import Function
+from crewtrace.capture.tools.call import ToolCall, underlying
+from crewtrace.capture.tools.following import watching
+from crewtrace.capture.tools.seams import Seams
+
+
+def install(seams: Seams) -> None:
+    seams.wrap("crewai.hooks.tool_hooks:ToolCallHookContext", "__init__", _watch_hooks)
+    seams.wrap("crewai.agents.cache.cache_handler:CacheHandler", "read", _watch_cache)
+    seams.wrap("crewai.events.event_bus:CrewAIEventsBus", "emit", _watch_events)
+
+
+def _call_outside_body() -> ToolCall | None:
+    call = ToolCall.current()
+    return call if call and not call.in_body else None
+
+
+def _watch_hooks(initialise: Function) -> Function:
+    """CrewAI builds a context before and after each call, whether or not any hook is registered."""
+
+    def wrapper(context: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(context, *args, **kwargs)
+        with watching():
+            if call := _call_outside_body():
+                call.tool = underlying(context.tool)
+                call.expose_to_hooks(context.tool_input)
+                if isinstance(context.tool_result, str):
+                    call.answer_before_hooks = context.tool_result
+
+    return wrapper
+
+
+def _watch_cache(read: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        found = read(*args, **kwargs)
+        with watching():
+            if call := _call_outside_body():
+                call.cached = found
+        return found
+
+    return wrapper
+
+
+def _watch_events(emit: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with watching():
+            event = kwargs["event"] if "event" in kwargs else args[-1]
+            if getattr(event, "type", None) == "tool_usage_error":
+                call = _call_outside_body()
+                if call and call.failure is None:
+                    error = event.error
+                    call.failure = error if isinstance(error, BaseException) else str(error)
+        return emit(*args, **kwargs)
+
+    return wrapper

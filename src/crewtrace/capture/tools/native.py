@@ -1,0 +1,117 @@
+"""Calls that the model makes through its provider's function calling."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from crewtrace.capture import steps
+from crewtrace.capture.patches import Function
+from crewtrace.capture.tools.call import ToolCall
+from crewtrace.capture.tools.following import follow, reset_later, watching
+from crewtrace.capture.tools.seams import Seams, find
+
+_NOT_RUN = "CrewAI ended the step without running this call."
+
+Request = tuple[str, str, Any]  # call id, tool name, arguments
+
+# The rest of a batch that CrewAI runs in turn. It may stop early, and says nothing if it does.
+_waiting: ContextVar[list[Request] | None] = ContextVar("crewtrace.waiting_calls", default=None)
+
+
+def install(seams: Seams) -> None:
+    flow_executor = find("crewai.agents.agent_executor:AgentExecutor") or find(
+        "crewai.experimental.agent_executor:AgentExecutor"
+    )
+    if not seams.wrap_if_present(flow_executor, "_execute_single_native_tool_call", _watch_call):
+        seams.missing.append("AgentExecutor._execute_single_native_tool_call")
+    seams.wrap_if_present(flow_executor, "_should_parallelize_native_tool_calls", _note_batch)
+
+    # Each of these executors exists in only some versions.
+    old_executor = "crewai.agents.crew_agent_executor:CrewAgentExecutor"
+    if find(old_executor):
+        seams.wrap(old_executor, "_execute_single_native_tool_call", _watch_call)
+        seams.wrap(old_executor, "_handle_native_tool_calls", _watch_batch)
+    step_executor = "crewai.agents.step_executor"
+    if find(step_executor):
+        seams.wrap(step_executor, "execute_single_native_tool_call", _watch_call)
+        seams.wrap(f"{step_executor}:StepExecutor", "_execute_native_tool_calls", _watch_batch)
+
+
+def _watch_call(execute: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = None
+        with watching():
+            request: Request | None
+            if "func_name" in kwargs:
+                request = kwargs["call_id"], kwargs["func_name"], kwargs["func_args"]
+            else:
+                request = _request(kwargs.get("tool_call") or args[-1])
+            with suppress(IndexError):
+                (_waiting.get() or []).pop(0)
+            call = _open(request) if request else None
+        if call is None:
+            return execute(*args, **kwargs)
+
+        def settle(result: Any, error: BaseException | None) -> None:
+            fields = {} if result is None else result if isinstance(result, dict) else vars(result)
+            call.finish(fields.get("result"), error)
+            is_final = getattr(fields.get("original_tool"), "result_as_answer", False)
+            if error is not None or (is_final and not fields.get("tool_failure")):
+                _skip_waiting()
+
+        return follow(lambda: execute(*args, **kwargs), call.enter, settle)
+
+    return wrapper
+
+
+def _note_batch(should_parallelize: Function) -> Function:
+    """The Flow executor's loop is a Flow method, so it is left alone. It asks this first."""
+
+    def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        parallel = should_parallelize(executor, *args, **kwargs)
+        with watching():
+            _waiting.set(None if parallel else _requests(args, kwargs))
+        return parallel
+
+    return wrapper
+
+
+def _watch_batch(execute_all: Function) -> Function:
+    def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        def enter(stack: ExitStack) -> None:
+            waiting = _requests(args, kwargs)
+            reset_later(stack, _waiting.set(waiting))
+            stack.callback(leave, waiting, len(waiting))
+
+        def leave(waiting: list[Request], asked: int) -> None:
+            with watching():
+                if len(waiting) < asked:  # otherwise they ran in threads with no context
+                    _skip_waiting()
+
+        return follow(lambda: execute_all(executor, *args, **kwargs), enter, lambda *_: None)
+
+    return wrapper
+
+
+def _request(tool_call: Any) -> Request | None:
+    from crewai.utilities.agent_utils import extract_tool_call_info
+
+    return extract_tool_call_info(tool_call)
+
+
+def _requests(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Request]:
+    tool_calls = args[0] if args else kwargs["tool_calls"]
+    return [request for request in map(_request, tool_calls) if request]
+
+
+def _skip_waiting() -> None:
+    waiting = _waiting.get()
+    while waiting:
+        _open(waiting.pop(0)).skip(_NOT_RUN)
+
+
+def _open(request: Request) -> ToolCall:
+    call_id, name, arguments = request
+    return ToolCall(name, arguments, call_id=call_id, parent=steps.parent_of_tool_call())

@@ -1,0 +1,98 @@
+"""Calls that the model writes as text: `Action:` and `Action Input:`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
+
+from crewtrace.capture import steps
+from crewtrace.capture.patches import Function
+from crewtrace.capture.tools.call import ToolCall
+from crewtrace.capture.tools.following import follow, reset_later, shaped_like, watching
+from crewtrace.capture.tools.seams import Seams, find
+
+_HOME = "crewai.utilities.tool_utils"
+_FUNCTIONS = ("execute_tool_and_check_finality", "aexecute_tool_and_check_finality")
+_TOOL_USAGE = "crewai.tools.tool_usage:ToolUsage"
+
+
+class _Action:
+    """Its span opens once CrewAI has parsed it, which may correct the name and the arguments."""
+
+    stack: ExitStack
+
+    def __init__(self, action: Any) -> None:
+        self._name, self._input = action.tool, action.tool_input
+        self._parent = steps.parent_of_tool_call()
+        self._call: ToolCall | None = None
+
+    def enter(self, stack: ExitStack) -> None:
+        self.stack = stack
+        reset_later(stack, _unparsed.set(self))
+
+    def parsed(self, calling: Any) -> None:
+        if hasattr(calling, "tool_name"):
+            arguments = calling.arguments or {}
+            self._call = ToolCall(calling.tool_name, arguments, parent=self._parent)
+            self._call.expose_to_hooks(arguments)
+            self._call.enter(self.stack)
+
+    def settle(self, result: Any, error: BaseException | None) -> None:
+        call = self._call or ToolCall(self._name, self._input, parent=self._parent)
+        call.finish(getattr(result, "result", None), error)
+
+
+_unparsed: ContextVar[_Action | None] = ContextVar("crewtrace.unparsed_action", default=None)
+
+
+def install(seams: Seams) -> None:
+    """Call after the executors are imported: each holds the functions under its own name."""
+    find("crewai.lite_agent")
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("crewai.")]
+    for name in _FUNCTIONS:
+        holders = [module for module in modules if name in getattr(module, "__dict__", ())]
+        for module in holders:
+            seams.wrap_if_present(module, name, _watch_action)
+        if not holders and name == _FUNCTIONS[0]:
+            seams.missing.append(f"{_HOME}.{name}")
+    seams.wrap(_TOOL_USAGE, "parse_tool_calling", _watch_parsing)
+    seams.wrap_if_present(find(_TOOL_USAGE), "_remember_format", _note_reminder)
+
+
+def _watch_action(execute: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        action = None
+        with watching():
+            action = _Action(args[0] if args else kwargs["agent_action"])
+        if action is None:
+            return execute(*args, **kwargs)
+        return follow(lambda: execute(*args, **kwargs), action.enter, action.settle)
+
+    return shaped_like(execute, wrapper)
+
+
+def _watch_parsing(parse: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        calling = parse(*args, **kwargs)
+        with watching():
+            if action := _unparsed.get():
+                _unparsed.set(None)
+                action.parsed(calling)
+        return calling
+
+    return wrapper
+
+
+def _note_reminder(remember_format: Function) -> Function:
+    """CrewAI adds its list of tools to every third result. That is prompt, not result."""
+
+    def wrapper(usage: Any, result: Any) -> Any:
+        extended = remember_format(usage, result)
+        with watching():
+            if call := ToolCall.current():
+                call.format_reminder = extended.removeprefix(str(result))
+        return extended
+
+    return wrapper
