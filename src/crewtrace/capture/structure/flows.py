@@ -1,0 +1,116 @@
+"""Spans for Flows and their methods. The Flows that CrewAI runs for itself get none."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from crewai.flow.async_feedback.types import HumanFeedbackPending
+from crewai.flow.flow import Flow
+
+from crewtrace import conventions as names
+from crewtrace.capture.structure import definition
+from crewtrace.capture.structure.kickoff import Kickoff, hands_over
+from crewtrace.capture.structure.seams import Seams
+from crewtrace.capture.structure.work import Work, current_work, output_of
+from crewtrace.recording.faults import shielded
+
+_INTERNAL_MODULES = ("crewai.experimental.agent_executor", "crewai.memory.")
+
+
+def install(seams: Seams) -> None:
+    # Newer versions split Flow into a runtime class and mixins; declarative Flows use the former.
+    runtime = [base for base in inspect.getmro(Flow) if "kickoff_async" in vars(base)] or [Flow]
+    flow = f"{runtime[-1].__module__}:{runtime[-1].__name__}"
+    seams.surround(_kickoff, f"{flow}.kickoff_async", f"{flow}.kickoff", needed_for="flow")
+    seams.surround(_resume, f"{flow}.resume_async", f"{flow}.resume")
+    seams.surround(_method, f"{flow}._execute_method", needed_for="method")
+    seams.surround(_listeners, f"{flow}._execute_listeners")
+
+
+class _FlowRun(Kickoff):
+    def __init__(self, flow: Any, inputs: Any) -> None:
+        declared = getattr(flow, "_definition", None)
+        name = flow.name or getattr(declared, "name", None) or type(flow).__name__
+        super().__init__("flow", name, flow, inputs, definition.of_flow)
+        self.paused_at: Any = None
+
+    def outcome(self, result: Any) -> Mapping[str, Any]:
+        return {names.PAUSED: True} if _is_pause(result) else super().outcome(result)
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        with shielded("reading a Flow's state"):
+            self.span.set({names.FLOW_STATE: self.owner._state})
+        super().close(result, error)
+
+
+class _Method(Work):
+    def outcome(self, result: Any) -> Mapping[str, Any]:
+        value = result[0] if isinstance(result, tuple) else result  # (value, id of the event)
+        attributes = {names.OUTPUT: output_of(value)}
+        if value is not None and _is_router(self.owner, self.span.subject):
+            attributes[names.ROUTE] = str(value.value if isinstance(value, Enum) else value)
+        return attributes
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        if _is_pause(error):
+            self.span.set({names.PAUSED: True})
+            self.end(None)
+        else:
+            super().close(result, error)
+
+
+def _kickoff(
+    flow: Any,
+    inputs: Any = None,
+    input_files: Any = None,
+    from_checkpoint: Any = None,
+    *_: Any,
+    **__: Any,
+) -> Work | None:
+    if _is_internal(flow) or hands_over(flow, from_checkpoint):
+        return None
+    return _FlowRun(flow, inputs)
+
+
+def _resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
+    work = current_work()
+    if isinstance(work, _FlowRun) and work.owner is flow:
+        return None
+    resumed = _FlowRun(flow, {"feedback": feedback})
+    resumed.paused_at = getattr(flow, "pending_feedback", None)
+    return resumed
+
+
+def _listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
+    """A resumed Flow finishes its paused method without running it, then calls its listeners."""
+    work = current_work()
+    if isinstance(work, _FlowRun) and work.owner is flow and work.paused_at:
+        paused, work.paused_at = work.paused_at, None
+        route = str(trigger_method) if paused.emit else None
+        Work("method", paused.method_name, {names.ROUTE: route}).close(paused.method_output, None)
+
+
+def _method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work | None:
+    if _is_internal(flow):
+        return None
+    given = {str(position): value for position, value in enumerate(args)} | kwargs
+    inputs = {key: output_of(value) for key, value in given.items()}
+    return _Method("method", str(name), {names.INPUTS: inputs or None}, owner=flow)
+
+
+def _is_internal(flow: Any) -> bool:
+    return any(
+        vars(base).get("is_crewai_internal") or base.__module__.startswith(_INTERNAL_MODULES)
+        for base in type(flow).__mro__
+    )
+
+
+def _is_router(flow: Any, method: str) -> bool:
+    return bool(flow._is_router(method)) if hasattr(flow, "_is_router") else method in flow._routers
+
+
+def _is_pause(value: object) -> bool:
+    return isinstance(value, HumanFeedbackPending)

@@ -1,0 +1,94 @@
+"""Finds the places in CrewAI to wrap, and runs a call inside a scope without disturbing it."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import context
+
+from crewtrace.capture.patches import Function, Patches
+from crewtrace.conventions import Kind
+from crewtrace.recording.faults import shielded, warn_once
+
+
+class Scope:
+    """What surrounds one call. `context` is the OpenTelemetry context to make the call in."""
+
+    context: context.Context | None = None
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        """Called once, when the call has returned or raised."""
+
+
+Opener = Callable[..., Scope | None]  # takes the call's arguments; None leaves the call alone
+missing: set[Kind] = set()  # kinds of span that this CrewAI offers no seam for
+
+
+class Seams:
+    """Targets are written `module:function` or `module:Class.method`."""
+
+    def __init__(self, patches: Patches) -> None:
+        self.patches = patches
+        missing.clear()
+
+    def wrap(self, target: str, make_wrapper: Callable[[Function], Function]) -> bool:
+        module, _, path = target.partition(":")
+        owner_path, _, name = path.rpartition(".")
+        try:
+            owner = pkgutil.resolve_name(f"{module}:{owner_path}")
+        except (ImportError, AttributeError):
+            return False
+        return self.patches.wrap(owner, name, make_wrapper)
+
+    def surround(self, opener: Opener, *targets: str, needed_for: Kind | None = None) -> None:
+        """Open a scope around each target that exists. `needed_for` says that one of them must."""
+        found = [self.wrap(target, scoped(opener)) for target in targets]
+        if needed_for and not any(found):
+            missing.add(needed_for)
+            warn_once(
+                f"seam {needed_for}",
+                f"this version of CrewAI has no {targets[0]}, so {needed_for} spans may be "
+                "missing. Upgrade crewtrace, or install a version of CrewAI that it supports.",
+            )
+
+
+def scoped(opener: Opener) -> Callable[[Function], Function]:
+    def make_wrapper(original: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with _Call(opener, args, kwargs) as made:
+                made.result = original(*args, **kwargs)
+            return made.result
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with _Call(opener, args, kwargs) as made:
+                made.result = await original(*args, **kwargs)
+            return made.result
+
+        return call_async if inspect.iscoroutinefunction(original) else call
+
+    return make_wrapper
+
+
+class _Call:
+    def __init__(self, opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.result: Any = None
+        self._scope: Scope | None = None
+        self._token: Any = None
+        with shielded("starting a span"):
+            self._scope = opener(*args, **kwargs)
+
+    def __enter__(self) -> _Call:
+        if self._scope and self._scope.context is not None:
+            self._token = context.attach(self._scope.context)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # The collector closes an abandoned coroutine in some other context, with nothing to undo.
+        if self._token is not None and not isinstance(error, GeneratorExit):
+            context.detach(self._token)
+        if self._scope:
+            with shielded("ending a span"):
+                self._scope.close(self.result, error)
