@@ -19,3 +19,5 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+pytest_plugins = ["tests.support.tracing"]

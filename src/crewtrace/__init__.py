@@ -1,1 +1,35 @@
 """Trace CrewAI crews into DuckDB, and assert on what they did."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crewtrace.capture.lifecycle import flush, instrument, uninstrument
+    from crewtrace.errors import CrewtraceError
+    from crewtrace.recording.labels import label
+    from crewtrace.rules.api import check
+
+__all__ = ["CrewtraceError", "check", "flush", "instrument", "label", "uninstrument"]
+
+# Imported on first use, so that a crew never loads the rule engine, nor a command the capture.
+_HOMES = {
+    "CrewtraceError": "crewtrace.errors",
+    "check": "crewtrace.rules.api",
+    "flush": "crewtrace.capture.lifecycle",
+    "instrument": "crewtrace.capture.lifecycle",
+    "label": "crewtrace.recording.labels",
+    "uninstrument": "crewtrace.capture.lifecycle",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'crewtrace' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,95 @@
+"""`crewtrace run`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crewtrace.cli import options
+from crewtrace.cli.app import app
+from crewtrace.errors import CrewtraceError
+from crewtrace.text import count, listing, one_line, printable, short_id
+
+if TYPE_CHECKING:
+    from crewtrace.capture.launch import Captured
+
+_UNDECIDED = 3
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    store: options.Store = None,
+    experiment: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The version under test. Default: a new name."),
+    ] = None,
+    case: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The input's name. Default: a digest of the inputs."),
+    ] = None,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULES", help="Then judge this command's runs. Repeatable."),
+    ] = None,
+) -> None:
+    """Trace a program, `crewai run` included, with no change to its code."""
+    from crewtrace.capture.launch import captured, launch
+
+    for rules in check or ():
+        if not Path(rules).exists():  # said before the program has spent any tokens
+            raise CrewtraceError(f"--check {rules}: there is no such rule file or folder.")
+    outcome = launch(
+        command, store=store, experiment=experiment, case=case, keep_stdout=bool(check)
+    )
+    codes = set()
+    if not outcome.runs:
+        _say(f"nothing was captured: {outcome.why_nothing_was_captured()}")
+        codes.add(_UNDECIDED if check else 0)
+    for place, run_ids in outcome.runs.items():
+        try:
+            found = captured(place, run_ids)
+            _report(found)
+            if check:
+                codes.add(_judge(check, found))
+        except CrewtraceError as error:
+            _say(str(error))
+            codes.add(2 if check else 0)
+    raise typer.Exit(outcome.exit_code or min(codes - {0}, default=0))
+
+
+def _judge(rules: list[str], found: Captured) -> int:
+    from crewtrace.cli.check import check_and_print
+    from crewtrace.store.selection import Selection
+
+    code = 0
+    if found.run_ids:  # a selection of no ids would be every run in the store
+        code = check_and_print(rules, found.store, Selection(runs=found.run_ids))
+    return code or (_UNDECIDED if found.missing else 0)
+
+
+def _report(found: Captured) -> None:
+    from shlex import quote
+
+    if found.run_ids:
+        troubled = "".join(f", {n:,} {status}" for status, n in found.not_ok.items())
+        experiments = listing([one_line(name) for name in found.experiments])
+        _say(
+            f"captured {count(len(found.run_ids), 'run')} ({count(found.llm_calls, 'model call')}, "
+            f"{count(found.tool_calls, 'tool call')}{troubled}) as experiment {experiments}"
+        )
+        is_default = Path(found.store) == Path(".crewtrace").resolve()
+        where = "" if is_default else f" --store {quote(found.store)}"
+        _say(f"see the last with: crewtrace show {short_id(found.run_ids[-1])}{where}")
+    if found.missing:
+        _say(
+            f"{count(found.missing, 'run')} could not be written to {found.store}. "
+            "Try `crewtrace doctor`."
+        )
+
+
+def _say(message: str) -> None:
+    print(f"crewtrace: {printable(message)}", file=sys.stderr)

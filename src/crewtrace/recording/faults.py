@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from types import TracebackType
+
+from crewtrace.redaction import redact
+from crewtrace.text import one_line
 
 logger = logging.getLogger("crewtrace")
 counts: Counter[str] = Counter()
@@ -13,7 +17,15 @@ counts: Counter[str] = Counter()
 def warn_once(topic: str, message: str) -> None:
     counts[topic] += 1
     if counts[topic] == 1:
-        logger.warning("crewtrace: %s", message)
+        with suppress(Exception):  # the application's log handlers are not ours to trust
+            logger.warning("crewtrace: %s", message)
+
+
+def described(error: BaseException) -> str:
+    """An error in one line, without the secrets that it may quote."""
+    with suppress(Exception):
+        return one_line(redact(f"{type(error).__name__}: {error}"), 300)
+    return type(error).__name__
 
 
 class shielded:
@@ -30,5 +42,7 @@ class shielded:
     ) -> bool:
         if not isinstance(error, Exception):
             return False
-        warn_once("fault", f"failed while {self._doing} ({error!r}). The crew is not affected.")
+        warn_once(
+            "fault", f"failed while {self._doing} ({described(error)}). The crew is not affected."
+        )
         return True

@@ -1,61 +1,111 @@
-"""Spans that are still open, and the run they belong to."""
+"""Spans that are still open, and the run they belong to.
+
+No SDK tracer is involved, so no sampler, span limit or OTEL_SDK_DISABLED can drop anything.
+A span is spooled as it starts and again as it ends, which is how a killed run keeps what it had.
+"""
 
 from __future__ import annotations
 
-import json
 import secrets
+import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry import context, trace
-from opentelemetry.sdk.trace import TracerProvider
 
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
+from crewtrace.recording import labels, recorder, values
+from crewtrace.recording.faults import shielded
+from crewtrace.recording.handle import Handle
+from crewtrace.recording.record import Attributes, Record
+from crewtrace.recording.recorder import Recorder
 
 _CURRENT = context.create_key("crewtrace.span")
-provider = TracerProvider()
+_STARTS_A_RUN = ("crew", "flow", "agent")
+_GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute that holds the subject
+    "crew": ("invoke_workflow", names.WORKFLOW_NAME),
+    "flow": ("invoke_workflow", names.WORKFLOW_NAME),
+    "agent": ("invoke_agent", names.AGENT_NAME),
+    "llm": ("chat", names.REQUEST_MODEL),
+    "tool": ("execute_tool", names.TOOL_NAME),
+}
+
+unrecorded_kinds: set[Kind] = (
+    set()
+)  # capture could not be installed for these, so every run is blind
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     id: str
-    blind: set[Kind] = field(default_factory=set)  # kinds that capture may have missed
+    blind: set[Kind] = field(default_factory=unrecorded_kinds.copy)  # capture may have missed these
+    labels: Attributes = field(default_factory=dict)  # on every span of the run
+    ended: bool = False
+    open_spans: dict[LiveSpan, None] = field(default_factory=dict)
+    ended_spans: int = 0
+    ended_application_spans: int = 0
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 class LiveSpan:
     """No method raises."""
 
-    def __init__(self, span: trace.Span, kind: Kind, subject: str, parent: LiveSpan | None, run: Run | None) -> None:
-        self._span = span
+    def __init__(
+        self,
+        record: Record,
+        kind: Kind,
+        subject: str,
+        parent: LiveSpan | None,
+        run: Run | None,
+        writer: Recorder | None,
+    ) -> None:
+        self.record = record
         self.kind = kind
         self.subject = subject
         self.parent = parent
         self.run = run
+        self.writer = writer  # None while capture is off
         self.ended = False
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
+        self.trace_state: trace.TraceState | None = None
+
+    @property
+    def is_root(self) -> bool:
+        return self.run is not None and self.parent is None
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         """None is left out. Content attributes take any value: it is made safe, redacted and cut."""
-        for key, value in attributes.items():
-            if isinstance(value, dict) or (key in names.MESSAGE_CONTENT | names.TOOL_CONTENT and not isinstance(value, str | None)):
-                value = json.dumps(value, default=lambda v: type(v).__name__)
-            if value is not None:
-                self._span.set_attribute(key, value)
+        if self.writer and not self.ended:
+            self.record.set(attributes)
 
     def end(self, error: BaseException | str | None = None) -> None:
         """Only the first call counts."""
-        if not self.ended:
-            self.ended = True
+        if self.ended:
+            return
+        self.ended = True
+        with shielded("ending a span"):
+            self.record.end_ns = max(time.time_ns(), self.record.start_ns)
+            if self.run and not _leave(self, self.run):
+                return
+            if self.writer is None:
+                return
             if error is not None:
-                self._span.set_status(trace.StatusCode.ERROR, str(error))
-            self._span.end()
+                _record_error(self.record, error)
+            if self.run and self.is_root:
+                _close(self, self.run, self.writer)
+            elif not self.writer.finish(self.record) and self.run:
+                self.run.blind |= {self.kind} & {"tool", "llm"}
 
     def context(self) -> context.Context:
         """The present context with this span current, for `opentelemetry.context.attach`."""
-        return context.set_value(_CURRENT, self, trace.set_span_in_context(self._span))
+        if self.writer is None:  # the application's spans keep their own parents
+            return context.set_value(_CURRENT, self)
+        handle = Handle(self.record, self.trace_state)
+        return context.set_value(_CURRENT, self, trace.set_span_in_context(handle))
 
     @contextmanager
     def entered(self) -> Iterator[LiveSpan]:
@@ -67,29 +117,134 @@ class LiveSpan:
             self.end(error)
             raise
         finally:
-            context.detach(token)
+            # context.detach() would log an error for a coroutine closed from another context.
+            with suppress(ValueError):
+                token.var.reset(token)
             self.end()
 
 
-def current() -> LiveSpan | None:
+def current(within: context.Context | None = None) -> LiveSpan | None:
     """The innermost span of ours in this context. It may have ended."""
-    span = context.get_value(_CURRENT)
+    span = context.get_value(_CURRENT, within)
     return span if isinstance(span, LiveSpan) else None
 
 
 def start(
-    kind: Kind, subject: str, attributes: Mapping[str, Any] | None = None, *, parent: LiveSpan | None = None
+    kind: Kind,
+    subject: str,
+    attributes: Mapping[str, Any] | None = None,
+    *,
+    parent: LiveSpan | None = None,
 ) -> LiveSpan:
     """Open a span under `parent`, or else under the current span. It does not become current.
 
     Its name, operation and name attribute follow from `kind` and `subject`. A crew, flow or agent
     outside any run starts one; its default case is a digest of `subject` and the INPUTS attribute.
     """
-    span = provider.get_tracer(names.SCOPE_NAME).start_span(f"{kind} {subject}", parent.context() if parent else None)
+    attributes = attributes or {}
+    caller = None if parent else trace.get_current_span()
     parent = parent or current()
-    run = parent.run if parent else None
-    if run is None and kind in ("crew", "flow", "agent"):
-        run = Run(secrets.token_hex(16))
-    live = LiveSpan(span, kind, subject, parent, run)
-    live.set({names.KIND: kind, names.SUBJECT: subject, names.RUN_ID: run and run.id, **(attributes or {})})
-    return live
+    if parent and kind in _STARTS_A_RUN and not _holds_kickoffs(parent):
+        parent = None
+
+    writer = parent.writer if parent else recorder.current()
+    record = Record(
+        trace_id=0,
+        span_id=secrets.randbits(64) or 1,
+        parent_id=None,
+        name=kind,
+        start_ns=time.time_ns(),
+        content=writer.settings.content if writer else "none",
+        span_kind=trace.SpanKind.CLIENT if kind == "llm" else trace.SpanKind.INTERNAL,
+    )
+    span = LiveSpan(record, kind, subject, parent, parent.run if parent else None, writer)
+    with shielded("starting a span"):
+        _place(span, caller)
+        if parent is None and kind in _STARTS_A_RUN:
+            span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
+        if span.run:
+            span.run.open_spans[span] = None
+        if writer:
+            _describe(span, attributes)
+            writer.begin(record)
+    return span
+
+
+def _holds_kickoffs(span: LiveSpan) -> bool:
+    """A context can outlive its run, in a background job say. A kickoff there is a new run."""
+    return span.run is not None and (not span.run.ended or span.kind == "task")
+
+
+def _place(span: LiveSpan, caller: trace.Span | None) -> None:
+    record = span.record
+    if span.parent:
+        # Only a stored span can be a parent inside a run; anything else would leave an orphan.
+        above = stored_copy(caller)
+        if above is None or above.trace_id != span.parent.record.trace_id:
+            above = span.parent.record
+        record.trace_id, record.parent_id = above.trace_id, above.span_id
+        span.trace_state = span.parent.trace_state
+    elif caller and not isinstance(caller, Handle) and caller.get_span_context().is_valid:
+        outside = caller.get_span_context()
+        record.trace_id, record.parent_id = outside.trace_id, outside.span_id
+        span.trace_state = outside.trace_state
+    else:
+        record.trace_id = secrets.randbits(128) or 1
+
+
+def stored_copy(span: trace.Span | None) -> Record | None:
+    """Our record of one of the application's spans, if it is being stored."""
+    copy: Record | None = getattr(span, "_crewtrace_copy", None)
+    return copy
+
+
+def _describe(span: LiveSpan, attributes: Mapping[str, Any]) -> None:
+    record = span.record
+    subject = values.short_text(str(span.subject), values.LONGEST_NAME)
+    record.attributes = {names.KIND: span.kind, names.SUBJECT: subject}
+    operation, subject_key = _GEN_AI.get(span.kind, (span.kind, None))
+    if subject_key:
+        record.attributes |= {names.OPERATION: operation, subject_key: subject}
+    record.name = f"{attributes.get(names.OPERATION) or operation} {subject}".strip()
+    if span.run and span.is_root:
+        case = labels.case() or values.case_digest(subject, attributes.get(names.INPUTS))
+        span.run.labels = record.safe(
+            {names.RUN_ID: span.run.id, names.CASE: case, names.EXPERIMENT: labels.experiment()}
+        )
+        record.set({names.RUN_ROOT: True, names.GIT_COMMIT: labels.git_commit()})
+    if span.run:
+        record.attributes |= span.run.labels
+    record.set(attributes)
+
+
+def _record_error(record: Record, error: BaseException | str) -> None:
+    message, kind = error, "error"
+    if isinstance(error, BaseException):
+        message = kind = type(error).__name__
+        with suppress(Exception):  # __str__ is the user's code
+            message = f"{kind}: {error}".removesuffix(": ")
+    record.attributes.setdefault(names.ERROR_TYPE, kind)
+    record.error = values.short_text(str(message), values.LONGEST_ERROR)
+
+
+def _leave(span: LiveSpan, run: Run) -> bool:
+    """False when another thread has just ended the span."""
+    with run.lock:
+        if span not in run.open_spans:
+            return False
+        del run.open_spans[span]
+        run.ended_spans += 1
+        run.ended |= span.is_root
+        return True
+
+
+def _close(root: LiveSpan, run: Run, writer: Recorder) -> None:
+    # Spans still open get no invented end. They are written as they now stand, and again if they end.
+    for span in list(run.open_spans):
+        if not writer.begin(span.record):
+            run.blind |= {span.kind} & {"tool", "llm"}
+    root.record.attributes[names.RUN_SPANS] = run.ended_spans + run.ended_application_spans
+    root.record.as_exported = {names.RUN_SPANS: run.ended_spans}  # the application exports its own
+    if run.blind:
+        root.record.attributes[names.RUN_BLIND] = tuple(sorted(run.blind))
+    writer.finish(root.record)

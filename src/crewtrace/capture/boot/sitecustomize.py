@@ -1,0 +1,47 @@
+"""Starts capture in every Python process under `crewtrace run`, which puts this on PYTHONPATH.
+
+The process may belong to another environment and another Python, without crewtrace. So crewtrace
+alone is lent to it, never the packages installed beside crewtrace, and this file suits any Python 3.
+"""
+
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+
+_HERE = Path(__file__).resolve().parent
+
+
+class _Lender:
+    """Asked last, so a crewtrace that the project has installed is the one used."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
+        return PathFinder.find_spec(name, [str(_HERE.parents[2])]) if name == "crewtrace" else None
+
+
+def _start_capture() -> None:
+    installed = find_spec("crewtrace")
+    if installed is None:
+        sys.meta_path.append(_Lender)  # type: ignore[arg-type]
+    elif installed.origin is None:  # only a folder that happens to have the name
+        sys.meta_path.insert(0, _Lender)  # type: ignore[arg-type]
+    import crewtrace.auto  # noqa: F401
+
+
+def _run_the_sitecustomize_that_this_one_hides() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != _HERE]
+    spec = PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
+        module = sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+try:
+    _run_the_sitecustomize_that_this_one_hides()
+finally:
+    if sys.version_info[:2] >= (3, 10):  # noqa: UP036  CrewAI runs on nothing older
+        try:
+            _start_capture()
+        except Exception as error:
+            sys.stderr.write("crewtrace: could not start capture: " + repr(error) + "\n")

@@ -1,0 +1,110 @@
+"""Turning capture on and off. Until CrewAI is imported, only the standard library is needed."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from re import Pattern
+from typing import TYPE_CHECKING
+
+from crewtrace.capture.import_hook import ImportHook
+from crewtrace.capture.patches import Patches
+from crewtrace.recording import ledger, settings
+from crewtrace.recording.faults import shielded, warn_once
+from crewtrace.recording.options import Options
+from crewtrace.redaction import compile_patterns
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+_lock = threading.RLock()
+_options: Options | None = None
+_hook: ImportHook | None = None
+_patches: Patches | None = None
+
+
+def instrument(
+    store: str | os.PathLike[str] | None = None,
+    *,
+    redact: str | Pattern[str] | Iterable[str | Pattern[str]] = (),
+    tracer_provider: TracerProvider | None = None,
+) -> None:
+    """Trace every crew, Flow and agent from now on. Call it before or after `import crewai`.
+
+    `store` is the folder to write to: by default $CREWTRACE_STORE, or `.crewtrace`. `redact` adds
+    regular expressions whose matches are never written. `tracer_provider` gets the spans as well.
+    Calling it again patches nothing twice, and changes only what the call names.
+    """
+    global _options, _hook
+    patterns = compile_patterns([redact] if isinstance(redact, str | Pattern) else redact)
+    with shielded("starting"), _lock:
+        options = _options or Options(Path.cwd())
+        _options = replace(
+            options,
+            directory=Path.cwd() if store else options.directory,
+            store=os.fspath(store) if store else options.store,
+            redact=tuple(dict.fromkeys(options.redact + patterns)),
+            tracer_provider=tracer_provider or options.tracer_provider,
+        )
+        if "crewai" not in sys.modules:
+            _hook = _hook or ImportHook("crewai", _activate)
+            return
+    _activate()
+
+
+def uninstrument() -> None:
+    """Undo `instrument()`, after a last flush."""
+    global _options, _hook, _patches
+    with shielded("stopping"), _lock:
+        hook, patches = _hook, _patches
+        _options = _hook = _patches = None
+        if hook:
+            hook.remove()
+        if patches:
+            patches.undo()
+            _stop_recording()
+
+
+def flush() -> None:
+    """Send what is waiting to be exported, and fold the spool into the database if it is free."""
+    if _patches:
+        from crewtrace.recording import recorder
+
+        recorder.flush()
+
+
+def _activate() -> None:
+    global _patches
+    with shielded("starting"):
+        # Waits for another thread's `import crewai`, whose hook will want the lock.
+        import crewai  # noqa: F401
+
+        with _lock:
+            if _hook:
+                _hook.remove()
+            if _options is None:
+                return
+            ledger.note()
+            if (chosen := settings.read()).disabled:
+                for problem in chosen.problems:
+                    warn_once(problem, problem)
+                return
+            from crewtrace.capture.install import install
+            from crewtrace.recording import recorder
+
+            recorder.turn_on(_options)
+            if _patches is None:
+                _patches = install()
+                atexit.register(_stop_recording)
+
+
+def _stop_recording() -> None:
+    from crewtrace.recording import recorder
+
+    atexit.unregister(_stop_recording)
+    recorder.turn_off()

@@ -1,0 +1,193 @@
+"""Where this process's spans go: the spool, and whatever exports them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+
+from crewtrace import conventions as names
+from crewtrace import redaction
+from crewtrace.errors import CrewtraceError
+from crewtrace.recording import export, folding, ledger, losses, settings, values
+from crewtrace.recording.faults import described, shielded, warn_once
+from crewtrace.recording.options import Options
+from crewtrace.recording.record import Record, encoded, envelope
+from crewtrace.store.location import locate
+from crewtrace.store.spool import SpoolWriter
+
+FLUSH_TIMEOUT_S = 5.0
+
+
+class Recorder:
+    """No method raises."""
+
+    def __init__(self, store: str, chosen: settings.Settings, tracer_provider: Any) -> None:
+        self.store_path = store
+        self.settings = chosen
+        self.tracer_provider = tracer_provider
+        self._location = locate(store)
+        self._resource = _resource()
+        self._envelopes: dict[tuple[int, str], tuple[Resource, bytes]] = {}
+        self._spool = SpoolWriter(self._location)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Also for a forked child, which has neither its parent's threads nor its duties."""
+        self._lock = threading.RLock()
+        self._export: export.OtlpExport | None = None
+        self._folder = folding.Folder(self._location)
+        self._unreported: Counter[str] = Counter()
+        self._closed = False
+
+    def begin(self, record: Record) -> bool:
+        """Spool a span that has not ended."""
+        if names.RUN_ROOT in record.attributes:
+            ledger.note(run=str(record.attributes.get(names.RUN_ID)), store=str(self._location))
+        return self.store(record, self._resource)
+
+    def finish(self, record: Record) -> bool:
+        stored = self.store(record, self._resource)
+        if self.tracer_provider is not None:
+            with shielded("handing a span to tracer_provider"):
+                export.hand_to(self.tracer_provider, record, self.settings.export_content)
+        if self.settings.endpoint and not self._closed:
+            with shielded("exporting a span"):
+                self._exporter().add(record)
+        if names.RUN_ROOT in record.attributes:
+            self._report_losses()
+        return stored
+
+    def store(self, record: Record, resource: Resource) -> bool:
+        """False when the span could not be spooled."""
+        try:
+            request = encoded(record, self._envelope(resource, record.scope))
+            self._spool.append(request)
+        except Exception as error:
+            reason = described(error)
+            warn_once(
+                "spool",
+                f"spans cannot be written to {self._location} ({reason}). The crew is not "
+                "affected, but its runs will be missing or incomplete. Try `crewtrace doctor`.",
+            )
+            if record.end_ns is not None:
+                self._lost(1, f"not stored: {reason}")
+            return False
+        self._folder.spooled(len(request))
+        return True
+
+    def flush(self, timeout_s: float = FLUSH_TIMEOUT_S) -> None:
+        if self._export:
+            with shielded("flushing"):
+                self._export.flush(timeout_s)
+        self._report_losses()
+        self._folder.fold_now()
+
+    def close(self) -> None:
+        with shielded("closing the store"):
+            self._closed = True
+            self._spool.close()
+            if self._export:
+                self._export.close(FLUSH_TIMEOUT_S)
+            self._report_losses()
+            self._folder.fold_now()
+
+    def _exporter(self) -> export.OtlpExport:
+        with self._lock:
+            if self._export is None:
+                self._export = export.OtlpExport(self.settings, self._resource, self._lost)
+            return self._export
+
+    def _envelope(self, resource: Resource, scope: str) -> bytes:
+        known = self._envelopes.get((id(resource), scope))
+        if known is None:
+            if len(self._envelopes) > 256:
+                self._envelopes.clear()
+            # Holding the resource keeps its id from being given to another.
+            known = resource, envelope(_safe(resource), scope)
+            self._envelopes[id(resource), scope] = known
+        return known[1]
+
+    def _lost(self, spans: int, reason: str) -> None:
+        if reason not in self._unreported and len(self._unreported) >= 20:
+            reason = reason.partition(":")[0]
+        self._unreported[reason] += spans
+
+    def _report_losses(self) -> None:
+        for reason, spans in list(self._unreported.items()):
+            if losses.note(self._location.folder, spans, reason):
+                self._unreported -= Counter({reason: spans})
+
+
+def _safe(resource: Resource) -> dict[str, Any]:
+    return {key: values.recorded(key, value)[0] for key, value in resource.attributes.items()}
+
+
+def _resource() -> Resource:
+    attributes = _safe(Resource.create())
+    if str(attributes.get("service.name")).startswith("unknown_service"):
+        attributes["service.name"] = "crewai"
+    return Resource(attributes)
+
+
+_lock = threading.RLock()
+_options: Options | None = None
+_recorder: Recorder | None = None
+
+
+def turn_on(options: Options) -> None:
+    global _options
+    _options = options
+
+
+def turn_off() -> None:
+    global _options, _recorder
+    with _lock:
+        closing, _options, _recorder = _recorder, None, None
+    if closing:
+        closing.close()
+
+
+def flush() -> None:
+    if recorder := _recorder:
+        recorder.flush()
+
+
+def current() -> Recorder | None:
+    """The recorder for a run that starts now, or None when capture is off."""
+    global _recorder
+    with shielded("reading its settings"), _lock:
+        if _options is None:
+            return None
+        chosen = settings.read()
+        for problem in chosen.problems:
+            warn_once(problem, problem)
+        if chosen.disabled:
+            return None
+        try:
+            redaction.configure(_options.redact)
+            wanted = (_options.store_path(), chosen, _options.tracer_provider)
+            last = _recorder
+            if last is None or wanted != (last.store_path, last.settings, last.tracer_provider):
+                _recorder = Recorder(*wanted)
+                if last:  # closing may wait for an endpoint, and the crew must not
+                    threading.Thread(target=last.close, name="crewtrace-close").start()
+        except CrewtraceError as error:
+            warn_once("settings", f"nothing is being captured: {error}")
+            return None
+        return _recorder
+    return None
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    if _recorder:
+        _recorder.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,129 @@
+"""Attribute values as they are written: made plain, redacted, and then cut to size."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+from crewtrace import conventions as names
+from crewtrace.recording.plain import CUT_MARK, Plain
+from crewtrace.recording.settings import Content
+from crewtrace.redaction import redact, redact_attribute
+
+Scalar = str | bool | int | float
+Value = Scalar | tuple[Scalar, ...]
+
+LONGEST_VALUE = 262_144  # characters
+LONGEST_NAME = 1_000
+LONGEST_ERROR = 8_000
+# Redaction reads past the limit, so that a cut never leaves half a secret.
+_OVERLAP = 8_192
+
+_JSON_KEYS = frozenset(
+    {names.INPUTS, names.DEFINITION, names.FLOW_STATE, names.TOOL_ARGUMENTS}
+    | {names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
+)
+_MESSAGE_KEYS = names.MESSAGE_CONTENT | {names.DEFINITION}
+# Where other instrumentations, whose spans may be inside a run, keep prompts and answers.
+_FOREIGN_CONTENT = (
+    *("gen_ai.prompt", "gen_ai.completion", "gen_ai.content.", "gen_ai.tool.definitions"),
+    *("input.value", "output.value", "llm.input_messages", "llm.output_messages", "llm.prompt"),
+    *("llm.tools", "traceloop.entity.input", "traceloop.entity.output", "retrieval.documents"),
+    *("mlflow.spanInputs", "mlflow.spanOutputs", "exception.message", "exception.stacktrace"),
+)
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def is_allowed(key: str, content: Content) -> bool:
+    if content == "all":
+        return True
+    if key in names.TOOL_CONTENT:
+        return content == "tools"
+    return key not in _MESSAGE_KEYS and not key.startswith(_FOREIGN_CONTENT)
+
+
+def recorded(key: str, value: object) -> tuple[Value, bool]:
+    """The value to write, and whether it was cut."""
+    if key in _JSON_KEYS:
+        return _json(key, _parsed(value))
+    if type(value) is str:
+        clean = redact_attribute(key, _encodable(value[: LONGEST_VALUE + _OVERLAP]))
+        return _within(clean, LONGEST_VALUE, len(value) > LONGEST_VALUE + _OVERLAP)
+    is_content = key in _MESSAGE_KEYS or key in names.TOOL_CONTENT
+    if not is_content and _is_number(value):
+        return value, False  # type: ignore[return-value]
+    plain = Plain(value, LONGEST_VALUE + _OVERLAP)
+    if isinstance(plain.data, str):
+        text, cut = recorded(key, plain.data)
+        return text, cut or plain.cut
+    if not is_content and _is_number(plain.data):
+        return plain.data, False
+    text, cut = _fitted(key, plain)
+    if not is_content and isinstance(plain.data, list):
+        items = json.loads(text)
+        if all(type(item) is str for item in items) or all(map(_is_number, items)):
+            return tuple(items), cut
+    return text, cut
+
+
+def short_text(text: str, longest: int) -> str:
+    """A name or an error message."""
+    clean = redact(_encodable(text[: longest + _OVERLAP]))
+    return _within(clean, longest, len(text) > longest + _OVERLAP)[0]
+
+
+def case_digest(subject: str, inputs: object) -> str:
+    """The same for the same name and inputs, whatever their order and whatever is stored."""
+    canonical = json.dumps([subject, Plain(_parsed(inputs)).data or None], sort_keys=True)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:12]
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (bool, float) or (type(value) is int and value.bit_length() < 64)
+
+
+def _parsed(value: object) -> object:
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _encodable(text: str) -> str:
+    """Lone surrogates cannot be written as UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _within(text: str, longest: int, already_cut: bool) -> tuple[str, bool]:
+    if len(text) <= longest and not already_cut:
+        return text, False
+    return text[: longest - len(CUT_MARK)] + CUT_MARK, True
+
+
+def _json(key: str, value: object) -> tuple[str, bool]:
+    return _fitted(key, Plain(value, LONGEST_VALUE + _OVERLAP))
+
+
+def _fitted(key: str, plain: Plain) -> tuple[str, bool]:
+    text = redact_attribute(key, _encodable(_encode(plain.data)))
+    if len(text) <= LONGEST_VALUE:
+        return text, plain.cut
+    data, size = json.loads(text), LONGEST_VALUE - 1_000
+    while len(text := _encodable(_encode(_shrunk(data, size)))) > LONGEST_VALUE:
+        size //= 2
+    return text, True
+
+
+def _shrunk(data: Any, size: int) -> Any:
+    """No text longer than `size`, and no collection longer than a quarter of it."""
+    most = size // 4
+    if isinstance(data, str):
+        return data if len(data) <= size else data[:size] + CUT_MARK
+    if isinstance(data, list):
+        return [_shrunk(item, size) for item in data[:most]] + [CUT_MARK] * (len(data) > most)
+    if isinstance(data, dict):
+        kept = {key[:LONGEST_NAME]: _shrunk(data[key], size) for key in list(data)[:most]}
+        return kept if len(data) <= most else {**kept, CUT_MARK: CUT_MARK}
+    return data

@@ -1,0 +1,40 @@
+"""The `traced` fixture: capture into a store of the test's own."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import crewtrace
+from crewtrace.recording import faults
+from crewtrace.store.database import reading
+
+
+@dataclass
+class Traced:
+    store: Path
+
+    def sql(self, query):
+        crewtrace.flush()
+        with reading(str(self.store)) as db:
+            return db.dicts(query)
+
+
+@contextmanager
+def tracing(store, **options):
+    """What the fixture does, for a fixture of wider scope."""
+    import crewai  # noqa: F401  capture starts once CrewAI is there
+
+    faults.counts.clear()
+    crewtrace.instrument(store=store, **options)
+    try:
+        yield Traced(store)
+    finally:
+        crewtrace.uninstrument()
+
+
+@pytest.fixture
+def traced(tmp_path):
+    with tracing(tmp_path / "store") as session:
+        yield session
