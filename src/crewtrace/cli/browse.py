@@ -1,0 +1,179 @@
+"""`runs`, `show` and `sql`: look at what is stored."""
+
+from __future__ import annotations
+
+import sys
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crewtrace.cli import options
+from crewtrace.cli.app import app
+from crewtrace.store.selection import Selection
+from crewtrace.text import count, listing, one_line, printable
+
+if TYPE_CHECKING:
+    from crewtrace.store.database import Database
+
+
+class RowFormat(str, Enum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+
+
+class TreeFormat(str, Enum):
+    tree = "tree"
+    json = "json"
+
+
+Rows = Annotated[
+    RowFormat,
+    typer.Option("--format", case_sensitive=False, help="json is an array of objects."),
+]
+
+
+@app.command()
+def runs(
+    store: options.Store = None,
+    experiment: options.Experiment = None,
+    case: options.Case = None,
+    crew: options.Crew = None,
+    since: options.Since = None,
+    last: options.Last = None,
+    run: options.Run = None,
+    form: Rows = RowFormat.table,
+) -> None:
+    """List runs, oldest first."""
+    from crewtrace.report import console
+    from crewtrace.report.run_list import run_summary, run_table
+    from crewtrace.store.database import reading
+    from crewtrace.store.run_tree import list_runs
+
+    selection = options.selection(experiment, case, crew, since, last, run)
+    if form != RowFormat.table:
+        _print_query("SELECT * FROM runs ORDER BY start_time, run_id", store, selection, form)
+        return
+    with reading(store) as db:
+        _note_if_none_selected(db, selection)
+        listed = list_runs(db, selection)
+    if listed:
+        out = console.stdout()
+        console.print_lines(out, run_table(listed, console.margin(out)))
+        console.stderr().print(run_summary(listed), style="dim")
+
+
+@app.command()
+def show(
+    run_id: Annotated[
+        str, typer.Argument(metavar="[RUN]", help="A run's id, its first digits, or `last`.")
+    ] = "last",
+    span: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Mark this span, and print all of it with its messages."),
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Print long values whole.")] = False,
+    store: options.Store = None,
+    experiment: options.Experiment = None,
+    case: options.Case = None,
+    crew: options.Crew = None,
+    since: options.Since = None,
+    last: options.Last = None,
+    run: options.Run = None,
+    form: Annotated[
+        TreeFormat,
+        typer.Option("--format", case_sensitive=False, help="json is an array of spans."),
+    ] = TreeFormat.tree,
+) -> None:
+    """Draw one run as a tree, with times, tokens and outcomes."""
+    from crewtrace.report import console
+    from crewtrace.report.span_details import span_details
+    from crewtrace.report.table import json_array
+    from crewtrace.report.tree import Layout, run_header, span_object, tree_lines
+    from crewtrace.store.database import reading
+    from crewtrace.store.run_tree import load_run
+
+    selection = options.selection(experiment, case, crew, since, last, run)
+    beginning = None if run_id.lower() == "last" else options.typed_id(run_id, "run")
+    with reading(store) as db:
+        messages = span is not None or form == TreeFormat.json
+        tree = load_run(db, selection, beginning, messages=messages)
+    marked = None if span is None else tree.find(options.typed_id(span, "span"))
+
+    out = console.stdout()
+    if form == TreeFormat.json:
+        console.print_data(out, json_array(map(span_object, [marked] if marked else tree.nodes)))
+        return
+    layout = Layout(min(out.width, 120), full, out.options.ascii_only)
+    console.print_lines(out, [*run_header(tree.run, layout), [], *tree_lines(tree, layout, marked)])
+    if marked:
+        console.print_lines(out, [[], *span_details(marked, layout.width)])
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(help="DuckDB SQL, or - to read it from standard input.")],
+    store: options.Store = None,
+    experiment: options.Experiment = None,
+    case: options.Case = None,
+    crew: options.Crew = None,
+    since: options.Since = None,
+    last: options.Last = None,
+    run: options.Run = None,
+    form: Rows = RowFormat.table,
+) -> None:
+    """Query the views runs, spans, llm_calls and tool_calls.
+
+    The options that select runs narrow all four.
+    """
+    selection = options.selection(experiment, case, crew, since, last, run)
+    if query == "-":
+        query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    _print_query(query, store, selection, form)
+
+
+def _print_query(query: str, store: str | None, selection: Selection, form: RowFormat) -> None:
+    from crewtrace.report import console
+    from crewtrace.report.query_table import query_table
+    from crewtrace.report.table import csv_text, json_array
+    from crewtrace.store.database import reading
+    from crewtrace.store.user_query import run_query
+
+    # The store is let go before printing: a pager must not keep crews from folding.
+    with reading(store) as db:
+        _note_if_none_selected(db, selection)
+        result = run_query(db.connection, query, selection, as_json=form == RowFormat.json)
+    out = console.stdout()
+    if form == RowFormat.json:
+        console.print_data(out, json_array(result.objects()))
+    elif form == RowFormat.csv and result.names:
+        text = csv_text(result.names, result.rows)
+        console.print_data(out, printable(text.replace("\r\n", "\n")) if out.is_terminal else text)
+    elif result.names:
+        console.print_lines(out, query_table(result, console.margin(out)))
+        console.stderr().print(count(len(result.rows), "row"), style="dim")
+
+
+def _note_if_none_selected(db: Database, selection: Selection) -> None:
+    from crewtrace.report.console import stderr
+
+    if db.rows(f"SELECT 1 FROM ({selection.sql()}) AS selected LIMIT 1"):
+        return
+    [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
+    if not stored:
+        stderr().print("The store has no runs yet. `crewtrace doctor` says why none are captured.")
+        return
+    note = f"Nothing matches: {selection.describe()}. The store has {count(stored, 'run')}."
+    filters = [
+        ("Experiments", "experiment", selection.experiments),
+        ("Cases", "case_id", selection.cases),
+        ("Crews", "name", selection.crews),
+    ]
+    for title, column in [(title, column) for title, column, wanted in filters if wanted]:
+        known = db.rows(
+            f"SELECT {column} FROM stored_runs WHERE {column} IS NOT NULL "
+            "GROUP BY 1 ORDER BY max(start_ns) DESC"
+        )
+        note += f"\n{title}: {listing([one_line(name) for (name,) in known], 10) or 'none'}"
+    stderr().print(note)

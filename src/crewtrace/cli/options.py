@@ -122,6 +122,6 @@ def _date(date: re.Match[str], time: str) -> datetime:
 
     year, month, day = date.groups()
     time = re.sub(r" ?(utc|z)$", "Z", time)
-    time = re.sub(r" (?=[-+])", "", time)
+    time = re.sub(r" ?([-+]\d\d):?(\d\d)?$", lambda zone: f"{zone[1]}:{zone[2] or 0:0>2}", time)
     moment = TypeAdapter(datetime).validate_python(f"{year}-{month:0>2}-{day:0>2}{time}")
     return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)

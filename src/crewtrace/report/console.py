@@ -5,11 +5,16 @@ from __future__ import annotations
 import io
 import os
 import sys
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from rich.console import Console
+from rich.segment import Segment, Segments
 
 PIPE_WIDTH = 100
+
+Piece = tuple[str, str]  # printable text, and its rich style or ""
+Line = Sequence[Piece]
 
 
 class _Console(Console):
@@ -29,15 +34,36 @@ def stderr() -> Console:
     return _console(sys.stderr)
 
 
+def margin(console: Console) -> int | None:
+    """The width that lines must fit. A pipe has none, unless $COLUMNS gives it one."""
+    return console.width if console.file.isatty() or "COLUMNS" in os.environ else None
+
+
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    """Print lines that are already laid out, without the cost of rich measuring them again."""
+    segments = []
+    for line in lines:
+        segments += [Segment(text, console.get_style(style or "none")) for text, style in line]
+        segments.append(Segment.line())
+    console.print(Segments(segments), end="")
+
+
+def print_data(console: Console, text: str) -> None:
+    """Print JSON or CSV exactly as it is."""
+    console.print(Segments([Segment(text)]), end="")
+
+
 def _console(stream: TextIO) -> Console:
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="replace")
-    return _Console(
+    console = _Console(
         file=stream,
         markup=False,
         emoji=False,
         highlight=False,
         # Lines are never broken, so that a printed command can be copied and a phrase searched for.
         soft_wrap=True,
-        width=None if stream.isatty() or "COLUMNS" in os.environ else PIPE_WIDTH,
     )
+    if margin(console) is None:
+        console.width = PIPE_WIDTH
+    return console

@@ -1,0 +1,197 @@
+"""One run as a tree of its spans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import cell_len
+
+from crewtrace import conventions as names
+from crewtrace.report.console import Line, Piece
+from crewtrace.report.fields import field_lines, unescaped
+from crewtrace.report.run_list import (
+    STATUS_STYLES,
+    UNKNOWN,
+    distinguishing_digits,
+    run_cost,
+    run_duration,
+    run_tokens,
+    utc_time,
+)
+from crewtrace.report.table import Column, clipped, flat, table
+from crewtrace.store.run_tree import Node, Row, RunTree
+from crewtrace.store.user_query import parsed
+from crewtrace.text import count, dollars, seconds
+
+_SPAN_ID_DIGITS = 6
+_KIND_STYLES = {"llm": "magenta", "tool": "blue", "step": "", "other": ""}
+_SHORTEST_LABEL = 24
+_ASCII = str.maketrans("├└│─▶…", "|`|->~")
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: int
+    full: bool = False  # whole values, over as many lines as they take
+    ascii_only: bool = False
+
+
+def run_header(run: Row, layout: Layout) -> Iterator[Line]:
+    title, status = f"Run {run['run_id']}", run["status"]
+    name = clipped(flat(run["name"] or ""), max(layout.width - len(title + status) - 4, 12))
+    yield [(title, "bold"), (f"  {name}  ", ""), (status, STATUS_STYLES[status])]
+    used = [run_duration(run), count(run["llm_calls"], "model call")]
+    used.append(count(run["tool_calls"], "tool call"))
+    used += [f"{tokens[0]} tokens"] if (tokens := run_tokens(run)) != UNKNOWN else []
+    used += [cost[0]] if (cost := run_cost(run)) != UNKNOWN else []
+    fields = {
+        "experiment": run["experiment"],
+        "case": run["case_id"],
+        "started": f"{utc_time(run['start_ns'])} UTC",
+        "commit": run["git_commit"],
+        "used": ", ".join(used),
+        "inputs": unescaped(run["inputs"]),
+        "output": run["output"],
+        "state": unescaped(run["state"]),
+        "error": run["error"],
+    }
+    for name, value in fields.items():
+        style = "red" if name == "error" else ""
+        yield from field_lines("  ", name.ljust(11), value, layout.width, layout.full, style)
+    for gap in _gaps(run):
+        yield from field_lines("  ", "missing".ljust(11), gap, layout.width, True, "yellow")
+
+
+def tree_lines(tree: RunTree, layout: Layout, marked: Node | None = None) -> Iterator[Line]:
+    nodes = tree.nodes
+    digits = distinguishing_digits([node.id for node in nodes], _SPAN_ID_DIGITS)
+    columns = [
+        Column("TIME", [_figure(node.duration_s, seconds) for node in nodes], numeric=True),
+        Column("TOKENS", [_tokens(node) for node in nodes], numeric=True),
+        Column("COST", [_figure(node.cost_usd, dollars) for node in nodes], numeric=True),
+        Column("SPAN", [(node.id[:digits], "cyan") for node in nodes]),
+    ]
+    figures = table(columns, None)
+    room = max(layout.width - sum(column.width + 2 for column in columns), _SHORTEST_LABEL)
+    yield [(" " * (room + 2), ""), *next(figures)]
+
+    for node, row, (branch, under) in zip(nodes, figures, _guides(nodes, room), strict=True):
+        if marked:
+            branch, under = ("▶ " if node is marked else "  ") + branch, "  " + under
+        if layout.ascii_only:
+            branch, under = branch.translate(_ASCII), under.translate(_ASCII)
+        label = _label(node, room - len(branch))
+        if node is marked:
+            label = [(text, f"{style} reverse") for text, style in label]
+        padding = room + 2 - len(branch) - sum(cell_len(text) for text, _style in label)
+        yield [(branch, "bold" if node is marked else "dim"), *label, (" " * padding, ""), *row]
+        for name, value, style in _details(node, tree.run, layout.full):
+            yield from field_lines(under, name, value, layout.width, layout.full, style)
+
+
+def span_name(node: Node) -> tuple[str, str]:
+    """Its kind, and what it is called."""
+    span = node.span
+    if span["kind"] == "other":
+        return "span", flat(span["name"])
+    if span["kind"] == "step" and span["step"] is not None:
+        return "step", str(span["step"])
+    return span["kind"], flat(span["subject"] or span["name"])
+
+
+def span_outcome(node: Node) -> str:
+    return str(node.span["outcome"] or node.span["status"])
+
+
+def span_object(node: Node) -> dict[str, Any]:
+    span = node.span
+    kept = (
+        "run_id trace_id span_id parent_span_id name kind subject status error agent task step "
+        "model input_tokens output_tokens cached_tokens reasoning_tokens cost_usd "
+        "outcome executions output"
+    )
+    fraction = f"{span['start_ns'] % 10**9 // 1000:06}"
+    return {name: span[name] for name in kept.split()} | {
+        "arguments": parsed(span["arguments"]),
+        "depth": node.depth,
+        "start_time": f"{utc_time(span['start_ns']).replace(' ', 'T')}.{fraction}+00:00",
+        "duration_s": node.duration_s,
+        "attributes": node.attributes,
+    }
+
+
+def _gaps(run: Row) -> Iterator[str]:
+    if run["status"] == "incomplete":
+        yield "The run is still going, was killed, or lost spans. This is what it left."
+        return
+    if not run["usage_complete"]:
+        yield "Some model calls have no token counts."
+    elif not run["cost_complete"]:
+        yield "Some model calls have no known price."
+    for kind, complete in (("Model", run["llm_complete"]), ("Tool", run["tools_complete"])):
+        if not complete:
+            yield f"{kind} calls may have gone unrecorded."
+
+
+def _figure(value: float | None, spelling: Callable[[float], str]) -> Piece:
+    return ("" if value is None else spelling(value), "")
+
+
+def _tokens(node: Node) -> Piece:
+    if node.tokens is None and node.span["kind"] == "llm" and not node.span["refused"]:
+        return ("?", "yellow")
+    return _figure(node.tokens, "{:,}".format)
+
+
+def _guides(nodes: list[Node], room: int) -> Iterator[tuple[str, str]]:
+    """For each span, the lines that lead to it, and those that run past its details."""
+    deepest = max((room - _SHORTEST_LABEL) // 2, 2)
+    # Deep trees get narrow branches, and the deepest lose their outermost lines.
+    step = 3 if max(node.depth for node in nodes) * 3 <= room - _SHORTEST_LABEL else 2
+    rails: list[str] = []
+    for node in nodes:
+        branch = ""
+        del rails[max(node.depth - 1, 0) :]
+        if node.parent:
+            last = node is node.parent.children[-1]
+            branch = ("└─" if last else "├─")[: step - 1] + " "
+            rails.append(("" if last else "│").ljust(step))
+        shown = rails if len(rails) <= deepest else ["… ", *rails[1 - deepest :]]
+        yield "".join(shown[:-1]) + branch, "".join(shown) + ("│ " if node.children else "  ")
+
+
+def _label(node: Node, room: int) -> list[Piece]:
+    kind, name = span_name(node)
+    span, outcome = node.span, span_outcome(node)
+    notes = []
+    if outcome != "ok" or kind == "tool":
+        notes.append((f" {outcome}", STATUS_STYLES.get(outcome, "")))
+    if node.attributes.get(names.PAUSED):
+        notes.append((" paused", "yellow"))
+    if span["retry"]:
+        notes.append((" retry", "yellow"))
+    if node.attributes.get(names.GUARDRAIL_PASSED) is False:
+        notes.append((" rejected", "yellow"))
+    if (span["executions"] or 0) > 1:
+        notes.append((f" ran {span['executions']}x", "yellow"))
+    left = room - len(kind) - 1 - sum(len(text) for text, _style in notes)
+    style = _KIND_STYLES.get(span["kind"], "bold")
+    return [(kind + " ", "dim"), (clipped(name, max(left, 8)), style), *notes]
+
+
+def _details(node: Node, run: Row, full: bool) -> Iterator[tuple[str, str | None, str]]:
+    span = node.span
+    if node.parent is None and node.id != run["root_span_id"] and span["parent_span_id"]:
+        yield "parent", f"{span['parent_span_id']} is missing, or leads back here", "yellow"
+    yield "thought", node.attributes.get(names.THOUGHT), "italic"
+    yield "args", unescaped(span["arguments"]), ""
+    if span["kind"] == "tool":
+        yield "result", span["output"], ""
+    elif span["kind"] == "task" or (full and node.id != run["root_span_id"]):
+        yield "output", span["output"], ""
+    yield "route", span["route"], ""
+    # An exception passes up through every span around it. It is told where it began.
+    if not any(child.span["error"] == span["error"] for child in node.children):
+        yield "error", span["error"], "red"

@@ -1,0 +1,105 @@
+"""A query that the user wrote, over the selected runs."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store.selection import Selection
+
+VIEWS = ("runs", "spans", "llm_calls", "tool_calls")
+_NUMERIC = ("int", "float", "double", "decimal")
+
+
+@dataclass(frozen=True)
+class Result:
+    names: list[str]  # no two alike
+    numeric: list[bool]
+    rows: list[tuple[str | None, ...]]
+
+    def objects(self) -> list[dict[str, Any]]:
+        """The rows of a query that was run `as_json`, as objects that strict JSON can hold."""
+        return [dict(zip(self.names, map(parsed, row), strict=True)) for row in self.rows]
+
+
+def parsed(text: str | None) -> Any:
+    """JSON text as a value, with NaN and the infinities as None. Other text stays as it is."""
+    if text is None:
+        return None
+    try:
+        return json.loads(text, parse_constant=lambda _name: None, parse_float=_finite)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _finite(digits: str) -> float | None:
+    return number if math.isfinite(number := float(digits)) else None
+
+
+def run_query(
+    connection: duckdb.DuckDBPyConnection, query: str, selection: Selection, *, as_json: bool
+) -> Result:
+    """Every value comes as text: as DuckDB spells it, or as JSON."""
+    try:
+        if not connection.extract_statements(query):
+            raise CrewtraceError('The query is empty. Try: crewtrace sql "select * from runs"')
+        if selection != Selection():
+            _narrow_views(connection, selection)
+        relation = connection.sql(query)
+        if relation is None:  # a statement with no result, such as COPY
+            return Result([], [], [])
+        types = [type_.id for type_ in relation.types]
+        # DuckDB does the converting: Python has no type for some of its values.
+        values = [_as_text(f"#{n}", type_, as_json) for n, type_ in enumerate(types, start=1)]
+        rows = relation.project(", ".join(values)).fetchall()
+    except duckdb.Error as error:
+        raise CrewtraceError(f"The query failed. {error}\n{_advice(error)}".strip()) from None
+    numeric = [type_.endswith(_NUMERIC) for type_ in types]
+    return Result(_distinct(relation.columns), numeric, rows)
+
+
+def _narrow_views(connection: duckdb.DuckDBPyConnection, selection: Selection) -> None:
+    """Hide each view behind a temporary one of the same name."""
+    [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
+    schema = '"' + catalog.replace('"', '""') + '".main'
+    connection.execute(
+        f"CREATE TEMP TABLE selected_runs AS SELECT run_id FROM ({selection.sql()}) AS selected"
+    )
+    for view in VIEWS:
+        connection.execute(
+            f"CREATE TEMP VIEW {view} AS SELECT * FROM {schema}.{view} "
+            "WHERE run_id IN (SELECT run_id FROM temp.main.selected_runs)"
+        )
+
+
+def _as_text(column: str, type_: str, as_json: bool) -> str:
+    if not as_json:
+        return f"CAST({column} AS VARCHAR)"
+    if type_.startswith("timestamp"):
+        column = f"strftime({column}, '%Y-%m-%dT%H:%M:%S.%f+00:00')"
+    return f"CAST(to_json({column}) AS VARCHAR)"
+
+
+def _distinct(names: list[str]) -> list[str]:
+    taken: list[str] = []
+    for name in names:
+        candidates = (f"{name}_{number}" for number in range(1, len(names) + 1))
+        if name in taken:
+            name = next(other for other in candidates if other not in taken + names)
+        taken.append(name)
+    return taken
+
+
+def _advice(error: duckdb.Error) -> str:
+    if "read-only" in str(error):
+        return "`crewtrace sql` only reads the store."
+    if isinstance(error, duckdb.PermissionException):
+        return "Queries cannot reach files or the network. To save a result, use --format csv."
+    if isinstance(error, duckdb.CatalogException | duckdb.BinderException):
+        return f'The views are {", ".join(VIEWS)}. For columns: crewtrace sql "describe runs"'
+    return ""
