@@ -1,9 +1,11 @@
 -- Times are nanoseconds since the epoch. Ids are lower-case hex. Unknown is NULL.
 
+CREATE TABLE stored_schema (version INTEGER NOT NULL);
+
 CREATE TABLE stored_spans (
     trace_id VARCHAR NOT NULL,
     span_id VARCHAR NOT NULL,
-    parent_span_id VARCHAR,
+    parent_span_id VARCHAR,       -- NULL at a run's top span
     run_id VARCHAR,               -- NULL outside any run
     name VARCHAR NOT NULL,
     kind VARCHAR NOT NULL,        -- a span that repeats another's call is 'other'
@@ -31,12 +33,30 @@ CREATE TABLE stored_spans (
     outcome VARCHAR,              -- NULL for a tool call that never ended
     executions INTEGER,
     delegation BOOLEAN NOT NULL,
-    arguments VARCHAR,            -- valid JSON
+    arguments VARCHAR USING COMPRESSION zstd,  -- valid JSON
     arguments_digest BIGINT,      -- equal for equal parsed arguments; NULL when absent or cut
     arguments_cut BOOLEAN NOT NULL,
 
-    output VARCHAR,               -- a tool's result, or what a task, agent, method or crew gave
-    output_cut BOOLEAN NOT NULL
+    output VARCHAR USING COMPRESSION zstd,  -- a tool's result, or what a task, agent, method or crew gave
+    output_cut BOOLEAN NOT NULL,
+
+    provider VARCHAR,
+    cache_write_tokens BIGINT,
+
+    -- The rest of the span as it was sent. An attribute with a column of its own is kept only there.
+    outer_span_id VARCHAR,        -- the parent of a run's top span
+    span_kind INTEGER NOT NULL,   -- OTLP's numbers
+    status_code INTEGER NOT NULL,
+    status_message VARCHAR,
+    attributes VARCHAR NOT NULL USING COMPRESSION zstd,  -- JSON object
+    input_messages VARCHAR USING COMPRESSION zstd,
+    output_messages VARCHAR USING COMPRESSION zstd,
+    system_instructions VARCHAR USING COMPRESSION zstd,
+    arguments_key VARCHAR,        -- the attribute that `arguments` was moved from
+    output_key VARCHAR,
+    definition_digest VARCHAR,    -- of an array that holds this span's definition alone
+    extras VARCHAR USING COMPRESSION zstd,  -- JSON: events, links, trace state, flags, dropped counts
+    origin VARCHAR NOT NULL USING COMPRESSION zstd  -- JSON: resource and scope
 );
 
 CREATE TABLE stored_runs (
@@ -67,7 +87,27 @@ CREATE TABLE stored_runs (
     state VARCHAR,                -- JSON: the outermost Flow's final state
     state_cut BOOLEAN NOT NULL,
     git_commit VARCHAR,
-    definition_digest VARCHAR
+    definition_digest VARCHAR,
+    first_ns BIGINT NOT NULL,     -- every span of the run starts in this range; filter on it,
+    last_ns BIGINT NOT NULL,      -- and DuckDB skips the rest of a large store
+    spans INTEGER NOT NULL,
+    cached_tokens BIGINT,
+    reasoning_tokens BIGINT
+);
+
+-- Where to look for a trace's earlier spans when more arrive.
+CREATE TABLE stored_traces (
+    trace_id VARCHAR NOT NULL,
+    first_ns BIGINT NOT NULL,
+    last_ns BIGINT NOT NULL
+);
+
+-- Spool files that held frames which could not be read.
+CREATE TABLE stored_damage (
+    file VARCHAR NOT NULL,
+    frames INTEGER NOT NULL,
+    bytes BIGINT NOT NULL,
+    found_ns BIGINT NOT NULL
 );
 
 CREATE TABLE stored_definitions (

@@ -1,0 +1,67 @@
+"""Arguments, inputs and definitions, in forms that SQL can parse and compare."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from crewtrace import conventions as names
+from crewtrace.otlp.span import Span, json_text
+
+_WITHHELD = re.compile(r"[\W_]*redacted[\W_]*", re.I)
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def parsed(text: str) -> tuple[str, Any]:
+    """Valid JSON and its value. Text that is not JSON becomes a JSON string."""
+    try:
+        return text, from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return json_text(text), text
+
+
+def is_withheld(value: object) -> bool:
+    """Whether a placeholder such as __REDACTED__ stands for the whole value."""
+    return isinstance(value, str) and len(value) < 40 and _WITHHELD.fullmatch(value) is not None
+
+
+def is_cut(span: Span, key: str | None) -> bool:
+    cut = span.attributes.get(names.CUT)
+    return key is not None and (key == cut or (isinstance(cut, list) and key in cut))
+
+
+def value_digest(value: object) -> int:
+    """Equal for equal JSON values, whatever their key order, spacing or spelling of numbers."""
+    digest = hashlib.blake2b(_canonical(_whole_numbers(value)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "big", signed=True)
+
+
+def _whole_numbers(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class Definitions:
+    """Arrays of crew definitions, each kept once under its digest."""
+
+    def __init__(self) -> None:
+        self.by_digest: dict[str, str] = {}
+        self._digests: dict[str, str | None] = {}
+
+    def add(self, *definitions: str) -> str | None:
+        """The array's digest; None when a definition is not JSON."""
+        array = f"[{','.join(definitions)}]"
+        if array not in self._digests:
+            digest = None
+            if all(parsed(definition)[0] is definition for definition in definitions):
+                digest = hashlib.sha256(array.encode()).hexdigest()[:32]
+                self.by_digest[digest] = array
+            self._digests[array] = digest
+        return self._digests[array]

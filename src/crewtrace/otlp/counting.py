@@ -1,0 +1,98 @@
+"""Count each call and each token once, however many spans describe it."""
+
+from __future__ import annotations
+
+from crewtrace.otlp.facts import Facts, Usage
+from crewtrace.otlp.tree import Node
+from crewtrace.pricing import cost_usd
+
+
+def count_once(nodes: list[Node]) -> None:
+    """Afterwards, adding up the facts of `nodes` (parents first) gives the true totals."""
+    _merge_repeated_calls(nodes)
+    _drop_repeated_totals(nodes)
+    for node in nodes:
+        _price(node)
+
+
+def _merge_repeated_calls(nodes: list[Node]) -> None:
+    """A call directly inside another of its kind is the same call; one under a tool is not."""
+    inside: dict[Node, list[Node]] = {}  # the nearest calls below a span
+    for node in reversed(nodes):
+        facts, inner = node.facts, inside.pop(node, [])
+        if facts.kind == "llm":
+            inner = _merge_model_calls(node, [n for n in inner if n.facts.kind == "llm"])
+        elif facts.kind == "tool":
+            same = [n for n in inner if (n.facts.kind, n.facts.subject) == ("tool", facts.subject)]
+            if facts.own or len(same) == 1:
+                for repeat in same:
+                    repeat.facts = Facts()
+            inner = [node]
+        elif facts.kind != "other":
+            continue
+        if node.parent and inner and not facts.own:
+            inside.setdefault(node.parent, []).extend(inner)
+
+
+def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
+    """Returns the spans that stand for real calls."""
+    facts = outer.facts
+    if len(inner) > 1 and not facts.own:
+        # A wrapper around several requests. Its usage is a total, like an agent's.
+        facts.kind = "other"
+        return inner
+    usages = [node.facts.usage for node in inner if node.facts.usage]
+    if usages:
+        below = Usage(*map(known_sum, zip(*usages, strict=True)))
+        # Ours is taken from the provider's reply. Of other tools', the inner is nearer to it.
+        above = facts.usage or Usage()
+        first, second = (above, below) if facts.own else (below, above)
+        facts.usage = Usage(*(b if a is None else a for a, b in zip(first, second, strict=True)))
+    for node in inner:
+        if not facts.own:
+            facts.model = node.facts.model or facts.model
+            facts.provider = node.facts.provider or facts.provider
+            facts.asked_for_tools |= node.facts.asked_for_tools
+        if facts.cost_usd is None and len(inner) == 1:
+            facts.cost_usd = node.facts.cost_usd
+        node.facts = Facts()
+    return [outer]
+
+
+def _drop_repeated_totals(nodes: list[Node]) -> None:
+    """A parent's usage stands only where nothing below it has any."""
+    counted_below: set[Node | None] = set()
+    for node in reversed(nodes):
+        facts = node.facts
+        if node in counted_below and facts.kind != "llm":
+            facts.usage = facts.cost_usd = None
+        if facts.usage or node in counted_below:
+            counted_below.add(node.parent)
+    for node in nodes:
+        if parent := node.parent:
+            is_total = parent.facts.kind != "llm" and parent.facts.usage is not None
+            node.covered = parent.covered or is_total
+
+
+def _price(node: Node) -> None:
+    facts, usage = node.facts, node.facts.usage
+    facts.refused = facts.refused and not (usage and (usage.input or usage.output))
+    if facts.refused:
+        facts.cost_usd = 0.0
+    elif facts.cost_usd is None and facts.model and usage:
+        if usage.input is None or usage.output is None:
+            return
+        facts.cost_usd = cost_usd(
+            facts.model,
+            facts.provider,
+            usage.input,
+            usage.output,
+            usage.cached,
+            usage.cache_write,
+            node.span.start_ns,
+        )
+
+
+def known_sum(values: tuple[int | None, ...]) -> int | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

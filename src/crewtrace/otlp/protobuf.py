@@ -1,0 +1,130 @@
+"""OTLP protobuf to spans."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from crewtrace.otlp.span import (
+    LATEST_NS,
+    Attributes,
+    Span,
+    Unreadable,
+    json_text,
+    present,
+    tagged_bytes,
+    tagged_double,
+)
+
+
+def decode(payload: bytes) -> tuple[list[Span], int]:
+    """The spans of an ExportTraceServiceRequest, and how many had an invalid id or time."""
+    try:
+        request = trace_pb2.TracesData.FromString(payload)  # the same message on the wire
+    except DecodeError as error:
+        raise Unreadable(f"not OTLP protobuf: {error}") from error
+    spans, invalid = [], 0
+    for by_resource in request.resource_spans:
+        resource = _attributes(by_resource.resource.attributes)
+        for by_scope in by_resource.scope_spans:
+            origin = _origin(resource, by_resource, by_scope)
+            for span in by_scope.spans:
+                if (decoded := _span(span, origin)) is None:
+                    invalid += 1
+                else:
+                    spans.append(decoded)
+    return spans, invalid
+
+
+def _origin(
+    resource: Attributes, by_resource: trace_pb2.ResourceSpans, by_scope: trace_pb2.ScopeSpans
+) -> str:
+    scope = by_scope.scope
+    return json_text(
+        present(
+            resource=resource,
+            resource_schema=by_resource.schema_url,
+            resource_dropped=by_resource.resource.dropped_attributes_count,
+            scope=scope.name,
+            scope_version=scope.version,
+            scope_attributes=_attributes(scope.attributes),
+            scope_schema=by_scope.schema_url,
+            scope_dropped=scope.dropped_attributes_count,
+        )
+    )
+
+
+def _span(span: trace_pb2.Span, origin: str) -> Span | None:
+    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
+    start_ns, end_ns, status = span.start_time_unix_nano, span.end_time_unix_nano, span.status
+    sound_ids = len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
+    if not sound_ids or start_ns > LATEST_NS or end_ns > LATEST_NS:
+        return None
+    extras = present(
+        events=span.events and [_event(event) for event in span.events],
+        links=span.links and [_link(link) for link in span.links],
+        trace_state=span.trace_state,
+        flags=span.flags,
+        dropped_attributes=span.dropped_attributes_count,
+        dropped_events=span.dropped_events_count,
+        dropped_links=span.dropped_links_count,
+    )
+    return Span(
+        trace_id.hex(),
+        span_id.hex(),
+        parent_id.hex() if any(parent_id) else None,
+        span.name,
+        span.kind,
+        start_ns,
+        end_ns or None,
+        status.code,
+        status.message or None,
+        _attributes(span.attributes),
+        json_text(extras) if extras else None,
+        origin,
+    )
+
+
+def _event(event: trace_pb2.Span.Event) -> dict[str, Any]:
+    return present(
+        name=event.name,
+        time_ns=event.time_unix_nano,
+        attributes=_attributes(event.attributes),
+        dropped_attributes=event.dropped_attributes_count,
+    )
+
+
+def _link(link: trace_pb2.Span.Link) -> dict[str, Any]:
+    return present(
+        trace_id=link.trace_id.hex(),
+        span_id=link.span_id.hex(),
+        trace_state=link.trace_state,
+        flags=link.flags,
+        attributes=_attributes(link.attributes),
+        dropped_attributes=link.dropped_attributes_count,
+    )
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
+    # Most values are text, and asking for it is quicker than asking what the value is.
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or _value(value)
+        for pair in pairs
+    }
+
+
+def _value(value: AnyValue) -> Any:
+    field = value.WhichOneof("value")
+    if field == "array_value":
+        return [_value(item) for item in value.array_value.values]
+    if field == "kvlist_value":
+        return _attributes(value.kvlist_value.values)
+    if field == "double_value":
+        return tagged_double(value.double_value)
+    if field == "bytes_value":
+        return tagged_bytes(value.bytes_value)
+    return getattr(value, field) if field else None

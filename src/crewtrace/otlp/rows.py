@@ -1,0 +1,62 @@
+"""Spans to rows, whatever their source. The rows depend only on which spans a trace has."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from crewtrace import conventions as names
+from crewtrace.otlp.content import Definitions
+from crewtrace.otlp.counting import count_once
+from crewtrace.otlp.facts import text_of
+from crewtrace.otlp.run_rows import Run, RunRow
+from crewtrace.otlp.span import Span
+from crewtrace.otlp.span_rows import Place, SpanRow, span_row
+from crewtrace.otlp.tree import Node, parents_first
+
+_RUN_ID = re.compile("[0-9a-f]{32}")
+
+
+def trace_rows(
+    spans: Iterable[Span], definitions: Definitions
+) -> tuple[list[SpanRow], list[RunRow]]:
+    """The rows of one trace, given one copy of each of its spans. Adds to `definitions`."""
+    nodes = parents_first(spans)
+    count_once(nodes)
+    runs = _runs(nodes)
+    roots = {run.root for run in runs}
+    places: dict[Node | None, Place] = {None: Place()}
+    rows = []
+    for node in nodes:
+        is_root = node in roots
+        place = places[node] = places[None if is_root else node.parent].entering(node)
+        rows.append(span_row(node, place, is_root, definitions))
+    return rows, [run.row(definitions) for run in runs]
+
+
+def _runs(nodes: list[Node]) -> list[Run]:
+    """A span is in the run that it names, or else in its parent's, or else in the trace's."""
+    trace_id = nodes[0].span.trace_id
+    for node in nodes:
+        inherited = node.parent.run_id if node.parent else None
+        stated = text_of(node.span.attributes, names.RUN_ID)
+        node.run_id = _run_id(stated) if stated and stated != inherited else inherited
+    named = {node.run_id for node in nodes} - {None}
+    # Around runs of ours, another tool's agent span only describes the same kickoff again.
+    makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")
+    rest = [node for node in nodes if node.run_id is None]
+    if trace_id in named or any(node.facts.kind in makes_a_run for node in rest):
+        for node in rest:
+            node.run_id = trace_id
+    members: dict[str, list[Node]] = {}
+    for node in nodes:
+        if node.run_id:
+            members.setdefault(node.run_id, []).append(node)
+    return [Run(run_id, run_nodes) for run_id, run_nodes in members.items()]
+
+
+def _run_id(stated: str) -> str:
+    if _RUN_ID.fullmatch(stated.lower()):
+        return stated.lower()
+    return hashlib.sha256(stated.encode()).hexdigest()[:32]

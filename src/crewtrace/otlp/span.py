@@ -1,0 +1,68 @@
+"""A span as it was sent, whatever the encoding."""
+
+from __future__ import annotations
+
+import base64
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from crewtrace.errors import CrewtraceError
+
+STATUS_ERROR = 2
+LATEST_NS = 2**63 - 1
+
+Attributes = dict[str, Any]
+
+
+class Unreadable(CrewtraceError):
+    """Data that is not OTLP. The message says what is wrong, and the caller adds where."""
+
+
+@dataclass(slots=True)
+class Span:
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    name: str
+    span_kind: int
+    start_ns: int
+    end_ns: int | None  # None while the span is open
+    status_code: int
+    status_message: str | None
+    attributes: Attributes  # plain JSON values; see `tagged_bytes` and `tagged_double`
+    extras: str | None  # JSON: events, links, trace state, flags and dropped counts
+    origin: str  # JSON: resource and scope
+
+
+def json_text(value: object) -> str:
+    return to_json(value).decode()
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    """The fields that are set: OTLP does not tell an empty one from an absent one."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def tagged_bytes(value: bytes) -> dict[str, str]:
+    return {"$bytes": base64.b64encode(value).decode()}
+
+
+def tagged_double(value: float) -> float | dict[str, str]:
+    """JSON has no NaN or infinity."""
+    return value if math.isfinite(value) else {"$double": repr(value)}
+
+
+def fuller(kept: Span, other: Span) -> Span:
+    """Of two copies of a span, the finished and fuller one, whichever came first."""
+    if (kept.end_ns is None) != (other.end_ns is None):
+        return other if kept.end_ns is None else kept
+    return kept if kept == other else max(kept, other, key=_fullness)
+
+
+def _fullness(span: Span) -> tuple[int, int, str]:
+    rest = [getattr(span, name) for name in Span.__slots__ if name != "attributes"]
+    text = json_text([sorted(span.attributes.items()), rest])
+    return len(span.attributes), len(text), text

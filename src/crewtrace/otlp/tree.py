@@ -1,0 +1,46 @@
+"""One trace's spans, linked to their parents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from crewtrace import conventions as names
+from crewtrace.otlp.dialects import facts_of
+from crewtrace.otlp.facts import Facts
+from crewtrace.otlp.span import STATUS_ERROR, Span
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    span: Span
+    facts: Facts
+    parent: Node | None = None
+    run_id: str | None = None
+    covered: bool = False  # a model call whose usage is in the total of a span above it
+
+    @property
+    def failed(self) -> bool:
+        span = self.span
+        return (
+            span.status_code == STATUS_ERROR
+            or (span.status_code == 0 and names.ERROR_TYPE in span.attributes)
+            or self.facts.outcome == "error"
+        )
+
+
+def parents_first(spans: Iterable[Span]) -> list[Node]:
+    """In order of starting, except that no span comes before its parent, whatever the clocks say."""
+    by_start = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
+    nodes: dict[str | None, Node] = {span.span_id: Node(span, facts_of(span)) for span in by_start}
+    placed: dict[str | None, Node] = {}
+    for first in nodes.values():
+        waiting: dict[str, Node] = {}
+        node: Node | None = first
+        while node and node.span.span_id not in placed and node.span.span_id not in waiting:
+            waiting[node.span.span_id] = node
+            node = nodes.get(node.span.parent_id)
+        for span_id, node in reversed(waiting.items()):
+            node.parent = placed.get(node.span.parent_id)  # so a cycle is cut at one link
+            placed[span_id] = node
+    return list(placed.values())

@@ -1,0 +1,133 @@
+"""Opening the database file: one writer, or any number of readers."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store import schema
+from crewtrace.store.location import Location
+from crewtrace.store.locks import locked
+from crewtrace.store.sql_text import literal
+
+OWN_WAIT_S = 30.0  # for another crewtrace process, which will let go
+OTHER_WAIT_S = 3.0  # for another program, such as a DuckDB shell left open
+
+# Small row groups keep time ranges narrow, and bound what a small fold compresses again.
+_FOR_WRITING = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
+_IN_USE = re.compile(
+    "Could not set lock|already open|used by another process|file handle conflict|already attached"
+)
+_HOLDER = re.compile(r"(?:held|open) in\s+(.+?\(PID \d+\))")
+
+
+class StoreBusy(CrewtraceError):
+    """Another process holds the database."""
+
+    def __init__(self, location: Location, holder: str) -> None:
+        super().__init__(
+            f"{location.database} is held by {holder}. Nothing is lost: new spans wait in the"
+            " spool. Close that program, or let it finish, and try again"
+        )
+
+
+@contextmanager
+def connected(
+    location: Location, *, write: bool, wait: bool = True
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection whose default catalog is the store. For writing it is created and migrated."""
+    try:
+        if write:
+            location.create()
+        with _turn(location, write, OWN_WAIT_S if wait else 0):
+            if write and not location.database.exists():
+                _create(location.database)
+            with closing(_connect(write)) as connection:
+                _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
+                if write:
+                    version = schema.stored_version(connection, location.database)
+                    schema.migrate(connection, version)
+                yield connection
+    except (OSError, duckdb.Error) as error:
+        if not write:
+            raise  # from the caller's own queries
+        raise CrewtraceError(f"cannot write to the store {location}: {error}") from error
+
+
+@contextmanager
+def _turn(location: Location, write: bool, wait_s: float) -> Iterator[None]:
+    """DuckDB's own lock is not enough: processes that race to open a file can lose commits."""
+    path = location.spool / "lock"
+    descriptor = None
+    for flags in (os.O_RDWR | os.O_CREAT, os.O_RDONLY):
+        try:
+            descriptor = os.open(path, flags, 0o600)
+            break
+        except OSError:
+            if write:
+                raise
+    if descriptor is None:  # a lone file or a read-only copy, which nobody folds into
+        yield
+        return
+    with locked(descriptor, shared=not write, wait_s=wait_s) as held:
+        if not held:
+            pid = path.read_text().strip()
+            raise StoreBusy(location, f"another crewtrace process (last taken by PID {pid})")
+        with suppress(OSError):
+            os.write(descriptor, f"{os.getpid():<12}".encode())
+        yield
+
+
+def _connect(write: bool) -> duckdb.DuckDBPyConnection:
+    spill = Path(tempfile.gettempdir(), f"crewtrace-{os.urandom(8).hex()}")  # made only if needed
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "temp_directory": str(spill),
+    }
+    if write:
+        config["threads"] = 1  # a fold may run inside a crew's process
+    connection = duckdb.connect(config=config)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def _create(path: Path) -> None:
+    """Build the file under another name, so that a kill never leaves half a database."""
+    draft = path.with_name(f"{path.name}.new")
+    for leftover in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
+        leftover.unlink(missing_ok=True)
+    with closing(_connect(write=True)) as connection:
+        connection.execute(f"ATTACH {literal(str(draft))} AS store ({_FOR_WRITING}); USE store")
+        draft.chmod(0o600)
+        schema.migrate(connection, 0)
+        connection.execute("CHECKPOINT store")
+    draft.rename(path)
+
+
+def _attach(
+    connection: duckdb.DuckDBPyConnection, location: Location, write: bool, wait_s: float
+) -> None:
+    options = f"TYPE duckdb, {_FOR_WRITING if write else 'READ_ONLY'}"
+    deadline = time.monotonic() + wait_s
+    while True:
+        try:
+            path = literal(str(location.database))
+            connection.execute(f"ATTACH {path} AS store ({options}); USE store")
+            return
+        except duckdb.Error as error:
+            if not _IN_USE.search(str(error)):
+                raise CrewtraceError(f"cannot open {location.database}: {error}") from error
+            if time.monotonic() >= deadline:
+                holder = _HOLDER.search(str(error))
+                raise StoreBusy(location, holder[1] if holder else "another connection") from error
+        time.sleep(0.05)

@@ -1,0 +1,95 @@
+"""Storing spans from files and requests, without the spool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.otlp import json_request
+from crewtrace.otlp.formats import read_file
+from crewtrace.otlp.span import Span, Unreadable
+from crewtrace.store.database import writing
+from crewtrace.store.merge import Added, merge
+
+BATCH_SPANS = 8192
+_BATCH_CHARACTERS = 32 << 20
+_MOST_PROBLEMS = 20  # named for each file; the rest are counted
+
+
+@dataclass
+class Imported:
+    added: Added = field(default_factory=Added)
+    problems: list[str] = field(default_factory=list)  # each names a file, and a line if it can
+
+
+def store_requests(store: str | Path | None, requests: Iterable[dict[str, Any]]) -> Added:
+    """Store parsed OTLP/JSON requests, creating the store if need be."""
+    return _store(store, chain.from_iterable(map(json_request.decode, requests)), lambda _: None)
+
+
+def import_files(
+    store: str | Path | None, paths: Sequence[Path], progress: Callable[[Added], None]
+) -> Imported:
+    """Store every span that can be read, and name what cannot."""
+    for path in paths:
+        if path.is_dir():
+            raise CrewtraceError(f"{path} is a folder. Name the files in it, such as {path}/*.json")
+        if not path.exists():
+            raise CrewtraceError(f"{path} does not exist, so nothing was imported")
+    imported = Imported()
+    spans = chain.from_iterable(_spans(path, imported.problems) for path in paths)
+    if (first := next(spans, None)) is not None:  # files with no spans make no store
+        imported.added = _store(store, chain([first], spans), progress)
+    return imported
+
+
+def _spans(path: Path, problems: list[str]) -> Iterator[Span]:
+    unreadable = found = 0
+    try:
+        with path.open("rb") as file:
+            for part in read_file(file):
+                if not isinstance(part, Unreadable):
+                    found += len(part)
+                    yield from part
+                elif (unreadable := unreadable + 1) <= _MOST_PROBLEMS:
+                    problems.append(f"{path}: {part}")
+    except OSError as error:
+        problems.append(f"{path}: {error.strerror}")
+        return
+    if unreadable > _MOST_PROBLEMS:
+        problems.append(f"{path}: {unreadable - _MOST_PROBLEMS:,} more parts cannot be read")
+    elif not found and not unreadable:
+        problems.append(f"{path}: holds no spans")
+
+
+def _store(
+    store: str | Path | None, spans: Iterable[Span], progress: Callable[[Added], None]
+) -> Added:
+    added = Added()
+    with writing(store) as database:
+        for batch in _batches(spans):
+            database.connection.begin()
+            added += merge(database.connection, batch)
+            database.connection.commit()
+            progress(added)
+    return added
+
+
+def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """Cut between traces where it can, since a trace in two batches is worked out twice."""
+    batch: list[Span] = []
+    characters = 0
+    for span in spans:
+        fullness = max(len(batch) / BATCH_SPANS, characters / _BATCH_CHARACTERS)
+        if fullness >= 2 or (fullness >= 1 and span.trace_id != batch[-1].trace_id):
+            yield batch
+            batch, characters = [], 0
+        batch.append(span)
+        characters += len(span.extras or "")
+        characters += sum([len(text) for text in span.attributes.values() if type(text) is str])
+    if batch:
+        yield batch

@@ -1,0 +1,56 @@
+"""Where a store's files are."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from crewtrace.errors import CrewtraceError
+
+DEFAULT_FOLDER = ".crewtrace"
+DATABASE_NAME = "traces.duckdb"
+
+
+@dataclass(frozen=True)
+class Location:
+    folder: Path
+    database: Path
+    spool: Path
+    lone: bool = False  # named by its database file, so the folder is the user's own
+
+    def __str__(self) -> str:
+        return str(self.database if self.lone else self.folder)
+
+    def exists(self) -> bool:
+        return self.database.exists() or self.spool.exists()
+
+    def create(self) -> None:
+        """Make the folders, private to their owner and ignored by git. Raises OSError."""
+        if self.spool.is_dir():
+            return
+        self.folder.mkdir(mode=0o777 if self.lone else 0o700, parents=True, exist_ok=True)
+        # A folder that holds other things is not ours to hide.
+        if not self.lone and not any(self.folder.iterdir()):
+            _hide(self.folder)
+        self.spool.mkdir(mode=0o700, exist_ok=True)
+        _hide(self.spool)
+
+
+def _hide(folder: Path) -> None:
+    (folder / ".gitignore").write_text("*\n")
+    if os.name == "posix" and folder.stat().st_uid == os.getuid():
+        folder.chmod(0o700)
+
+
+def locate(store: str | Path | None = None) -> Location:
+    """The store named, or else $CREWTRACE_STORE, or else .crewtrace. Nothing is created."""
+    given = str(store or os.environ.get("CREWTRACE_STORE", "").strip() or DEFAULT_FOLDER)
+    if "://" in given:
+        scheme = given.partition("://")[0]
+        raise CrewtraceError(f"a store is a folder or a .duckdb file, not a {scheme}:// address")
+    path = Path(given).expanduser().resolve()
+    if os.path.isfile(path) or (path.suffix.lower() == ".duckdb" and not os.path.isdir(path)):  # noqa: PTH112, PTH113
+        spool = "spool" if path.name == DATABASE_NAME else f"{path.name}.spool"
+        return Location(path.parent, path, path.parent / spool, lone=True)
+    return Location(path, path / DATABASE_NAME, path / "spool")

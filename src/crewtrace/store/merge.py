@@ -1,0 +1,168 @@
+"""Adding spans to the database, beside those that their traces already have."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from crewtrace.otlp.content import Definitions
+from crewtrace.otlp.rows import trace_rows
+from crewtrace.otlp.run_rows import RunRow
+from crewtrace.otlp.span import Span, fuller
+from crewtrace.otlp.span_rows import SpanRow, span_from
+from crewtrace.store.sql_text import is_in
+
+_ARROW_TYPES = {
+    "VARCHAR": pa.large_string(),
+    "BIGINT": pa.int64(),
+    "INTEGER": pa.int32(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+}
+
+
+@dataclass
+class Added:
+    """What a merge changed."""
+
+    spans: int = 0  # new, or fuller than the stored copy
+    runs: int = 0  # new
+    offered: int = 0  # distinct spans that it was given
+
+    def __iadd__(self, other: Added) -> Added:
+        self.spans += other.spans
+        self.runs += other.runs
+        self.offered += other.offered
+        return self
+
+
+class _TraceRow(NamedTuple):
+    trace_id: str
+    first_ns: int
+    last_ns: int
+
+
+@dataclass
+class _Earlier:
+    """What is stored of some traces."""
+
+    rows: dict[str, dict[str, SpanRow]] = field(default_factory=lambda: defaultdict(dict))
+    row_ids: dict[tuple[str, str], int] = field(default_factory=dict)
+    definitions: dict[str, str] = field(default_factory=dict)
+    within: str = "FALSE"  # a time range that holds all of the rows
+
+
+def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
+    """Keep one copy of each span, and work out again each trace that changed.
+
+    Call it inside a transaction. Only rows that differ are rewritten, as deleting frees no space.
+    """
+    traces = _by_trace(spans)
+    earlier = _load(connection, traces)
+    added, definitions = Added(), Definitions()
+    span_rows: list[SpanRow] = []
+    run_rows: list[RunRow] = []
+    trace_ranges: list[_TraceRow] = []
+    stale_rows: list[int] = []
+    for trace_id, arrived in traces.items():
+        stored = earlier.rows.get(trace_id, {})
+        kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
+        changed = sum(_keep(kept, span) for span in arrived.values())
+        added += Added(spans=changed, offered=len(arrived))
+        if not changed:
+            continue
+        rows, runs = trace_rows(kept.values(), definitions)
+        starts = [row.start_ns for row in rows]
+        trace_ranges.append(_TraceRow(trace_id, min(starts), max(starts)))
+        run_rows += runs
+        if stored:
+            rows = [row for row in rows if row != stored.get(row.span_id)]
+            stale_rows += [earlier.row_ids[row[:2]] for row in rows if row.span_id in stored]
+        span_rows += rows
+        added.runs += len({run.run_id for run in runs} - {row.run_id for row in stored.values()})
+
+    if stale_rows:
+        listed = ", ".join(map(str, stale_rows))
+        connection.execute(
+            f"DELETE FROM stored_spans WHERE {earlier.within} AND rowid IN ({listed})"
+        )
+    if redone := [trace.trace_id for trace in trace_ranges if trace.trace_id in earlier.rows]:
+        for table in ("stored_runs", "stored_traces"):
+            connection.execute(f"DELETE FROM {table} WHERE {is_in('trace_id', redone)}")
+    _insert(connection, "stored_spans", SpanRow._fields, span_rows)
+    _insert(connection, "stored_runs", RunRow._fields, run_rows)
+    _insert(connection, "stored_traces", _TraceRow._fields, trace_ranges)
+    known = _definitions(connection, definitions.by_digest)
+    new = [pair for pair in definitions.by_digest.items() if pair[0] not in known]
+    _insert(connection, "stored_definitions", ("digest", "definition"), new)
+    return added
+
+
+def _by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
+    traces: dict[str, dict[str, Span]] = defaultdict(dict)
+    for span in spans:
+        _keep(traces[span.trace_id], span)
+    return traces
+
+
+def _keep(spans: dict[str, Span], span: Span) -> bool:
+    """Whether `span` is new, or better than the copy it replaces."""
+    kept = spans.get(span.span_id)
+    if kept is not None and fuller(kept, span) is kept:
+        return False
+    spans[span.span_id] = span
+    return True
+
+
+def _load(connection: DuckDBPyConnection, trace_ids: Iterable[str]) -> _Earlier:
+    earlier = _Earlier()
+    ranges = connection.execute(
+        f"SELECT trace_id, first_ns, last_ns FROM stored_traces WHERE {_among(trace_ids)}"
+    ).fetchall()
+    if not ranges:
+        return earlier
+    # Trace ids are random, so only a time range lets DuckDB skip most of a large store.
+    known, firsts, lasts = zip(*ranges, strict=True)
+    earlier.within = f"start_ns BETWEEN {min(firsts)} AND {max(lasts)}"
+    digests = set()
+    for row_id, *values in connection.execute(
+        f"SELECT rowid, {', '.join(SpanRow._fields)} FROM stored_spans"
+        f" WHERE {earlier.within} AND {_among(known)}"
+    ).fetchall():
+        row = SpanRow._make(values)
+        earlier.rows[row.trace_id][row.span_id] = row
+        earlier.row_ids[row.trace_id, row.span_id] = row_id
+        if row.definition_digest:
+            digests.add(row.definition_digest)
+    earlier.definitions = _definitions(connection, digests)
+    return earlier
+
+
+def _among(trace_ids: Iterable[str]) -> str:
+    # One string of hex ids parses far quicker than thousands of literals.
+    return f"trace_id IN (SELECT unnest(string_split('{' '.join(trace_ids)}', ' ')))"
+
+
+def _definitions(connection: DuckDBPyConnection, digests: Iterable[str]) -> dict[str, str]:
+    query = f"SELECT digest, definition FROM stored_definitions WHERE {is_in('digest', digests)}"
+    return dict(connection.execute(query).fetchall())
+
+
+def _insert(
+    connection: DuckDBPyConnection,
+    table: str,
+    names: Sequence[str],
+    rows: Sequence[tuple[Any, ...]],
+) -> None:
+    if not rows:
+        return
+    types = [_ARROW_TYPES[str(kind)] for kind in connection.table(table).select(*names).types]
+    columns = map(pa.array, zip(*rows, strict=True), types)
+    connection.register("arriving", pa.table(list(columns), names=list(names)))
+    connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM arriving")
+    connection.unregister("arriving")

@@ -1,0 +1,45 @@
+-- The public face of the store, made anew after every migration. Times are UTC.
+
+CREATE OR REPLACE VIEW runs AS
+SELECT
+    run_id, trace_id, name, case_id, experiment, status,
+    make_timestamp(start_ns // 1000) AS start_time,
+    (end_ns - start_ns) / 1e9 AS duration_s,
+    input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd,
+    usage_complete, cost_complete, llm_calls, tool_calls, steps,
+    inputs, output, state, error, git_commit, definition
+FROM stored_runs
+LEFT JOIN stored_definitions ON digest = definition_digest;
+
+CREATE OR REPLACE VIEW spans AS
+SELECT
+    run_id, trace_id, span_id, parent_span_id, name, kind, subject, status,
+    make_timestamp(start_ns // 1000) AS start_time,
+    make_timestamp(end_ns // 1000) AS end_time,
+    (end_ns - start_ns) / 1e9 AS duration_s,
+    agent, task, step, route, error, output, outer_span_id,
+    attributes::JSON AS attributes,
+    extras::JSON -> '$.events' AS events,
+    origin::JSON -> '$.resource' AS resource
+FROM stored_spans;
+
+CREATE OR REPLACE VIEW llm_calls AS
+SELECT
+    run_id, span_id,
+    make_timestamp(start_ns // 1000) AS start_time,
+    (end_ns - start_ns) / 1e9 AS duration_s,
+    agent, task, step, provider, model, status, error,
+    input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd,
+    system_instructions, input_messages, output_messages
+FROM stored_spans
+WHERE kind = 'llm';
+
+CREATE OR REPLACE VIEW tool_calls AS
+SELECT
+    run_id, span_id,
+    make_timestamp(start_ns // 1000) AS start_time,
+    (end_ns - start_ns) / 1e9 AS duration_s,
+    agent, task, step, subject AS tool, arguments, output AS result,
+    outcome, executions, delegation, error
+FROM stored_spans
+WHERE kind = 'tool';
