@@ -162,7 +162,7 @@ def test_show_last_is_the_newest_selected_run_even_if_it_never_ended(store):
         (["cc"], "no run cc in the store"),
         (["refund"], "not a run id"),
         ([GOOD, "--span", "0123456"], "no span 0123456"),
-        (["last", "--case", "nobody"], "no run among runs of case nobody"),
+        (["last", "--case", "caf\udce9"], "no run among runs of case caf?"),
     ],
 )
 def test_show_says_why_it_cannot_find_something(store, args, said):
@@ -270,6 +270,7 @@ def test_sql_prints_a_table_and_csv_in_the_query_s_order(store):
         ("select 'x'::int", "Could not convert"),
         ("delete from stored_runs", "only reads"),
         ("copy runs to 'runs.csv'", "use --format csv"),
+        ("select \udcff\udcfe x y", "syntax error"),
         (" -- nothing", "empty"),
     ],
 )

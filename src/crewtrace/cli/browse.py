@@ -67,7 +67,7 @@ def runs(
 @app.command()
 def show(
     run_id: Annotated[
-        str, typer.Argument(metavar="[RUN]", help="A run's id, its first digits, or `last`.")
+        str, typer.Argument(metavar="RUN", help="A run's id, its first digits, or `last`.")
     ] = "last",
     span: Annotated[
         str | None,
@@ -130,7 +130,7 @@ def sql(
     selection = options.selection(experiment, case, crew, since, last, run)
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    _print_query(query, store, selection, form)
+    _print_query(options.valid_text(query), store, selection, form)
 
 
 def _print_query(query: str, store: str | None, selection: Selection, form: RowFormat) -> None:

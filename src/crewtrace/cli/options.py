@@ -74,13 +74,18 @@ def selection(
     run: list[str] | None = None,
 ) -> Selection:
     return Selection(
-        experiments=tuple(experiment or ()),
-        cases=tuple(case or ()),
-        crews=tuple(crew or ()),
+        experiments=tuple(map(valid_text, experiment or ())),
+        cases=tuple(map(valid_text, case or ())),
+        crews=tuple(map(valid_text, crew or ())),
         runs=tuple(typed_id(text, "run") for text in run or ()),
         since=None if since is None else _moment(since),
         last=last,
     )
+
+
+def valid_text(argument: str) -> str:
+    """A command line may hold bytes that are not text, and DuckDB refuses those."""
+    return argument.encode(errors="replace").decode()
 
 
 def typed_id(text: str, noun: str) -> str:

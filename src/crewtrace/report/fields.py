@@ -25,7 +25,8 @@ def field_lines(
     text = str(value)
     lines = _wrapped(text, room) if full else [clipped(one_line(text, room), room)]
     for number, line in enumerate(lines):
-        yield [(indent + (" " * len(lead) if number else lead), "dim"), (line, style)]
+        start = indent + (" " * len(lead) if number else lead)
+        yield [(start if line else start.rstrip(), "dim"), (line, style)]
 
 
 def unescaped(text: str | None) -> str | None:

@@ -47,6 +47,11 @@ class ScriptedLLM(BaseLLM):
     def get_context_window_size(self) -> int:
         return _CONTEXT_WINDOW
 
+    def get_input_tokens_count(
+        self, messages: Any, tools: Any = None, response_model: Any = None
+    ) -> int:
+        return _tokens([messages, tools or []])
+
     def call(
         self,
         messages: Any,
@@ -92,7 +97,7 @@ class ScriptedLLM(BaseLLM):
                 reply = as_reply(self._answer(prompt))
                 native = bool(reply.tools) and self._native_tools and bool(tools or functions)
                 response: Any = _tool_calls(reply, prompt) if native else _text(reply, prompt)
-                usage = _usage(reply, [messages, tools or []], response)
+                usage = _usage(reply, self.get_input_tokens_count(messages, tools), response)
                 self._track_token_usage_internal(usage)
                 if native and functions:
                     tool = reply.tools[0]
@@ -143,8 +148,8 @@ def _text(reply: Reply, prompt: Prompt) -> str:
     return reply.text
 
 
-def _usage(reply: Reply, request: Any, response: Any) -> dict[str, Any]:
-    read = _tokens(request) if reply.input_tokens is None else reply.input_tokens
+def _usage(reply: Reply, prompt_size: int, response: Any) -> dict[str, Any]:
+    read = prompt_size if reply.input_tokens is None else reply.input_tokens
     written = _tokens(response) if reply.output_tokens is None else reply.output_tokens
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
