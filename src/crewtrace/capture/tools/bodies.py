@@ -13,7 +13,7 @@ from typing import Any
 
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall, underlying
-from crewtrace.capture.tools.following import follow, shaped_like, watching
+from crewtrace.capture.tools.following import shaped_like, watching
 from crewtrace.capture.tools.seams import Seams, find
 from crewtrace.recording import spans
 
@@ -74,6 +74,7 @@ def _traced(method: Function, through: Through) -> Function:
         with watching():
             current = ToolCall.current()
             if current and current.is_for(tool):
+                current.reach_tool()
                 call = None if current.in_body else current
             elif spans.current():
                 call, direct = ToolCall(tool.name, _arguments(tool, method, args, kwargs)), True
@@ -88,7 +89,6 @@ def _traced(method: Function, through: Through) -> Function:
 
 def _watch_entry(entry: Function, body_name: str) -> Function:
     def through(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call.reached_crewai = True
         with watching():
             body = getattr(tool, body_name)
             if not _is_placeholder(body):
@@ -118,12 +118,8 @@ def _watch_method(method: Function, name: str) -> Function:
         return call.execute(MethodType(method, tool), args, kwargs)
 
     def as_entry(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        def settle(_result: Any, _error: BaseException | None) -> None:
-            # A `run` that does the work itself, with no `_run`, is the body.
-            if not call.reached_crewai and not call.executions:
-                call.executions = 1
-
-        return follow(lambda: method(tool, *args, **kwargs), lambda _: None, settle)
+        call.in_own_run = True
+        return as_body(call, tool, args, kwargs)
 
     is_entry = not name.startswith("_")
     if _is_placeholder(method) or (is_entry and _is_crewai_base(method)):

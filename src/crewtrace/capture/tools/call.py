@@ -45,7 +45,7 @@ class ToolCall:
         self.tool: Any = None
         self.executions = 0
         self.in_body = False
-        self.reached_crewai = False  # one of CrewAI's own `run` or `invoke` methods was entered
+        self.in_own_run = False  # in a subclass's `run`, which is the body unless it leads to one
         self.cached: Any = None
         self.failure: BaseException | str | None = None  # of the latest attempt
         self.answer_is_failure = False  # the body returns its failure as ordinary text
@@ -100,6 +100,13 @@ class ToolCall:
             return result
 
         return follow(work, self._enter_body, self._leave_body)
+
+    def reach_tool(self) -> None:
+        """A way into the tool was entered. A subclass's `run` that led here was no execution."""
+        if self.in_own_run and self.in_body:
+            self.executions -= 1
+            self.in_body = False
+        self.in_own_run = False
 
     def _enter_body(self, stack: ExitStack) -> None:
         self.executions += 1

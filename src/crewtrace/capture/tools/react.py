@@ -35,7 +35,7 @@ class _Action:
     def parsed(self, calling: Any) -> None:
         if hasattr(calling, "tool_name"):
             arguments = calling.arguments or {}
-            self._call = ToolCall(calling.tool_name, arguments, parent=self._parent)
+            self._call = ToolCall(calling.tool_name or self._name, arguments, parent=self._parent)
             self._call.expose_to_hooks(arguments)
             self._call.enter(self.stack)
 
