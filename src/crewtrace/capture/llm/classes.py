@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -47,7 +48,7 @@ class ModelClasses:
         return ask
 
     def _patching_subclasses(self, original: Function) -> Any:
-        def init_subclass(cls: type, /, **kwargs: Any) -> None:
+        def init_subclass(cls: Any, /, **kwargs: Any) -> None:
             if is_inherited:
                 super(self._base, cls).__init_subclass__(**kwargs)
             else:
@@ -56,8 +57,10 @@ class ModelClasses:
                 self._patch_class(cls)
 
         is_inherited = "__init_subclass__" not in vars(self._base)
-        # Patches keeps a classmethod one, but does not take object's built-in for one.
-        return init_subclass if inspect.isfunction(original) else classmethod(init_subclass)
+        if inspect.isfunction(original):
+            return init_subclass
+        # Patches does not take object's built-in for a classmethod, and cannot rename a bare one.
+        return functools.partialmethod(classmethod(init_subclass))
 
     def _patch_class(self, cls: type) -> None:
         for name in ("call", "acall"):
