@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from crewtrace.capture.lifecycle import flush, instrument, uninstrument
     from crewtrace.errors import CrewtraceError
     from crewtrace.recording.labels import label
-    from crewtrace.rules.api import check
+    from crewtrace.gate import check
 
 __all__ = ["CrewtraceError", "check", "flush", "instrument", "label", "uninstrument"]
 
 # Imported on first use, so that a crew never loads the rule engine, nor a command the capture.
 _HOMES = {
     "CrewtraceError": "crewtrace.errors",
-    "check": "crewtrace.rules.api",
+    "check": "crewtrace.gate",
     "flush": "crewtrace.capture.lifecycle",
     "instrument": "crewtrace.capture.lifecycle",
     "label": "crewtrace.recording.labels",

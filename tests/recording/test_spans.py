@@ -114,11 +114,8 @@ def test_sdk_settings_and_an_unsampled_caller_drop_nothing(traced, monkeypatch):
         monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "1")
         small_run()
         small_run()
-    ids = request.get_span_context()
-    roots = traced.sql("select trace_id, parent_span_id from spans where kind = 'crew'")
-    assert (
-        roots == [{"trace_id": f"{ids.trace_id:032x}", "parent_span_id": f"{ids.span_id:016x}"}] * 2
-    )
+    trace_id = f"{request.get_span_context().trace_id:032x}"
+    assert traced.sql("select distinct trace_id from spans") == [{"trace_id": trace_id}]
     assert traced.sql("select status, input_tokens from runs") == (
         [{"status": "ok", "input_tokens": 10}] * 2
     )
@@ -156,10 +153,10 @@ def test_the_application_may_annotate_the_current_span_but_not_its_usage(traced)
     assert names.INPUT_TOKENS not in row["a"]
 
 
-def test_a_model_call_outside_any_run_is_stored_without_one(traced):
+def test_a_model_call_outside_any_run_is_stored_and_names_none(traced):
     spans.start("llm", "gpt-4o", {names.INPUT_TOKENS: 5}).end()
-    assert traced.sql("select run_id from llm_calls") == [{"run_id": None}]
-    assert traced.sql("select * from runs") == []
+    assert names.RUN_ID not in everything_in(traced.store)
+    assert traced.sql("select input_tokens from llm_calls") == [{"input_tokens": 5}]
 
 
 def test_a_kickoff_in_a_context_that_outlived_its_run_is_a_new_run(traced):

@@ -44,8 +44,8 @@ class Outcome:
                 "If one did, try `crewtrace doctor`."
             )
         return (
-            "no Python process imported CrewAI. If one did, PYTHONPATH did not reach it (python -I, "
-            "a container, sudo): add `import crewtrace.auto` to the program."
+            "no Python process imported CrewAI. If one did, PYTHONPATH did not reach it "
+            "(python -I, a container, sudo): add `import crewtrace.auto` to the program."
         )
 
 

@@ -39,9 +39,10 @@ def run(
     """Trace a program, `crewai run` included, with no change to its code."""
     from crewtrace.capture.launch import captured, launch
 
-    for rules in check or ():
-        if not Path(rules).exists():  # said before the program has spent any tokens
-            raise CrewtraceError(f"--check {rules}: there is no such rule file or folder.")
+    if check:
+        from crewtrace.rules.loader import load
+
+        load(check)  # a mistake in them is told before the program has spent any tokens
     outcome = launch(
         command, store=store, experiment=experiment, case=case, keep_stdout=bool(check)
     )

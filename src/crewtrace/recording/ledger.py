@@ -26,7 +26,7 @@ def is_kept() -> bool:
 
 def note(**entry: str) -> None:
     if path := os.environ.get(VARIABLE):
-        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab", 0) as file:
+        with suppress(OSError), Path(path).open("ab", 0) as file:
             file.write(json.dumps({"version": _VERSION, **entry}).encode() + b"\n")
 
 

@@ -19,10 +19,10 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel, RootModel, SecretBytes, SecretStr
 
+from crewtrace.conventions import CUT_MARK
 from crewtrace.recording.faults import described, warn_once
 from crewtrace.redaction import MARK
 
-CUT_MARK = "…[cut]"
 DEEPEST = 40
 MOST_ITEMS = 50_000
 

@@ -49,6 +49,12 @@ class Run:
     ended_spans: int = 0
     ended_application_spans: int = 0
     lock: threading.RLock = field(default_factory=threading.RLock)
+    has_lost_spans: bool = False
+
+    def note_loss(self, kind: Kind) -> None:
+        self.has_lost_spans = True
+        if kind in ("tool", "llm"):
+            self.blind.add(kind)
 
 
 class LiveSpan:
@@ -78,7 +84,7 @@ class LiveSpan:
         return self.run is not None and self.parent is None
 
     def set(self, attributes: Mapping[str, Any]) -> None:
-        """None is left out. Content attributes take any value: it is made safe, redacted and cut."""
+        """None is left out. Any other value is made safe, redacted and cut."""
         if self.writer and not self.ended:
             self.record.set(attributes)
 
@@ -98,7 +104,7 @@ class LiveSpan:
             if self.run and self.is_root:
                 _close(self, self.run, self.writer)
             elif not self.writer.finish(self.record) and self.run:
-                self.run.blind |= {self.kind} & {"tool", "llm"}
+                self.run.note_loss(self.kind)
 
     def context(self) -> context.Context:
         """The present context with this span current, for `opentelemetry.context.attach`."""
@@ -239,11 +245,14 @@ def _leave(span: LiveSpan, run: Run) -> bool:
 
 
 def _close(root: LiveSpan, run: Run, writer: Recorder) -> None:
-    # Spans still open get no invented end. They are written as they now stand, and again if they end.
+    # Open spans get no invented end. They are written as they now stand, and again if they end.
     for span in list(run.open_spans):
         if not writer.begin(span.record):
-            run.blind |= {span.kind} & {"tool", "llm"}
-    root.record.attributes[names.RUN_SPANS] = run.ended_spans + run.ended_application_spans
+            run.note_loss(span.kind)
+    expected = run.ended_spans + run.ended_application_spans
+    if run.has_lost_spans:  # or those that end later would make up the number
+        expected += len(run.open_spans)
+    root.record.attributes[names.RUN_SPANS] = expected
     root.record.as_exported = {names.RUN_SPANS: run.ended_spans}  # the application exports its own
     if run.blind:
         root.record.attributes[names.RUN_BLIND] = tuple(sorted(run.blind))

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from crewtrace import conventions as names
-from crewtrace.recording.plain import CUT_MARK, Plain
+from crewtrace.conventions import CUT_MARK
+from crewtrace.recording.plain import Plain
 from crewtrace.recording.settings import Content
 from crewtrace.redaction import redact, redact_attribute
 

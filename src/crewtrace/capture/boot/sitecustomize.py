@@ -1,7 +1,7 @@
 """Starts capture in every Python process under `crewtrace run`, which puts this on PYTHONPATH.
 
 The process may belong to another environment and another Python, without crewtrace. So crewtrace
-alone is lent to it, never the packages installed beside crewtrace, and this file suits any Python 3.
+alone is lent to it, never the packages installed beside it, and this file suits any Python 3.
 """
 
 import sys
