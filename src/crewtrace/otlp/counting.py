@@ -43,7 +43,7 @@ def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
         return inner
     usages = [node.facts.usage for node in inner if node.facts.usage]
     if usages:
-        below = Usage(*map(known_sum, zip(*usages, strict=True)))
+        below = total_of(usages)
         # Ours is taken from the provider's reply. Of other tools', the inner is nearer to it.
         above = facts.usage or Usage()
         first, second = (above, below) if facts.own else (below, above)
@@ -60,18 +60,31 @@ def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
 
 
 def _drop_repeated_totals(nodes: list[Node]) -> None:
-    """A parent's usage stands only where nothing below it has any."""
-    counted_below: set[Node | None] = set()
+    """Calls' own usage comes first. Failing that, a total stands for what no inner one holds."""
+    has_calls_below: set[Node | None] = set()
+    totals_below: dict[Node | None, list[Usage]] = {}
     for node in reversed(nodes):
-        facts = node.facts
-        if node in counted_below and facts.kind != "llm":
-            facts.usage = facts.cost_usd = None
-        if facts.usage or node in counted_below:
-            counted_below.add(node.parent)
+        facts, inner = node.facts, totals_below.pop(node, [])
+        if node in has_calls_below or (facts.kind == "llm" and facts.usage):
+            has_calls_below.add(node.parent)
+            if facts.kind != "llm":
+                facts.usage = facts.cost_usd = None
+            continue
+        if facts.usage and inner:
+            rest = Usage(*map(_remainder, facts.usage, total_of(inner)))
+            facts.usage, facts.cost_usd = rest if rest.input or rest.output else None, None
+        if facts.usage:
+            inner.append(facts.usage)
+        if inner:
+            totals_below.setdefault(node.parent, []).append(total_of(inner))
     for node in nodes:
         if parent := node.parent:
             is_total = parent.facts.kind != "llm" and parent.facts.usage is not None
             node.covered = parent.covered or is_total
+
+
+def _remainder(total: int | None, counted: int | None) -> int | None:
+    return None if total is None else max(0, total - (counted or 0))
 
 
 def _price(node: Node) -> None:
@@ -93,6 +106,7 @@ def _price(node: Node) -> None:
         )
 
 
-def known_sum(values: tuple[int | None, ...]) -> int | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
+def total_of(usages: list[Usage]) -> Usage:
+    """Each count's known values added up; None where there are none."""
+    known = ([n for n in counts if n is not None] for counts in zip(*usages, strict=True))
+    return Usage(*(sum(counts) if counts else None for counts in known))

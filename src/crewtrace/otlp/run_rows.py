@@ -9,8 +9,8 @@ from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.otlp.content import Definitions, is_cut, is_withheld, parsed
-from crewtrace.otlp.counting import known_sum
-from crewtrace.otlp.facts import Facts, Usage, count_of, text_of
+from crewtrace.otlp.counting import total_of
+from crewtrace.otlp.facts import Facts, count_of, text_of
 from crewtrace.otlp.span_rows import error_of
 from crewtrace.otlp.tree import Node
 
@@ -85,11 +85,12 @@ class Run:
         start_ns = min((top.span.start_ns for top in self.tops), default=min(starts))
         whole = self._is_whole()
         ends = [node.span.end_ns or node.span.start_ns for node in (self.tops if whole else nodes)]
-        failure = next((top for top in self.tops if top.failed), None)
+        head = self._head()
+        failure = next((node for node in (*self.tops, head) if node and node.failed), None)
         blind = self._blind_to(calls, tools)
 
         usages = [node.facts.usage for node in nodes if node.facts.usage]
-        total = Usage(*map(known_sum, zip(*usages, strict=True)))
+        total = total_of(usages)
         billed = [
             node.facts
             for node in nodes
@@ -99,9 +100,6 @@ class Run:
         costs = [facts.cost_usd for facts in billed if facts.cost_usd is not None]
         all_seen = "llm" not in blind or (not self.own and bool(usages))
 
-        # Another tool's top span is often an HTTP request, with the agent inside it.
-        kickoffs = (node for node in nodes if node.facts.kind in _KICKOFFS)
-        head = root if root is None or root.facts.kind != "other" else next(kickoffs, root)
         about = head.facts if head else Facts()
         flow = next((node for node in nodes if node.facts.kind == "flow"), None)
         state = text_of(flow.span.attributes, names.FLOW_STATE) if flow else None
@@ -141,6 +139,20 @@ class Run:
             git_commit=self._label(names.GIT_COMMIT),
             definition_digest=self._definition(definitions),
         )
+
+    def _head(self) -> Node | None:
+        """The span with the run's name and result. A top span may be just the HTTP request."""
+        if self.root is None or self.root.facts.kind != "other":
+            return self.root
+        inside: set[Node | None] = set()
+        outermost = []
+        for node in self.nodes:
+            if node.parent in inside:
+                inside.add(node)
+            elif node.facts.kind in _KICKOFFS:
+                inside.add(node)
+                outermost.append(node)
+        return outermost[0] if len(outermost) == 1 else self.root
 
     def _of_kind(self, kind: str) -> list[Node]:
         return [node for node in self.nodes if node.facts.kind == kind]

@@ -30,7 +30,7 @@ class Node:
 
 
 def parents_first(spans: Iterable[Span]) -> list[Node]:
-    """In order of starting, except that no span comes before its parent, whatever the clocks say."""
+    """In order of starting, but never a span before its parent, whatever the clocks say."""
     by_start = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
     nodes: dict[str | None, Node] = {span.span_id: Node(span, facts_of(span)) for span in by_start}
     placed: dict[str | None, Node] = {}

@@ -14,7 +14,7 @@ _KINDS = get_args(names.Kind)
 
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
-    kind = attributes.get(names.KIND)
+    kind = attributes.get(names.KIND, "")
     if kind not in _KINDS:
         return None
     facts = genai.read_as(kind, span)

@@ -1,0 +1,188 @@
+import os
+import random
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store import spool
+from crewtrace.store.database import reading
+from crewtrace.store.fold import fold_if_free
+from crewtrace.store.frames import frame, pieces
+from crewtrace.store.location import locate
+from crewtrace.store.locks import locked
+from crewtrace.store.spool import SpoolFull, SpoolWriter, pending_bytes, pending_files
+from tests.store.building import ours, protobuf, root, span
+
+# Prints each span's number once its append has returned, from a parent and three forked children.
+WRITERS = """
+import os, sys, time
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+from crewtrace.store.location import locate
+from crewtrace.store.spool import SpoolWriter
+
+def write(writer):
+    data = TracesData()
+    span = data.resource_spans.add().scope_spans.add().spans.add(end_time_unix_nano=1)
+    span.trace_id, span.span_id = os.urandom(16), os.urandom(8)
+    writer.append(data.SerializeToString())
+    os.write(1, span.span_id.hex().encode() + b"\\n")
+
+writer = SpoolWriter(locate(sys.argv[1]))
+write(writer)
+os.fork(), os.fork()
+for _ in range(2000):
+    write(writer)
+    time.sleep(0.02)
+"""
+# Folds and reads in forked children, each killed at a random moment.
+FOLDERS = """
+import os, random, signal, sys, time
+import crewtrace.otlp.protobuf, crewtrace.store.merge
+from crewtrace.store.database import reading
+
+random.seed(sys.argv[2])
+for _ in range(8):
+    if (child := os.fork()) == 0:
+        for _ in range(100):
+            with reading(sys.argv[1]) as db:
+                assert db.rows("select count(*) = count(distinct span_id) from spans") == [(True,)]
+    time.sleep(random.uniform(0.02, 0.8))
+    os.kill(child, signal.SIGKILL)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+"""
+
+
+def stored(location, query="select name from spans order by name"):
+    with reading(location.folder) as db:
+        return [row[0] for row in db.rows(query)]
+
+
+@pytest.fixture
+def location(tmp_path):
+    return locate(tmp_path / "store")
+
+
+@given(st.lists(st.binary(max_size=40), min_size=1, max_size=5), st.booleans(), st.data())
+def test_a_torn_or_corrupt_frame_costs_only_itself(payloads, tear, data):
+    frames = [frame(payload) for payload in payloads]
+    victim = data.draw(st.integers(0, len(frames) - 1))
+    whole = frames[victim]
+    at = data.draw(st.integers(1, len(whole) - 1))
+    frames[victim] = whole[:at] if tear else whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
+    found = list(pieces(b"".join(frames)))
+    del payloads[victim]
+    assert [piece.payload for piece in found if piece.payload is not None] == payloads
+    assert sum(piece.size for piece in found if piece.payload is None) == len(frames[victim])
+
+
+def test_damage_is_counted_and_reported(location, caplog):
+    writer = SpoolWriter(location)
+    writer.append(protobuf(span("before")))
+    with pending_files(location)[0].open("ab") as file:
+        file.write(frame(protobuf(span("torn")))[:-5])
+    writer.append(b"not protobuf")
+    writer.append(protobuf(span("after")))
+    assert stored(location) == ["after", "before"]
+    assert stored(location, "select frames from stored_damage") == [2]
+    assert "2 damaged frames" in caplog.text
+
+
+def test_a_run_is_incomplete_until_its_end_arrives_and_folded_data_leaves_the_disk(location):
+    writer = SpoolWriter(location)
+    writer.append(protobuf(root(ended=False), ours("task", "t", "crew")))
+    assert pending_bytes(location) == writer.bytes_written
+    assert stored(location, "select status from runs") == ["incomplete"]
+    assert pending_files(location) == []
+    writer.append(protobuf(root()))
+    assert stored(location, "select status from runs") == ["ok"]
+    assert stored(location) == ["crew", "t"]
+
+
+def test_a_full_spool_refuses_frames_until_it_is_folded(location, monkeypatch):
+    monkeypatch.setenv(spool.LIMIT_VARIABLE, " 0.001 ")
+    writer = SpoolWriter(location)
+    with pytest.raises(SpoolFull, match=spool.LIMIT_VARIABLE):
+        for n in range(100):
+            writer.append(protobuf(span(f"s{n}")))
+    assert 900 < pending_bytes(location) <= 1048
+    assert fold_if_free(location)
+    writer.append(protobuf(span("later")))
+    assert len(stored(location)) == n + 1
+
+
+@pytest.mark.parametrize("limit", ["lots", "0", "-1", "nan", "inf"])
+def test_a_limit_that_is_no_size_is_named(location, monkeypatch, limit):
+    monkeypatch.setenv(spool.LIMIT_VARIABLE, limit)
+    with pytest.raises(CrewtraceError, match=spool.LIMIT_VARIABLE):
+        SpoolWriter(location)
+
+
+def test_a_newer_spool_format_is_refused_and_kept(location):
+    location.create()
+    (location.spool / "1-1-a.v2.open").write_bytes(b"?")
+    with pytest.raises(CrewtraceError, match="Upgrade crewtrace"):
+        stored(location)
+    assert pending_bytes(location) == 1
+
+
+def test_a_writer_stopped_in_mid_append_delays_nobody(location):
+    SpoolWriter(location).append(protobuf(span("s")))
+    (path,) = pending_files(location)
+    with locked(os.open(path, os.O_WRONLY), shared=True):
+        assert stored(location) == ["s"]
+        assert path.exists()
+
+
+def test_threads_share_a_writer_while_folds_take_its_files(location, monkeypatch):
+    monkeypatch.setattr(spool, "FILE_BYTES", 2000)
+    writer = SpoolWriter(location)
+    payloads = [protobuf(span(f"{n:03}", trace=n % 7)) for n in range(300)]
+    random.Random(0).shuffle(payloads)
+
+    def work(n):
+        writer.append(payloads[n])
+        if n % 60 == 0:
+            fold_if_free(location)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(300)))
+    assert stored(location) == [f"{n:03}" for n in range(300)]
+
+
+def test_a_frame_outlives_os_exit(location):
+    code = (
+        "import os, sys; from crewtrace.store.location import locate;"
+        "from crewtrace.store.spool import SpoolWriter;"
+        "SpoolWriter(locate(sys.argv[1])).append(sys.stdin.buffer.read());"
+        "os._exit('duckdb' in sys.modules)"
+    )
+    subprocess.run(
+        [sys.executable, "-c", code, location.folder], input=protobuf(root()), check=True
+    )
+    assert stored(location, "select status from runs") == ["ok"]
+
+
+def test_kills_of_writers_and_of_folds_lose_and_double_nothing(location, tmp_path):
+    location.create()
+    with (tmp_path / "ledger").open("ab") as ledger:
+        command = [sys.executable, "-c", WRITERS, location.folder]
+        writers = [subprocess.Popen(command, stdout=ledger, start_new_session=True) for _ in "12"]
+    try:
+        command = [sys.executable, "-c", FOLDERS, location.folder]
+        folders = [subprocess.Popen([*command, seed]) for seed in "12"]
+        assert [folder.wait() for folder in folders] == [0, 0]
+    finally:
+        for writer in writers:
+            os.killpg(writer.pid, signal.SIGKILL)
+            writer.wait()
+    acknowledged = set((tmp_path / "ledger").read_text().split())
+    found = stored(location, "select span_id from spans")
+    assert len(acknowledged) > 100
+    assert acknowledged <= set(found)
+    assert len(found) == len(set(found))
