@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from crewtrace.capture.lifecycle import flush, instrument, uninstrument
     from crewtrace.errors import CrewtraceError
-    from crewtrace.recording.labels import label
     from crewtrace.gate import check
+    from crewtrace.recording.labels import label
 
 __all__ = ["CrewtraceError", "check", "flush", "instrument", "label", "uninstrument"]
 

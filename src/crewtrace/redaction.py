@@ -31,12 +31,12 @@ Mask = Callable[[str], str]
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-.").encode()
 _AS_RUNS = bytes(ord("a") if byte in _KEY_CHARACTERS else ord(" ") for byte in range(256))
 _KEY_SHAPES = (
-    r"sk-(?=[\w-]*[A-Z0-9])(?:[\w-]*[A-Za-z0-9]{16}|(?:proj|ant|or|lf|svcacct|admin|test|live)-"
-    r"[\w-]{10})[\w-]*"
+    r"sk-(?=[\w-]{0,40}[A-Z0-9])"
+    r"(?:[\w-]{0,40}[A-Za-z0-9]{16}|(?:proj|ant|or|lf|svcacct|admin|test|live)-[\w-]{10})[\w-]*"
     r"|(?:gsk_|xai-|pplx-|hf_|r8_|fw_|csk-|npm_|gh[pousr]_|[sr]k_(?:live|test)_)[A-Za-z0-9]{20,}"
     r"|(?:nvapi-|tvly-|pcsk_|lsv2_|github_pat_|glpat-|xox[abeprs]-|ya29\.)[\w-]{20,}"
     r"|AIza[\w-]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|ABSK[A-Za-z0-9+/=]{40,}"
-    r"|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"
+    r"|eyJ[\w-]{8,500}\.eyJ[\w-]{8,}\.[\w-]*"
 )
 _KEY_ANYWHERE = re.compile(_KEY_SHAPES, re.ASCII)
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
@@ -75,7 +75,7 @@ _NAME_HINTS = [
 _CREDENTIAL = re.compile(r"(?i:basic|token) \S{12,}\Z|(?=.*\d)(?=.*[A-Za-z])(?!0x)\S{16,}(?:;|\Z)")
 _NO_VALUE = frozenset({"", "none", "null", "true", "false"})
 _SECRET_VARIABLE = re.compile(
-    r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|PAT)(?:_\d+)?\Z", re.IGNORECASE
+    rf"(?:(?P<certain>{_SECRET_NAME}|_pass)|(?:^|_)(?:key|token|pat))(?:_\d+)?\Z", re.IGNORECASE
 )
 
 # Replaced whole, never changed in place: other threads are reading them.
@@ -88,15 +88,22 @@ _configured = False
 def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
     """Take the user's patterns, and read the environment's secrets and patterns afresh."""
     global _patterns, _configured
-    for name, value in list(os.environ.items()):
-        if _SECRET_VARIABLE.search(name) and not value.startswith(("/", "./", "~/")):
-            remember_secret(value)
+    for name in list(os.environ):
+        if match := _secret_variable(name):
+            value = os.environ.get(name, "")
+            if match["certain"] or (_CREDENTIAL.match(value) and not value.startswith("/")):
+                remember_secret(value)
     lines = [line.strip() for line in os.environ.get(PATTERN_VARIABLE, "").splitlines()]
     compiled = compile_patterns([*patterns, *filter(None, lines)])
     if compiled != _patterns:
         _patterns = compiled
         _redact_short.cache_clear()
     _configured = True
+
+
+@lru_cache(maxsize=1024)
+def _secret_variable(name: str) -> re.Match[str] | None:
+    return _SECRET_VARIABLE.search(name)
 
 
 def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> tuple[re.Pattern[str], ...]:

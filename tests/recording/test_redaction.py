@@ -78,13 +78,14 @@ def test_values_of_secret_variables_and_remembered_keys_are_redacted(monkeypatch
     monkeypatch.setenv("SERPER_API_KEY", 'odd"shape-91')
     monkeypatch.setenv("OLLAMA_API_KEY", "placeholder")
     monkeypatch.setenv("MAX_TOKENS", "12345678")
+    monkeypatch.setenv("SORT_KEY", "created_at")
     redaction.configure()
     assert redact("seen-on-an-llm-7") == "seen-on-an-llm-7"
     redaction.remember_secret("seen-on-an-llm-7")
 
     assert redact("seen-on-an-llm-7") == "[REDACTED]"
     assert json.loads(redact(json.dumps(['odd"shape-91!']))) == ["[REDACTED]!"]
-    assert redact("placeholder 12345678") == "placeholder 12345678"
+    assert redact("placeholder 12345678 created_at") == "placeholder 12345678 created_at"
 
 
 def test_users_patterns_apply_inside_json_and_never_to_the_mark(monkeypatch):

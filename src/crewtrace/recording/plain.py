@@ -25,6 +25,8 @@ from crewtrace.redaction import MARK
 
 DEEPEST = 40
 MOST_ITEMS = 50_000
+_SHORT_TEXT = 200  # always kept: ids and names say the most for their size
+_SEQUENCES = (list, tuple, deque)
 
 # Models that configure a crew reach credentials under names that no pattern could know.
 _MACHINERY = frozenset(
@@ -47,7 +49,7 @@ class Plain:
     def _convert(self, value: Any) -> Any:
         self._items_left -= 1
         if type(value) is str:
-            return self._text(value)
+            return value if len(value) < _SHORT_TEXT else self._text(value)
         if value is None or type(value) is bool:
             return value
         if id(value) in self._enclosing:
@@ -67,7 +69,7 @@ class Plain:
     def _by_type(self, value: Any) -> Any:
         if isinstance(value, dict):
             return self._fields(value.items())
-        if isinstance(value, list | tuple | deque):
+        if isinstance(value, _SEQUENCES):
             return self._items(value)
         if isinstance(value, Enum):
             return self._convert(value.value)
@@ -117,7 +119,7 @@ class Plain:
         if self._longest_text is not None and len(text) > self._longest_text:
             text = text[: self._longest_text] + self._left_out()
         self._text_left -= len(text)
-        return text if self._text_left >= 0 or len(text) < 200 else self._left_out()
+        return text if self._text_left >= 0 or len(text) < _SHORT_TEXT else self._left_out()
 
     def _left_out(self) -> str:
         self.cut = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
@@ -93,7 +94,7 @@ def encoded(record: Record, in_envelope: bytes) -> bytes:
     request = TracesData.FromString(in_envelope)
     span = request.resource_spans[0].scope_spans[0].spans.add()
     # Protobuf messages merge by concatenation, so the attributes that repeat are encoded once.
-    span.MergeFromString(b"".join([_attribute(key, value) for key, value in attributes.items()]))
+    span.MergeFromString(b"".join(starmap(_attribute, attributes.items())))
     span.trace_id = record.trace_id.to_bytes(16, "big")
     span.span_id = record.span_id.to_bytes(8, "big")
     if record.parent_id:
