@@ -23,6 +23,7 @@ Kind = Literal[
 Outcome = Literal["ok", "cached", "error", "blocked"]
 
 SCOPE_NAME = "crewtrace"
+CUT_MARK = "…[cut]"  # stands where part of a value was left out
 
 # On every span of a run, the application's own included.
 RUN_ID = "crewtrace.run.id"  # 32 hex digits; the trace id when the run starts the trace

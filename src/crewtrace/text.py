@@ -43,4 +43,10 @@ def seconds(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    return f"${value:,.2f}" if value >= 1 or value == 0 else f"${value:.4f}" if value >= 0.001 else f"${value:.6f}"
+    return (
+        f"${value:,.2f}"
+        if value >= 1 or value == 0
+        else f"${value:.4f}"
+        if value >= 0.001
+        else f"${value:.6f}"
+    )

@@ -22,6 +22,7 @@ class Selection:
     since: datetime | None = None  # UTC unless it has a zone
     last: int | None = None  # the newest runs that pass the other filters
     without_experiments: tuple[str, ...] = ()
+    unlabelled: bool = False  # only runs with no experiment
 
     def sql(self) -> str:
         """A query for every `stored_runs` column of the selected runs, with no parameters."""
@@ -48,7 +49,9 @@ class Selection:
             phrase += " with " + _named("id", tuple(map(short_id, self.runs)))
         if self.since:
             phrase += f" since {_in_utc(self.since):%Y-%m-%d %H:%M:%S} UTC"
-        if self.without_experiments:
+        if self.unlabelled:
+            phrase += " with no experiment"
+        elif self.without_experiments and not (self.experiments or self.runs):
             phrase += " outside " + _named("experiment", self.without_experiments)
         return "all runs" if phrase == "runs" else phrase
 
@@ -61,6 +64,8 @@ class Selection:
         if self.since:
             microseconds = (_in_utc(self.since) - _EPOCH) // timedelta(microseconds=1)
             conditions.append(f"start_ns >= {microseconds * 1000}")
+        if self.unlabelled:
+            conditions.append("experiment IS NULL")
         if self.without_experiments:
             left_out = is_in("experiment", self.without_experiments)
             conditions.append(f"(experiment IS NULL OR NOT ({left_out}))")

@@ -1,0 +1,1 @@
+"""Candidate runs against a baseline."""

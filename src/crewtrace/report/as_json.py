@@ -1,0 +1,13 @@
+"""A check's report for programs."""
+
+from __future__ import annotations
+
+import json
+
+from crewtrace.rules.results import Report
+
+SCHEMA = 1
+
+
+def render(report: Report) -> str:
+    return json.dumps({"schema": SCHEMA, **vars(report)}, default=vars, allow_nan=False) + "\n"

@@ -1,0 +1,117 @@
+"""The calls of one tool, each beside what the run's other calls say about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from crewtrace.rules import gaps
+from crewtrace.rules.assertions.values import Condition, Value, as_columns, field_conditions
+from crewtrace.rules.content import Content
+from crewtrace.rules.scope import SUCCEEDED, Scope
+from crewtrace.store.sql_text import literal
+
+ENDED_BEFORE = f"o.{SUCCEEDED} AND o.end_ns <= c.start_ns"
+_INPUTS = "inputs"
+
+
+class CallTable:
+    """SQL here sees the call as `c`, its run as `r`, and another call as `o`."""
+
+    def __init__(self, scope: Scope, tools: Sequence[str]) -> None:
+        self.scope = scope
+        self.tools = tools
+        self._calls = self._calls_of(tools)
+        self._joins: list[str] = []
+
+    def arguments(self, fields: Mapping[str, Value]) -> list[Condition]:
+        self.scope.check_arguments(fields, self.tools)
+        return list(field_conditions(fields, Content.of_arguments("c"), "", self._came_from))
+
+    def other(self, tools: Sequence[str], aggregate: str) -> str:
+        """The aggregate over the run's other calls of these tools; NULL when there are none."""
+        return self._beside(self._calls_of(tools), aggregate, "o.span_id != c.span_id")
+
+    def exists(self, tools: Sequence[str], match: str) -> str:
+        """Whether another call matches. One that is unrecorded might."""
+        best = self.other(
+            tools, f"max(CASE WHEN {match} THEN 2 WHEN NOT ({match}) THEN 0 ELSE 1 END)"
+        )
+        certain = f"coalesce({best}, 0) = 0 AND NOT {gaps.any_of(gaps.OF_TOOLS)}"
+        return f"CASE WHEN {best} = 2 THEN TRUE WHEN {certain} THEN FALSE END"
+
+    def source(self, conditions: Sequence[Condition]) -> str:
+        return (
+            "(SELECT c.run_id, c.span_id, c.start_ns, c.subject, c.arguments, c.outcome, "
+            f"{as_columns(conditions)} FROM {self._calls} c "
+            f"JOIN {self.scope.plan.runs} r ON r.run_id = c.run_id{''.join(self._joins)})"
+        )
+
+    def _calls_of(self, tools: Sequence[str]) -> str:
+        return self.scope.spans(f"kind = 'tool' AND {self.scope.is_tool(tools)}")
+
+    def _beside(self, others: str, aggregate: str, condition: str = "TRUE") -> str:
+        name = f"j{len(self._joins)}"
+        self._joins.append(
+            f" LEFT JOIN (SELECT c.run_id, c.span_id, {aggregate} AS found FROM {self._calls} c "
+            f"JOIN {others} o ON o.run_id = c.run_id WHERE {condition} GROUP BY 1, 2)"
+            f" {name} ON {name}.run_id = c.run_id AND {name}.span_id = c.span_id"
+        )
+        return f"{name}.found"
+
+    def _came_from(self, origins: Sequence[str], value: Content) -> str:
+        answers = []
+        for origin in origins:
+            tool, path = self._split(origin)
+            if tool.lower() == _INPUTS:
+                inputs = Content.of_text("o.inputs", "o.inputs_cut")
+                answers.append(
+                    self._beside("stored_runs", f"bool_or({_gave(inputs, path, value)})")
+                )
+            else:
+                gave = _gave(Content.of_result("o"), path, value)
+                answers.append(self.exists([tool], f"{ENDED_BEFORE} AND {gave}"))
+        found = " OR ".join(answers)
+        return f"CASE WHEN NOT {value.lost} THEN {value.text} IS NOT NULL AND ({found}) END"
+
+    def _split(self, origin: str) -> tuple[str, str]:
+        """A tool's own name may have a dot in it."""
+        dotted = [name for name in self.scope.vocabulary.used("tool") if "." in name]
+        for name in sorted(dotted, key=len, reverse=True):
+            if f"{origin}.".startswith(f"{name}."):
+                return name, origin[len(name) + 1 :]
+        tool, _, path = origin.partition(".")
+        return tool, path
+
+
+def _gave(source: Content, path: str, value: Content) -> str:
+    """Whether the value stands in the source: at the path, or anywhere as a whole word."""
+    wanted = value.comparable
+    as_json = f"trim(CAST(to_json({wanted}) AS VARCHAR), '\"')"
+    word = f"'(' || regexp_escape({wanted}) || '|' || regexp_escape({as_json}) || ')'"
+    ends = literal(r"(\.0+)?($|[^\pL\pN_.]|\.($|\D))")
+    if not path:
+        begins = literal(r"(^|[^\pL\pN_.]|\D\.|\\[nt])")
+        anywhere = f"regexp_matches({source.text}, {begins} || {word} || {ends})"
+        return source.somewhere(f"{wanted} != '' AND {anywhere}")
+    keys = path.split(".")
+    steps = "".join(
+        "[*]"
+        if key == "*"
+        else f"[{key}]"
+        if key.isdecimal()
+        else '."' + key.replace('"', "") + '"'
+        for key in keys
+    )
+    # The source may be a list of records, and the field a list of values.
+    lists = (
+        f"json_extract_string({source.json}, {literal(p)})"
+        for p in (f"$[*]{steps}", f"${steps}[*]")
+    )
+    direct = f"json_extract_string({source.json}, {literal(f'${steps}')})"
+    values = f"flatten([{direct if '*' in keys else f'[{direct}]'}, {', '.join(lists)}])"
+    in_json = f"list_has_any({values}, [{wanted}, {wanted} || '.0', {value.text}])"
+    label = f"'(^|\\W)' || regexp_escape({literal(keys[-1])}) || " + literal(
+        r"""['"]?\s*[:=]\s*['"]?"""
+    )
+    in_text = f"regexp_matches({source.text}, {label} || {word} || {ends})"
+    return source.somewhere(f"CASE WHEN {source.json} IS NULL THEN {in_text} ELSE {in_json} END")

@@ -1,0 +1,206 @@
+"""Signs that a run went wrong, whatever it answered."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pydantic import field_validator
+
+from crewtrace.rules import gaps, names
+from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.measured import Figure, Measured, crossing
+from crewtrace.rules.assertions.wording import call_text
+from crewtrace.rules.fields import Count
+from crewtrace.rules.gaps import Gap
+from crewtrace.rules.plan import Runs
+from crewtrace.rules.quantity import Band, Bounds
+from crewtrace.rules.scope import Scope
+from crewtrace.store.sql_text import is_in, literal
+from crewtrace.text import one_line
+
+_NOT_BLOCKED = "coalesce(outcome, '') != 'blocked'"
+
+
+class Completes(Assertion):
+    """The run ended without an error. A killed run does not complete.
+
+    For a task or agent, its last attempt decides. A tool that fails does not fail the run: see
+    `tool_errors`.
+
+    ```yaml
+    completes: true
+    ```
+    """
+
+    family = "health"
+    completes: bool
+
+    def compile(self, scope: Scope) -> Check:
+        if scope.is_whole_run:
+            # Only the top span can tell a killed run from one that ended and lost other spans.
+            incomplete = f"SELECT run_id FROM {scope.plan.runs} WHERE status = 'incomplete'"
+            tops = f"(SELECT * FROM {scope.tops} WHERE run_id IN ({incomplete}))"
+            top = scope.plan.tally(tops, "min(status)", "NULL")
+            ending = f"CASE WHEN r.status = 'incomplete' THEN {top} ELSE r.status END"
+        else:
+            last = scope.plan.tally(scope.tops, "arg_max(status, start_ns)", "NULL")
+            ending = (
+                f"CASE WHEN {last} != 'error' OR NOT ({gaps.UNFINISHED.present}) THEN {last} END"
+            )
+        status = scope.plan.column(ending)
+
+        def explain(runs: Runs) -> Iterator[Finding]:
+            stopped = runs.grouped(
+                scope.spans("status IN ('error', 'incomplete')"), "kind, subject, status, error"
+            )
+            for run in runs.rows(status, "error"):
+                spans = [span for span in stopped[run["run_id"]] if span["status"] == run[status]]
+                last_span = spans[-1] if spans else {}
+                if run[status] == "ok":
+                    message = "it completed; expected it to fail"
+                elif run[status] == "error":
+                    reason = run["error"] if scope.is_whole_run else None
+                    reason = reason or last_span.get("error") or "no reason was recorded"
+                    message = f"it failed: {one_line(reason, 200)}"
+                else:
+                    message = "it never ended: it was killed, or is still going"
+                yield Finding(run["run_id"], last_span.get("span_id"), message)
+
+        holds = f"({status} = 'ok') = {literal(self.completes)}"
+        return Check(holds, gaps.first_message([gaps.NO_ROOT], gaps.UNFINISHED.message), explain)
+
+
+class ToolErrors(Measured):
+    """Tool calls that failed: the tool raised, its arguments were bad, or it does not exist.
+
+    A blocked call is not an error.
+
+    ```yaml
+    tool_errors: 0
+    ```
+    """
+
+    family = "health"
+    sentence = "{} tool call(s) failed"
+    tool_errors: Count
+
+    @classmethod
+    def figure(cls, scope: Scope) -> Figure:
+        unended = Gap(
+            f"{scope.plan.count(scope.tool_calls, 'outcome IS NULL')} > 0", gaps.UNENDED_CALL
+        )
+        failed = scope.spans("kind = 'tool' AND outcome = 'error'")
+
+        def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+            columns = "subject, arguments, coalesce(error, output) AS reason"
+            for run_id, calls in runs.grouped(failed, columns).items():
+                call = calls[int(limit)]
+                reason = f": {one_line(call['reason'], 120)}" if call["reason"] else ""
+                yield Finding(run_id, call["span_id"], f"{call_text(call)} failed{reason}")
+
+        known = scope.plan.count(scope.tool_calls, "outcome = 'error'")
+        return Figure(known, (*gaps.OF_TOOLS, unended), culprits)
+
+
+class IdenticalCalls(Measured):
+    """The most times that one tool was called with the same parsed arguments, anywhere in the run.
+
+    `at most 1` forbids any repeat. Cached and failed calls count; blocked ones do not.
+
+    ```yaml
+    identical_calls: at most 2
+    ```
+    """
+
+    family = "health"
+    sentence = "made the same call {} time(s)"
+    identical_calls: Count
+
+    @field_validator("identical_calls")
+    @classmethod
+    def _allows_one(cls, limits: Bounds | Band) -> Bounds | Band:
+        if isinstance(limits, Bounds) and limits.high < 1:
+            raise ValueError("this counts the first call too. To forbid repeats, write `at most 1`")
+        return limits
+
+    @classmethod
+    def figure(cls, scope: Scope) -> Figure:
+        tool = _one_spelling(scope)
+        calls = f"{scope.tool_calls} WHERE {_NOT_BLOCKED}"
+        groups = (
+            f"SELECT run_id, {tool} AS tool, arguments_digest, count(*) AS n "
+            f"FROM {calls} GROUP BY run_id, tool, arguments_digest"
+        )
+        by_tool = (
+            "(SELECT run_id, max(CASE WHEN arguments_digest IS NULL THEN 0 ELSE n END) AS alike, "
+            "sum(CASE WHEN arguments_digest IS NULL THEN n ELSE 0 END) AS unread "
+            f"FROM ({groups}) GROUP BY run_id, tool)"
+        )
+
+        def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+            alike = f"PARTITION BY run_id, {tool}, arguments_digest"
+            numbered = (
+                f"(SELECT *, count(*) OVER ({alike}) AS n, "
+                f"row_number() OVER ({alike} ORDER BY start_ns, span_id) AS nth "
+                f"FROM {calls} AND arguments_digest IS NOT NULL AND {runs.membership})"
+            )
+            too_many = runs.grouped(numbered, "subject, arguments, n", f"nth = {int(limit) + 1}")
+            for run_id, repeats in too_many.items():
+                call = max(repeats, key=lambda row: row["n"])
+                yield Finding(run_id, call["span_id"], f"The call was {call_text(call)}")
+
+        known = scope.plan.tally(by_tool, "max(greatest(alike, 1))")
+        return Figure(
+            known, gaps.OF_TOOLS, culprits, scope.plan.tally(by_tool, "max(alike + unread)")
+        )
+
+
+class Delegations(Measured):
+    """Times that an agent handed work or a question to another. Blocked attempts do not count.
+
+    ```yaml
+    delegations: at most 3
+    ```
+    """
+
+    family = "health"
+    sentence = "delegated {} time(s)"
+    delegations: Count
+
+    @classmethod
+    def figure(cls, scope: Scope) -> Figure:
+        delegated = f"delegation AND {_NOT_BLOCKED}"
+        known = scope.plan.count(scope.tool_calls, delegated)
+        return Figure(known, gaps.OF_TOOLS, crossing(scope.spans(delegated)))
+
+
+class Retries(Measured):
+    """Times that an agent started its task again, after an error or a guardrail's rejection.
+
+    ```yaml
+    retries: at most 1
+    ```
+    """
+
+    family = "health"
+    sentence = "retried {} time(s)"
+    retries: Count
+
+    @classmethod
+    def figure(cls, scope: Scope) -> Figure:
+        retried = scope.spans("retry")
+        return Figure(scope.plan.count(retried), (*gaps.OF_RUN, gaps.NO_STEPS), crossing(retried))
+
+
+def _one_spelling(scope: Scope) -> str:
+    """SQL for a tool's name, the same for `Policy Lookup` and `policy_lookup`."""
+    spellings = defaultdict(list)
+    for name in scope.vocabulary.used("tool"):
+        spellings[names.normalise(name)].append(name)
+    cases = "".join(
+        f"WHEN {is_in('subject', several)} THEN {literal(name)} "
+        for name, several in spellings.items()
+        if len(several) > 1
+    )
+    return f"CASE {cases}ELSE subject END" if cases else "subject"

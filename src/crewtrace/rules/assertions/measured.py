@@ -1,0 +1,95 @@
+"""Assertions that bound one figure of a run."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from crewtrace.rules import gaps
+from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
+from crewtrace.rules.gaps import Gap
+from crewtrace.rules.plan import Runs
+from crewtrace.rules.quantity import COUNT, UNBOUNDED, Band, Bounds, Unit
+from crewtrace.rules.scope import Scope
+
+Culprits = Callable[[Runs, float], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Figure:
+    known: str  # SQL for the part of it that is certain
+    gaps: Sequence[Gap]  # while one is present, it may be any amount larger
+    culprits: Culprits  # for runs over the given limit: the span to look at, and a few words
+    at_most: str | None = None  # a ceiling when content is missing, if that can raise it
+
+    @property
+    def most(self) -> str:
+        ceiling = self.at_most or self.known
+        return f"CASE WHEN {gaps.any_of(self.gaps)} THEN {UNBOUNDED} ELSE {ceiling} END"
+
+
+class Measured(Assertion):
+    """One key, whose value is a quantity."""
+
+    unit: ClassVar[Unit] = COUNT
+    sentence: ClassVar[str]  # what happened, with {} for the figure and (s) for a plural
+
+    @classmethod
+    @abstractmethod
+    def figure(cls, scope: Scope) -> Figure: ...
+
+    @classmethod
+    def exactly(cls, scope: Scope) -> str:
+        """SQL for the figure, or NULL where data is missing."""
+        figure = cls.figure(scope)
+        return f"CASE WHEN {figure.most} = {figure.known} THEN CAST({figure.known} AS DOUBLE) END"
+
+    def compile(self, scope: Scope) -> Check:
+        [(key, limits)] = self
+        figure = self.figure(scope)
+        doubt = gaps.first_message(figure.gaps)
+        if isinstance(limits, Band):
+            value = scope.plan.column(self.exactly(scope))
+            relative = Relative(key, value, self.unit, limits)
+            holds = f"CASE WHEN {value} IS NOT NULL THEN TRUE END"
+            return Check(holds, doubt, lambda _: (), relative=relative)
+        known = scope.plan.column(figure.known)
+        return Check(
+            limits.holds(known, figure.most),
+            doubt,
+            lambda runs: self._explain(runs, known, limits, figure.culprits),
+        )
+
+    def _explain(
+        self, runs: Runs, known: str, limits: Bounds, culprits: Culprits
+    ) -> Iterator[Finding]:
+        found = {}
+        if 0 <= limits.high < math.inf:
+            over = runs.where(f"{known} > {limits.high:.17e}")
+            found = {finding.run_id: finding for finding in culprits(over, limits.high)}
+        for run in runs.rows(known):
+            amount = self.unit.show(run[known])
+            happened = self.sentence.replace("(s)", "" if amount == "1" else "s").format(amount)
+            message = f"{happened}; expected {limits}"
+            culprit = found.get(run["run_id"], Finding("", None, ""))
+            detail = f". {culprit.message}" if culprit.message else ""
+            yield Finding(run["run_id"], culprit.span_id, message + detail)
+
+
+def crossing(source: str, amount: str = "1") -> Culprits:
+    """Points at the span that took the running total of `amount` past the limit."""
+
+    def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+        in_order = "PARTITION BY run_id ORDER BY start_ns, span_id"
+        totals = (
+            f"(SELECT *, sum({amount}) OVER ({in_order}) AS so_far "
+            f"FROM {source} WHERE {runs.membership})"
+        )
+        first = f"so_far > {limit:.17e} AND so_far - ({amount}) <= {limit:.17e}"
+        for row in runs.rows_in(totals, "so_far", first):
+            yield Finding(row["run_id"], row["span_id"], "")
+
+    return culprits

@@ -1,0 +1,81 @@
+"""Which assertion owns which key."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationError, ValidationInfo
+
+from crewtrace.rules.assertions.base import Assertion
+from crewtrace.rules.fields import Problem, plain_keys, problems_of, raise_all
+
+FAMILIES = ("calls", "order", "health", "budgets")
+
+
+@cache
+def owners() -> dict[str, type[Assertion]]:
+    modules = [importlib.import_module(f"{__package__}.{family}") for family in FAMILIES]
+    return {
+        key: member
+        for module in modules
+        for member in vars(module).values()
+        if inspect.isclass(member) and issubclass(member, Assertion)
+        if not inspect.isabstract(member)
+        for key in member.own_keys()
+    }
+
+
+def parse(
+    mapping: dict[str, Any], context: Any, other_keys: Iterable[str] = ()
+) -> tuple[tuple[Assertion, ...], list[Problem]]:
+    """The assertions in a mapping. `other_keys` are the caller's to read."""
+    plain, problems = plain_keys(mapping, [*owners(), *other_keys])
+    shares: dict[type[Assertion], dict[str, Any]] = defaultdict(dict)
+    for key, value in plain.items():
+        if key in owners():
+            shares[owners()[key]][key] = value
+    assertions = []
+    for owner, share in shares.items():
+        try:
+            assertions.append(owner.model_validate(share, context=context))
+        except ValidationError as error:
+            first = next(iter(share))
+            for location, message in problems_of(error):
+                is_given = location and location[0] in share
+                problems.append((location if is_given else (first,), message))
+    if not shares and not problems:
+        problems.append(((), "this asserts nothing. Add a key such as `completes: true`"))
+    return tuple(assertions), problems
+
+
+def written(assertions: Iterable[Assertion]) -> dict[str, Any]:
+    """One spelling of the assertions, as plain values."""
+    return {
+        key: value
+        for assertion in assertions
+        for key, value in assertion.model_dump(by_alias=True, exclude_unset=True).items()
+    }
+
+
+def _nested(value: object, info: ValidationInfo) -> tuple[Assertion, ...]:
+    if not isinstance(value, dict):
+        raise ValueError("expected assertions here, such as {calls: policy_lookup}")
+    assertions, problems = parse(value, info.context)
+    for assertion in assertions:
+        if assertion.needs_baseline:
+            problem = "a baseline is compared over all runs, so this needs a rule of its own"
+            problems.append(((assertion.own_keys()[0],), problem))
+    raise_all(problems)
+    return assertions
+
+
+Assertions = Annotated[
+    tuple[Assertion, ...],
+    PlainValidator(_nested, json_schema_input_type=dict[str, Any]),
+    PlainSerializer(written),
+]

@@ -1,0 +1,215 @@
+"""Conditions on one value: an argument, a result, an output or a field of one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import duckdb
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from crewtrace.rules import names, quantity
+from crewtrace.rules.assertions.wording import names_text, value_text
+from crewtrace.rules.content import Content
+from crewtrace.rules.fields import Model, Names, Number, Text, Times, as_list
+from crewtrace.rules.plan import Row
+from crewtrace.store.sql_text import literal
+from crewtrace.text import one_line
+from crewtrace.yaml_file import plain_key
+
+# Given where a value may come from, and the value: SQL for whether it did.
+Origins = Callable[[Sequence[str], Content], str]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A three-valued test on one row, and the words for when it is FALSE."""
+
+    holds: str
+    say: Callable[[Any], str]
+    evidence: str = "NULL"  # SQL for what `say` is given
+
+
+def every(conditions: Iterable[Condition]) -> str:
+    return "(" + (" AND ".join(f"({each.holds})" for each in conditions) or "TRUE") + ")"
+
+
+def as_columns(conditions: Sequence[Condition]) -> str:
+    """Select list that `complaints` reads back, with `holds` for all of them together."""
+    own = (
+        f"{c.holds} AS holds{n}, {c.evidence} AS evidence{n}, " for n, c in enumerate(conditions)
+    )
+    together = " AND ".join(f"holds{n}" for n in range(len(conditions))) or "TRUE"
+    return f"{''.join(own)}{together} AS holds"
+
+
+def column_names(conditions: Sequence[Condition]) -> str:
+    return ", ".join(["holds", *(f"holds{n}, evidence{n}" for n in range(len(conditions)))])
+
+
+def complaints(conditions: Sequence[Condition], row: Row) -> list[str]:
+    return [
+        c.say(row[f"evidence{n}"]) for n, c in enumerate(conditions) if row[f"holds{n}"] is False
+    ]
+
+
+def _valid_pattern(pattern: str) -> str:
+    try:
+        duckdb.execute("SELECT regexp_matches('', ?)", [pattern])
+    except duckdb.Error as error:
+        reason = one_line(str(error).partition(": ")[2])
+        raise ValueError(
+            f"not a valid pattern ({reason}). Patterns are RE2, which has no lookaround or "
+            "backreferences: combine `matches` with `not`, or use `python`"
+        ) from None
+    return pattern
+
+
+_SEVERAL = Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=Any)
+Texts = Annotated[tuple[Text, ...], _SEVERAL[0], _SEVERAL[1]]
+Pattern = Annotated[Text, AfterValidator(_valid_pattern)]
+Patterns = Annotated[tuple[Pattern, ...], _SEVERAL[0], _SEVERAL[1]]
+
+
+class Value(Model):
+    equals: Any = None
+    one_of: Annotated[tuple[Any, ...], Field(min_length=1)] = ()
+    number: Number | None = None
+    contains: Texts = ()
+    excludes: Texts = ()
+    matches: Patterns = ()
+    words: Times | None = None
+    fields: dict[str, Value] = Field(default_factory=dict)
+    origins: Names = Field(default=(), alias="from")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_empty(cls, value: Any) -> Any:
+        if value in ({}, {"fields": {}}):
+            raise ValueError("this asserts nothing. Give it a value, or remove it")
+        return value
+
+    @classmethod
+    def from_shorthand(cls, value: object) -> object:
+        if isinstance(value, dict):
+            is_own = (
+                plain_key(k) in cls.own_keys() or names.meant(k, cls.own_keys()) for k in value
+            )
+            return value if any(is_own) else {"fields": value}
+        if isinstance(value, str) and quantity.is_bounds(value):
+            return {"number": value}
+        return {"one_of": [value, *value]} if isinstance(value, list) else {"equals": value}
+
+    @property
+    def has_origins(self) -> bool:
+        return bool(self.origins) or any(field.has_origins for field in self.fields.values())
+
+    def conditions(
+        self, content: Content, label: str, came_from: Origins | None = None
+    ) -> Iterator[Condition]:
+        def expecting(holds: str, expected: str) -> Condition:
+            return Condition(
+                holds,
+                lambda actual: f"{label} is {_shown(actual)}; expected {expected}",
+                f"coalesce({content.json}, to_json({content.text}))",
+            )
+
+        if "equals" in self.model_fields_set:
+            yield expecting(_equals(content, self.equals), value_text(self.equals))
+        if self.one_of:
+            choices = " OR ".join(f"({_equals(content, choice)})" for choice in self.one_of)
+            is_shorthand = self.one_of[0] == list(self.one_of[1:])
+            yield expecting(choices, f"one of {value_text(self.one_of[is_shorthand:], 100)}")
+        if self.number:
+            within = self.number.holds(content.number, content.number)
+            yield expecting(content.exactly(within), str(self.number))
+        for text in self.contains:
+            found = content.somewhere(f"{_position(content, text)} > 0")
+            yield expecting(found, f"it to contain {value_text(text)}")
+        for text in self.excludes:
+            position = _position(content, text)
+            yield Condition(
+                f"NOT ({content.somewhere(f'{position} > 0')})",
+                _says(f"{label} contains {value_text(text)}: ", lambda near: f"…{one_line(near)}…"),
+                f"substr({content.text}, greatest({position} - 30, 1), 78)",
+            )
+        for pattern in self.matches:
+            test = f"regexp_matches({content.text}, {literal(pattern)})"
+            # What was cut off may undo a match that reaches for the end.
+            reach = (
+                content.exactly if pattern.rstrip(")").endswith(("$", r"\z")) else content.somewhere
+            )
+            yield expecting(reach(test), f"it to match /{one_line(pattern)}/")
+        if self.words:
+            yield _word_count(content, label, self.words)
+        yield from field_conditions(self.fields, content, f"{label}.", came_from)
+        if self.origins and came_from:
+            yield expecting(
+                came_from(self.origins, content), f"a value from {names_text(self.origins)}"
+            )
+
+
+def _without_origins(value: Value) -> Value:
+    if value.has_origins:
+        raise ValueError(
+            "`from` works only on the `args` of `each_call`, `calls` and `never_calls`"
+        )
+    return value
+
+
+PlainValue = Annotated[Value, AfterValidator(_without_origins)]
+Fields = Annotated[dict[str, Value], Field(min_length=1)]
+PlainFields = Annotated[dict[str, PlainValue], Field(min_length=1)]
+
+
+def field_conditions(
+    fields: Mapping[str, Value],
+    content: Content,
+    prefix: str = "",
+    came_from: Origins | None = None,
+) -> Iterator[Condition]:
+    for path, value in fields.items():
+        yield from value.conditions(content.field(path), prefix + one_line(path), came_from)
+
+
+def _says(opening: str, rest: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda evidence: opening + rest(evidence)
+
+
+def _shown(actual: str | None) -> str:
+    return "missing" if actual is None else value_text(json.loads(actual), 80)
+
+
+def _position(content: Content, text: str) -> str:
+    return f"strpos(lower({content.text}), lower({literal(text)}))"
+
+
+def _word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
+    # A word has a letter or digit in it, so Markdown's # and - are not words.
+    words = rf"coalesce(len(regexp_extract_all({content.text}, '[\pL\pN][^\s\pZ]*')), 0)"
+    most = f"CASE WHEN {content.cut} THEN {quantity.UNBOUNDED} ELSE {words} END"
+    return Condition(
+        limits.holds(words, most), lambda n: f"{label} has {n:,} words; expected {limits}", words
+    )
+
+
+def _equals(content: Content, wanted: object) -> str:
+    if isinstance(wanted, dict | list):
+        is_list = isinstance(wanted, list)
+        items = enumerate(wanted) if isinstance(wanted, list) else wanted.items()
+        size = (
+            f"json_array_length({content.json})" if is_list else f"len(json_keys({content.json}))"
+        )
+        shape = f"{content.type} = '{'ARRAY' if is_list else 'OBJECT'}' AND {size} = {len(wanted)}"
+        parts = (_equals(content.field(str(key)), item) for key, item in items)
+        return " AND ".join(f"({part})" for part in (content.exactly(shape), *parts))
+    if wanted is None:
+        return content.exactly(f"{content.text} IS NULL")
+    if isinstance(wanted, bool):
+        return content.exactly(f"lower({content.text}) = '{str(wanted).lower()}'")
+    if isinstance(wanted, int | float) and abs(wanted) < 2**53:
+        return content.exactly(f"{content.number} = {wanted:.17e}")
+    trimmed = rf"regexp_replace({content.text}, '^\s+|\s+$', '', 'g')"
+    return content.exactly(f"{trimmed} = {literal(str(wanted).strip())}")

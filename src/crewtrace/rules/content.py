@@ -1,0 +1,77 @@
+"""Recorded text and JSON as SQL, with an account of which parts are missing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from crewtrace.conventions import CUT_MARK
+from crewtrace.store.sql_text import literal
+
+_CUT = literal(CUT_MARK)
+
+
+@dataclass(frozen=True)
+class Content:
+    text: str  # NULL when there is no such value, or it is JSON's null
+    json: str  # NULL when there is no such value, or it is not JSON
+    cut: str  # true when some or all of it was left out
+
+    @classmethod
+    def of_text(cls, column: str, cut: str) -> Content:
+        return cls(
+            column,
+            f"CASE WHEN json_valid({column}) THEN {column} END",
+            f"({column} IS NULL OR {cut})",
+        )
+
+    @classmethod
+    def of_arguments(cls, call: str) -> Content:
+        return cls(f"{call}.arguments", f"{call}.arguments", f"({call}.arguments_digest IS NULL)")
+
+    @classmethod
+    def of_result(cls, call: str) -> Content:
+        return cls.of_text(f"{call}.output", f"{call}.output_cut")
+
+    def field(self, path: str) -> Content:
+        """`customer.cards.0` goes down three levels, unless a key is spelt just so."""
+        value = self._at([path])
+        if "." in path:
+            value = f"coalesce({value}, {self._at(path.split('.'))})"
+        text = f"json_extract_string({value}, '$')"
+        whole = f"coalesce(contains({self.text}, {_CUT}) AND NOT contains({value}, {_CUT}), FALSE)"
+        return Content(text, value, f"({self.cut} AND NOT {whole})")
+
+    def _at(self, keys: list[str]) -> str:
+        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
+        return f"json_extract({self.json}, {literal(pointer)})"
+
+    @property
+    def lost(self) -> str:
+        """True when what was recorded may differ from what happened."""
+        redacted = f"contains({self.text}, '[REDACTED') OR contains({self.text}, '__REDACTED__')"
+        return f"({self.cut} OR coalesce({redacted}, FALSE))"
+
+    @property
+    def type(self) -> str:
+        return f"json_type({self.json})"
+
+    @property
+    def number(self) -> str:
+        """Models often send numbers as text, such as "$1,200"."""
+        digits = rf"regexp_replace({self.text}, '^\$|,(\d\d\d)', '\1', 'g')"
+        number = f"TRY_CAST({digits} AS DOUBLE)"
+        return f"CASE WHEN isfinite({number}) THEN {number} END"
+
+    @property
+    def comparable(self) -> str:
+        """Text that is the same for 7, 7.0 and "7"."""
+        whole = rf"regexp_replace({self.text}, '\.0$', '')"
+        return f"CASE WHEN {self.type} = 'DOUBLE' THEN {whole} ELSE {self.text} END"
+
+    def exactly(self, test: str) -> str:
+        """A test that needs the whole value."""
+        return f"CASE WHEN NOT {self.lost} THEN coalesce({test}, FALSE) END"
+
+    def somewhere(self, test: str) -> str:
+        """A test that any part of the value can satisfy."""
+        return f"CASE WHEN {test} THEN TRUE WHEN NOT {self.lost} THEN FALSE END"

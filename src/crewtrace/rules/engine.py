@@ -1,0 +1,112 @@
+"""Rules against stored runs: what each run did, before any verdict over all of them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from crewtrace.rules import gaps
+from crewtrace.rules.assertions.base import Check, Finding, Relative
+from crewtrace.rules.assertions.combining import all_hold, compile_all
+from crewtrace.rules.plan import Plan, Runs
+from crewtrace.rules.results import Violation
+from crewtrace.rules.rule import Rule
+from crewtrace.rules.scope import NameCheck, Scope
+from crewtrace.rules.vocabulary import Noun, Vocabulary
+from crewtrace.store.sql_text import literal
+
+PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
+_PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    rule: Rule
+    state: str  # the column that holds PASSED, VIOLATED or UNDECIDED
+    check: Check
+    relatives: Sequence[Relative]
+    name_check: NameCheck
+
+
+class Evaluation:
+    """Compile rules and add any columns to `plan`, then call `execute` once."""
+
+    runs: Runs
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.vocabulary = Vocabulary(plan)
+
+    def whole_run(self) -> Scope:
+        return Scope(self.plan, self.vocabulary, NameCheck(()), {})
+
+    def compile(self, rule: Rule) -> Compiled:
+        settings = rule.settings
+        name_check = NameCheck(settings.intended)
+        parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
+        scope = Scope(self.plan, self.vocabulary, name_check, parts)
+        checks = [assertion.compile(scope) for assertion in rule.assertions]
+        check = all_hold(checks, scope)
+        # Other keys beside `each_call` wait for its trigger too.
+        triggers = [scope.applies, *(each.applies for each in checks)]
+        doubt = gaps.first_message(gaps.OF_TOOLS)
+        if settings.when:
+            when = compile_all(settings.when, scope)
+            triggers += [when.holds, when.applies]
+            doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
+        applies = self.plan.column(" AND ".join(f"({trigger})" for trigger in triggers))
+        state = self.plan.column(
+            f"CASE WHEN NOT {applies} THEN NULL WHEN {applies} AND {check.holds} THEN {PASSED} "
+            f"WHEN {applies} AND NOT ({check.holds}) THEN {VIOLATED} "
+            f"WHEN {check.holds} THEN NULL ELSE {UNDECIDED} END"
+        )
+        doubt = self.plan.column(
+            f"CASE WHEN {state} = {UNDECIDED} THEN coalesce({check.doubt}, {doubt}) END"
+        )
+        relatives = [each.relative for each in checks if each.relative]
+        return Compiled(rule, state, dataclasses.replace(check, doubt=doubt), relatives, name_check)
+
+    def execute(self) -> None:
+        self.runs = self.plan.execute()
+
+    def counts(self, compiled: Compiled) -> tuple[int, int, int]:
+        """The runs that the rule applied to, was violated by, and could not decide."""
+        query = f"SELECT {compiled.state}, count(*) FROM {self.runs.table} GROUP BY 1"
+        found = {str(state): n for state, n in self.plan.db.rows(query)}
+        passed, violated, undecided = (found.get(s, 0) for s in (PASSED, VIOLATED, UNDECIDED))
+        return passed + violated + undecided, violated, undecided
+
+    def violations(self, compiled: Compiled) -> list[Violation]:
+        runs = self.runs.where(f"{compiled.state} = {VIOLATED}")
+        return self.located(runs, compiled.check.explain(runs))
+
+    def doubts(self, compiled: Compiled) -> list[Violation]:
+        runs = self.runs.where(f"{compiled.state} = {UNDECIDED}")
+        doubt = compiled.check.doubt
+        return self.located(runs, (Finding(r["run_id"], None, r[doubt]) for r in runs.rows(doubt)))
+
+    def located(self, runs: Runs, findings: Iterable[Finding]) -> list[Violation]:
+        """Findings in these runs, oldest run first, each with its task, agent and step."""
+        findings = list(dict.fromkeys(findings))
+        by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
+        age = {run_id: n for n, run_id in enumerate(by_id)}
+        span_ids = literal(" ".join({finding.span_id or "" for finding in findings}))
+        spans = self.plan.spans(f"span_id IN (SELECT unnest(string_split({span_ids}, ' ')))")
+        places = {(s["run_id"], s["span_id"]): s for s in runs.rows_in(spans, "task, agent, step")}
+        violations = []
+        for run_id, span_id, message in sorted(findings, key=lambda finding: age[finding.run_id]):
+            run, place = by_id[run_id], places.get((run_id, span_id), {})
+            violations.append(
+                Violation(
+                    run_id=run_id,
+                    trace_id=run["trace_id"],
+                    span_id=span_id or run["root_span_id"],
+                    case=run["case_id"],
+                    message=message,
+                    task=place.get("task"),
+                    agent=place.get("agent"),
+                    step=place.get("step"),
+                )
+            )
+        return violations

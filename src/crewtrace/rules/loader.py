@@ -1,0 +1,106 @@
+"""Rule files to rules. Every problem in every file is reported at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.rules.assertions import registry
+from crewtrace.rules.fields import Problem, plain_keys, problems_of
+from crewtrace.rules.rule import Rule, Settings
+from crewtrace.text import one_line
+from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
+
+DEFAULT_FOLDER = "rules"
+MOST_RULES = 500
+_SHAPE = "a rule file starts with `rules:`, and under it each rule's sentence with its keys"
+
+
+def load(paths: Iterable[str | Path]) -> list[Rule]:
+    """The rules in these files and folders."""
+    rules: dict[str, Rule] = {}
+    problems: list[str] = []
+    for path in _files([Path(path).expanduser() for path in paths] or [Path(DEFAULT_FOLDER)]):
+        try:
+            file = YamlFile(path)
+        except CrewtraceError as error:
+            problems.append(str(error))
+            continue
+        for location, rule in _rules_in(file):
+            if twin := rules.get(rule.name):
+                file.complain(location, f"{twin.place} has a rule of this name too. Rename one.")
+            rules[rule.name] = rule
+        problems += file.problems
+    raise_problems(problems)
+    if len(rules) > MOST_RULES:
+        raise CrewtraceError(f"that is {len(rules):,} rules. One check takes at most {MOST_RULES}.")
+    return list(rules.values())
+
+
+def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule, list[Problem]]:
+    """`folder` is where the files that a rule names are looked for."""
+    if not isinstance(body, dict):
+        problem = "expected the rule's keys here, indented under it, such as `completes: true`"
+        return Rule(name, place, Settings(), ()), [((), problem)]
+    context = {"folder": folder}
+    assertions, problems = registry.parse(body, context, Settings.own_keys())
+    own = {k: v for k, v in body.items() if plain_key(k) in Settings.own_keys() and v is not None}
+    try:
+        settings = Settings.model_validate(own, context=context)
+    except ValidationError as error:
+        settings = Settings()
+        problems += problems_of(error)
+    return Rule(name, place, settings, assertions), problems
+
+
+def rules_under(file: YamlFile, location: Location, bodies: Any) -> list[tuple[Location, Rule]]:
+    if not isinstance(bodies, dict) or not bodies:
+        file.complain(location, f"no rules here: {_SHAPE}.")
+        return []
+    rules = []
+    for name, body in bodies.items():
+        here = (*location, name)
+        place = f"{file.path}:{file.line(here)}"
+        rule, problems = parse_rule(" ".join(name.split()), body, place, file.path.parent)
+        complain(file, here, problems, f"in '{one_line(name, 50)}': ")
+        rules.append((here, rule))
+    return rules
+
+
+def complain(
+    file: YamlFile, under: Location, problems: Iterable[Problem], opening: str = ""
+) -> None:
+    for location, message in problems:
+        stop = "" if message.endswith(("?", ".")) else "."
+        file.complain((*under, *location), opening + message + stop)
+
+
+def _rules_in(file: YamlFile) -> list[tuple[Location, Rule]]:
+    keys = {plain_key(key): key for key in file.data} if isinstance(file.data, dict) else {}
+    if "rules" not in keys:
+        file.complain((), f"no `rules:` key: {_SHAPE}.")
+        return []
+    _, problems = plain_keys(file.data, ["rules"])
+    complain(file, (), [problem for problem in problems if problem[0] != (keys["rules"],)])
+    return rules_under(file, (keys["rules"],), file.data[keys["rules"]])
+
+
+def _files(paths: Iterable[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        found = [path]
+        if path.is_dir():
+            found = [
+                file
+                for file in sorted(path.rglob("*"))
+                if file.suffix.lower() in (".yaml", ".yml") and not file.name.startswith(".")
+            ]
+        if not found or not path.exists():
+            absent = "holds no .yaml file" if path.exists() else "does not exist"
+            raise CrewtraceError(f"{path} {absent}. Name a rule file, or a folder of them.")
+        files |= {file.resolve(): file for file in found}
+    return list(files.values())

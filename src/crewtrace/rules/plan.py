@@ -1,0 +1,110 @@
+"""One query for all rules: a row for each run, and one scan for each distinct source of figures."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from crewtrace.store.database import Database
+from crewtrace.store.selection import Selection
+
+Row = dict[str, Any]
+
+_RUN_COLUMNS = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error,
+    start_ns, end_ns, input_tokens, output_tokens, cost_usd, usage_complete, cost_complete,
+    tools_complete, llm_complete, llm_calls, tool_calls, steps, git_commit, definition_digest,
+    first_ns, last_ns"""
+_table_numbers = itertools.count()
+
+
+class Plan:
+    """Expressions see the run as `r`, and may use any tally or column that was made before."""
+
+    def __init__(self, db: Database, selection: Selection) -> None:
+        self.db = db
+        self.runs = self.table(f"SELECT {_RUN_COLUMNS} FROM ({selection.sql()})")
+        [(count, first, last)] = db.rows(
+            f"SELECT count(*), min(first_ns), max(last_ns) FROM {self.runs}"
+        )
+        self.run_count: int = count
+        # Spans are stored roughly in order of time, so this skips most of a large store.
+        self._period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
+        self._tallies: dict[str, dict[str, str]] = defaultdict(dict)
+        self._columns: dict[str, str] = {}
+
+    def table(self, query: str) -> str:
+        name = f"scratch{next(_table_numbers)}"
+        self.db.execute(f"CREATE TEMP TABLE {name} AS {query}")
+        return name
+
+    def spans(self, condition: str) -> str:
+        """A subquery for those spans of the selected runs."""
+        return (
+            f"(SELECT * FROM stored_spans WHERE {self._period} AND ({condition}) "
+            f"AND run_id IN (SELECT run_id FROM {self.runs}))"
+        )
+
+    def tally(self, source: str, aggregate: str, otherwise: str = "0") -> str:
+        """The aggregate over the run's rows in `source`, a subquery with a run_id."""
+        aggregates = self._tallies[source]
+        name = aggregates.setdefault(aggregate, f"a{len(aggregates)}")
+        return f"coalesce(t{list(self._tallies).index(source)}.{name}, {otherwise})"
+
+    def count(self, source: str, condition: str = "TRUE") -> str:
+        return self.tally(source, f"count(CASE WHEN {condition} THEN 1 END)")
+
+    def column(self, expression: str) -> str:
+        """Keeps the expression's value for each run, under the name returned."""
+        return self._columns.setdefault(expression, f"c{len(self._columns)}")
+
+    def execute(self) -> Runs:
+        columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
+        joins = "".join(
+            f" LEFT JOIN (SELECT run_id, {_as_named(aggregates)} FROM {source} GROUP BY run_id)"
+            f" t{number} ON t{number}.run_id = r.run_id"
+            for number, (source, aggregates) in enumerate(self._tallies.items())
+        )
+        return Runs(self.db, self.table(f"SELECT r.*{columns} FROM {self.runs} r{joins}"), "TRUE")
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Some of the runs, after the plan has been executed."""
+
+    db: Database
+    table: str
+    condition: str
+
+    def where(self, condition: str) -> Runs:
+        return Runs(self.db, self.table, f"{self.condition} AND ({condition})")
+
+    def rows(self, *columns: str) -> list[Row]:
+        """Each run's id and these columns, oldest run first."""
+        return self.db.dicts(
+            f"SELECT {', '.join(['run_id', *columns])} FROM {self.table} r "
+            f"WHERE {self.condition} ORDER BY start_ns, run_id"
+        )
+
+    def rows_in(self, source: str, columns: str, condition: str = "TRUE") -> list[Row]:
+        """These runs' rows in `source`, a subquery of spans, in the order they began."""
+        return self.db.dicts(
+            f"SELECT run_id, span_id, {columns} FROM {source} "
+            f"WHERE ({condition}) AND {self.membership} ORDER BY start_ns, span_id"
+        )
+
+    def grouped(self, source: str, columns: str, condition: str = "TRUE") -> dict[str, list[Row]]:
+        """`rows_in` by run id. A run with no rows gives an empty list."""
+        by_run: dict[str, list[Row]] = defaultdict(list)
+        for row in self.rows_in(source, columns, condition):
+            by_run[row["run_id"]].append(row)
+        return by_run
+
+    @property
+    def membership(self) -> str:
+        return f"run_id IN (SELECT run_id FROM {self.table} r WHERE {self.condition})"
+
+
+def _as_named(aggregates: dict[str, str]) -> str:
+    return ", ".join(f"{sql} AS {name}" for sql, name in aggregates.items())

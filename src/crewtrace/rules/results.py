@@ -1,0 +1,86 @@
+"""What a check found. These types are public: `crewtrace.check` returns a Report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["pass", "fail", "undecided", "untriggered"]
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "undecided", "pass", "untriggered")
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=_WORST_FIRST.index, default="untriggered")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Violation:
+    run_id: str
+    trace_id: str
+    span_id: str | None
+    case: str | None
+    message: str
+    task: str | None = None
+    agent: str | None = None
+    step: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseFigures:
+    case: str | None
+    baseline: float
+    candidate: float
+    outlier: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """One figure against the baseline. The two totals are means over cases."""
+
+    measure: str
+    verdict: Verdict
+    message: str
+    baseline: float | None = None
+    candidate: float | None = None
+    p_value: float | None = None
+    paired: bool = True
+    cases: tuple[CaseFigures, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleResult:
+    name: str
+    severity: Literal["error", "warn"]
+    verdict: Verdict
+    applied: int  # these three count runs
+    violated: int
+    undecided: int
+    violations: tuple[Violation, ...] = ()
+    doubts: tuple[Violation, ...] = ()  # each undecided run, with the reason and the remedy
+    messages: tuple[str, ...] = ()  # about the rule as a whole
+    comparisons: tuple[Comparison, ...] = ()
+    source: str = ""  # file and line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    verdict: Literal["pass", "fail", "undecided"]
+    runs: int
+    rules: tuple[RuleResult, ...]
+    selection: str = ""
+    left_out: int = 0  # stored runs that were not selected
+    baseline: str | None = None
+    messages: tuple[str, ...] = ()  # why the verdict is undecided, when no one rule says
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def exit_code(self) -> int:
+        return {"pass": 0, "fail": 1, "undecided": 3}[self.verdict]
+
+    def __bool__(self) -> bool:
+        """`assert crewtrace.check(...)` must not pass on a failed report."""
+        return self.passed

@@ -1,0 +1,76 @@
+"""A rule: a sentence, its assertions, which runs they are about, and how often they must hold."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, PlainValidator
+
+from crewtrace.rules import quantity
+from crewtrace.rules.assertions.base import Assertion
+from crewtrace.rules.assertions.registry import Assertions, written
+from crewtrace.rules.fields import Model, Names
+from crewtrace.text import one_line
+
+Severity = Literal["error", "warn"]
+AS_BASELINE: Literal["as often as baseline"] = "as often as baseline"
+Share = float | Literal["as often as baseline"]
+
+
+def _share(value: object) -> Share:
+    text = quantity.tidy(str(value))
+    if text == "always":
+        return 1.0
+    if re.fullmatch("(at least )?as often as (the )?baseline", text):
+        return AS_BASELINE
+    if match := re.fullmatch(
+        r"(?:in )?(?:at least )?(.+?) ?(?:%|per ?cent)(?: of (?:the )?runs)?", text
+    ):
+        if 0 < (share := quantity.percentage(match[1])) <= 1:
+            return share
+        raise ValueError("the share of runs must be above 0% and at most 100%")
+    raise ValueError(
+        f"cannot read `{one_line(text)}`. Write `always`, `in 90% of runs` or `{AS_BASELINE}`"
+    )
+
+
+def _severity(value: object) -> str:
+    text = str(value).strip().lower()
+    return "warn" if text == "warning" else text
+
+
+class Settings(Model):
+    """The keys of a rule that are not assertions."""
+
+    crew: Names = ()
+    task: Names = ()
+    agent: Names = ()
+    when: Assertions = ()
+    holds: Annotated[Share, PlainValidator(_share, json_schema_input_type=str)] = 1.0
+    severity: Annotated[Severity, BeforeValidator(_severity)] = "error"
+    intended: Names = ()
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    place: str  # file and line
+    settings: Settings
+    assertions: tuple[Assertion, ...]
+
+    @property
+    def needs_baseline(self) -> bool:
+        compares = any(assertion.needs_baseline for assertion in self.assertions)
+        return compares or self.settings.holds == AS_BASELINE
+
+    def fingerprint(self, *, scope_only: bool = False) -> str:
+        """Changes with any edit that could change what the rule finds in a run."""
+        scope = self.settings.model_dump(
+            include={"crew", "task", "agent", "when"}, exclude_unset=True
+        )
+        meaning = [scope, {} if scope_only else written(self.assertions)]
+        return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,128 @@
+"""What an assertion sees: the part of each run that its rule is about, and the names in it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from crewtrace.rules import gaps, names
+from crewtrace.rules.plan import Plan
+from crewtrace.rules.vocabulary import Noun, Vocabulary
+from crewtrace.store.sql_text import is_in
+from crewtrace.text import one_line
+
+SUCCEEDED = "outcome IN ('ok', 'cached')"  # NULL for a call that never ended
+
+
+@dataclass
+class NameCheck:
+    """Names in one rule that no selected run declared or used."""
+
+    intended: Collection[str]
+    typos: dict[str, str] = field(default_factory=dict)  # name -> message
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def unknown(self, name: str, noun: str, known: Collection[str]) -> None:
+        if any(names.matches(intended, name) for intended in self.intended):
+            return
+        shown = one_line(name)
+        absent = f"no selected run declared or used the {noun} '{shown}'"
+        if nearest := names.meant(name, known):
+            self.typos[name] = (
+                f"{absent}: did you mean '{one_line(nearest)}'? "
+                f"If the name is right, add `intended: [{shown}]` to the rule"
+            )
+        else:
+            self.notes[name] = absent
+
+
+class Scope:
+    def __init__(
+        self,
+        plan: Plan,
+        vocabulary: Vocabulary,
+        name_check: NameCheck,
+        parts: dict[Noun, Sequence[str]],
+    ) -> None:
+        """`parts` gives the patterns under the rule's `crew`, `task` and `agent`, in that order."""
+        self.plan = plan
+        self.vocabulary = vocabulary
+        self.name_check = name_check
+        self._parts = {noun: self.named(patterns, noun) for noun, patterns in parts.items()}
+        self._within = " AND ".join(map(self._inside, self._parts)) or "TRUE"
+
+    @property
+    def is_whole_run(self) -> bool:
+        return not self._parts
+
+    def named(self, patterns: Iterable[str], *nouns: Noun) -> set[str]:
+        """The known names that the patterns stand for. One that stands for none is reported."""
+        used = {name for noun in nouns for name in self.vocabulary.used(noun)}
+        declared = {name for noun in nouns for name in self.vocabulary.declared(noun)}
+        found: set[str] = set()
+        for pattern in patterns:
+            own = {name for name in used | declared if names.matches(pattern, name)}
+            globs = [names.template_glob(name) for name in own & declared if "{" in name]
+            own |= {name for name in used for glob in globs if names.matches(glob, name)}
+            if not own:
+                self.name_check.unknown(
+                    pattern, nouns[0] if len(nouns) == 1 else "name", used | declared
+                )
+            found |= own
+        return found
+
+    def is_tool(self, patterns: Iterable[str], column: str = "subject") -> str:
+        return is_in(column, self.named(patterns, "tool"))
+
+    def check_arguments(self, paths: Iterable[str], tools: Iterable[str]) -> None:
+        if not (paths := list(paths)):
+            return
+        known = self.vocabulary.arguments(self.named(tools, "tool"))
+        for path in paths:
+            if known and path not in known and (head := path.split(".")[0]) not in known:
+                self.name_check.unknown(head, "argument", known)
+
+    def spans(self, condition: str = "TRUE") -> str:
+        """A subquery for those spans within the scope."""
+        return self.plan.spans(f"{self._within} AND ({condition})")
+
+    @property
+    def tool_calls(self) -> str:
+        return self.spans("kind = 'tool'")
+
+    @property
+    def tops(self) -> str:
+        """A subquery for the spans of the named agent, or else task, or else crew or run."""
+        is_root = f"span_id IN (SELECT root_span_id FROM {self.plan.runs})"
+        if not self._parts:
+            return self.spans(is_root)
+        noun, subjects = list(self._parts.items())[-1]
+        is_kind = (
+            f"(kind IN ('crew', 'flow') OR {is_root})" if noun == "crew" else f"kind = '{noun}'"
+        )
+        return self.spans(f"{is_kind} AND {is_in('subject', subjects)} AND status != 'skipped'")
+
+    @property
+    def applies(self) -> str:
+        """SQL for whether a run has the part at all."""
+        if not self._parts:
+            return "TRUE"
+        may_come = gaps.UNFINISHED.present
+        if "crew" in self._parts:  # another crew's killed run is none of this rule's business
+            may_come += f" AND (r.name IS NULL OR {is_in('r.name', self._parts['crew'])})"
+        seen = self.plan.count(self.spans("status != 'skipped'"))
+        return f"CASE WHEN {seen} > 0 THEN TRUE WHEN NOT ({may_come}) THEN FALSE END"
+
+    def _inside(self, noun: Noun) -> str:
+        subjects = self._parts[noun]
+        kinds = ("crew", "flow") if noun == "crew" else (noun,)
+        lineages = (
+            text
+            for text, lineage in self.vocabulary.lineages.items()
+            if any(kind in kinds and name in subjects for kind, name in lineage)
+        )
+        inside = is_in("lineage", lineages)
+        if noun != "crew":
+            return inside
+        runs = f"SELECT run_id FROM {self.plan.runs} WHERE {is_in('name', subjects)}"
+        return f"({inside} OR run_id IN ({runs}))"
