@@ -63,6 +63,7 @@ def underwriting_crew(instruction: str, underwriter_llm: BaseLLM, actuary_llm: B
         backstory="You have underwritten personal and commercial lines for twenty years.",
         tools=[policy_lookup, claims_history, risk_score],
         llm=underwriter_llm,
+        cache=False,  # CrewAI 1.10 caches tools by default, and later versions do not
     )
     actuary = Agent(
         role="Actuary",
@@ -83,6 +84,4 @@ def underwriting_crew(instruction: str, underwriter_llm: BaseLLM, actuary_llm: B
         expected_output="One sentence with the premium.",
         agent=actuary,
     )
-    return Crew(
-        name="underwriting", agents=[underwriter, actuary], tasks=[assess, price], cache=False
-    )
+    return Crew(name="underwriting", agents=[underwriter, actuary], tasks=[assess, price])
