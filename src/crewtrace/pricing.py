@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from yaml import Node
 
 PRICES_VARIABLE = "CREWTRACE_PRICES"
-_FORMAT_VERSION = "1"
 _MOST_BYTES = 1_000_000
 _RATE_NAMES = ("input", "output", "cached", "cache_write")
 _EXAMPLE = "prices: {my-model: {input: 2.5, output: 10}}"
@@ -92,9 +91,8 @@ def read_prices(path: Path) -> dict[str, Rates]:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError("it is over 1 MB")
-        # JSON is YAML, but for the tabs that may indent it.
-        top = yaml.compose(path.read_text("utf-8-sig").expandtabs(), yaml.SafeLoader)
-        return _prices(top)
+        text = path.read_text("utf-8-sig").expandtabs()  # JSON is YAML, but for its tabs
+        return _prices(yaml.compose(text, yaml.SafeLoader))
     except OSError as error:
         problem = f"{error.strerror}. Correct {PRICES_VARIABLE} or unset it"
     except UnicodeError:
@@ -135,8 +133,8 @@ def _prices(top: Node | None) -> dict[str, Rates]:
     if top is None:
         raise ValueError(f"it is empty. Write {_EXAMPLE}")
     sections = dict(_entries(top))
-    if (version := sections.pop("version", None)) and version.value != _FORMAT_VERSION:
-        raise _mistake(version, f"this crewtrace reads version {_FORMAT_VERSION} only. Upgrade it")
+    if (version := sections.pop("version", None)) and version.value not in ("1", "1.0"):
+        raise _mistake(version, "this crewtrace reads version 1 only. Upgrade it")
     if list(sections) != ["prices"]:
         raise _mistake(top, f"the top level takes only version and prices. Write {_EXAMPLE}")
     return {model: _rates(model, node) for model, node in _entries(sections["prices"])}
@@ -155,7 +153,7 @@ def _rates(model: str, node: Node) -> Rates:
 
 
 def _dollars(node: Node) -> float:
-    text = node.value if node.id == "scalar" else "..."  # type: ignore[attr-defined]
+    text = node.value if isinstance(node.value, str) else "..."
     try:
         amount = float(text.strip().removeprefix("$"))
     except ValueError:
@@ -166,7 +164,11 @@ def _dollars(node: Node) -> float:
 
 
 def _entries(node: Node) -> Iterator[tuple[str, Node]]:
-    if node.id != "mapping" or any(key.id != "scalar" for key, _ in node.value):  # type: ignore[attr-defined]
+    from yaml import MappingNode
+
+    if not isinstance(node, MappingNode) or not all(
+        isinstance(k.value, str) for k, _ in node.value
+    ):
         raise _mistake(node, f"expected names with values. Write {_EXAMPLE}")
     seen = set()
     for key, value in node.value:

@@ -34,7 +34,7 @@ class Call:
         self.model = models.model_of(llm)
         self.reports: list[Usage] = []
         self.finished = False
-        self._native = native
+        self.native = native
         self._prompt = list(prompt) if isinstance(prompt, list) else prompt
         self._handling = sys.exc_info()[1]
         self._requests: list[Request] = []
@@ -92,14 +92,14 @@ class Call:
                 span.end(error)
 
     def _stand_in_for_unseen_requests(self, result: Any, error: BaseException | None) -> None:
-        if self._native and error is None:
+        if self.native and error is None:
             warn_once(
                 "unseen model request",
                 f"cannot see the requests of {type(self.llm).__name__}, so their tokens are "
                 "stored as unknown. Upgrade crewtrace, unless its client is a mock.",
             )
         # The native classes' own counts leave out cache reads, or thoughts.
-        for usage in (None if self._native else self.reports) or [Usage()]:
+        for usage in (None if self.native else self.reports) or [Usage()]:
             request = Request(
                 self._take_span(), self.model, self._prompt, answer=Answer(usage=usage)
             )

@@ -7,16 +7,14 @@ fail to parse. A library is patched only once something else has imported it.
 from __future__ import annotations
 
 import inspect
-import json
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from crewtrace.capture.llm import calls, dialects
+from crewtrace.capture.llm import calls, dialects, streams
 from crewtrace.capture.llm.refusals import is_refusal
 from crewtrace.capture.llm.request import Request
 from crewtrace.capture.patches import Function, Patches
@@ -28,7 +26,6 @@ Recognise = Callable[..., tuple[dialects.Dialect | None, Any]]
 # Takes in what the method returned, and gives back the object that will stream the rest, if any.
 Receive = Callable[[Request, Any], object]
 
-_streams: WeakKeyDictionary[object, Request] = WeakKeyDictionary()
 _watching: ContextVar[bool] = ContextVar("crewtrace.watching", default=False)
 
 
@@ -73,7 +70,7 @@ def _watch(recognise: Recognise, receive: Receive) -> Wrap:
     def received(request: Request, reply: Any) -> Any:
         with shielded("reading a model's reply"):
             if (stream := receive(request, reply)) is not None:
-                _streams[stream] = request
+                streams.watched[stream] = request
             request.done = stream is None
         return reply
 
@@ -89,7 +86,11 @@ def _watch(recognise: Recognise, receive: Receive) -> Wrap:
                 return await original(*args, **kwargs)
             with _in_flight(request):
                 reply = received(request, await original(*args, **kwargs))
-            return _tee_async(reply, request, _keep_gemini) if inspect.isasyncgen(reply) else reply
+            return (
+                streams.tee_async(reply, request, streams.keep_gemini)
+                if inspect.isasyncgen(reply)
+                else reply
+            )
 
         return send_async if inspect.iscoroutinefunction(original) else send
 
@@ -137,7 +138,7 @@ def _gemini_request(
 def _gemini_reply(request: Request, reply: Any) -> object:
     if inspect.isasyncgen(reply):
         return reply
-    _keep_gemini(request, reply)
+    streams.keep_gemini(request, reply)
     return None
 
 
@@ -162,92 +163,19 @@ def _bedrock_reply(request: Request, reply: Any) -> object:
     return reply.get("stream")
 
 
-Keep = Callable[[Request, Any], None]
-
-
-def _keep_bytes(request: Request, chunk: bytes | str) -> None:
-    request.chunks.append(chunk.encode() if isinstance(chunk, str) else chunk)
-
-
-def _keep_gemini(request: Request, reply: Any) -> None:
-    request.events.append(json.loads(reply.body))
-
-
-def _keep_event(request: Request, event: Any) -> None:
-    if event:
-        request.events.append(event if isinstance(event, dict) else event.as_dict())
-
-
-def _tee(items: Iterator[Any], request: Request, keep: Keep) -> Iterator[Any]:
-    try:
-        for item in items:
-            with shielded("reading a model's stream"):
-                keep(request, item)
-            yield item
-    except Exception as error:
-        request.error = error
-        raise
-    finally:
-        request.done = True
-
-
-async def _tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[Any]:
-    try:
-        async for item in items:
-            with shielded("reading a model's stream"):
-                keep(request, item)
-            yield item
-    except Exception as error:
-        request.error = error
-        raise
-    finally:
-        request.done = True
-        await items.aclose()
-
-
-def _watch_body(original: Function) -> Function:
-    """Wraps a method that iterates over the decoded body of an HTTP response."""
-
-    def iterate(response: Any, *args: Any, **kwargs: Any) -> Any:
-        chunks = original(response, *args, **kwargs)
-        if (request := _streams.pop(response, None)) is None:
-            return chunks
-        return (_tee_async if inspect.isasyncgen(chunks) else _tee)(chunks, request, _keep_bytes)
-
-    return iterate
-
-
-def _watch_events(original: Function) -> Function:
-    """Wraps a method that gives the next event of an SDK's stream."""
-
-    def kept(stream: object, event: Any) -> Any:
-        with shielded("reading a model's stream"):
-            if request := _streams.get(stream):
-                _keep_event(request, event)
-        return event
-
-    def next_event(stream: object, *args: Any, **kwargs: Any) -> Any:
-        return kept(stream, original(stream, *args, **kwargs))
-
-    async def next_event_async(stream: object, *args: Any, **kwargs: Any) -> Any:
-        return kept(stream, await original(stream, *args, **kwargs))
-
-    return next_event_async if inspect.iscoroutinefunction(original) else next_event
-
-
 _HTTP = _watch(_http_request, _http_reply)
 _GEMINI = _watch(_gemini_request, _gemini_reply)
 _BEDROCK = _watch(_bedrock_request, _bedrock_reply)
 _HTTPX = {
     "Client.send": _HTTP,
     "AsyncClient.send": _HTTP,
-    "Response.iter_bytes": _watch_body,
-    "Response.aiter_bytes": _watch_body,
+    "Response.iter_bytes": streams.watch_body,
+    "Response.aiter_bytes": streams.watch_body,
 }
 _SEAMS: dict[str, dict[str, Wrap]] = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
-    "requests": {"Session.send": _HTTP, "Response.iter_content": _watch_body},
+    "requests": {"Session.send": _HTTP, "Response.iter_content": streams.watch_body},
     # These go through aiohttp or urllib3, whose streams cannot be watched as simply.
     "google.genai._api_client": {
         "BaseApiClient.async_request": _GEMINI,
@@ -256,9 +184,12 @@ _SEAMS: dict[str, dict[str, Wrap]] = {
     "azure.ai.inference.aio": {
         "ChatCompletionsClient.complete": _watch(_azure_request, _azure_reply)
     },
-    "azure.ai.inference.models": {"AsyncStreamingChatCompletions.__anext__": _watch_events},
+    "azure.ai.inference.models": {"AsyncStreamingChatCompletions.__anext__": streams.watch_events},
     "botocore.client": {"BaseClient._make_api_call": _BEDROCK},
-    "botocore.eventstream": {"EventStream._parse_event": _watch_events},
+    "botocore.eventstream": {"EventStream._parse_event": streams.watch_events},
     "aiobotocore.client": {"AioBaseClient._make_api_call": _BEDROCK},
-    "aiobotocore.eventstream": {"AioEventStream._parse_event": _watch_events},
+    "aiobotocore.eventstream": {
+        "AioEventStream._parse_event": streams.watch_events,
+        "AioEventStream.__aiter__": streams.wait_for_bedrocks_bill,
+    },
 }

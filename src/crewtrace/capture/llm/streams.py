@@ -1,0 +1,112 @@
+"""Copies a streamed reply onto its request as the client reads it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from crewtrace.capture.llm import calls
+from crewtrace.capture.llm.request import Request
+from crewtrace.capture.patches import Function
+from crewtrace.recording.faults import shielded
+
+watched: WeakKeyDictionary[object, Request] = WeakKeyDictionary()
+_LONGEST_WAIT_FOR_BILL_S = 1
+
+Keep = Callable[[Request, Any], None]
+
+
+def _keep_bytes(request: Request, chunk: bytes | str) -> None:
+    request.chunks.append(chunk.encode() if isinstance(chunk, str) else chunk)
+
+
+def keep_gemini(request: Request, reply: Any) -> None:
+    request.events.append(json.loads(reply.body))
+
+
+def _keep_event(request: Request, event: Any) -> None:
+    if event:
+        request.events.append(event if isinstance(event, dict) else event.as_dict())
+
+
+def _tee(items: Iterator[Any], request: Request, keep: Keep) -> Iterator[Any]:
+    try:
+        for item in items:
+            with shielded("reading a model's stream"):
+                keep(request, item)
+            yield item
+    except Exception as error:
+        request.error = error
+        raise
+    finally:
+        request.done = True
+
+
+async def tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[Any]:
+    try:
+        async for item in items:
+            with shielded("reading a model's stream"):
+                keep(request, item)
+            yield item
+    except Exception as error:
+        request.error = error
+        raise
+    finally:
+        request.done = True
+        await items.aclose()
+
+
+def watch_body(original: Function) -> Function:
+    """Wraps a method that iterates over the decoded body of an HTTP response."""
+
+    def iterate(response: Any, *args: Any, **kwargs: Any) -> Any:
+        chunks = original(response, *args, **kwargs)
+        if (request := watched.pop(response, None)) is None:
+            return chunks
+        return (tee_async if inspect.isasyncgen(chunks) else _tee)(chunks, request, _keep_bytes)
+
+    return iterate
+
+
+def watch_events(original: Function) -> Function:
+    """Wraps a method that gives the next event of an SDK's stream."""
+
+    def kept(stream: object, event: Any) -> Any:
+        with shielded("reading a model's stream"):
+            if request := watched.get(stream):
+                _keep_event(request, event)
+        return event
+
+    def next_event(stream: object, *args: Any, **kwargs: Any) -> Any:
+        return kept(stream, original(stream, *args, **kwargs))
+
+    async def next_event_async(stream: object, *args: Any, **kwargs: Any) -> Any:
+        return kept(stream, await original(stream, *args, **kwargs))
+
+    return next_event_async if inspect.iscoroutinefunction(original) else next_event
+
+
+def wait_for_bedrocks_bill(original: Function) -> Function:
+    """CrewAI stops reading an async Bedrock stream at messageStop, one event before the bill."""
+
+    async def reading_one_more(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async for event in events:
+            bill = None
+            if "messageStop" in event:
+                with suppress(Exception):
+                    bill = await asyncio.wait_for(anext(events), _LONGEST_WAIT_FOR_BILL_S)
+            yield event
+            if bill:
+                yield bill
+
+    def iterate(stream: object) -> Any:
+        call = calls.active()
+        is_crewais = call and call.native and stream in watched
+        return reading_one_more(original(stream)) if is_crewais else original(stream)
+
+    return iterate
