@@ -96,6 +96,15 @@ def test_a_refused_call_costs_nothing_and_leaves_usage_complete():
     assert run.usage_complete and run.cost_complete
 
 
+def test_a_run_whose_calls_were_all_refused_is_known_to_be_free():
+    run = run_of(agent("a"), chat("1", "a", more={names.ERROR_TYPE: "RateLimitError"}))
+    assert (run.input_tokens, run.cost_usd, run.usage_complete) == (0, 0, True)
+
+
+def test_an_application_span_in_a_trace_of_its_own_makes_no_second_run():
+    assert rows(span("job", None, {names.RUN_ID: hex_id("r", 32)}))[1] == []
+
+
 def test_an_unknown_price_is_null_even_beside_a_refused_call():
     unknown = chat("1", "crew", (5, 5), {names.REQUEST_MODEL: "home-made"})
     run = run_of(root(), unknown, ours("llm", "no", "crew", {names.REFUSED: True}, error="429"))

@@ -113,6 +113,7 @@ def test_the_file_stands_alone_in_the_duckdb_1_4_format(store, tmp_path):
         "delete from stored_runs",
         "select * from read_text('{folder}/.gitignore')",
         "copy runs to '{folder}/out.csv'",
+        "use memory; detach store; copy (select 1) to '{folder}/traces.duckdb'(use_tmp_file false)",
         "set enable_external_access = true",
     ],
 )
@@ -154,6 +155,17 @@ def test_a_program_that_holds_the_file_is_named_and_nothing_is_lost(store, monke
         with pytest.raises(CrewtraceError, match=f"PID {shell.pid}.*Nothing is lost"):
             runs_in(store)
     assert runs_in(store) == 3
+
+
+def test_reading_makes_the_file_whole_after_a_writer_died(store):
+    code = (
+        "import os, sys; from crewtrace.store.database import writing\n"
+        "with writing(sys.argv[1]) as db: db.execute('delete from stored_runs'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", code, store], check=True)
+    assert (store / "traces.duckdb.wal").exists()
+    assert runs_in(store) == 0
+    assert not (store / "traces.duckdb.wal").exists()
 
 
 def test_a_missing_store_is_not_created(tmp_path):

@@ -53,7 +53,12 @@ def _runs(nodes: list[Node]) -> list[Run]:
     for node in nodes:
         if node.run_id:
             members.setdefault(node.run_id, []).append(node)
-    return [Run(run_id, run_nodes) for run_id, run_nodes in members.items()]
+    # An application's span may name a run from a trace of its own, and must not double the run.
+    return [
+        Run(run_id, run_nodes)
+        for run_id, run_nodes in members.items()
+        if any(node.facts.own or node.facts.kind != "other" for node in run_nodes)
+    ]
 
 
 def _run_id(stated: str) -> str:

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from crewtrace import conventions as names
 from crewtrace.otlp.content import Definitions, is_cut, is_withheld, parsed
 from crewtrace.otlp.counting import total_of
-from crewtrace.otlp.facts import Facts, count_of, text_of
+from crewtrace.otlp.facts import Facts, Usage, count_of, text_of
 from crewtrace.otlp.span_rows import error_of
 from crewtrace.otlp.tree import Node
 
@@ -90,13 +90,14 @@ class Run:
         blind = self._blind_to(calls, tools)
 
         usages = [node.facts.usage for node in nodes if node.facts.usage]
-        total = total_of(usages)
         billed = [
             node.facts
             for node in nodes
             if not node.facts.refused
             and (node.facts.usage or (node.facts.kind == "llm" and not node.covered))
         ]
+        all_refused = bool(calls) and not billed
+        total = Usage(0, 0, 0, 0, 0) if all_refused else total_of(usages)
         costs = [facts.cost_usd for facts in billed if facts.cost_usd is not None]
         all_seen = "llm" not in blind or (not self.own and bool(usages))
 
@@ -122,7 +123,7 @@ class Run:
             output_tokens=total.output,
             cached_tokens=total.cached,
             reasoning_tokens=total.reasoning,
-            cost_usd=math.fsum(costs) if costs or (calls and not billed) else None,
+            cost_usd=math.fsum(costs) if costs or all_refused else None,
             usage_complete=all_seen and all(map(_has_usage, billed)),
             cost_complete=all_seen and len(costs) == len(billed),
             tools_complete="tool" not in blind,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -87,12 +86,11 @@ def _turn(location: Location, write: bool, wait_s: float) -> Iterator[None]:
 
 
 def _connect(write: bool) -> duckdb.DuckDBPyConnection:
-    spill = Path(tempfile.gettempdir(), f"crewtrace-{os.urandom(8).hex()}")  # made only if needed
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
-        "temp_directory": str(spill),
+        "temp_directory": "",  # or DuckDB would spill prompts into the current folder
     }
     if write:
         config["threads"] = 1  # a fold may run inside a crew's process

@@ -20,9 +20,11 @@ from crewtrace.store.location import Location, locate
 from crewtrace.store.spool import pending_files
 
 # Users' SQL runs on a reading connection, and may come from a rule file that someone else wrote.
+# With external access off, COPY can still overwrite the database itself, so no file may be opened.
 _CONFINE = """
 SET GLOBAL TimeZone = 'UTC';
 SET enable_external_access = false;
+SET disabled_filesystems = 'LocalFileSystem';
 SET lock_configuration = true;
 """
 
@@ -75,7 +77,9 @@ def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnecti
             f"there is no store at {location}. Trace a crew with `crewtrace run -- COMMAND`,"
             " import traces with `crewtrace import FILE`, or name another store with --store"
         )
-    if location.database.exists() and not pending_files(location):
+    # A writer that was killed leaves a log, and until that is applied the file is not whole.
+    is_whole = location.database.exists() and not Path(f"{location.database}.wal").exists()
+    if is_whole and not pending_files(location):
         connection = stack.enter_context(connected(location, write=False))
         if schema.is_current(schema.stored_version(connection, location.database)):
             return connection
