@@ -20,4 +20,4 @@ os.environ.update(
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.tracing"]
+pytest_plugins = ["tests.support.judging", "tests.support.tracing"]

@@ -47,6 +47,7 @@ def check(
     Exits 0 if they pass, 1 if a rule fails, 2 on bad input, and 3 if it cannot decide.
     """
     selection = options.selection(experiment, case, crew, since, last, run)
+    baseline = baseline and options.valid_text(baseline)
     raise typer.Exit(
         check_and_print(rules or [], store, selection, baseline, format, strict, every_experiment)
     )
@@ -74,12 +75,12 @@ def check_and_print(
         strict=strict,
     )
     if report.runs:
-        against = f", against the baseline {one_line(baseline)}" if baseline else ""
+        against = f", against experiment {one_line(baseline)}" if baseline else ""
         others = f" Left out: {count(report.left_out, 'other run')}." if report.left_out else ""
         console.stderr().print(f"Checked {report.selection}{against}.{others}", style="dim")
     out = console.stdout()
     if format is Format.json:
-        out.out(as_json.render(report), end="")
+        console.print_data(out, as_json.render(report))
     else:
         for line in terminal.lines(report, store, min(out.width, 100) if out.is_terminal else 80):
             out.print(line)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from crewtrace.conventions import CUT_MARK
 from crewtrace.store.sql_text import literal
 
-_CUT = literal(CUT_MARK)
+_CUT = literal(CUT_MARK.lstrip("…"))  # JSON may have the ellipsis escaped
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     PlainSerializer,
     PlainValidator,
     ValidationError,
@@ -24,6 +23,7 @@ from crewtrace.text import one_line
 from crewtrace.yaml_file import Location, plain_key
 
 Problem = tuple[Location, str]
+_EMPTY = "this is empty. Give it a value, or remove it"
 
 
 def problems_of(error: ValidationError, under: Location = ()) -> list[Problem]:
@@ -101,7 +101,13 @@ class Model(BaseModel):
 
 
 def as_list(value: object) -> Sequence[object]:
+    """The brackets may be left out around a single item."""
+    if value in ([], ()):
+        raise ValueError(_EMPTY)
     return value if isinstance(value, list | tuple) else [value]
+
+
+ONE_OR_LIST = BeforeValidator(as_list, json_schema_input_type=Any)
 
 
 def _as_text(value: object) -> str:
@@ -110,7 +116,7 @@ def _as_text(value: object) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError("expected text. Quote it if it starts with { or [, or holds a colon")
     if not str(value).strip():
-        raise ValueError("this is empty. Give it a value, or remove it")
+        raise ValueError(_EMPTY)
     return str(value)
 
 
@@ -133,7 +139,6 @@ Text = Annotated[str, PlainValidator(_as_text, json_schema_input_type=str | floa
 Name = Annotated[str, PlainValidator(lambda v: _as_text(v).strip(), json_schema_input_type=str)]
 Names = Annotated[
     tuple[Name, ...],
-    Field(min_length=1),
     BeforeValidator(as_list, json_schema_input_type=str | list[str]),
 ]
 Times = Annotated[Bounds, _quantity_of(quantity.COUNT, relative=False), _AS_LIMITS]
@@ -151,7 +156,7 @@ def _in_plain_words(kind: str, message: str, location: Location) -> str:
     if kind in ("tuple_type", "list_type"):
         return "expected a list here"
     if kind == "too_short":
-        return "this is empty. Give it a value, or remove it"
+        return _EMPTY
     if kind.startswith("bool_"):
         return "expected true or false"
     return message.removeprefix("Value error, ").replace("Input should be", "expected")

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from crewtrace.rules import gaps, names, quantity
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.call_table import CallTable
 from crewtrace.rules.assertions.combining import all_hold
 from crewtrace.rules.assertions.values import Fields, column_names, complaints
-from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, sequence_text
-from crewtrace.rules.fields import Model, Names, Times, as_list
+from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, tally_text
+from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Times
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import UNBOUNDED, Bounds
 from crewtrace.rules.scope import SUCCEEDED, Scope
@@ -35,9 +35,6 @@ class Call(Attempt):
     times: Times = _ONCE_OR_MORE
 
 
-_ONE_OR_LIST = BeforeValidator(as_list, json_schema_input_type=Any)
-
-
 class Calls(Assertion):
     """The tool succeeded or came from the cache. Failed, blocked and invented calls do not count.
 
@@ -51,7 +48,7 @@ class Calls(Assertion):
     """
 
     family = "calls"
-    calls: Annotated[tuple[Call, ...], Field(min_length=1), _ONE_OR_LIST]
+    calls: Annotated[tuple[Call, ...], ONE_OR_LIST]
 
     def compile(self, scope: Scope) -> Check:
         checks = [_called(scope, tool, call) for call in self.calls for tool in call.tool]
@@ -86,7 +83,7 @@ def _called(scope: Scope, tool: str, call: Call) -> Check:
             elif good:
                 yield Finding(run_id, good[-1]["span_id"], wanted)
             else:
-                instead = f"The run called {sequence_text(others[run_id])}"
+                instead = f"The run called {tally_text(others[run_id])}"
                 yield Finding(
                     run_id, answers.get(run_id), f"{one_line(tool)} was never called. {instead}"
                 )
@@ -128,7 +125,7 @@ class NeverCalls(Assertion):
     """
 
     family = "calls"
-    never_calls: Annotated[tuple[Attempt, ...], Field(min_length=1), _ONE_OR_LIST]
+    never_calls: Annotated[tuple[Attempt, ...], ONE_OR_LIST]
 
     def compile(self, scope: Scope) -> Check:
         checks = []

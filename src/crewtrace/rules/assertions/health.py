@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 
 from pydantic import field_validator
 
@@ -52,11 +53,12 @@ class Completes(Assertion):
 
         def explain(runs: Runs) -> Iterator[Finding]:
             stopped = runs.grouped(
-                scope.spans("status IN ('error', 'incomplete')"), "kind, subject, status, error"
+                scope.spans("status IN ('error', 'incomplete')"),
+                "status, error, start_ns, kind IN ('llm', 'tool') AS is_call, length(lineage) AS depth",
             )
             for run in runs.rows(status, "error"):
                 spans = [span for span in stopped[run["run_id"]] if span["status"] == run[status]]
-                last_span = spans[-1] if spans else {}
+                last_span = max(spans, key=itemgetter("start_ns", "is_call", "depth"), default={})
                 if run[status] == "ok":
                     message = "it completed; expected it to fail"
                 elif run[status] == "error":

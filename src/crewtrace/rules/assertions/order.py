@@ -24,7 +24,7 @@ from crewtrace.rules.assertions.values import (
 )
 from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, sequence_text
 from crewtrace.rules.content import Content
-from crewtrace.rules.fields import Model, Name, Names, as_list
+from crewtrace.rules.fields import ONE_OR_LIST, Model, Name, Names, as_list
 from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import SUCCEEDED, Scope
@@ -149,9 +149,7 @@ class Neighbour(Model):
         return one_line(tool) + (f" with {' and '.join(narrowed)}" if narrowed else "")
 
 
-Neighbours = Annotated[
-    tuple[Neighbour, ...], Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=Any)
-]
+Neighbours = Annotated[tuple[Neighbour, ...], ONE_OR_LIST]
 
 
 class EachCall(Assertion):

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import duckdb
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from crewtrace.rules import names, quantity
 from crewtrace.rules.assertions.wording import names_text, value_text
 from crewtrace.rules.content import Content
-from crewtrace.rules.fields import Model, Names, Number, Text, Times, as_list
+from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Number, Text, Times
 from crewtrace.rules.plan import Row
 from crewtrace.store.sql_text import literal
 from crewtrace.text import one_line
@@ -67,10 +67,9 @@ def _valid_pattern(pattern: str) -> str:
     return pattern
 
 
-_SEVERAL = Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=Any)
-Texts = Annotated[tuple[Text, ...], _SEVERAL[0], _SEVERAL[1]]
+Texts = Annotated[tuple[Text, ...], ONE_OR_LIST]
 Pattern = Annotated[Text, AfterValidator(_valid_pattern)]
-Patterns = Annotated[tuple[Pattern, ...], _SEVERAL[0], _SEVERAL[1]]
+Patterns = Annotated[tuple[Pattern, ...], ONE_OR_LIST]
 
 
 class Value(Model):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from crewtrace.rules.plan import Row
@@ -20,7 +21,7 @@ OUTCOMES = {
 
 def call_text(call: Row) -> str:
     """`policy_lookup(policy_id="P-1")`, from a row's subject and arguments."""
-    name = one_line(call["subject"] or "an unnamed tool")
+    name = _name(call)
     if call["arguments"] is None:
         return name
     arguments = json.loads(call["arguments"])
@@ -38,8 +39,20 @@ def names_text(patterns: Iterable[str], joint: str = " or ") -> str:
     return joint.join(map(one_line, patterns))
 
 
+def tally_text(calls: Sequence[Row]) -> str:
+    """`policy_lookup, claims_history x3`, each tool once."""
+    return _counted(Counter(_name(call) for call in calls).items())
+
+
 def sequence_text(calls: Sequence[Row]) -> str:
-    """`policy_lookup, claims_history x3`, in the order given."""
-    stretches = itertools.groupby(one_line(call["subject"] or "?") for call in calls)
-    lengths = ((name, len(list(repeats))) for name, repeats in stretches)
-    return listing([name if n == 1 else f"{name} x{n}" for name, n in lengths], 8) or "no tool"
+    """Like `tally_text`, but only calls side by side are counted together."""
+    stretches = itertools.groupby(map(_name, calls))
+    return _counted((name, len(list(repeats))) for name, repeats in stretches)
+
+
+def _name(call: Row) -> str:
+    return one_line(call["subject"] or "an unnamed tool")
+
+
+def _counted(counts: Iterable[tuple[str, int]]) -> str:
+    return listing([name if n == 1 else f"{name} x{n}" for name, n in counts], 8) or "no tool"

@@ -1,0 +1,67 @@
+import pytest
+
+from crewtrace.rules import names
+from tests.support.judging import calling
+
+DECLARED = {"tools": {"delete_account": {"arguments": ["account_id"]}}}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "expected"),
+    [
+        ("Policy Lookup", "policy_lookup", True),
+        ("policy_lookup", "PolicyLookup", True),
+        ("read a sites content", "Read a site's content", True),
+        ("Café-menu", "cafe_menu", True),
+        ("Delete *", "delete_account", True),
+        ("*_lookup", "Policy Lookup", True),
+        ("delete_*", "undelete_account", False),
+        ("поиск", "запись", False),
+        ("policy", "policy_lookup", False),
+    ],
+)
+def test_names_match_as_crewai_normalises_them(pattern, name, expected):
+    assert names.matches(pattern, name) is expected
+
+
+@pytest.mark.parametrize("name", ["Größe prüfen", "3D Render", "HTTPGet v2", "very long name " * 9])
+def test_a_name_matches_what_crewai_makes_of_it(name):
+    from crewai.utilities.string_utils import sanitize_tool_name
+
+    assert names.matches(name, sanitize_tool_name(name))
+
+
+@pytest.mark.parametrize(
+    "typo",
+    [
+        "delete_acount",
+        "deleet_account",
+        "deleteaccount",
+        "account_delete",
+        "delete_account_tool",
+        "delet_*",
+        "*_acount",
+    ],
+)
+def test_a_misspelt_tool_cannot_pass(judge, typo):
+    result = judge.add(calling("lookup", definition=DECLARED))(f"never_calls: '{typo}'")
+    assert result.verdict == "undecided"
+    assert "did you mean 'delete_account'?" in result.messages[0]
+
+
+@pytest.mark.parametrize("other", ["get_account", "create_account", "drop_*", "wire_money"])
+def test_a_name_unlike_any_passes_with_a_note(judge, other):
+    result = judge.add(calling("lookup", definition=DECLARED))(f"never_calls: {other}")
+    assert result.verdict == "pass"
+    assert result.messages == (f"no selected run declared or used the tool '{other}'",)
+
+
+def test_a_typo_fails_if_it_fails_anyway_and_can_be_marked_intended(judge):
+    judge.add(calling(("lookup", {"policy_id": 1}), definition=DECLARED))
+    assert judge.verdicts(
+        "calls: lokup",
+        "never_calls: delete_account",
+        "never_calls: delete_accounts\nintended: delete_accounts",
+        "each_call: lokup\nargs: {policy_id: 1}",
+        "never_calls: {tool: lookup, args: {polcy_id: 1}}",
+    ) == ["fail", "pass", "pass", "undecided", "undecided"]
