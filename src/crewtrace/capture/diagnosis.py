@@ -225,7 +225,8 @@ def _losses(location: Location) -> Iterator[Finding]:
     yield _problem(
         "losses",
         f"{count(sum(loss.spans for loss in noted), 'span')}, last {_ago(noted[-1].time)} "
-        f"({listing(reasons, 3)}). Fix the cause, then delete {location.folder / losses.FILE_NAME}.",
+        f"({listing(reasons, 3)}). Fix the cause, then delete "
+        f"{location.folder / losses.FILE_NAME}.",
     )
 
 

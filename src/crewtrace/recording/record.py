@@ -83,7 +83,7 @@ def envelope(resource: Mapping[str, Value], scope: str) -> bytes:
     resource_spans = request.resource_spans.add()
     resource_spans.resource.attributes.extend(_key_values(resource))
     resource_spans.scope_spans.add().scope.name = scope
-    return request.SerializeToString()
+    return bytes(request.SerializeToString())
 
 
 def encoded(record: Record, in_envelope: bytes) -> bytes:
@@ -100,7 +100,7 @@ def encoded(record: Record, in_envelope: bytes) -> bytes:
     if record.parent_id:
         span.parent_span_id = record.parent_id.to_bytes(8, "big")
     span.name = record.name
-    span.kind = record.span_kind.value + 1  # type: ignore[assignment]
+    span.kind = record.span_kind.value + 1
     span.start_time_unix_nano = record.start_ns
     span.end_time_unix_nano = record.end_ns or 0
     if (error := record.visible_error(record.content)) is not None:
@@ -114,7 +114,7 @@ def encoded(record: Record, in_envelope: bytes) -> bytes:
             span_id=span_id.to_bytes(8, "big"),
             attributes=_key_values(details),
         )
-    return request.SerializeToString()
+    return bytes(request.SerializeToString())
 
 
 def _attribute(key: str, value: Value) -> bytes:
@@ -129,7 +129,7 @@ def _cached_attribute(key: str, value: Value) -> bytes:
         span.attributes.add(key=key).value.string_value = value
     else:
         span.attributes.add(key=key, value=_any_value(value))
-    return span.SerializeToString()
+    return bytes(span.SerializeToString())
 
 
 def _key_values(attributes: Mapping[str, Value]) -> list[KeyValue]:
