@@ -107,7 +107,7 @@ def test_a_crews_totals_equal_the_bill(route, connect, providers, traced):
     crew(task(clerk), name=route).kickoff()
 
     (run,) = traced.sql(f"SELECT * FROM runs WHERE name = '{route}'")
-    assert (run["llm_calls"], run["usage_complete"]) == (2, True)
+    assert (run["llm_calls"], run["usage_complete"]) == (len(providers.bills), True)
     assert run["input_tokens"] == sum(bill.input for bill in providers.bills)
     assert run["output_tokens"] == sum(bill.output for bill in providers.bills)
 
