@@ -47,13 +47,13 @@ class OtherKinds:
 
     def __init__(self, seams: Seams) -> None:
         self._patches = seams.patches
-        self._traced: tuple[type, ...] = (Agent, type(None))
+        self._traced: set[type] = {Agent, type(None)}
         self._lock = threading.Lock()
 
     def trace(self, agent: object) -> None:
         with self._lock:
-            if not isinstance(agent, self._traced):
-                self._traced += (type(agent),)
+            if type(agent) not in self._traced:
+                self._traced.add(type(agent))
                 for method in ("execute_task", "aexecute_task"):
                     self._patches.wrap(type(agent), method, scoped(_attempt))
 
@@ -67,10 +67,10 @@ def _attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> 
 
     attributes: dict[str, Any] = {names.INPUTS: inputs}
     parent = None
+    failure = sys.exc_info()[1]
     if work and work.owner is agent:
         # CrewAI retries by calling this method again from the handler of the failure.
-        failure = sys.exc_info()[1]
-        if failure is None:
+        if failure is None or failure is work.span.notes.get("handling"):
             return None  # one of the agent's methods is calling another
         attributes[names.RETRY] = True
         if not isinstance(work, Kickoff):
@@ -79,7 +79,9 @@ def _attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> 
     elif work and work.owner is task:
         attributes[names.RETRY] = work.span.notes.get("attempted")  # a guardrail said no
         work.span.notes["attempted"] = True
-    return Work("agent", role_of(agent), attributes, owner=agent, parent=parent)
+    attempt = Work("agent", role_of(agent), attributes, owner=agent, parent=parent)
+    attempt.span.notes["handling"] = failure
+    return attempt
 
 
 def _kickoff(

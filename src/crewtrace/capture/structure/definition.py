@@ -34,6 +34,14 @@ _AGENT_SETTINGS = (
     "prompt_template",
     "response_template",
 )
+_PLANNING_SETTINGS = (
+    "reasoning_effort",
+    "max_attempts",
+    "max_steps",
+    "system_prompt",
+    "plan_prompt",
+    "refine_prompt",
+)
 _MODEL_SETTINGS = (
     "model",
     "provider",
@@ -58,7 +66,7 @@ def of_crew(crew: Any) -> Json:
     agents = _by_name((_role(agent), _agent(agent, tools)) for agent in distinct)
     settings = _fields(crew, _CREW_SETTINGS) | {"memory": bool(crew.memory)}
     for name in ("manager_llm", "planning_llm", "function_calling_llm"):
-        if llm := getattr(crew, name, None):
+        if llm := vars(crew).get(name):
             settings[name] = _model(llm)
     if settings.get("process") == "hierarchical":
         role = settings["manager"] = _role(crew.manager_agent) or _MANAGER_ROLE
@@ -138,8 +146,10 @@ def _agent(agent: Any, tools: Json) -> Json:
     }
     if described.get("allow_delegation"):
         described["tools"] += _delegation_tools(tools)
-    if llm := getattr(agent, "function_calling_llm", None):
+    if llm := vars(agent).get("function_calling_llm"):
         described["function_calling_llm"] = _model(llm)
+    if planning := vars(agent).get("planning_config"):
+        described["planning"] = _fields(planning, _PLANNING_SETTINGS)
     return described
 
 
@@ -188,7 +198,7 @@ def _template(owner: Any, field: str) -> str:
 
 
 def _fields(owner: Any, wanted: Iterable[str]) -> Json:
-    """The wanted fields that hold a plain value."""
+    """The wanted fields that hold a plain value. `getattr` would warn of deprecated ones."""
     held = getattr(owner, "__dict__", {})
     values = ((name, held.get(name)) for name in wanted)
     return {

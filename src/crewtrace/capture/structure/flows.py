@@ -13,11 +13,11 @@ from crewai.flow.flow import Flow
 from crewtrace import conventions as names
 from crewtrace.capture.structure import definition
 from crewtrace.capture.structure.kickoff import Kickoff, hands_over
-from crewtrace.capture.structure.seams import Seams
+from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Seams
 from crewtrace.capture.structure.work import Work, current_work, output_of
 from crewtrace.recording.faults import shielded
 
-_INTERNAL_MODULES = ("crewai.experimental.agent_executor", "crewai.memory.")
+_INTERNAL_MODULES = (FLOW_EXECUTOR, "crewai.memory.")
 
 
 def install(seams: Seams) -> None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from crewtrace.capture import steps
-from crewtrace.capture.structure.seams import Scope, Seams
+from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Scope, Seams
 
 # Where each version of CrewAI keeps its loops.
 _EXECUTORS = (
-    "crewai.agents.agent_executor:AgentExecutor",
     "crewai.agents.crew_agent_executor:CrewAgentExecutor",
-    "crewai.experimental.agent_executor:AgentExecutor",
+    f"{FLOW_EXECUTOR}:AgentExecutor",
 )
 _ASKING = ("get_llm_response", "aget_llm_response", "handle_max_iterations_exceeded")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry import context
@@ -24,6 +25,12 @@ class Scope:
 
 
 Opener = Callable[..., Scope | None]  # takes the call's arguments; None leaves the call alone
+
+# The module of CrewAI's Flow-based executor. Once moved, its old name warns when imported.
+FLOW_EXECUTOR = "crewai.agents.agent_executor"
+if find_spec(FLOW_EXECUTOR) is None:
+    FLOW_EXECUTOR = "crewai.experimental.agent_executor"
+
 missing: set[Kind] = set()  # kinds of span that this CrewAI offers no seam for
 
 

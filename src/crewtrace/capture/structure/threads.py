@@ -14,12 +14,12 @@ from typing import Any
 from opentelemetry import context
 
 from crewtrace.capture.patches import Function
-from crewtrace.capture.structure.seams import Scope, Seams, scoped
+from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Scope, Seams, scoped
 from crewtrace.recording import labels
 
 _POOL_USERS = (
     "crewai.agents.crew_agent_executor",
-    "crewai.experimental.agent_executor",
+    FLOW_EXECUTOR,
     "crewai.flow.flow",
     "crewai.memory.encoding_flow",
     "crewai.memory.recall_flow",

@@ -1,0 +1,112 @@
+"""Memory and knowledge, with real stores and an embedder that needs no model."""
+
+import threading
+
+import pytest
+from crewai.flow.flow import Flow, start
+from crewai.knowledge.knowledge import Knowledge
+from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
+from crewai.memory.unified_memory import Memory
+
+from crewtrace import conventions as names
+from tests.support.crews import DONE, agent, crew, task
+from tests.support.model_server import by_turn, in_order, say, say_json
+from tests.support.span_tree import root
+
+FACT = "Refunds take 30 days"
+
+
+def embed(texts):
+    return [[1.0, 0.5, 0.25, 0.125] for _ in texts]
+
+
+def analyst(request):
+    if "ExtractedMemories" in str(request.get("response_format")):
+        return say_json(memories=[FACT])
+    metadata = {"entities": [], "dates": [], "topics": []}
+    return say_json(suggested_scope="/", categories=[], importance=0.5, extracted_metadata=metadata)
+
+
+@pytest.fixture
+def memory(world, tmp_path):
+    made = Memory(llm=world.llm(analyst), embedder=embed, storage=str(tmp_path / "memory"))
+    yield made
+    made.close()
+
+
+def test_memory_searches_and_saves_hold_their_model_calls(world, traced, memory):
+    crew(task(agent(world.llm(by_turn(DONE)))), memory=memory).kickoff()
+    memory.drain_writes()
+
+    run = root(traced)
+    assert run.outline("flow", "method", "agent", "step", "memory", "llm") == [
+        "agent Clerk",
+        "  memory search",
+        "  step 1",
+        "    llm",
+        "  memory extract",
+        "    llm",
+        "  memory save",
+        "    llm",
+    ]
+    assert run.all("memory")[-1].json(names.INPUTS) == {"contents": [FACT]}
+    assert len(run.all("llm")) == len(world.server.ledger)
+
+
+def test_a_save_that_outlives_its_run_stays_in_it(world, traced, memory):
+    class Notes(Flow):
+        @start()
+        def note(self):
+            memory._submit_save(run_is_over.wait, 30)
+            memory.remember_many([FACT])
+
+    run_is_over = threading.Event()
+    Notes().kickoff()
+    run_is_over.set()
+    memory.drain_writes()
+
+    assert root(traced).outline("method", "memory", "llm") == [
+        "method note",
+        "  memory save",
+        "    llm",
+    ]
+    billed = sum(line.prompt_tokens for line in world.server.ledger)
+    assert traced.sql("select status, input_tokens from runs") == [
+        {"status": "ok", "input_tokens": billed}
+    ]
+
+
+def test_a_search_records_what_it_found(traced, memory):
+    class Recalls(Flow):
+        @start()
+        def recall_it(self):
+            memory.recall("refunds", depth="shallow")
+
+    memory.remember(FACT, scope="/", categories=["policy"], importance=0.5)
+    Recalls().kickoff()
+
+    search = root(traced).one("memory")
+    assert search.json(names.INPUTS) == {"query": "refunds"}
+    assert [found["content"] for found in search.json(names.OUTPUT)] == [FACT]
+
+
+def test_a_knowledge_search_and_the_call_that_writes_its_query_are_no_steps(world, traced):
+    class Shelf(KnowledgeStorage):
+        def search(self, query, *_, **__):
+            return [{"id": "1", "content": FACT, "metadata": {}, "score": 0.9}]
+
+    shelf = Knowledge(collection_name="policies", sources=[], storage=Shelf())
+    clerk = agent(world.llm(in_order(say("refund policy"), DONE)), knowledge=shelf)
+    crew(task(clerk)).kickoff()
+
+    run = root(traced)
+    assert run.outline("knowledge", "step", "llm") == [
+        "knowledge write query",
+        "  llm",
+        "knowledge search",
+        "step 1",
+        "  llm",
+    ]
+    search = run.all("knowledge")[1]
+    assert search.json(names.INPUTS) == {"query": ["refund policy"]}
+    assert search.json(names.OUTPUT) == [{"content": FACT, "score": 0.9}]
