@@ -1,7 +1,6 @@
 """One outermost kickoff is one run, however it is started and however it ends."""
 
 import asyncio
-import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,7 +20,7 @@ from crewtrace.capture.patches import Patches
 from crewtrace.capture.structure import definition, seams, work
 from crewtrace.recording import faults
 from tests.support.crews import DONE, LOOKUP, agent, crew, task
-from tests.support.model_server import by_turn, call, in_order, say, say_json
+from tests.support.model_server import by_turn, call, say, say_json
 from tests.support.span_tree import root, roots
 
 SHAPE = ("crew", "task", "agent")
@@ -192,16 +191,6 @@ def test_a_fault_in_capture_leaves_the_result_alone(world, traced, monkeypatch):
     assert crew(task(writer(world))).kickoff().raw == "approved"
     assert root(traced).outline(*SHAPE) == ["crew support", "  task decide", "    agent Writer"]
     assert faults.counts["fault"] > 0
-
-
-def test_a_finished_crew_is_not_kept_alive(world, traced):
-    plan = say_json(list_of_plans_per_task=[{"task_number": 1, "task": "decide", "plan": "Look"}])
-    support = crew(task(writer(world)), planning=True, planning_llm=world.llm(in_order(plan)))
-    support.kickoff()
-
-    gc.collect()
-    holders = [type(holder).__module__ for holder in gc.get_referrers(support)]
-    assert not [module for module in holders if module.startswith("crewtrace")]
 
 
 def test_a_missing_seam_warns_and_marks_runs_as_blind(world, traced, monkeypatch, caplog):

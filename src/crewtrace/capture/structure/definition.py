@@ -44,7 +44,6 @@ _PLANNING_SETTINGS = (
 )
 _MODEL_SETTINGS = (
     "model",
-    "provider",
     "temperature",
     "top_p",
     "top_k",
@@ -158,7 +157,10 @@ def _model(llm: Any) -> Json:
         return {"model": llm}
     for secret in _fields(llm, _MODEL_SECRETS).values():
         remember_secret(str(secret))
-    return _fields(llm, _MODEL_SETTINGS)
+    settings = _fields(llm, _MODEL_SETTINGS)
+    if isinstance(provider := getattr(llm, "provider", None), str):  # a property in CrewAI 1.10
+        settings["provider"] = provider
+    return settings
 
 
 def _tools(declared: Iterable[Any] | None, tools: Json) -> list[str]:
