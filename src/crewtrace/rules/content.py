@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from crewtrace.conventions import CUT_MARK
 from crewtrace.store.sql_text import literal
 
-_CUT = literal(CUT_MARK.lstrip("…"))  # JSON may have the ellipsis escaped
+CUT = literal(CUT_MARK.lstrip("…"))  # JSON may have the ellipsis escaped
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Content:
         if "." in path:
             value = f"coalesce({value}, {self._at(path.split('.'))})"
         text = f"json_extract_string({value}, '$')"
-        whole = f"coalesce(contains({self.text}, {_CUT}) AND NOT contains({value}, {_CUT}), FALSE)"
+        whole = f"coalesce(contains({self.text}, {CUT}) AND NOT contains({value}, {CUT}), FALSE)"
         return Content(text, value, f"({self.cut} AND NOT {whole})")
 
     def _at(self, keys: list[str]) -> str:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combining import all_hold, compile_all
@@ -15,6 +16,7 @@ from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
 from crewtrace.store.sql_text import literal
+from crewtrace.text import one_line
 
 PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
 _PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
@@ -42,20 +44,28 @@ class Evaluation:
         return Scope(self.plan, self.vocabulary, NameCheck(()), {})
 
     def compile(self, rule: Rule) -> Compiled:
+        try:
+            return self._compile(rule)
+        except CrewtraceError as error:
+            raise CrewtraceError(f"{rule.place}: in '{one_line(rule.name, 50)}': {error}") from None
+
+    def _compile(self, rule: Rule) -> Compiled:
         settings = rule.settings
         name_check = NameCheck(settings.intended)
         parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
         scope = Scope(self.plan, self.vocabulary, name_check, parts)
-        checks = [assertion.compile(scope) for assertion in rule.assertions]
-        check = all_hold(checks, scope)
-        # Other keys beside `each_call` wait for its trigger too.
-        triggers = [scope.applies, *(each.applies for each in checks)]
+        scope.trigger = scope.applies
         doubt = gaps.first_message(gaps.OF_TOOLS)
         if settings.when:
             when = compile_all(settings.when, scope)
-            triggers += [when.holds, when.applies]
+            scope.trigger = f"{scope.trigger} AND {when.holds} AND ({when.applies})"
             doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
-        applies = self.plan.column(" AND ".join(f"({trigger})" for trigger in triggers))
+        checks = [assertion.compile(scope) for assertion in rule.assertions]
+        check = all_hold(checks, scope)
+        # Other keys beside `each_call` wait for its trigger too.
+        applies = self.plan.column(
+            " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
+        )
         state = self.plan.column(
             f"CASE WHEN NOT {applies} THEN NULL WHEN {applies} AND {check.holds} THEN {PASSED} "
             f"WHEN {applies} AND NOT ({check.holds}) THEN {VIOLATED} "

@@ -52,7 +52,7 @@ OF_MODELS = (*OF_RUN, MODELS_UNSEEN)
 
 
 def any_of(gaps: Iterable[Gap]) -> str:
-    return "(" + " OR ".join(gap.present for gap in gaps) + ")"
+    return "(" + (" OR ".join(gap.present for gap in gaps) or "FALSE") + ")"
 
 
 def first_message(gaps: Iterable[Gap], otherwise: str = NO_CONTENT) -> str:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from crewtrace.store.database import Database
 from crewtrace.store.selection import Selection
+from crewtrace.store.sql_text import is_in, literal
 
 Row = dict[str, Any]
 
@@ -16,6 +19,7 @@ _RUN_COLUMNS = """run_id, trace_id, root_span_id, name, case_id, experiment, sta
     start_ns, end_ns, input_tokens, output_tokens, cost_usd, usage_complete, cost_complete,
     tools_complete, llm_complete, llm_calls, tool_calls, steps, git_commit, definition_digest,
     first_ns, last_ns"""
+_BATCH = 2000
 _table_numbers = itertools.count()
 
 
@@ -30,7 +34,9 @@ class Plan:
         )
         self.run_count: int = count
         # Spans are stored roughly in order of time, so this skips most of a large store.
-        self._period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
+        period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
+        self.membership = f"run_id IN (SELECT run_id FROM {self.runs})"
+        self.selected = f"{period} AND {self.membership}"  # for stored runs and spans alike
         self._tallies: dict[str, dict[str, str]] = defaultdict(dict)
         self._columns: dict[str, str] = {}
 
@@ -39,12 +45,22 @@ class Plan:
         self.db.execute(f"CREATE TEMP TABLE {name} AS {query}")
         return name
 
+    def table_of(self, rows: Iterable[Sequence[object]], **types: str) -> str:
+        """A table of rows that were worked out in Python."""
+        columns = ", ".join(
+            f"CAST(item ->> {n} AS {type_}) AS {name}"
+            for n, (name, type_) in enumerate(types.items())
+        )
+        items = literal(
+            json.dumps(list(rows), ensure_ascii=False).encode(errors="replace").decode()
+        )
+        return self.table(
+            f"SELECT {columns} FROM (SELECT unnest(CAST({items} AS JSON) -> '$[*]') AS item)"
+        )
+
     def spans(self, condition: str) -> str:
         """A subquery for those spans of the selected runs."""
-        return (
-            f"(SELECT * FROM stored_spans WHERE {self._period} AND ({condition}) "
-            f"AND run_id IN (SELECT run_id FROM {self.runs}))"
-        )
+        return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
 
     def tally(self, source: str, aggregate: str, otherwise: str = "0") -> str:
         """The aggregate over the run's rows in `source`, a subquery with a run_id."""
@@ -100,6 +116,12 @@ class Runs:
         for row in self.rows_in(source, columns, condition):
             by_run[row["run_id"]].append(row)
         return by_run
+
+    def batches(self) -> Iterator[Runs]:
+        """These runs a few at a time, so that their content never fills memory."""
+        ids = [row["run_id"] for row in self.rows()]
+        for start in range(0, len(ids), _BATCH):
+            yield self.where(is_in("run_id", ids[start : start + _BATCH]))
 
     @property
     def membership(self) -> str:

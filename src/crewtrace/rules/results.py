@@ -49,6 +49,45 @@ class Comparison:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TextChange:
+    """An edit to the crew's definition."""
+
+    subject: str  # "task write_digest", "agent Writer", "tool web_search"
+    field: str  # "description", "backstory", "llm.temperature"
+    lines: tuple[str, ...]  # each starts with "-", "+" or " "
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenShift:
+    """Mean tokens a run that went to one task, agent or tool."""
+
+    kind: Literal["task", "agent", "tool"]
+    name: str
+    baseline: float
+    candidate: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Departure:
+    """Where the tool sequence of some cases first leaves the baseline's."""
+
+    cases: tuple[str, ...]
+    after: tuple[str, ...]  # the calls that both sides began with
+    baseline: str | None  # the next call; None where the sequence ended
+    candidate: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What differs from the baseline, most telling first."""
+
+    edits: tuple[TextChange, ...] = ()
+    tokens: tuple[TokenShift, ...] = ()
+    departures: tuple[Departure, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class RuleResult:
     name: str
     severity: Literal["error", "warn"]
@@ -60,6 +99,9 @@ class RuleResult:
     doubts: tuple[Violation, ...] = ()  # each undecided run, with the reason and the remedy
     messages: tuple[str, ...] = ()  # about the rule as a whole
     comparisons: tuple[Comparison, ...] = ()
+    broken_cases: tuple[str, ...] = ()  # where the rule holds less often than in the baseline
+    fixed_cases: tuple[str, ...] = ()
+    pass_k: tuple[float, ...] = ()  # where cases repeat: the chance that 1, 2, ... runs all pass
     source: str = ""  # file and line
 
 
@@ -71,6 +113,7 @@ class Report:
     selection: str = ""
     left_out: int = 0  # stored runs that were not selected
     baseline: str | None = None
+    changes: Changes | None = None  # when there is a baseline, and the verdict is not a pass
     messages: tuple[str, ...] = ()  # why the verdict is undecided, when no one rule says
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from crewtrace.rules import gaps, names
-from crewtrace.rules.plan import Plan
+from crewtrace.rules.plan import Plan, Runs
 from crewtrace.rules.vocabulary import Noun, Vocabulary
 from crewtrace.store.sql_text import is_in
 from crewtrace.text import one_line
@@ -49,11 +49,19 @@ class Scope:
         self.vocabulary = vocabulary
         self.name_check = name_check
         self._parts = {noun: self.named(patterns, noun) for noun, patterns in parts.items()}
+        self.trigger = "TRUE"  # SQL for whether the rule applies, as far as is known yet
         self._within = " AND ".join(map(self._inside, self._parts)) or "TRUE"
 
     @property
     def is_whole_run(self) -> bool:
         return not self._parts
+
+    def candidates(self) -> Runs:
+        """The runs that the rule may apply to, for work that is too dear to do on every run."""
+        if self.trigger == "TRUE":
+            return Runs(self.plan.db, self.plan.runs, "TRUE")
+        may_apply = self.plan.column(f"coalesce({self.trigger}, TRUE)")
+        return self.plan.execute().where(may_apply)
 
     def named(self, patterns: Iterable[str], *nouns: Noun) -> set[str]:
         """The known names that the patterns stand for. One that stands for none is reported."""
@@ -75,12 +83,15 @@ class Scope:
         return is_in(column, self.named(patterns, "tool"))
 
     def check_arguments(self, paths: Iterable[str], tools: Iterable[str]) -> None:
-        if not (paths := list(paths)):
-            return
-        known = self.vocabulary.arguments(self.named(tools, "tool"))
+        if paths := list(paths):
+            self.check_fields(
+                paths, "argument", self.vocabulary.arguments(self.named(tools, "tool"))
+            )
+
+    def check_fields(self, paths: Iterable[str], noun: str, known: Collection[str]) -> None:
         for path in paths:
             if known and path not in known and (head := path.split(".")[0]) not in known:
-                self.name_check.unknown(head, "argument", known)
+                self.name_check.unknown(head, noun, known)
 
     def spans(self, condition: str = "TRUE") -> str:
         """A subquery for those spans within the scope."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,33 +50,37 @@ def run_query(
     try:
         if not connection.extract_statements(query):
             raise CrewtraceError('The query is empty. Try: crewtrace sql "select * from runs"')
-        if selection != Selection():
-            _narrow_views(connection, selection)
-        relation = connection.sql(query)
-        if relation is None:  # a statement with no result, such as COPY
-            return Result([], [], [])
-        types = [type_.id for type_ in relation.types]
-        # DuckDB does the converting: Python has no type for some of its values.
-        values = [_as_text(f"#{n}", type_, as_json) for n, type_ in enumerate(types, start=1)]
-        rows = relation.project(", ".join(values)).fetchall()
+        selected = f"run_id IN (SELECT run_id FROM ({selection.sql()}) AS selected)"
+        is_narrow = selection != Selection()
+        with narrowed_views(connection, selected, selected) if is_narrow else nullcontext():
+            relation = connection.sql(query)
+            if relation is None:  # a statement with no result, such as COPY
+                return Result([], [], [])
+            types = [type_.id for type_ in relation.types]
+            # DuckDB converts, since Python has no type for some of its values.
+            values = [_as_text(f"#{n}", type_, as_json) for n, type_ in enumerate(types, start=1)]
+            rows = relation.project(", ".join(values)).fetchall()
     except duckdb.Error as error:
         raise CrewtraceError(f"The query failed. {error}\n{_advice(error)}".strip()) from None
     numeric = [type_.endswith(_NUMERIC) for type_ in types]
     return Result(_distinct(relation.columns), numeric, rows)
 
 
-def _narrow_views(connection: duckdb.DuckDBPyConnection, selection: Selection) -> None:
-    """Hide each view behind a temporary one of the same name."""
+@contextmanager
+def narrowed_views(connection: duckdb.DuckDBPyConnection, runs: str, spans: str) -> Iterator[None]:
+    """Hides each view behind a temporary one that has only the rows meeting a condition."""
     [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
     schema = '"' + catalog.replace('"', '""') + '".main'
-    connection.execute(
-        f"CREATE TEMP TABLE selected_runs AS SELECT run_id FROM ({selection.sql()}) AS selected"
-    )
     for view in VIEWS:
+        condition = runs if view == "runs" else spans
         connection.execute(
-            f"CREATE TEMP VIEW {view} AS SELECT * FROM {schema}.{view} "
-            "WHERE run_id IN (SELECT run_id FROM temp.main.selected_runs)"
+            f"CREATE TEMP VIEW {view} AS SELECT * FROM {schema}.{view} WHERE {condition}"
         )
+    try:
+        yield
+    finally:
+        for view in VIEWS:
+            connection.execute(f"DROP VIEW IF EXISTS temp.main.{view}")
 
 
 def _as_text(column: str, type_: str, as_json: bool) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
@@ -24,6 +25,22 @@ def all_hold(checks: Sequence[Check], scope: Scope) -> Check:
         explain=explain,
         applies=" OR ".join(f"({check.applies})" for check in checks),
     )
+
+
+def any_holds(checks: Sequence[Check]) -> Check:
+    def explain(runs: Runs) -> Iterator[Finding]:
+        reasons: dict[str, dict[int, Finding]] = defaultdict(dict)
+        for number, check in enumerate(checks, start=1):
+            for finding in check.explain(runs):
+                reasons[finding.run_id].setdefault(number, finding)
+        for run_id, own in reasons.items():
+            listed = " ".join(f"({n}) {finding.message}." for n, finding in own.items())
+            span_id = next((finding.span_id for finding in own.values() if finding.span_id), None)
+            yield Finding(run_id, span_id, f"no alternative held. {listed[:-1]}")
+
+    doubts = " ".join(f"WHEN ({check.holds}) IS NULL THEN {check.doubt}" for check in checks)
+    holds = " OR ".join(f"({check.holds})" for check in checks)
+    return Check(holds, f"CASE {doubts} END", explain)
 
 
 def compile_all(assertions: Iterable[Assertion], scope: Scope) -> Check:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import itemgetter
 
 from pydantic import field_validator
 
@@ -14,7 +13,7 @@ from crewtrace.rules.assertions.measured import Figure, Measured, crossing
 from crewtrace.rules.assertions.wording import call_text
 from crewtrace.rules.fields import Count
 from crewtrace.rules.gaps import Gap
-from crewtrace.rules.plan import Runs
+from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import is_in, literal
@@ -52,13 +51,11 @@ class Completes(Assertion):
         status = scope.plan.column(ending)
 
         def explain(runs: Runs) -> Iterator[Finding]:
-            stopped = runs.grouped(
-                scope.spans("status IN ('error', 'incomplete')"),
-                "status, error, start_ns, kind IN ('llm', 'tool') AS is_call, length(lineage) AS depth",
-            )
+            columns = "status, error, start_ns, kind IN ('llm', 'tool') AS is_call, lineage"
+            stopped = runs.grouped(scope.spans("status IN ('error', 'incomplete')"), columns)
             for run in runs.rows(status, "error"):
                 spans = [span for span in stopped[run["run_id"]] if span["status"] == run[status]]
-                last_span = max(spans, key=itemgetter("start_ns", "is_call", "depth"), default={})
+                last_span = max(spans, key=_latest_and_deepest, default={})
                 if run[status] == "ok":
                     message = "it completed; expected it to fail"
                 elif run[status] == "error":
@@ -206,3 +203,7 @@ def _one_spelling(scope: Scope) -> str:
         if len(several) > 1
     )
     return f"CASE {cases}ELSE subject END" if cases else "subject"
+
+
+def _latest_and_deepest(span: Row) -> tuple[int, bool, int]:
+    return span["start_ns"], span["is_call"], len(span["lineage"])

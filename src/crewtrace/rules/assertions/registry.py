@@ -5,16 +5,18 @@ from __future__ import annotations
 import importlib
 import inspect
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationError, ValidationInfo
 
 from crewtrace.rules.assertions.base import Assertion
+from crewtrace.rules.assertions.plugins import installed
 from crewtrace.rules.fields import Problem, plain_keys, problems_of, raise_all
+from crewtrace.yaml_file import plain_key
 
-FAMILIES = ("calls", "order", "health", "budgets")
+FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "escape")
 
 
 @cache
@@ -31,14 +33,17 @@ def owners() -> dict[str, type[Assertion]]:
 
 
 def parse(
-    mapping: dict[str, Any], context: Any, other_keys: Iterable[str] = ()
+    mapping: dict[str, Any], context: Any, other_keys: Collection[str] = ()
 ) -> tuple[tuple[Assertion, ...], list[Problem]]:
     """The assertions in a mapping. `other_keys` are the caller's to read."""
-    plain, problems = plain_keys(mapping, [*owners(), *other_keys])
+    known = owners()
+    if any(plain_key(key) not in known and plain_key(key) not in other_keys for key in mapping):
+        known = installed() | known
+    plain, problems = plain_keys(mapping, [*known, *other_keys])
     shares: dict[type[Assertion], dict[str, Any]] = defaultdict(dict)
     for key, value in plain.items():
-        if key in owners():
-            shares[owners()[key]][key] = value
+        if key in known and key not in other_keys:
+            shares[known[key]][key] = value
     assertions = []
     for owner, share in shares.items():
         try:

@@ -10,13 +10,16 @@ from typing import Annotated, Any
 import duckdb
 from pydantic import AfterValidator, Field, model_validator
 
-from crewtrace.rules import names, quantity
+from crewtrace.rules import gaps, names, quantity
+from crewtrace.rules.assertions.base import Check, Finding
 from crewtrace.rules.assertions.wording import names_text, value_text
 from crewtrace.rules.content import Content
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Number, Text, Times
-from crewtrace.rules.plan import Row
+from crewtrace.rules.gaps import Gap
+from crewtrace.rules.plan import Row, Runs
+from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
-from crewtrace.text import one_line
+from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import plain_key
 
 # Given where a value may come from, and the value: SQL for whether it did.
@@ -53,6 +56,24 @@ def complaints(conditions: Sequence[Condition], row: Row) -> list[str]:
     return [
         c.say(row[f"evidence{n}"]) for n, c in enumerate(conditions) if row[f"holds{n}"] is False
     ]
+
+
+def each_row(
+    scope: Scope, source: str, conditions: Sequence[Condition], missing: Sequence[Gap]
+) -> Check:
+    """The conditions hold for every row of `source`. Each complaint follows the row's `label`."""
+    tested = f"(SELECT run_id, span_id, start_ns, label, {as_columns(conditions)} FROM {source})"
+    broken, unsure = (scope.plan.count(tested, test) for test in ("NOT holds", "holds IS NULL"))
+
+    def explain(runs: Runs) -> Iterator[Finding]:
+        for row in runs.rows_in(tested, f"label, {column_names(conditions)}", "NOT holds"):
+            label = printable(row["label"][:80])
+            for complaint in complaints(conditions, row):
+                yield Finding(row["run_id"], row["span_id"], label + complaint)
+
+    certain = f"{unsure} = 0 AND NOT {gaps.any_of(missing)}"
+    holds = f"CASE WHEN {broken} > 0 THEN FALSE WHEN {certain} THEN TRUE END"
+    return Check(holds, gaps.first_message(missing), explain)
 
 
 def _valid_pattern(pattern: str) -> str:
@@ -142,15 +163,17 @@ class Value(Model):
             )
             yield expecting(reach(test), f"it to match /{one_line(pattern)}/")
         if self.words:
-            yield _word_count(content, label, self.words)
-        yield from field_conditions(self.fields, content, f"{label}.", came_from)
+            yield word_count(content, label, self.words)
+        yield from field_conditions(
+            self.fields, content, f"{label}." if label else "'s ", came_from
+        )
         if self.origins and came_from:
             yield expecting(
                 came_from(self.origins, content), f"a value from {names_text(self.origins)}"
             )
 
 
-def _without_origins(value: Value) -> Value:
+def without_origins(value: Value) -> Value:
     if value.has_origins:
         raise ValueError(
             "`from` works only on the `args` of `each_call`, `calls` and `never_calls`"
@@ -158,7 +181,7 @@ def _without_origins(value: Value) -> Value:
     return value
 
 
-PlainValue = Annotated[Value, AfterValidator(_without_origins)]
+PlainValue = Annotated[Value, AfterValidator(without_origins)]
 Fields = Annotated[dict[str, Value], Field(min_length=1)]
 PlainFields = Annotated[dict[str, PlainValue], Field(min_length=1)]
 
@@ -185,7 +208,7 @@ def _position(content: Content, text: str) -> str:
     return f"strpos(lower({content.text}), lower({literal(text)}))"
 
 
-def _word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
+def word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
     # A word has a letter or digit in it, so Markdown's # and - are not words.
     words = rf"coalesce(len(regexp_extract_all({content.text}, '[\pL\pN][^\s\pZ]*')), 0)"
     most = f"CASE WHEN {content.cut} THEN {quantity.UNBOUNDED} ELSE {words} END"

@@ -1,0 +1,206 @@
+"""For what the other families cannot say: a query, a function, and combinations."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import duckdb
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.rules import gaps, user_code
+from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.combining import any_holds, compile_all
+from crewtrace.rules.assertions.functions import by_function
+from crewtrace.rules.assertions.registry import Assertions
+from crewtrace.rules.assertions.wording import value_text
+from crewtrace.rules.fields import Text, as_list
+from crewtrace.rules.gaps import Gap
+from crewtrace.rules.plan import Runs
+from crewtrace.rules.scope import Scope
+from crewtrace.store.sql_text import literal
+from crewtrace.store.user_query import narrowed_views
+from crewtrace.text import one_line
+
+
+def _one_select(query: str) -> str:
+    try:
+        statements = duckdb.extract_statements(query)
+    except duckdb.Error as error:
+        raise ValueError(f"not valid SQL: {one_line(str(error), 200)}") from None
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise ValueError("`sql` takes one SELECT, which gives a row for each violation")
+    return query.strip()
+
+
+class Sql(Assertion):
+    """A query over the [views](store.md) that gives one row for each violation.
+
+    It needs a `run_id` column, and may have `span_id` and `message`. The views hold the selected
+    runs, and the spans within the rule's scope. The query can only read, and cannot reach files or
+    the network. A run with no row is undecided if it lacks data in a column that the query names.
+
+    ```yaml
+    sql: SELECT run_id, span_id, tool FROM tool_calls WHERE duration_s > 30
+    ```
+    """
+
+    family = "escape"
+    sql: Annotated[Text, AfterValidator(_one_select)]
+
+    def compile(self, scope: Scope) -> Check:
+        db = scope.plan.db
+        try:
+            table = self._violations(scope)
+        except duckdb.Error as error:
+            raise CrewtraceError(f"the query failed: {one_line(str(error), 400)}") from None
+        if "run_id" not in [name.lower() for name, *_ in db.rows(f"DESCRIBE {table}")]:
+            raise CrewtraceError(
+                "the query has no run_id column. Select the runs that break the rule"
+            )
+        known = f"SELECT run_id FROM {scope.plan.runs}"
+        if db.rows(
+            f"SELECT 1 FROM {table} WHERE coalesce(run_id::VARCHAR NOT IN ({known}), TRUE) LIMIT 1"
+        ):
+            raise CrewtraceError("the query gave a run_id that is not one of the selected runs")
+
+        def explain(runs: Runs) -> Iterator[Finding]:
+            query = f"SELECT to_json(row) FROM {table} row WHERE {runs.membership}"
+            for (text,) in db.rows(query):
+                row = {key.lower(): value for key, value in json.loads(text).items()}
+                run_id, span_id = row.pop("run_id"), row.pop("span_id", None)
+                found = ", ".join(f"{key}={value_text(value)}" for key, value in row.items())
+                message = row.get("message") or f"the query found {found or 'this run'}"
+                yield Finding(run_id, span_id and str(span_id), one_line(str(message), 300))
+
+        missing = list(self._gaps(scope))
+        rows = scope.plan.count(f"(SELECT run_id::VARCHAR AS run_id FROM {table})")
+        holds = f"CASE WHEN {rows} > 0 THEN FALSE WHEN NOT {gaps.any_of(missing)} THEN TRUE END"
+        return Check(holds, gaps.first_message(missing), explain)
+
+    def _violations(self, scope: Scope) -> str:
+        within = f"span_id IN (SELECT span_id FROM {scope.spans()})"
+        spans = scope.plan.membership + ("" if scope.is_whole_run else f" AND {within}")
+        with narrowed_views(scope.plan.db.connection, scope.plan.membership, spans):
+            # As text, the query cannot close a bracket of ours.
+            return scope.plan.table(f"SELECT * FROM query({literal(self.sql)})")
+
+    def _gaps(self, scope: Scope) -> Iterator[Gap]:
+        def names(words: str) -> bool:
+            return bool(re.search(rf"\b({words})\b", self.sql, re.IGNORECASE))
+
+        runs = f"(SELECT * FROM stored_runs WHERE {scope.plan.selected})"
+        content = {
+            "arguments": (scope.tool_calls, "arguments_digest IS NULL"),
+            "result": (scope.tool_calls, "output_cut OR (output IS NULL AND outcome = 'ok')"),
+            "output": (runs, "output_cut OR (output IS NULL AND status = 'ok')"),
+            "inputs": (runs, "inputs_cut OR inputs IS NULL"),
+            "state": (runs, "state_cut OR state IS NULL"),
+            "(in|out)put_messages": (scope.spans("kind = 'llm'"), "input_messages IS NULL"),
+        }
+        yield from gaps.OF_RUN
+        for column, (source, is_missing) in content.items():
+            if names(column):
+                yield Gap(f"{scope.plan.count(source, is_missing)} > 0", gaps.NO_CONTENT)
+        if names("tool_calls"):
+            yield gaps.TOOLS_UNSEEN
+        if names("llm_calls"):
+            yield gaps.MODELS_UNSEEN
+        if names(r"\w+_tokens|cost_usd"):
+            yield Gap("NOT r.usage_complete", gaps.NO_USAGE)
+        if names("cost_usd"):
+            yield Gap("NOT r.cost_complete", gaps.NO_PRICE)
+
+
+def _function(value: object, info: ValidationInfo) -> user_code.Named:
+    named = user_code.resolve(value, (info.context or {})["folder"])
+    if not callable(named.target):
+        raise ValueError(f"{one_line(named.reference)} is not a function")
+    return named
+
+
+class Python(Assertion):
+    """A function of one run, named as `module:function` or `file.py:function`.
+
+    It returns True, False, or text that says what is wrong. A failed `assert` fails the rule too,
+    and any other exception leaves it undecided. See [Python rules](rules.md#python-rules).
+
+    ```yaml
+    python: checks.py:every_figure_has_a_source
+    ```
+    """
+
+    family = "escape"
+    python: Annotated[
+        user_code.Named,
+        PlainValidator(_function, json_schema_input_type=str),
+        PlainSerializer(user_code.Named.fingerprint),
+    ]
+
+    def compile(self, scope: Scope) -> Check:
+        return by_function(scope, self.python.reference, self.python.target)
+
+
+def _alternatives(value: object) -> object:
+    if isinstance(value, dict) and "each_call" not in value:
+        return as_list([{key: each} for key, each in value.items()])
+    return as_list(value)
+
+
+class AnyOf(Assertion):
+    """At least one of these holds.
+
+    ```yaml
+    any:
+      - calls: policy_lookup
+      - output: {contains: no such policy}
+    ```
+    """
+
+    family = "escape"
+    any: Annotated[
+        tuple[Assertions, ...], BeforeValidator(_alternatives, json_schema_input_type=Any)
+    ]
+
+    def compile(self, scope: Scope) -> Check:
+        return any_holds([compile_all(alternative, scope) for alternative in self.any])
+
+
+class Not(Assertion):
+    """These do not all hold. What is undecided stays undecided.
+
+    ```yaml
+    not: {output: {matches: '(?i)as an ai'}}
+    ```
+    """
+
+    family = "escape"
+    negated: Assertions = Field(alias="not")
+    _wording: str = ""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_wording(cls, value: Any, validate: Any) -> Any:
+        model = validate(value)
+        model._wording = json.dumps(value["not"], ensure_ascii=False, default=str).replace('"', "")
+        return model
+
+    def compile(self, scope: Scope) -> Check:
+        check = compile_all(self.negated, scope)
+        message = f"this holds, but must not: {one_line(self._wording, 200)}"
+        return Check(
+            f"NOT ({check.holds})",
+            check.doubt,
+            lambda runs: [Finding(run["run_id"], None, message) for run in runs.rows()],
+        )

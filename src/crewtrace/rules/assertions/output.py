@@ -1,0 +1,124 @@
+"""What a run, task or agent answered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from crewtrace.rules import gaps, outputs, user_code
+from crewtrace.rules.assertions.answers import Answer, answered
+from crewtrace.rules.assertions.base import Assertion, Check
+from crewtrace.rules.assertions.combining import all_hold
+from crewtrace.rules.assertions.schemas import Schema, Shape
+from crewtrace.rules.assertions.values import (
+    Condition,
+    Value,
+    each_row,
+    without_origins,
+    word_count,
+)
+from crewtrace.rules.fields import Name
+from crewtrace.rules.outputs import BODY, OUTPUT, Part
+from crewtrace.rules.scope import Scope
+from crewtrace.text import listing, one_line
+
+
+class Expected(Value):
+    shape: Schema | None = Field(default=None, alias="schema")
+    each: Annotated[Part, BeforeValidator(lambda part: str(part).strip().lower())] | None = None
+    of: Name | None = None
+
+    @classmethod
+    def from_shorthand(cls, value: object) -> object:
+        return value if isinstance(value, dict) else Value.from_shorthand(value)
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Expected:
+        if self.of and self.each != "item":
+            raise ValueError("`of` names the list that `each: item` goes through")
+        if not self.model_fields_set - {"each", "of"}:
+            raise ValueError(
+                "`each` needs something to hold for each, such as `words: at most 130`"
+            )
+        return self
+
+
+class Output(Assertion):
+    """What the run gave, or with a scope, what that task or agent gave.
+
+    It takes the keys of any [value](#values), and these:
+
+    | key | meaning |
+    | --- | --- |
+    | `schema` | A Pydantic class (`module:Class`), a JSON Schema, or the file that holds one. |
+    | `each` | Apply the other keys to each Markdown `section`, non-blank `line`, or JSON `item`. |
+    | `of` | With `each: item`, the field that holds the list, if the output is not itself one. |
+
+    A section runs from one heading to the next, and `words` leaves its heading out. Text before
+    the first heading is a section too. JSON may stand in a code fence. A run that failed without
+    an output fails.
+
+    ```yaml
+    task: write_digest
+    output: {each: section, words: at most 130, matches: 'https?://'}
+    ```
+    """
+
+    family = "output"
+    output: Annotated[Expected, AfterValidator(without_origins)]
+
+    def compile(self, scope: Scope) -> Check:
+        expected = self.output
+        whole = outputs.outputs(scope)
+        given = f"(SELECT * FROM {whole} WHERE text IS NOT NULL)"
+        source = outputs.parts(given, expected.each, expected.of) if expected.each else given
+        checks = [each_row(scope, whole, list(self._of_the_whole()), _open_ends(scope))]
+        conditions = list(expected.model_copy(update={"words": None}).conditions(OUTPUT, ""))
+        if expected.words:
+            conditions.append(word_count(BODY, "", expected.words))
+        if conditions:
+            checks.append(each_row(scope, source, conditions, ()))
+        if expected.shape:
+            checks.append(answered(scope, _against(expected.shape, scope, source)))
+        return all_hold(checks, scope)
+
+    def _of_the_whole(self) -> Iterator[Condition]:
+        exists = "CASE WHEN text IS NOT NULL THEN TRUE WHEN status = 'error' THEN FALSE END"
+        yield Condition(exists, lambda _: " is missing, because of an error")
+        each, path = self.output.each, self.output.of
+        if each:
+            yield Condition("CASE WHEN NOT cut THEN TRUE END", str)
+        if each == "item":
+            items = outputs.items_of(path)
+            is_list = items.somewhere(f"{items.type} = 'ARRAY'")
+            absent = f" has no list at {one_line(path)}" if path else " is not a JSON list"
+            yield Condition(is_list, lambda _: f"{absent}. `of` names the field that holds one")
+        elif each:
+            yield Condition(r"regexp_matches(text, '\S')", lambda _: f" is empty: it has no {each}")
+
+
+def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
+    """A run has one output, but a task or agent may run again."""
+    if not scope.is_whole_run:
+        return gaps.OF_RUN
+    absent = scope.plan.count(outputs.outputs(scope), "text IS NULL")
+    return [gaps.Gap(f"({gap.present} AND {absent} > 0)", gap.message) for gap in gaps.OF_RUN]
+
+
+def _against(shape: Shape, scope: Scope, source: str) -> Iterator[Answer]:
+    columns = f"label, {OUTPUT.json} AS json, {OUTPUT.cut} AS is_cut, {OUTPUT.lost} AS is_lost"
+    for runs in scope.candidates().batches():
+        for row in runs.rows_in(source, columns):
+            place = row["run_id"], row["span_id"]
+            try:
+                problems = shape.problems(row["json"]) if row["json"] else ["it is not JSON"]
+            except Exception as error:
+                yield Answer(*place, None, f"the schema raised {user_code.described(error)}")
+                continue
+            if row["is_cut"] or (problems and row["is_lost"]):
+                yield Answer(*place, None, gaps.NO_CONTENT)
+            elif problems:
+                label = one_line(row["label"])
+                yield Answer(*place, False, f"{label} breaks the schema: {listing(problems, 3)}")

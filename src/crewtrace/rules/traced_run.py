@@ -1,0 +1,128 @@
+"""A run as the function of a `python` rule sees it. `Run` is public."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from crewtrace.rules import gaps, outputs
+from crewtrace.rules.plan import Row, Runs
+from crewtrace.rules.scope import Scope
+
+
+class MissingData(BaseException):
+    """Makes the rule undecided. Not an Exception, so that a rule's own `except` cannot hide it."""
+
+
+def _whole(text: str | None, is_cut: bool) -> str:
+    if text is None or is_cut:
+        raise MissingData(gaps.NO_CONTENT)
+    return text
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    tool: str
+    outcome: str | None
+    agent: str | None
+    task: str | None
+    _row: Row
+
+    @property
+    def arguments(self) -> Any:
+        return json.loads(_whole(self._row["arguments"], self._row["arguments_cut"]))
+
+    @property
+    def result(self) -> str | None:
+        """None for a call that failed or was blocked, and gave nothing."""
+        if self._row["output"] is None and self.outcome in ("error", "blocked"):
+            return None
+        return _whole(self._row["output"], self._row["output_cut"])
+
+
+class Run:
+    """Reading something that was not recorded makes the rule undecided for this run."""
+
+    def __init__(self, row: Row, load: Callable[[str], list[Row]]) -> None:
+        self.id: str = row["run_id"]
+        self.name: str | None = row["name"]
+        self.case: str | None = row["case_id"]
+        self.experiment: str | None = row["experiment"]
+        self.status: str = row["status"]
+        self._row = row
+        self._load = load
+
+    @property
+    def inputs(self) -> Any:
+        [content] = self._load("content")
+        return json.loads(_whole(content["inputs"], content["inputs_cut"]))
+
+    @property
+    def state(self) -> Any:
+        [content] = self._load("content")
+        return json.loads(_whole(content["state"], content["state_cut"]))
+
+    @property
+    def output(self) -> str:
+        """With a scope, the last output of that task or agent. Empty if it failed without one."""
+        found = self._load("outputs")
+        if found and found[-1]["text"] is None and found[-1]["status"] == "error":
+            return ""
+        if not found or found[-1]["text"] is None:
+            self._require_end()
+        return _whole(found[-1]["text"], found[-1]["cut"]) if found else ""
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those of the run's top span."""
+        for top in self._load("tops"):
+            return dict(json.loads(top["attributes"]))
+        raise MissingData(gaps.NO_ROOT.message)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Every attempt within the rule's scope, in the order they began."""
+        self._require_end()
+        if not self._row["tools_complete"]:
+            raise MissingData(gaps.TOOLS_UNSEEN.message)
+        rows = self._load("calls")
+        return [ToolCall(r["subject"], r["outcome"], r["agent"], r["task"], r) for r in rows]
+
+    def _require_end(self) -> None:
+        if self.status == "incomplete":
+            raise MissingData(gaps.UNFINISHED.message)
+
+
+def traced_runs(scope: Scope) -> Iterator[Run]:
+    for batch in scope.candidates().batches():
+        yield from _batch(scope, batch)
+
+
+def _batch(scope: Scope, runs: Runs) -> Iterator[Run]:
+    """Each kind of content is fetched for the whole batch, when a function first asks for it."""
+    roots = f"span_id IN (SELECT root_span_id FROM {scope.plan.runs})"
+    sources = {
+        "content": (
+            f"(SELECT *, root_span_id AS span_id FROM stored_runs WHERE {scope.plan.selected})",
+            "inputs, inputs_cut, state, state_cut",
+        ),
+        "outputs": (outputs.outputs(scope), "status, text, cut"),
+        "tops": (scope.plan.spans(roots), "attributes"),
+        "calls": (
+            scope.tool_calls,
+            "subject, outcome, agent, task, arguments, arguments_cut, output, output_cut",
+        ),
+    }
+
+    @cache
+    def fetched(kind: str) -> dict[str, list[Row]]:
+        return runs.grouped(*sources[kind])
+
+    def loader(run_id: str) -> Callable[[str], list[Row]]:
+        return lambda kind: fetched(kind)[run_id]
+
+    for row in runs.rows("name", "case_id", "experiment", "status", "tools_complete"):
+        yield Run(row, loader(row["run_id"]))
