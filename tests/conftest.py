@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import pytest
 from hypothesis import settings
 
 # CrewAI and LiteLLM read these on import. They keep both off the network and out of $HOME.
@@ -21,3 +22,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.judging", "tests.support.tracing"]
+
+
+@pytest.fixture
+def world():
+    """CrewAI takes seconds to import, so only tests that ask for this pay."""
+    from tests.support.crews import serve_world
+
+    yield from serve_world()

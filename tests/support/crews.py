@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import pytest
 from crewai import LLM, Agent, Crew, Task
 from crewai.events import crewai_event_bus
 from crewai.tools import BaseTool
@@ -69,8 +68,7 @@ def backend_down() -> str:
     raise RuntimeError("backend down")
 
 
-@pytest.fixture
-def world():
+def serve_world():
     with ScriptedLLM(0) as server:
         yield World(server)
         crewai_event_bus.flush()

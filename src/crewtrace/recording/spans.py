@@ -178,7 +178,7 @@ def start(
 
 def _holds_kickoffs(span: LiveSpan) -> bool:
     """A context can outlive its run, in a background job say. A kickoff there is a new run."""
-    return span.run is not None and (not span.run.ended or span.kind == "task")
+    return span.run is not None and (not span.run.ended or not span.ended or span.kind == "task")
 
 
 def _place(span: LiveSpan, caller: trace.Span | None) -> None:
