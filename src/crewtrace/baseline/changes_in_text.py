@@ -1,0 +1,66 @@
+"""A line diff of a prompt, which may be one long paragraph or may have been wrapped anew."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
+_LONG_LINE = 100
+_WORDS_AROUND = 6
+_GAP = "…"
+
+
+def line_diff(old: str, new: str) -> tuple[str, ...]:
+    """Each line starts with "-", "+" or " ". A long line is taken a sentence at a time."""
+    if old.split() == new.split():
+        return () if old == new else (" (only spaces or line breaks changed)",)
+    by_line = tuple(_diff(_lines(old), _lines(new)))
+    by_sentence = tuple(_diff(_sentences(old), _sentences(new)))
+    return min(by_line, by_sentence, key=_words_changed)
+
+
+def _lines(text: str) -> list[str]:
+    lines = filter(None, map(str.strip, text.splitlines()))
+    return [p for line in lines for p in (_sentences(line) if len(line) > _LONG_LINE else [line])]
+
+
+def _sentences(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, _SENTENCE_END.split(" ".join(text.split())))))
+
+
+def _words_changed(lines: Iterable[str]) -> int:
+    return sum(len(line[1:].split()) for line in lines if line[0] != " ")
+
+
+def _diff(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    for number, hunk in enumerate(SequenceMatcher(None, old, new).get_grouped_opcodes(1)):
+        if number:
+            yield f" {_GAP}"
+        for action, old_start, old_end, new_start, new_end in hunk:
+            gone, come = old[old_start:old_end], new[new_start:new_end]
+            if action == "equal":
+                yield from (f" {line}" for line in gone)
+                continue
+            if len(gone) == len(come) == 1 and len(gone[0]) > 2 * _LONG_LINE:
+                gone, come = _around_the_change(gone[0].split(), come[0].split())
+            yield from (f"-{line}" for line in gone)
+            yield from (f"+{line}" for line in come)
+
+
+def _around_the_change(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
+    head = _alike(old, new)
+    tail = _alike(old[head:][::-1], new[head:][::-1])
+    head, tail = max(head - _WORDS_AROUND, 0), max(tail - _WORDS_AROUND, 0)
+
+    def excerpt(words: list[str]) -> list[str]:
+        kept = words[head : len(words) - tail]
+        return [" ".join([_GAP] * bool(head) + kept + [_GAP] * bool(tail))]
+
+    return excerpt(old), excerpt(new)
+
+
+def _alike(old: Sequence[str], new: Sequence[str]) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))

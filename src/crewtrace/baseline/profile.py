@@ -1,0 +1,142 @@
+"""What a crew was declared to be and how it went about each case. It holds no run's content."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, model_validator
+
+from crewtrace.rules.plan import Plan
+
+Definition = dict[str, Any]  # see docs/spans.md
+Spender = Literal["task", "agent", "tool"]
+
+
+class CaseProfile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    definitions: tuple[NonNegativeInt, ...] = ()  # places in Profile.definitions
+    models: tuple[str, ...] = ()  # the versions that answered
+    tokens: dict[Spender, dict[str, NonNegativeInt]] | None = None  # a run's mean, if known
+    sequences: tuple[tuple[str, ...], ...] = ()  # each order of tools that some run took
+
+
+class Profile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    definitions: tuple[Definition, ...] = ()
+    cases: dict[str, CaseProfile] = {}  # runs with no case are under ""
+
+    @model_validator(mode="after")
+    def _definitions_exist(self) -> Profile:
+        for name, case in self.cases.items():
+            if any(place >= len(self.definitions) for place in case.definitions):
+                raise ValueError(f"case '{name}' refers to a definition that is not there")
+        return self
+
+    def only(self, cases: Collection[str]) -> Profile:
+        kept = {name: case for name, case in self.cases.items() if name in cases}
+        return self.model_copy(update={"cases": kept})
+
+
+def of(plan: Plan) -> Profile:
+    runs = f"(SELECT *, coalesce(case_id, '') AS case_name FROM {plan.runs})"
+    definitions, places = _definitions(plan, runs)
+    models, tokens, sequences = _models(plan, runs), _tokens(plan, runs), _sequences(plan, runs)
+    cases = {
+        name: CaseProfile(
+            definitions=tuple(sorted(places[name])),
+            models=models.get(name, ()),
+            tokens=tokens.get(name),
+            sequences=sequences.get(name, ()),
+        )
+        for (name,) in plan.db.rows(f"SELECT DISTINCT case_name FROM {runs} ORDER BY 1")
+    }
+    return Profile(definitions=definitions, cases=cases)
+
+
+def _definitions(plan: Plan, runs: str) -> tuple[tuple[Definition, ...], dict[str, set[int]]]:
+    found: dict[str, int] = {}
+    places: dict[str, set[int]] = defaultdict(set)
+    for stored, cases in plan.db.rows(
+        f"""SELECT definition, list(DISTINCT case_name)
+        FROM {runs} JOIN stored_definitions ON digest = definition_digest
+        GROUP BY definition ORDER BY min(case_name), definition"""
+    ):
+        for definition in json.loads(stored):
+            if isinstance(definition, dict):
+                place = found.setdefault(json.dumps(definition), len(found))
+                for case in cases:
+                    places[case].add(place)
+    return tuple(map(json.loads, found)), places
+
+
+def _models(plan: Plan, runs: str) -> dict[str, tuple[str, ...]]:
+    # A failed call has only the name that was asked for, which would look like a new version.
+    answered = plan.spans("kind = 'llm' AND status = 'ok' AND model IS NOT NULL")
+    query = f"""SELECT case_name, list_sort(list(DISTINCT model))
+        FROM {answered} JOIN {runs} USING (run_id) GROUP BY 1"""
+    return dict(plan.db.rows(query))
+
+
+def _sequences(plan: Plan, runs: str) -> dict[str, tuple[tuple[str, ...], ...]]:
+    """The calls of one step may start in any order, so they are taken by name."""
+    query = f"""
+        WITH calls AS (
+            SELECT c.run_id, list(coalesce(c.subject, c.name)
+                ORDER BY coalesce(s.start_ns, c.start_ns), c.subject) AS tools
+            FROM {plan.spans("kind = 'tool'")} c LEFT JOIN {plan.spans("kind = 'step'")} s
+                ON s.run_id = c.run_id AND s.span_id = c.parent_span_id
+            GROUP BY 1)
+        SELECT case_name, list_sort(list(DISTINCT coalesce(tools, [])))
+        FROM {runs} LEFT JOIN calls USING (run_id) WHERE tools_complete GROUP BY 1"""
+    return dict(plan.db.rows(query))
+
+
+def _tokens(plan: Plan, runs: str) -> dict[str, dict[Spender, dict[str, int]]]:
+    """Runs with missing usage are left out: they would look like a saving."""
+    known = f"(SELECT * FROM {runs} WHERE usage_complete AND llm_complete)"
+    sizes = dict(plan.db.rows(f"SELECT case_name, count(*) FROM {known} GROUP BY 1"))
+    billed = plan.spans("input_tokens IS NOT NULL OR output_tokens IS NOT NULL")
+    total = "coalesce(input_tokens, 0) + coalesce(output_tokens, 0)"
+    query = f"""
+        WITH spent (run_id, spender, spender_name, tokens) AS (
+            SELECT run_id, 'task', task, {total} FROM {billed}
+            UNION ALL SELECT run_id, 'agent', agent, {total} FROM {billed}
+            UNION ALL ({_tool_tokens(plan)}))
+        SELECT case_name, spender, spender_name, sum(tokens) FROM spent JOIN {known} USING (run_id)
+        WHERE spender_name IS NOT NULL GROUP BY ALL ORDER BY ALL"""
+    tokens: dict[str, dict[Spender, dict[str, int]]] = {case: {} for case in sizes}
+    for case, spender, name, spent in plan.db.rows(query):
+        tokens[case].setdefault(spender, {})[name] = round(spent / sizes[case])
+    return tokens
+
+
+def _tool_tokens(plan: Plan) -> str:
+    """What a tool call costs: the turn that asked for it, and its result in every later prompt.
+
+    A turn is charged as if it were the conversation's first, since what the prompt has grown by
+    is charged to the earlier calls that grew it. The calls of one turn share its cost.
+    """
+    calls = plan.spans("kind = 'tool' OR (kind = 'llm' AND input_tokens IS NOT NULL)")
+    return f"""
+        WITH calls AS (
+            SELECT c.run_id, c.kind, c.subject, c.input_tokens, c.output_tokens,
+                coalesce(s.parent_span_id, c.parent_span_id, '') AS talk,
+                count(CASE WHEN c.kind = 'llm' THEN 1 END) OVER (
+                    PARTITION BY c.run_id, coalesce(s.parent_span_id, c.parent_span_id, '')
+                    ORDER BY c.start_ns, c.kind, c.span_id) AS turn
+            FROM {calls} c LEFT JOIN {plan.spans("kind = 'step'")} s
+                ON s.run_id = c.run_id AND s.span_id = c.parent_span_id),
+        turns AS (
+            SELECT run_id, talk, turn,
+                least(first(input_tokens) OVER in_order, input_tokens) + coalesce(output_tokens, 0)
+                + greatest(coalesce(lead(input_tokens) OVER in_order - input_tokens, 0), 0)
+                    * (count(*) OVER (PARTITION BY run_id, talk) - turn) AS tokens
+            FROM calls WHERE kind = 'llm'
+            WINDOW in_order AS (PARTITION BY run_id, talk ORDER BY turn))
+        SELECT run_id, 'tool', subject, tokens / count(*) OVER (PARTITION BY run_id, talk, turn)
+        FROM calls JOIN turns USING (run_id, talk, turn) WHERE kind = 'tool'"""
