@@ -64,17 +64,21 @@ def cost_usd(
     cached_tokens: int | None,
     cache_write_tokens: int | None,
     at_ns: int,
+    asked_for: str | None = None,
 ) -> float | None:
-    """None when the usage or the price is unknown. Input includes both cache counts."""
+    """None when the usage or the price is unknown. Input includes both cache counts.
+
+    `model` is the version that answered, which may be too new to be listed.
+    """
     if not model or input_tokens is None or output_tokens is None:
         return None
     counts = (input_tokens, output_tokens, cached_tokens or 0, cache_write_tokens or 0)
     own = _usable_prices(os.environ.get(PRICES_VARIABLE, ""))
     if own is None or min(counts) < 0:
         return None  # a broken file may hold this model, so the list price could be wrong
-    if rates := _match(own, model):
+    if rates := own_rates(asked_for, model):
         return rates.cost(*counts)
-    listed = _listed_model(model, provider)
+    listed = _listed_model(model, provider) or _listed_model(asked_for or model, provider)
     return _list_price(listed, *counts, at_ns) if listed else None
 
 
@@ -82,6 +86,16 @@ def own_rates(*models: str | None) -> Rates | None:
     """The user's price for the first of these names that has one."""
     prices = _usable_prices(os.environ.get(PRICES_VARIABLE, "")) or {}
     return next(filter(None, (_match(prices, model) for model in models if model)), None)
+
+
+def configured_prices() -> dict[str, Rates]:
+    """The prices in the file that the environment names, if it names one."""
+    return _prices_named(os.environ.get(PRICES_VARIABLE, ""))
+
+
+def _prices_named(setting: str) -> dict[str, Rates]:
+    # Path.expanduser() raises for a user who does not exist.
+    return read_prices(Path(os.path.expanduser(setting.strip()))) if setting.strip() else {}  # noqa: PTH111
 
 
 def read_prices(path: Path) -> dict[str, Rates]:
@@ -111,7 +125,7 @@ def read_prices(path: Path) -> dict[str, Rates]:
 def _usable_prices(setting: str) -> dict[str, Rates] | None:
     """Read once a process. None, after one warning, when the file is unusable."""
     try:
-        return read_prices(Path(os.path.expanduser(setting.strip()))) if setting.strip() else {}  # noqa: PTH111
+        return _prices_named(setting)
     except CrewtraceError as error:
         logging.getLogger("crewtrace").warning("crewtrace: %s None of its prices apply.", error)
         return None

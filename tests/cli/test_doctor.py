@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from crewtrace.cli import app
 from crewtrace.recording import losses
-from crewtrace.store import access
+from crewtrace.store import access, spool
 from tests.recording.runs import small_run
 from tests.support.tracing import tracing
 
@@ -86,6 +86,12 @@ def test_stored_runs_and_losses_are_counted(doctor, store):
     assert "1 stored, the newest" in said
     assert "7 spans" in problem
     assert "(not stored: disk full)" in problem
+
+
+def test_a_damaged_frame_is_reported_even_when_no_run_survived(doctor, tmp_path):
+    (tmp_path / ".crewtrace/spool").mkdir(parents=True)
+    (tmp_path / f".crewtrace/spool/torn.v{spool.VERSION}.open").write_bytes(b"not a frame at all" * 9)
+    assert "1 damaged frame skipped" in doctor()[0]
 
 
 def test_the_program_that_holds_the_database_is_named(doctor, store, monkeypatch):

@@ -61,6 +61,12 @@ def run_of(*spans, **options):
             id="an instrumentor under our call",
         ),
         pytest.param(
+            [root(), chat("w", "crew", (8, 1)), ours("llm", "1", "w", usage((10, 1)))],
+            1,
+            (10, 1),
+            id="an instrumentor around our call",
+        ),
+        pytest.param(
             [root(), ours("llm", "1", "crew"), chat("2", "1", (8, 1))],
             1,
             (8, 1),
@@ -234,3 +240,30 @@ def test_a_run_lists_each_distinct_definition_once():
     flow = root("f", more={names.DEFINITION: '{"f":1}'}, kind="flow")
     run = run_of(flow, *crews, definitions=definitions)
     assert json.loads(definitions.by_digest[run.definition_digest]) == [{"f": 1}, {"c": 1}]
+
+
+@pytest.mark.parametrize("kind", ["llm", "tool"])
+def test_a_call_of_ours_outside_any_kickoff_is_stored_but_is_no_run(kind):
+    bare = span("bare", "request", {names.KIND: kind})
+    by_name, runs = rows(span("request"), bare)
+    assert (runs, by_name["bare"].kind, by_name["bare"].run_id) == ([], kind, None)
+    assert run_of(span("request"), bare, root(parent="request")).spans == 1
+
+
+def test_an_instrumentors_span_around_our_tool_call_is_the_same_call():
+    wrapper = tool("wrapper", "crew", more={names.TOOL_NAME: "lookup"})
+    assert run_of(root(), wrapper, ours("tool", "lookup", "wrapper")).tool_calls == 1
+    assert run_of(root(), wrapper, ours("tool", "another", "wrapper")).tool_calls == 2
+
+
+@pytest.mark.parametrize(("answered", "cost"), [("too-new", 2.5), ("gpt-4o-mini", 0.15)])
+def test_the_model_asked_for_is_priced_only_when_the_one_that_answered_is_not(answered, cost):
+    call = chat("1", None, (1_000, 0), {names.RESPONSE_MODEL: answered})
+    assert run_of(call).cost_usd == pytest.approx(cost / 1_000)
+
+
+def test_a_users_price_for_the_model_asked_for_beats_the_list(tmp_path, monkeypatch):
+    (tmp_path / "prices.yaml").write_text("prices: {gpt-4o: {input: 7, output: 0}}")
+    monkeypatch.setenv("CREWTRACE_PRICES", str(tmp_path / "prices.yaml"))
+    call = chat("1", None, (1_000_000, 0), {names.RESPONSE_MODEL: "gpt-4o-2024-08-06"})
+    assert run_of(call).cost_usd == 7

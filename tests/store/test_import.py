@@ -63,3 +63,12 @@ def test_imported_secrets_never_reach_the_store(tmp_path):
     with reading(tmp_path) as db:
         everything = str(db.rows("from stored_spans") + db.rows("from stored_runs"))
     assert "REDACTED" in everything and KEY not in everything
+
+
+def test_a_bad_price_file_is_refused_before_anything_is_stored(tmp_path, monkeypatch):
+    (tmp_path / "prices.yaml").write_text("prices: {gpt-4o: {input: 7}}")
+    monkeypatch.setenv("CREWTRACE_PRICES", str(tmp_path / "prices.yaml"))
+    (tmp_path / "traces.jsonl").write_text(lines(chat("1", None, (1, 1))))
+    result = crewtrace_import(tmp_path / "store", tmp_path / "traces.jsonl")
+    assert "no output rate" in str(result.exception)
+    assert not (tmp_path / "store").exists()

@@ -41,6 +41,7 @@ def store(tmp_path_factory):
         (Selection(cases=("%",)), ""),
         (Selection(runs=("a1", "a3ff")), "13"),
         (Selection(runs=("ff",)), ""),
+        (Selection(runs=("a1", *(f"a{n}".ljust(32, "f") for n in range(3, 5_000)))), "134"),
         (Selection(since=day(3)), "34"),
         (Selection(since=day(3) + timedelta(microseconds=1)), "4"),
         (Selection(since=datetime(1, 1, 1)), "1234"),

@@ -47,6 +47,7 @@ def diagnose(store: str | None) -> Iterator[Finding]:
     yield from _guarded("crewai", _crewai)  # first: importing it loads .env
     yield from _guarded("capture", _capture)
     yield from _guarded("content", _content)
+    yield from _guarded("prices", _prices)
     yield from _guarded("export", _export)
     if store is None and (from_env_file := locate()) != location:
         yield _problem(
@@ -124,13 +125,12 @@ def _content() -> Iterator[Finding]:
     yield Finding("content", _STORED[chosen.content])
     for problem in chosen.problems:
         yield _problem("settings", problem)
-    if prices := os.environ.get(pricing.PRICES_VARIABLE, "").strip():
-        try:
-            priced = pricing.read_prices(Path(prices).expanduser())
-            yield Finding("prices", f"{prices} prices {count(len(priced), 'model')}")
-        except CrewtraceError as error:
-            yield _problem("prices", str(error))
     redaction.configure()
+
+
+def _prices() -> Iterator[Finding]:
+    if priced := pricing.configured_prices():
+        yield Finding("prices", f"{pricing.PRICES_VARIABLE} prices {count(len(priced), 'model')}")
 
 
 def _export() -> Iterator[Finding]:
@@ -201,6 +201,12 @@ def _runs(location: Location) -> Iterator[Finding]:
                 "SELECT count(*), count(*) FILTER (status = 'incomplete'), max(start_ns), "
                 "(SELECT sum(frames) FROM stored_damage) FROM stored_runs"
             )
+    if damaged:
+        yield Finding(
+            "spool",
+            f"{count(damaged, 'damaged frame')} skipped, as after a kill or a full disk. "
+            "A run that lost spans shows as incomplete.",
+        )
     if not runs:
         yield Finding(
             "runs",
@@ -211,8 +217,6 @@ def _runs(location: Location) -> Iterator[Finding]:
     text = f"{runs:,} stored, the newest {_ago(newest_ns / 1e9)}"
     if unfinished:
         text += f"; {unfinished:,} incomplete (running, killed, or short of spans)"
-    if damaged:
-        text += f"; {count(damaged, 'damaged frame')} skipped"
     yield Finding("runs", text)
 
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from crewtrace import redaction
+from crewtrace import pricing, redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import labels, ledger, settings
 from crewtrace.recording.folding import LARGE_SPOOL
@@ -94,6 +94,7 @@ def launch(
     if problems := settings.read().problems:
         raise CrewtraceError(f"the program was not started. As things stand, {' '.join(problems)}")
     redaction.configure()
+    pricing.configured_prices()
     location = locate(store)
     with tempfile.TemporaryDirectory(prefix="crewtrace-") as folder:
         notes = Path(folder, "ledger.jsonl")

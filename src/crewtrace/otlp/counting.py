@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from crewtrace.otlp.facts import Facts, Usage
+from crewtrace import conventions as names
+from crewtrace.otlp.facts import Facts, Usage, text_of
 from crewtrace.otlp.tree import Node
 from crewtrace.pricing import cost_usd
 
@@ -20,18 +21,26 @@ def _merge_repeated_calls(nodes: list[Node]) -> None:
     inside: dict[Node, list[Node]] = {}  # the nearest calls below a span
     for node in reversed(nodes):
         facts, inner = node.facts, inside.pop(node, [])
-        if facts.kind == "llm":
+        if facts.own:  # two spans of ours are always two calls
+            inner = [n for n in inner if not n.facts.own]
+        if any(n.facts.own and _could_repeat(facts, n.facts) for n in inner):
+            node.facts = Facts()  # another tool's wrapper around a call that we recorded
+        elif facts.kind == "llm":
             inner = _merge_model_calls(node, [n for n in inner if n.facts.kind == "llm"])
         elif facts.kind == "tool":
-            same = [n for n in inner if (n.facts.kind, n.facts.subject) == ("tool", facts.subject)]
+            same = [n for n in inner if _could_repeat(facts, n.facts)]
             if facts.own or len(same) == 1:
                 for repeat in same:
                     repeat.facts = Facts()
             inner = [node]
         elif facts.kind != "other":
             continue
-        if node.parent and inner and not facts.own:
+        if node.parent and inner:
             inside.setdefault(node.parent, []).extend(inner)
+
+
+def _could_repeat(outer: Facts, inner: Facts) -> bool:
+    return outer.kind == inner.kind and (outer.kind == "llm" or outer.subject == inner.subject)
 
 
 def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
@@ -103,6 +112,7 @@ def _price(node: Node) -> None:
             usage.cached,
             usage.cache_write,
             node.span.start_ns,
+            asked_for=text_of(node.span.attributes, names.REQUEST_MODEL),
         )
 
 

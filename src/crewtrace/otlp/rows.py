@@ -46,7 +46,9 @@ def _runs(nodes: list[Node]) -> list[Run]:
     # Around runs of ours, another tool's agent span only describes the same kickoff again.
     makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")
     rest = [node for node in nodes if node.run_id is None]
-    if trace_id in named or any(node.facts.kind in makes_a_run for node in rest):
+    # A span of ours that names no run was made outside any kickoff, as by a bare `llm.call()`.
+    others = (node.facts.kind for node in rest if not node.facts.own)
+    if trace_id in named or any(kind in makes_a_run for kind in others):
         for node in rest:
             node.run_id = trace_id
     members: dict[str, list[Node]] = {}

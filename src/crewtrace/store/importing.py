@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from crewtrace import pricing
 from crewtrace.errors import CrewtraceError
 from crewtrace.otlp import json_request
 from crewtrace.otlp.formats import read_file
@@ -35,6 +36,7 @@ def import_files(
     store: str | Path | None, paths: Sequence[Path], progress: Callable[[Added], None]
 ) -> Imported:
     """Store every span that can be read, and name what cannot."""
+    pricing.configured_prices()  # importing again would not mend costs stored without them
     for path in paths:
         if path.is_dir():
             raise CrewtraceError(f"{path} is a folder. Name the files in it, such as {path}/*.json")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
+from itertools import groupby
 
-from crewtrace.store.sql_text import is_in, literal
+from crewtrace.store.sql_text import is_in
 from crewtrace.text import listing, one_line, short_id
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -59,7 +60,8 @@ class Selection:
         named = {"experiment": self.experiments, "case_id": self.cases, "name": self.crews}
         conditions = [is_in(column, values) for column, values in named.items() if values]
         if self.runs:
-            beginnings = (f"substr(run_id, 1, {len(id_)}) = {literal(id_)}" for id_ in self.runs)
+            by_length = groupby(sorted(self.runs, key=len), len)
+            beginnings = (is_in(f"substr(run_id, 1, {n})", tuple(ids)) for n, ids in by_length)
             conditions.append(f"({' OR '.join(beginnings)})")
         if self.since:
             microseconds = (_in_utc(self.since) - _EPOCH) // timedelta(microseconds=1)
