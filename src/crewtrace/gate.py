@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from crewtrace.baseline import comparing
-from crewtrace.errors import CrewtraceError
-from crewtrace.rules import loader, names
-from crewtrace.rules.engine import Compiled, Evaluation
+from crewtrace.baseline import changes, grid, sources, verdicts
+from crewtrace.baseline.snapshot import SPENDING, Evaluated, Snapshot
+from crewtrace.rules import loader
+from crewtrace.rules.overview import Overview
 from crewtrace.rules.plan import Plan
-from crewtrace.rules.results import Comparison, Report, RuleResult, Verdict, worst
-from crewtrace.rules.rule import AS_BASELINE, Rule
+from crewtrace.rules.results import Changes, Report, RuleResult, worst
+from crewtrace.rules.rule import Rule
 from crewtrace.store.database import Database, NoStore, reading
 from crewtrace.store.selection import Selection
-from crewtrace.text import count, listing, one_line
 
-_NO_BASELINE = "there is no baseline to compare with. Name one with --baseline"
+_NO_OVERVIEW = Overview({}, {}, {})
 
 
 def check(
@@ -55,134 +54,131 @@ def judge(
     every_experiment: bool = False,
     baseline: str | None = None,
     strict: bool = False,
+    is_wanted: Callable[[str], bool] | None = None,
 ) -> Report:
+    """`baseline` is a file or an experiment. `is_wanted` chooses cases by name, on both sides."""
+    request = _Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=False)
+    return _judge(request, store, selection)[0]
+
+
+def judge_with_overview(
+    rules: Sequence[Rule],
+    store: str | Path | None,
+    selection: Selection,
+    *,
+    every_experiment: bool = False,
+    baseline: str | None = None,
+    strict: bool = False,
+    is_wanted: Callable[[str], bool] | None = None,
+) -> tuple[Report, Overview]:
+    request = _Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=True)
+    return _judge(request, store, selection)
+
+
+@dataclass(frozen=True)
+class _Request:
+    rules: Sequence[Rule]
+    every_experiment: bool
+    baseline: str | None
+    strict: bool
+    is_wanted: Callable[[str], bool] | None
+    with_overview: bool
+
+
+def _judge(
+    request: _Request, store: str | Path | None, selection: Selection
+) -> tuple[Report, Overview]:
+    saved = None if request.baseline is None else sources.from_file(request.baseline)
     try:
         with reading(store) as db:
-            if baseline is not None:
-                _require_experiment(db, baseline)
-                selection = replace(selection, without_experiments=(baseline,))
-            if not every_experiment:
-                selection = newest_experiment(db, selection)
-            return _report(db, rules, selection, baseline, strict)
+            return _judge_stored(request, db, selection, saved)
     except NoStore as error:
-        return _without_runs(rules, selection, baseline, str(error))
+        if request.baseline is not None and saved is None:
+            sources.refuse_missing_file(request.baseline)
+        return _without_runs(request.rules, selection, request.baseline, str(error)), _NO_OVERVIEW
 
 
-def newest_experiment(db: Database, selection: Selection) -> Selection:
-    """Unless an experiment or run is named, that of the newest run: a mended crew turns green."""
-    if selection.experiments or selection.runs:
-        return selection
-    for (newest,) in db.rows(f"SELECT experiment FROM ({replace(selection, last=1).sql()})"):
-        return replace(selection, experiments=(newest,) if newest else (), unlabelled=not newest)
-    return selection
-
-
-def _report(
-    db: Database, rules: Sequence[Rule], selection: Selection, baseline: str | None, strict: bool
-) -> Report:
+def _judge_stored(
+    request: _Request, db: Database, asked: Selection, saved: Snapshot | None
+) -> tuple[Report, Overview]:
+    selection = _candidates(request, db, asked, saved)
     plan = Plan(db, selection)
     if not plan.run_count:
         reason = f"nothing matches: {selection.describe()}. `crewtrace runs` lists what is stored"
-        if baseline is not None:
-            reason += ". The baseline's own runs are never judged"
-        return _without_runs(rules, selection, baseline, reason)
-    evaluation, compiled = _evaluate(plan, rules)
-    before: dict[str, list[comparing.Side]] = {}
-    if baseline is not None:
-        earlier = Selection((baseline,), selection.cases, selection.crews)
-        past, past_rules = _evaluate(Plan(db, earlier), [r for r in rules if r.needs_baseline])
-        for each in past_rules:
-            before[each.rule.name] = [comparing.measured(past, each, r) for r in each.relatives]
-    results = tuple(
-        _result(evaluation, each, before.get(each.rule.name), strict) for each in compiled
-    )
+        if request.baseline is not None and db.rows(replace(asked, last=1).sql()):
+            reason = (
+                "the only runs that match are the baseline's own, and those are never judged. "
+                "Run the crew again, then check"
+            )
+        return _without_runs(request.rules, selection, request.baseline, reason), _NO_OVERVIEW
 
+    measures = SPENDING if request.with_overview else {}
+    evaluated = Evaluated(plan, request.rules, measures)
+    sides = None
+    if request.baseline is not None:
+        baseline = (
+            sources.chosen(saved, selection)
+            if saved
+            else sources.from_experiment(db, request.baseline, request.rules, selection, measures)
+        )
+        if request.is_wanted:
+            baseline = baseline.only(request.is_wanted)
+        sides = verdicts.Sides(baseline, evaluated.snapshot())
+    results = verdicts.of(evaluated, sides, request.strict)
+    [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
+    report = replace(
+        _overall(results, plan.run_count),
+        left_out=stored - plan.run_count,
+        selection=selection.describe(),
+        baseline=request.baseline,
+        changes=_changes(sides, results) if sides else None,
+    )
+    if saved and not (asked.experiments or asked.runs) and _is_older(plan, saved):
+        note = "every checked run is older than the baseline's own, which are never judged"
+        report = replace(report, messages=(*report.messages, note))
+    if not request.with_overview:
+        return report, _NO_OVERVIEW
+    return report, grid.overview(evaluated, results, sides.baseline if sides else None)
+
+
+def _candidates(
+    request: _Request, db: Database, selection: Selection, saved: Snapshot | None
+) -> Selection:
+    if saved:
+        selection = sources.narrowed(selection, f"NOT {sources.is_among(saved.run_ids)}")
+    elif request.baseline is not None:
+        sources.require_experiment(db, request.baseline)
+        selection = replace(selection, without_experiments=(request.baseline,))
+    if request.is_wanted:
+        stored = db.rows("SELECT DISTINCT coalesce(case_id, '') FROM stored_runs")
+        selection = sources.of_cases(selection, [c for (c,) in stored if request.is_wanted(c)])
+    return selection if request.every_experiment else sources.newest_experiment(db, selection)
+
+
+def _is_older(plan: Plan, saved: Snapshot) -> bool:
+    [(is_older,)] = plan.db.rows(
+        f"SELECT min(start_ns) > (SELECT max(start_ns) FROM {plan.runs}) "
+        f"FROM stored_runs WHERE {sources.is_among(saved.run_ids)}"
+    )
+    return bool(is_older)
+
+
+def _overall(results: tuple[RuleResult, ...], runs: int) -> Report:
     binding = [result for result in results if result.severity == "error"]
     verdict = worst(result.verdict for result in binding or results)
-    messages = []
     if verdict == "untriggered":
-        verdict = "undecided"
-        messages.append("no rule applied to any run, so nothing was checked")
-    elif not binding:
-        verdict = "pass"
-    [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
-    return Report(
-        verdict=verdict,
-        runs=plan.run_count,
-        left_out=stored - plan.run_count,
-        rules=results,
-        selection=selection.describe(),
-        baseline=baseline,
-        messages=tuple(messages),
-    )
+        reason = "no rule applied to any run, so nothing was checked"
+        return Report(verdict="undecided", runs=runs, rules=results, messages=(reason,))
+    return Report(verdict=verdict if binding else "pass", runs=runs, rules=results)
 
 
-def _evaluate(plan: Plan, rules: Iterable[Rule]) -> tuple[Evaluation, list[Compiled]]:
-    evaluation = Evaluation(plan)
-    compiled = [evaluation.compile(rule) for rule in rules]
-    evaluation.execute()
-    return evaluation, compiled
-
-
-def _result(
-    evaluation: Evaluation,
-    compiled: Compiled,
-    baseline: Sequence[comparing.Side] | None,
-    strict: bool,
-) -> RuleResult:
-    rule = compiled.rule
-    applied, violated, undecided = evaluation.counts(compiled)
-    violations = evaluation.violations(compiled) if violated else []
-    messages = [*compiled.name_check.typos.values(), *compiled.name_check.notes.values()]
-    verdicts: list[Verdict] = ["undecided"] if compiled.name_check.typos else []
-    comparisons: list[Comparison] = []
-    if not applied:
-        messages.append("it applied to no run" + (", which --strict fails" if strict else ""))
-        verdicts.append("fail" if strict else "untriggered")
-    elif rule.settings.holds == AS_BASELINE:
-        verdicts.append("undecided")
-        messages.append(_NO_BASELINE)
-    else:
-        share = float(rule.settings.holds)
-        verdicts.append(_by_share(share, applied, violated, undecided))
-        if share < 1:
-            held = applied - violated - undecided
-            rate = f"{held:,} of {count(applied, 'run')} ({held / applied:.1%})"
-            messages.append(f"held in {rate}; expected {share * 100:g}%")
-    if applied and compiled.relatives and baseline is None:
-        verdicts.append("undecided")
-        messages.append(_NO_BASELINE)
-        undecided = applied - violated
-    elif applied and baseline:
-        for relative, before in zip(compiled.relatives, baseline, strict=True):
-            comparison = comparing.compare(
-                relative, before, comparing.measured(evaluation, compiled, relative)
-            )
-            comparisons.append(comparison)
-            verdicts.append(comparison.verdict)
-            if comparison.verdict == "fail":
-                findings = comparing.offending_runs(evaluation, compiled, relative, comparison)
-                violations += evaluation.located(evaluation.runs, findings)
-    return RuleResult(
-        name=rule.name,
-        severity=rule.settings.severity,
-        verdict=worst(verdicts),
-        applied=applied,
-        violated=len({violation.run_id for violation in violations}),
-        undecided=undecided,
-        violations=tuple(violations),
-        doubts=tuple(evaluation.doubts(compiled) if undecided else ()),
-        messages=tuple(dict.fromkeys(messages)),
-        comparisons=tuple(comparisons),
-        source=rule.place,
-    )
-
-
-def _by_share(share: float, applied: int, violated: int, undecided: int) -> Verdict:
-    needed = round(share * applied, 9)
-    if applied - violated < needed:
-        return "fail"
-    return "pass" if applied - violated - undecided >= needed else "undecided"
+def _changes(sides: verdicts.Sides, results: Sequence[RuleResult]) -> Changes | None:
+    if not sides.baseline.cases:
+        return None
+    found = changes.between(sides.baseline.profile, sides.candidate.profile)
+    if any(each.verdict in ("fail", "undecided") or each.broken_cases for each in results):
+        return found
+    return Changes(warnings=found.warnings) if found.warnings else None
 
 
 def _without_runs(
@@ -208,13 +204,3 @@ def _without_runs(
         baseline=baseline,
         messages=(f"no runs to check: {reason}",),
     )
-
-
-def _require_experiment(db: Database, name: str) -> None:
-    query = "SELECT experiment FROM stored_runs WHERE experiment IS NOT NULL GROUP BY 1"
-    known = [each for (each,) in db.rows(f"{query} ORDER BY max(start_ns) DESC")]
-    if name not in known:
-        nearest = names.meant(name, known)
-        stored = f"The store has: {listing([one_line(each) for each in known]) or 'none'}."
-        advice = f"Did you mean '{one_line(nearest)}'?" if nearest else stored
-        raise CrewtraceError(f"--baseline '{one_line(name)}' names no stored experiment. {advice}")

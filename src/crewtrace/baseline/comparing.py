@@ -2,128 +2,91 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from crewtrace.baseline import totals
+from crewtrace.baseline.pairing import Pairing, applied_only, cases_named, chance, sentences
+from crewtrace.baseline.snapshot import Snapshot
 from crewtrace.rules.assertions.base import Finding, Relative
-from crewtrace.rules.engine import Compiled, Evaluation
 from crewtrace.rules.results import CaseFigures, Comparison, Verdict
-from crewtrace.text import count, listing, one_line
+from crewtrace.text import count
 
-NO_CASE = ""
-
-# For each case that a rule applies to, each run's figure: None where data is missing.
-ByCase = Mapping[str, Sequence[float | None]]
-
-
-@dataclass(frozen=True)
-class Side:
-    figures: ByCase
-    cases: Collection[str]  # every case, whether or not the rule applies to it
+NOT_SAVED = (
+    "the rule is new, or was edited since the baseline was saved. "
+    "Save it again: `crewtrace baseline save`"
+)
 
 
-def measured(evaluation: Evaluation, compiled: Compiled, relative: Relative) -> Side:
-    figures: dict[str, list[float | None]] = defaultdict(list)
-    cases = set()
-    for run in evaluation.runs.rows("case_id", compiled.state, relative.value):
-        cases.add(case := run["case_id"] or NO_CASE)
-        if run[compiled.state] is not None:
-            figures[case].append(run[relative.value])
-    return Side(figures, cases)
+def paired_up(measure: str, key: str, before: Snapshot, after: Snapshot) -> Pairing[float] | None:
+    baseline, candidate = before.measured(measure), after.measured(measure)
+    if baseline is None or candidate is None:
+        return None
+    return Pairing(applied_only(baseline), applied_only(candidate), key)
 
 
-def compare(relative: Relative, baseline: Side, candidate: Side) -> Comparison:
-    before, after = _known(baseline.figures), _known(candidate.figures)
-    is_paired = bool((set(baseline.cases) & set(candidate.cases)) - {NO_CASE})
-    shared = sorted(before.keys() & after.keys())
-    doubts = []
-    if is_paired and (absent := sorted(set(baseline.figures) - set(candidate.cases))):
-        doubts.append(
-            f"the candidate has no run of the baseline's {_cases(absent)}. "
-            "Run every case, or choose some with --case"
-        )
-    if unknown := sorted(set(baseline.figures) - set(before)):
-        doubts.append(f"the baseline has no {relative.key} for {_cases(unknown)}. Record it again")
-    if not (shared if is_paired else before and after):
-        nothing = "there are no runs on both sides to compare"
-        return Comparison(
-            measure=relative.key, verdict="undecided", message=". ".join(doubts) or nothing
-        )
+def compare(
+    relative: Relative, measure: str, before: Snapshot, after: Snapshot
+) -> tuple[Comparison, list[Finding]]:
+    """The comparison and, if it fails, the runs that are outside the band."""
+    pairing = paired_up(measure, relative.key, before, after)
+    if pairing is None or not pairing.is_possible:
+        reason = sentences(pairing.doubts) if pairing else NOT_SAVED
+        return Comparison(measure=relative.key, verdict="undecided", message=reason), []
 
-    if is_paired:
-        found = totals.compare_paired({c: (before[c], after[c]) for c in shared}, relative.band)
-        basis = f"over {count(len(shared), 'case')}"
+    pairs = {case: (pairing.before[case], pairing.after[case]) for case in pairing.shared}
+    if pairs:
+        found = totals.compare_paired(pairs, relative.band)
+        basis = f"over {count(len(pairs), 'case')}"
     else:
-        groups = [[value for each in side.values() for value in each] for side in (before, after)]
-        found = totals.compare_groups(groups[0], groups[1], relative.band)
-        basis = f"unpaired, as no case is on both sides: {count(len(groups[1]), 'run')} "
-        basis += f"against {len(groups[0]):,}"
-    cases = tuple(
-        CaseFigures(
-            case=case,
-            baseline=fmean(before[case]),
-            candidate=fmean(after[case]),
-            outlier=case in found.outliers,
-        )
-        for case in (shared if is_paired else ())
-    )
-    chance = ""
+        earlier, later = pairing.groups()
+        found = totals.compare_groups(earlier, later, relative.band)
+        basis = f"unpaired, as no case is on both sides: {count(len(later), 'run')} "
+        basis += f"against {len(earlier):,}"
     if found.p_value is not None:
-        chance = ", p < 0.001" if found.p_value < 0.001 else f", p = {found.p_value:.2g}"
-    change = _change(relative, found.baseline, found.candidate)
-    sentences = [f"{relative.key} {change} a run ({basis}{chance})"]
-    verdict: Verdict = "pass"
-    if found.is_confirmed or found.outliers:
+        basis += f", {chance(found.p_value)}"
+    parts = [f"{relative.key} {_change(relative, found.baseline, found.candidate)} a run ({basis})"]
+    verdict: Verdict = "undecided" if pairing.doubts else "pass"
+    if found.is_confirmed:
         verdict = "fail"
-        if not found.is_confirmed:
-            sentences.append(f"Far outside the band: {_cases(found.outliers)}")
+    elif found.outliers:
+        verdict = "fail"
+        parts.append(f"far outside the band: {cases_named(found.outliers)}")
     elif not found.is_inside:
         verdict = "undecided"
-        sentences.append(
-            "That is outside the band, but within the noise. Run more cases or repeats"
-        )
-    elif doubts:
-        verdict = "undecided"
-    sentences += [doubt[0].upper() + doubt[1:] for doubt in doubts]
-    if is_paired and (new := sorted(set(after) - set(baseline.figures))):
-        sentences.append(f"Left out, as the baseline has no such run: {_cases(new)}")
-    return Comparison(
+        parts.append("that is outside the band, but within the noise. Run more cases or repeats")
+    comparison = Comparison(
         measure=relative.key,
         verdict=verdict,
-        message=". ".join(sentences),
+        message=sentences([*parts, *pairing.doubts, *pairing.notes]),
         baseline=found.baseline,
         candidate=found.candidate,
         p_value=found.p_value,
-        paired=is_paired,
-        cases=cases,
-    )
-
-
-def offending_runs(
-    evaluation: Evaluation, compiled: Compiled, relative: Relative, failed: Comparison
-) -> list[Finding]:
-    """The runs outside the band: in every case if the total is, or else in the outlying ones."""
-    assert failed.baseline is not None and failed.candidate is not None
-    only_outliers = totals.is_inside(failed.baseline, failed.candidate, relative.band)
-    usual = {each.case: each.baseline for each in failed.cases if each.outlier or not only_outliers}
-    findings = []
-    for run in evaluation.runs.where(f"{compiled.state} IS NOT NULL").rows(
-        "case_id", relative.value
-    ):
-        before = usual.get(run["case_id"] or NO_CASE) if failed.paired else failed.baseline
-        after = run[relative.value]
-        if (
-            before is not None
-            and after is not None
-            and not totals.is_inside(before, after, relative.band)
-        ):
-            findings.append(
-                Finding(run["run_id"], None, f"{relative.key} {_change(relative, before, after)}")
+        paired=pairing.is_paired,
+        cases=tuple(
+            CaseFigures(
+                case=case, baseline=fmean(old), candidate=fmean(new), outlier=case in found.outliers
             )
-    return findings
+            for case, (old, new) in pairs.items()
+        ),
+    )
+    if not pairs:
+        usual = dict.fromkeys(pairing.after if found.is_confirmed else (), found.baseline)
+    else:
+        usual = {c: fmean(pairs[c][0]) for c in (pairs if found.is_confirmed else found.outliers)}
+    return comparison, list(_outside(relative, measure, usual, after))
+
+
+def _outside(
+    relative: Relative, measure: str, usual: Mapping[str, float], after: Snapshot
+) -> Iterator[Finding]:
+    for name, before in usual.items():
+        case = after.cases[name]
+        for run_id, value in zip(case.runs, case.measurements[measure], strict=True):
+            if value is None or isinstance(value, str):
+                continue
+            if not totals.is_inside(before, value, relative.band):
+                yield Finding(run_id, None, f"{relative.key} {_change(relative, before, value)}")
 
 
 def _change(relative: Relative, before: float, after: float) -> str:
@@ -132,13 +95,3 @@ def _change(relative: Relative, before: float, after: float) -> str:
         return f"stayed at {show(after)}"
     share = f" {abs(after / before - 1):.0%}," if before else ""
     return f"{'rose' if after > before else 'fell'}{share} from {show(before)} to {show(after)}"
-
-
-def _known(figures: ByCase) -> dict[str, list[float]]:
-    known = {case: [v for v in values if v is not None] for case, values in figures.items()}
-    return {case: values for case, values in known.items() if values}
-
-
-def _cases(cases: Sequence[str]) -> str:
-    names = listing([one_line(case or "(none)", 40) for case in cases])
-    return f"case{'s' if len(cases) > 1 else ''} {names}"

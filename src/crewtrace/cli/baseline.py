@@ -1,0 +1,67 @@
+"""`crewtrace baseline save`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from crewtrace.cli import options
+from crewtrace.cli.app import app
+from crewtrace.text import count, printable
+
+baseline = typer.Typer(
+    help="Freeze good runs as a file to compare later ones with.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+app.add_typer(baseline, name="baseline")
+
+
+@baseline.command()
+def save(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write, for git.")
+    ],
+    rules: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RULES]...", help="Rule files or folders. Default: rules/, if it exists."
+        ),
+    ] = None,
+    every_experiment: Annotated[
+        bool, typer.Option("--all", help="Every experiment, not only that of the newest run.")
+    ] = False,
+    store: options.Store = None,
+    experiment: options.Experiment = None,
+    case: options.Case = None,
+    crew: options.Crew = None,
+    since: options.Since = None,
+    last: options.Last = None,
+    run: options.Run = None,
+) -> None:
+    """Save the runs' measurements, each rule's results and the crew's definition.
+
+    Exits 0 once saved, 2 on bad input, and 3 if there are no runs to save.
+    """
+    from crewtrace.baseline import saving
+    from crewtrace.rules import loader
+
+    selection = options.selection(experiment, case, crew, since, last, run)
+    has_rules = rules or any(Path(loader.DEFAULT_FOLDER).rglob("*.[yY]*[mM][lL]"))
+    loaded = loader.load(rules or []) if has_rules else []
+    try:
+        saved = saving.save(loaded, store, selection, output, every_experiment=every_experiment)
+    except saving.NothingToSave as reason:
+        _note(f"No runs to save: {reason}.")
+        raise typer.Exit(3) from None
+    _note(f"Selected {saved.selection}.")
+    for warning in saved.warnings:
+        _note(f"warning: {warning}.")
+    contents = f"{count(saved.runs, 'run')} of {count(saved.cases, 'case')}"
+    typer.echo(printable(f"Saved {contents}, with {count(len(loaded), 'rule')}, to {output}"))
+
+
+def _note(text: str) -> None:
+    typer.echo(printable(text), err=True)
