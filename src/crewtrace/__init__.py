@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from crewtrace.errors import CrewtraceError
     from crewtrace.gate import check
     from crewtrace.recording.labels import label
+    from crewtrace.rules.traced_run import Run
 
-__all__ = ["CrewtraceError", "check", "flush", "instrument", "label", "uninstrument"]
+__all__ = ["CrewtraceError", "Run", "check", "flush", "instrument", "label", "uninstrument"]
 
 # Imported on first use, so that a crew never loads the rule engine, nor a command the capture.
 _HOMES = {
     "CrewtraceError": "crewtrace.errors",
+    "Run": "crewtrace.rules.traced_run",
     "check": "crewtrace.gate",
     "flush": "crewtrace.capture.lifecycle",
     "instrument": "crewtrace.capture.lifecycle",

@@ -94,14 +94,26 @@ class YamlFile:
             for index, item in enumerate(node.value):
                 self._places[(*location, index)] = _start(item)
             return [self._value(item, (*location, n)) for n, item in enumerate(node.value)]
+        self._mend_surrogates(node)
         if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
             self._problems.append((*_start(node), "a value that starts with ! needs quotes."))
         return _scalar(node)
+
+    def _mend_surrogates(self, node: Node) -> None:
+        """JSON writes an emoji as two \\u escapes. One alone is not text."""
+        if isinstance(node, ScalarNode):
+            halves = node.value.encode("utf-16", "surrogatepass")
+            try:
+                node.value = halves.decode("utf-16")
+            except UnicodeDecodeError:
+                node.value = halves.decode("utf-16", "replace")
+                self._problems.append((*_start(node), "a \\u escape here is half a character."))
 
     def _mapping(self, node: MappingNode, location: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
+            self._mend_surrogates(key_node)
             key, place = key_node.value, _start(key_node)
             if not isinstance(key_node, ScalarNode):
                 self._problems.append((*place, "a value that starts with { or [ needs quotes."))

@@ -8,6 +8,13 @@ from crewtrace.conventions import CUT_MARK
 from crewtrace.store.sql_text import literal
 
 CUT = literal(CUT_MARK.lstrip("…"))  # JSON may have the ellipsis escaped
+_CUT_MARK = r"(…|\\u2026)\[cut\]"
+_MARKS = rf"{_CUT_MARK}|\[REDACTED(:[0-9a-f]{{8}})?\]|__REDACTED__"
+_UNKNOWN = "\u3164"  # a letter that no text has, so that half a word never passes for a whole one
+
+
+def redacted(text: str) -> str:
+    return f"coalesce(contains({text}, '[REDACTED') OR contains({text}, '__REDACTED__'), FALSE)"
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,18 @@ class Content:
 
     def field(self, path: str) -> Content:
         """`customer.cards.0` goes down three levels, unless a key is spelt just so."""
+        keys = path.split(".")
         value = self._at([path])
         if "." in path:
-            value = f"coalesce({value}, {self._at(path.split('.'))})"
+            value = f"coalesce({value}, {self._at(keys)})"
         text = f"json_extract_string({value}, '$')"
         whole = f"coalesce(contains({self.text}, {CUT}) AND NOT contains({value}, {CUT}), FALSE)"
-        return Content(text, value, f"({self.cut} AND NOT {whole})")
+        # Redaction may have replaced a whole mapping on the way down, or broken the JSON.
+        above = [self.json, *(self._at(keys[:n]) for n in range(1, len(keys)))]
+        deepest = f"coalesce({', '.join(reversed(above))}, to_json({self.text}))"
+        hidden = f"starts_with({deepest}, '\"') AND {redacted(deepest)}"
+        cut = f"({self.cut} AND NOT {whole}) OR ({value} IS NULL AND {hidden})"
+        return Content(text, value, f"({cut})")
 
     def _at(self, keys: list[str]) -> str:
         pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
@@ -48,8 +61,18 @@ class Content:
     @property
     def lost(self) -> str:
         """True when what was recorded may differ from what happened."""
-        redacted = f"contains({self.text}, '[REDACTED') OR contains({self.text}, '__REDACTED__')"
-        return f"({self.cut} OR coalesce({redacted}, FALSE))"
+        return f"({self.cut} OR {redacted(self.text)})"
+
+    @property
+    def searchable(self) -> str:
+        """The text without the marks of cutting and redaction, which the crew never wrote."""
+        unmarked = f"regexp_replace({self.text}, '{_MARKS}', '{_UNKNOWN}', 'g')"
+        return f"CASE WHEN {self.lost} THEN {unmarked} ELSE {self.text} END"
+
+    @property
+    def uncut(self) -> str:
+        unmarked = f"regexp_replace({self.text}, '{_CUT_MARK}', '', 'g')"
+        return f"CASE WHEN {self.cut} THEN {unmarked} ELSE {self.text} END"
 
     @property
     def type(self) -> str:

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import duckdb
+
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check, Finding, Relative
@@ -78,7 +80,13 @@ class Evaluation:
         return Compiled(rule, state, dataclasses.replace(check, doubt=doubt), relatives, name_check)
 
     def execute(self) -> None:
-        self.runs = self.plan.execute()
+        try:
+            self.runs = self.plan.execute()
+        except (duckdb.OutOfMemoryException, duckdb.ParserException, duckdb.BinderException) as e:
+            raise CrewtraceError(
+                f"the rules cannot be checked together: {one_line(str(e), 200)}. "
+                "Check fewer rules or runs at a time."
+            ) from None
 
     def counts(self, compiled: Compiled) -> tuple[int, int, int]:
         """The runs that the rule applied to, was violated by, and could not decide."""

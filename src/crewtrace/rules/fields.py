@@ -24,6 +24,14 @@ from crewtrace.yaml_file import Location, plain_key
 
 Problem = tuple[Location, str]
 _EMPTY = "this is empty. Give it a value, or remove it"
+_INNER_KEYS = {
+    "exact": "sequence: {exact: [a, b]}",
+    "any_order": "sequence: {any_order: [a, b]}",
+    "times": "calls: {tool: a, times: 2}",
+    "same": "preceded_by: {tool: a, same: id}",
+    "contains": "output: {contains: text}",
+    "schema": "output: {schema: models:Quote}",
+}
 
 
 def problems_of(error: ValidationError, under: Location = ()) -> list[Problem]:
@@ -56,6 +64,8 @@ def plain_keys(
         key = plain_key(typed)
         if key not in known:
             problem = f"unknown key '{one_line(str(typed))}'. {did_you_mean(key, known)}"
+            if key in _INNER_KEYS and "sequence" in known:
+                problem = f"'{key}' goes inside another key, as in `{_INNER_KEYS[key]}`"
         elif key in plain:
             problem = f"'{key}' is given twice. Keep one"
         elif value is None and key != "equals":

@@ -11,12 +11,13 @@ from pydantic import ValidationError
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules.assertions import registry
 from crewtrace.rules.fields import Problem, plain_keys, problems_of
-from crewtrace.rules.rule import Rule, Settings
+from crewtrace.rules.rule import AS_BASELINE, Rule, Settings
 from crewtrace.text import one_line
 from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
 
 DEFAULT_FOLDER = "rules"
 MOST_RULES = 500
+MOST_VALUES = 1000  # in one rule
 _SHAPE = "a rule file starts with `rules:`, and under it each rule's sentence with its keys"
 
 
@@ -46,6 +47,9 @@ def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule,
     if not isinstance(body, dict):
         problem = "expected the rule's keys here, indented under it, such as `completes: true`"
         return Rule(name, place, Settings(), ()), [((), problem)]
+    if _size(body) > MOST_VALUES:
+        problem = f"this rule holds over {MOST_VALUES:,} values. Split it"
+        return Rule(name, place, Settings(), ()), [((), problem)]
     context = {"folder": folder}
     assertions, problems = registry.parse(body, context, Settings.own_keys())
     own = {k: v for k, v in body.items() if plain_key(k) in Settings.own_keys() and v is not None}
@@ -54,7 +58,19 @@ def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule,
     except ValidationError as error:
         settings = Settings()
         problems += problems_of(error)
+    if settings.holds not in (1, AS_BASELINE) and any(a.needs_baseline for a in assertions):
+        problem = (
+            "a baseline is compared over all runs together, so a share of runs has no meaning "
+            "for it. Remove `holds`, or give the comparison a rule of its own"
+        )
+        problems.append((("holds",), problem))
     return Rule(name, place, settings, assertions), problems
+
+
+def _size(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(_size, value)) if isinstance(value, list) else 1
 
 
 def rules_under(file: YamlFile, location: Location, bodies: Any) -> list[tuple[Location, Rule]]:
@@ -101,6 +117,9 @@ def _files(paths: Iterable[Path]) -> list[Path]:
             ]
         if not found or not path.exists():
             absent = "holds no .yaml file" if path.exists() else "does not exist"
-            raise CrewtraceError(f"{path} {absent}. Name a rule file, or a folder of them.")
+            raise CrewtraceError(
+                f"{path} {absent}. Name a rule file or a folder of them, "
+                "or write starter rules with `crewtrace init`."
+            )
         files |= {file.resolve(): file for file in found}
     return list(files.values())

@@ -9,5 +9,9 @@ _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "packs" if (_PACKAGE / "packs").is_dir() else _PACKAGE.parents[1] / "rules"
 
 
+def pack_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
 def pack_path(name: str) -> Path:
     return _FOLDER / f"{name}.yaml"

@@ -100,7 +100,13 @@ _TERM = r"(-?[\d.,_' ]*\d(?:e[-+]?\d{1,2})?) ?([a-z$¢]*) ?"
 
 def is_bounds(text: str) -> bool:
     """Whether a value that might be ordinary text is meant as limits on a number."""
-    return bool(re.match(r"(?:at most |at least |between |[<>]=? ?|[≤≥] ?)[-$.]*\d", tidy(text)))
+    plain = tidy(text)
+    if re.match(r"(?:at most |at least |between |[<>]=? ?|[≤≥] ?)(?:usd ?)?[-$.]*\d", plain):
+        return True
+    # These words also begin sentences, so nothing but an amount may follow them.
+    opening = f"(?:{_AT_MOST}|{_AT_LEAST}|{_BELOW}|{_ABOVE}|exactly)"
+    amount = r"(?:usd ?)?[-$.]*\d[\d.,_' ]*(?:k|m|thousand|million)?"
+    return bool(re.fullmatch(f"{opening} {amount}|within .+ of {_BASELINE}", plain))
 
 
 def parse(value: object, unit: Unit) -> Bounds | Band:
@@ -113,6 +119,8 @@ def parse(value: object, unit: Unit) -> Bounds | Band:
     if "baseline" in text:
         return _band(text)
     bounds = _bounds(text, unit)
+    if bounds.high < 0 and not unit.signed:
+        raise ValueError(f"nothing is `{text}`. Write 0 for none")
     if bounds.low > bounds.high:
         raise ValueError(f"`{text}` has its limits the wrong way round")
     return bounds

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from crewtrace.rules import quantity
 from crewtrace.rules.assertions.base import Assertion
@@ -46,13 +46,22 @@ def _severity(value: object) -> str:
 class Settings(Model):
     """The keys of a rule that are not assertions."""
 
-    crew: Names = ()
-    task: Names = ()
-    agent: Names = ()
-    when: Assertions = ()
-    holds: Annotated[Share, PlainValidator(_share, json_schema_input_type=str)] = 1.0
-    severity: Annotated[Severity, BeforeValidator(_severity)] = "error"
-    intended: Names = ()
+    crew: Names = Field(default=(), description="Only these crews or Flows, nested ones too.")
+    task: Names = Field(default=(), description="Only what happened within these tasks.")
+    agent: Names = Field(default=(), description="Only what these agents did or delegated.")
+    when: Assertions = Field(
+        default=(), description="Only runs for which these assertions hold, within the scope."
+    )
+    holds: Annotated[Share, PlainValidator(_share, json_schema_input_type=str)] = Field(
+        default=1.0,
+        description="`always` (the default), `in 90% of runs`, or `as often as baseline`.",
+    )
+    severity: Annotated[Severity, BeforeValidator(_severity)] = Field(
+        default="error", description="`error` (the default), or `warn`, which never blocks."
+    )
+    intended: Names = Field(
+        default=(), description="Names that no run uses, and that are not misspellings."
+    )
 
 
 @dataclass(frozen=True)

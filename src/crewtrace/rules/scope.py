@@ -114,6 +114,13 @@ class Scope:
         return self.spans(f"{is_kind} AND {is_in('subject', subjects)} AND status != 'skipped'")
 
     @property
+    def without_top(self) -> gaps.Gap:
+        return gaps.Gap(
+            "FALSE" if self.is_whole_run else f"{self.plan.count(self.tops)} = 0",
+            "the agent did not work directly on that task or in that crew. Drop one of the scopes",
+        )
+
+    @property
     def applies(self) -> str:
         """SQL for whether a run has the part at all."""
         if not self._parts:

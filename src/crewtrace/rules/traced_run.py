@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -23,13 +23,19 @@ def _whole(text: str | None, is_cut: bool) -> str:
     return text
 
 
+def _unredacted(text: str) -> str:
+    if "[REDACTED" in text or "__REDACTED__" in text:
+        raise MissingData(gaps.NO_CONTENT)
+    return text
+
+
 @dataclass(frozen=True)
 class ToolCall:
     tool: str
     outcome: str | None
     agent: str | None
     task: str | None
-    _row: Row
+    _row: Row = field(repr=False)
 
     @property
     def arguments(self) -> Any:
@@ -40,7 +46,7 @@ class ToolCall:
         """None for a call that failed or was blocked, and gave nothing."""
         if self._row["output"] is None and self.outcome in ("error", "blocked"):
             return None
-        return _whole(self._row["output"], self._row["output_cut"])
+        return _unredacted(_whole(self._row["output"], self._row["output_cut"]))
 
 
 class Run:
@@ -73,7 +79,7 @@ class Run:
             return ""
         if not found or found[-1]["text"] is None:
             self._require_end()
-        return _whole(found[-1]["text"], found[-1]["cut"]) if found else ""
+        return _unredacted(_whole(found[-1]["text"], found[-1]["cut"])) if found else ""
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -141,7 +141,7 @@ class Duration(Measured):
                 name, took = one_line(call["subject"] or "unnamed"), seconds(call["ns"] / 1e9)
                 yield Finding(run_id, call["span_id"], f"The slowest call, {name}, took {took}")
 
-        return Figure(f"({nanoseconds} / 1e9)", gaps.OF_RUN, slowest)
+        return Figure(f"({nanoseconds} / 1e9)", (*gaps.OF_RUN, scope.without_top), slowest)
 
 
 class LlmCalls(Measured):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.values import Condition, Value, as_columns, field_conditions
 from crewtrace.rules.content import Content
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import literal
+from crewtrace.text import one_line
 
 ENDED_BEFORE = f"o.{SUCCEEDED} AND o.end_ns <= c.start_ns"
 _INPUTS = "inputs"
@@ -91,15 +93,17 @@ def _gave(source: Content, path: str, value: Content) -> str:
     ends = literal(r"(\.0+)?($|[^\pL\pN_.]|\.($|\D))")
     if not path:
         begins = literal(r"(^|[^\pL\pN_.]|\D\.|\\[nt])")
-        anywhere = f"regexp_matches({source.text}, {begins} || {word} || {ends})"
+        anywhere = f"regexp_matches({source.searchable}, {begins} || {word} || {ends})"
         return source.somewhere(f"{wanted} != '' AND {anywhere}")
     keys = path.split(".")
+    if "" in keys:
+        raise CrewtraceError(f"`from` has an empty step in '{one_line(path)}'. Write tool.field")
     steps = "".join(
         "[*]"
         if key == "*"
         else f"[{key}]"
-        if key.isdecimal()
-        else '."' + key.replace('"', "") + '"'
+        if key.isascii() and key.isdecimal()
+        else '."' + key.replace('"', "").replace("\\", "\\\\") + '"'
         for key in keys
     )
     # The source may be a list of records, and the field a list of values.
@@ -113,5 +117,5 @@ def _gave(source: Content, path: str, value: Content) -> str:
     label = f"'(^|\\W)' || regexp_escape({literal(keys[-1])}) || " + literal(
         r"""['"]?\s*[:=]\s*['"]?"""
     )
-    in_text = f"regexp_matches({source.text}, {label} || {word} || {ends})"
+    in_text = f"regexp_matches({source.searchable}, {label} || {word} || {ends})"
     return source.somewhere(f"CASE WHEN {source.json} IS NULL THEN {in_text} ELSE {in_json} END")

@@ -38,7 +38,8 @@ class Call(Attempt):
 class Calls(Assertion):
     """The tool succeeded or came from the cache. Failed, blocked and invented calls do not count.
 
-    A list means all of them. `times` and `args` narrow it; see [values](#values).
+    A list means all of them. In `{tool, times, args}`, `times` is a quantity (at least 1 unless
+    given), and `args` holds [values](#values).
 
     ```yaml
     calls:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import threading
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -25,6 +26,7 @@ from crewtrace.rules.assertions.combining import any_holds, compile_all
 from crewtrace.rules.assertions.functions import by_function
 from crewtrace.rules.assertions.registry import Assertions
 from crewtrace.rules.assertions.wording import value_text
+from crewtrace.rules.content import redacted
 from crewtrace.rules.fields import Text, as_list
 from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs
@@ -32,6 +34,13 @@ from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.store.user_query import narrowed_views
 from crewtrace.text import one_line
+from crewtrace.yaml_file import plain_key
+
+
+MOST_SECONDS = 60
+MOST_ROWS = 1_000_000
+# Other table functions read files, change settings, or run a query that is given as text.
+_TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
 
 
 def _one_select(query: str) -> str:
@@ -41,7 +50,25 @@ def _one_select(query: str) -> str:
         raise ValueError(f"not valid SQL: {one_line(str(error), 200)}") from None
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise ValueError("`sql` takes one SELECT, which gives a row for each violation")
+    [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    try:
+        json.loads(tree, object_hook=_only_harmless_tables)
+    except RecursionError:
+        raise ValueError("the query is nested too deep. Flatten it") from None
     return query.strip()
+
+
+def _only_harmless_tables(node: dict[str, Any]) -> dict[str, Any]:
+    if node.get("error"):
+        raise ValueError("`sql` takes one SELECT, which gives a row for each violation")
+    if node.get("type") == "TABLE_FUNCTION":
+        name = str(node["function"].get("function_name"))
+        if name.lower() not in _TABLE_FUNCTIONS:
+            raise ValueError(
+                f"the table function {one_line(name)} is disabled in rules. "
+                f"A query reads the views, and {', '.join(_TABLE_FUNCTIONS)}"
+            )
+    return node
 
 
 class Sql(Assertion):
@@ -50,6 +77,8 @@ class Sql(Assertion):
     It needs a `run_id` column, and may have `span_id` and `message`. The views hold the selected
     runs, and the spans within the rule's scope. The query can only read, and cannot reach files or
     the network. A run with no row is undecided if it lacks data in a column that the query names.
+    Its only table functions are `unnest`, `range`, `generate_series`, `json_each` and `json_tree`.
+    It may take 60 seconds, and give 1,000,000 rows.
 
     ```yaml
     sql: SELECT run_id, span_id, tool FROM tool_calls WHERE duration_s > 30
@@ -63,8 +92,14 @@ class Sql(Assertion):
         db = scope.plan.db
         try:
             table = self._violations(scope)
+        except duckdb.InterruptException:
+            raise CrewtraceError(
+                f"the query took over {MOST_SECONDS} seconds. Simplify it, or check fewer runs"
+            ) from None
         except duckdb.Error as error:
             raise CrewtraceError(f"the query failed: {one_line(str(error), 400)}") from None
+        if db.rows(f"SELECT count(*) FROM {table}")[0][0] > MOST_ROWS:
+            raise CrewtraceError(f"the query gave over {MOST_ROWS:,} rows. Select only violations")
         if "run_id" not in [name.lower() for name, *_ in db.rows(f"DESCRIBE {table}")]:
             raise CrewtraceError(
                 "the query has no run_id column. Select the runs that break the rule"
@@ -76,7 +111,7 @@ class Sql(Assertion):
             raise CrewtraceError("the query gave a run_id that is not one of the selected runs")
 
         def explain(runs: Runs) -> Iterator[Finding]:
-            query = f"SELECT to_json(row) FROM {table} row WHERE {runs.membership}"
+            query = f"SELECT to_json({table}) FROM {table} WHERE {runs.membership}"
             for (text,) in db.rows(query):
                 row = {key.lower(): value for key, value in json.loads(text).items()}
                 run_id, span_id = row.pop("run_id"), row.pop("span_id", None)
@@ -94,7 +129,13 @@ class Sql(Assertion):
         spans = scope.plan.membership + ("" if scope.is_whole_run else f" AND {within}")
         with narrowed_views(scope.plan.db.connection, scope.plan.membership, spans):
             # As text, the query cannot close a bracket of ours.
-            return scope.plan.table(f"SELECT * FROM query({literal(self.sql)})")
+            query = f"SELECT * FROM query({literal(self.sql)}) LIMIT {MOST_ROWS + 1}"
+            alarm = threading.Timer(MOST_SECONDS, scope.plan.db.connection.interrupt)
+            alarm.start()
+            try:
+                return scope.plan.table(query)
+            finally:
+                alarm.cancel()
 
     def _gaps(self, scope: Scope) -> Iterator[Gap]:
         def names(words: str) -> bool:
@@ -112,10 +153,12 @@ class Sql(Assertion):
         yield from gaps.OF_RUN
         for column, (source, is_missing) in content.items():
             if names(column):
-                yield Gap(f"{scope.plan.count(source, is_missing)} > 0", gaps.NO_CONTENT)
-        if names("tool_calls"):
+                stored = {"result": "output", "(in|out)put_messages": "input_messages"}
+                is_lost = f"{is_missing} OR {redacted(stored.get(column, column))}"
+                yield Gap(f"{scope.plan.count(source, is_lost)} > 0", gaps.NO_CONTENT)
+        if names("tool_calls|spans"):
             yield gaps.TOOLS_UNSEEN
-        if names("llm_calls"):
+        if names("llm_calls|spans"):
             yield gaps.MODELS_UNSEEN
         if names(r"\w+_tokens|cost_usd"):
             yield Gap("NOT r.usage_complete", gaps.NO_USAGE)
@@ -153,13 +196,13 @@ class Python(Assertion):
 
 
 def _alternatives(value: object) -> object:
-    if isinstance(value, dict) and "each_call" not in value:
+    if isinstance(value, dict) and "each_call" not in map(plain_key, value):
         return as_list([{key: each} for key, each in value.items()])
     return as_list(value)
 
 
 class AnyOf(Assertion):
-    """At least one of these holds.
+    """At least one of these holds. Inside `any` and `not`, `each_call` holds if no call was made.
 
     ```yaml
     any:

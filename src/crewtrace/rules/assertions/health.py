@@ -25,8 +25,8 @@ _NOT_BLOCKED = "coalesce(outcome, '') != 'blocked'"
 class Completes(Assertion):
     """The run ended without an error. A killed run does not complete.
 
-    For a task or agent, its last attempt decides. A tool that fails does not fail the run: see
-    `tool_errors`.
+    With a scope, the last attempt of each task or agent decides. A tool that fails does not fail
+    the run: see `tool_errors`.
 
     ```yaml
     completes: true
@@ -44,10 +44,13 @@ class Completes(Assertion):
             top = scope.plan.tally(tops, "min(status)", "NULL")
             ending = f"CASE WHEN r.status = 'incomplete' THEN {top} ELSE r.status END"
         else:
-            last = scope.plan.tally(scope.tops, "arg_max(status, start_ns)", "NULL")
-            ending = (
-                f"CASE WHEN {last} != 'error' OR NOT ({gaps.UNFINISHED.present}) THEN {last} END"
-            )
+            newest = "PARTITION BY run_id, subject ORDER BY start_ns DESC, end_ns DESC NULLS FIRST"
+            lasts = f"(SELECT * FROM {scope.tops} QUALIFY row_number() OVER ({newest}) = 1)"
+            worst = "arg_min(status, list_position(['incomplete', 'error', 'ok'], status))"
+            last = scope.plan.tally(lasts, worst, "NULL")
+            # In an incomplete run, what ended may yet run again.
+            is_final = f"{last} = 'incomplete' OR NOT ({gaps.UNFINISHED.present})"
+            ending = f"CASE WHEN {is_final} THEN {last} END"
         status = scope.plan.column(ending)
 
         def explain(runs: Runs) -> Iterator[Finding]:
@@ -67,7 +70,7 @@ class Completes(Assertion):
                 yield Finding(run["run_id"], last_span.get("span_id"), message)
 
         holds = f"({status} = 'ok') = {literal(self.completes)}"
-        return Check(holds, gaps.first_message([gaps.NO_ROOT], gaps.UNFINISHED.message), explain)
+        return Check(holds, gaps.first_message([*gaps.OF_RUN, scope.without_top]), explain)
 
 
 class ToolErrors(Measured):

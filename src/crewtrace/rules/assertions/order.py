@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.call_table import ENDED_BEFORE, CallTable
@@ -30,25 +30,29 @@ from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.text import one_line
+from crewtrace.yaml_file import plain_key
 
 _FIRST_LETTER = 0x20000  # a plane of ideographs: one letter for each tool, none special to RE2
+_WAYS = "write `sequence: [a, b]`, `sequence: {exact: [a, b]}` or `sequence: {any_order: [a, b]}`"
 
 
 class Order(Model):
-    in_order: Names = ()
-    exact: Names = ()
-    any_order: Names = ()
+    in_order: Names = Field(default=(), description="These, with any others between. The default.")
+    exact: Names = Field(default=(), description="These, and no other successful call.")
+    any_order: Names = Field(default=(), description="A call for each of these, in any order.")
 
     @classmethod
     def from_shorthand(cls, value: object) -> object:
-        return value if isinstance(value, dict) else {"in_order": value}
+        if not isinstance(value, dict):
+            return {"in_order": value}
+        if any(plain_key(key) == "tools" or isinstance(v, bool) for key, v in value.items()):
+            raise ValueError(_WAYS)
+        return value
 
     @model_validator(mode="after")
     def _one_way(self) -> Order:
         if len(self.model_fields_set) != 1:
-            raise ValueError(
-                "give a list of tools, or one of `exact: [...]` and `any_order: [...]`"
-            )
+            raise ValueError(_WAYS)
         return self
 
 
@@ -79,7 +83,11 @@ class ToolSequence(Assertion):
             f"string_agg(CASE WHEN {SUCCEEDED} THEN {letter} END, '' ORDER BY start_ns, span_id)"
         )
         spelt = scope.plan.tally(scope.tool_calls, in_order, "''")
-        steps = ["[!" + "".join(sorted(letters[name] for name in each)) + "]" for each in meanings]
+
+        def step(names: Iterable[str]) -> str:
+            return "[!" + "".join(sorted(letters[name] for name in names)) + "]"
+
+        steps = [step(each) for each in meanings]
         unended = f"{scope.plan.count(scope.tool_calls, 'outcome IS NULL')} > 0"
         missing = (*gaps.OF_TOOLS, Gap(unended, gaps.UNENDED_CALL))
         is_open = gaps.any_of(missing)
@@ -93,7 +101,9 @@ class ToolSequence(Assertion):
             holds = f"CASE WHEN NOT {is_open} THEN {is_so} WHEN NOT {could_be} THEN FALSE END"
             expected = f"exactly {names_text(tools, ', ')}"
         else:
-            stretches = [steps] if order.in_order else [[s] * n for s, n in Counter(steps).items()]
+            stretches = [steps]
+            if order.any_order:
+                stretches = [[step(pool)] * n for pool, n in _calls_needed(meanings).items()]
             is_so = " AND ".join(fits(".*".join(stretch)) for stretch in stretches)
             holds = f"CASE WHEN {is_so} THEN TRUE WHEN NOT {is_open} THEN FALSE END"
             expected = names_text(tools, ", then " if order.in_order else " and ")
@@ -109,6 +119,18 @@ class ToolSequence(Assertion):
                 yield Finding(run["run_id"], where[0]["span_id"] if where else None, message)
 
         return Check(holds, gaps.first_message(missing), explain)
+
+
+def _calls_needed(meanings: Sequence[set[str]]) -> dict[frozenset[str], int]:
+    """Where globs overlap, one call must not serve two of them (Hall's marriage condition)."""
+    pools: set[frozenset[str]] = set()
+    fresh = {frozenset(each) for each in meanings}
+    while fresh:
+        pools |= fresh
+        if len(pools) > len(meanings) + 200:
+            raise CrewtraceError("too many globs under `any_order` overlap. Name the tools")
+        fresh = {pool | each for pool in fresh for each in meanings if pool & each} - pools
+    return {pool: sum(each <= pool for each in meanings) for pool in pools}
 
 
 def _as_pairs(value: object) -> object:
@@ -164,6 +186,7 @@ class EachCall(Assertion):
 
     The other call is a name or `{tool, same, args, result}`. `same` names arguments that must be
     equal in both, or maps this call's argument to the other's: `same: {policy: policy_id}`.
+    With a scope, the other call must be within it too.
 
     ```yaml
     each_call: issue_refund

@@ -58,7 +58,7 @@ class Output(Assertion):
 
     A section runs from one heading to the next, and `words` leaves its heading out. Text before
     the first heading is a section too. JSON may stand in a code fence. A run that failed without
-    an output fails.
+    an output fails. Under `each: item`, an empty list holds.
 
     ```yaml
     task: write_digest
@@ -102,13 +102,13 @@ class Output(Assertion):
 def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
     """A run has one output, but a task or agent may run again."""
     if not scope.is_whole_run:
-        return gaps.OF_RUN
+        return (*gaps.OF_RUN, scope.without_top)
     absent = scope.plan.count(outputs.outputs(scope), "text IS NULL")
     return [gaps.Gap(f"({gap.present} AND {absent} > 0)", gap.message) for gap in gaps.OF_RUN]
 
 
 def _against(shape: Shape, scope: Scope, source: str) -> Iterator[Answer]:
-    columns = f"label, {OUTPUT.json} AS json, {OUTPUT.cut} AS is_cut, {OUTPUT.lost} AS is_lost"
+    columns = f"label, {OUTPUT.json} AS json, {OUTPUT.lost} AS is_lost"
     for runs in scope.candidates().batches():
         for row in runs.rows_in(source, columns):
             place = row["run_id"], row["span_id"]
@@ -117,7 +117,7 @@ def _against(shape: Shape, scope: Scope, source: str) -> Iterator[Answer]:
             except Exception as error:
                 yield Answer(*place, None, f"the schema raised {user_code.described(error)}")
                 continue
-            if row["is_cut"] or (problems and row["is_lost"]):
+            if row["is_lost"]:
                 yield Answer(*place, None, gaps.NO_CONTENT)
             elif problems:
                 label = one_line(row["label"])

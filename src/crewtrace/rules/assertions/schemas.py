@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError, ValidationInfo
+from pydantic_core import from_json
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import user_code
@@ -61,7 +62,11 @@ def _json_schema(schema: Any) -> Shape:
     validator = kind(schema, registry=Registry())  # an empty registry fetches no $ref
 
     def problems(text: str) -> list[str]:
-        return [_at(e.absolute_path, e.message) for e in validator.iter_errors(json.loads(text))]
+        try:
+            data = from_json(text, allow_inf_nan=False)
+        except ValueError as error:  # DuckDB lets trailing commas and NaN through
+            return [f"it is not JSON: {error}"]
+        return [_at(e.absolute_path, e.message) for e in validator.iter_errors(data)]
 
     return Shape(json.dumps(schema, sort_keys=True), problems)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -19,6 +19,7 @@ from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
+from crewtrace.store.user_query import parsed
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import plain_key
 
@@ -94,15 +95,52 @@ Patterns = Annotated[tuple[Pattern, ...], ONE_OR_LIST]
 
 
 class Value(Model):
-    equals: Any = None
-    one_of: Annotated[tuple[Any, ...], Field(min_length=1)] = ()
-    number: Number | None = None
-    contains: Texts = ()
-    excludes: Texts = ()
-    matches: Patterns = ()
-    words: Times | None = None
-    fields: dict[str, Value] = Field(default_factory=dict)
-    origins: Names = Field(default=(), alias="from")
+    """A test on an argument, a result, an output or a field of one. Every key must hold.
+
+    Text, a number or a boolean alone means `equals`. A [quantity](rules.md#quantities) means
+    `number`, a list means `one_of` (or that very list), and a mapping of other keys means `fields`.
+    A missing field equals `null` and nothing else. Cut or redacted text decides what it can: a
+    match in the part that is left counts, and otherwise the test is undecided.
+
+    ```yaml
+    each_call: issue_refund
+    args:
+      amount: between 1 and 500
+      currency: [USD, EUR]
+      reason: {words: at least 3, excludes: lorem}
+      customer.id: {from: [inputs, customer_lookup.id]}
+      age_group: {equals: under 18}
+    ```
+    """
+
+    equals: Any = Field(
+        default=None,
+        description="Exactly this. Spaces around text are ignored, and `7` equals `7.0` and `'7'`.",
+    )
+    one_of: tuple[Any, ...] = Field(default=(), min_length=1, description="Equal to any of these.")
+    number: Number | None = Field(
+        default=None, description="A number within these limits. Text such as `$1,200` counts."
+    )
+    contains: Texts = Field(default=(), description="Has all of these, in any letter case.")
+    excludes: Texts = Field(default=(), description="Has none of these, in any letter case.")
+    matches: Patterns = Field(
+        default=(), description="Each of these RE2 patterns matches somewhere. `(?i)` ignores case."
+    )
+    words: Times | None = Field(
+        default=None,
+        description="How many words. A word has a letter or digit; a redacted secret is one word.",
+    )
+    fields: dict[str, Value] = Field(
+        default_factory=dict,
+        description="Values for the fields of JSON. `cards.0.id` goes down three levels.",
+    )
+    origins: Names = Field(
+        default=(),
+        alias="from",
+        description="Under `args` only: it stands in the run's `inputs`, or in an earlier "
+        "successful result of this tool, as a whole word or at a path (`tool.field`, "
+        "`tool.items.*.id`). A list means any of them.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -153,14 +191,12 @@ class Value(Model):
             yield Condition(
                 f"NOT ({content.somewhere(f'{position} > 0')})",
                 _says(f"{label} contains {value_text(text)}: ", lambda near: f"…{one_line(near)}…"),
-                f"substr({content.text}, greatest({position} - 30, 1), 78)",
+                f"substr({content.searchable}, greatest({position} - 30, 1), 78)",
             )
         for pattern in self.matches:
-            test = f"regexp_matches({content.text}, {literal(pattern)})"
+            test = f"regexp_matches({content.searchable}, {literal(pattern)})"
             # What was cut off may undo a match that reaches for the end.
-            reach = (
-                content.exactly if pattern.rstrip(")").endswith(("$", r"\z")) else content.somewhere
-            )
+            reach = content.exactly if _reaches_the_end(pattern) else content.somewhere
             yield expecting(reach(test), f"it to match /{one_line(pattern)}/")
         if self.words:
             yield word_count(content, label, self.words)
@@ -196,21 +232,25 @@ def field_conditions(
         yield from value.conditions(content.field(path), prefix + one_line(path), came_from)
 
 
+def _reaches_the_end(pattern: str) -> bool:
+    return bool({"$", r"\z"} & set(re.findall(r"\\.|\[[^\]]+]|\$", pattern)))
+
+
 def _says(opening: str, rest: Callable[[Any], str]) -> Callable[[Any], str]:
     return lambda evidence: opening + rest(evidence)
 
 
 def _shown(actual: str | None) -> str:
-    return "missing" if actual is None else value_text(json.loads(actual), 80)
+    return "missing" if actual is None else value_text(parsed(actual), 80)
 
 
 def _position(content: Content, text: str) -> str:
-    return f"strpos(lower({content.text}), lower({literal(text)}))"
+    return f"strpos(lower({content.searchable}), lower({literal(text)}))"
 
 
 def word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
     # A word has a letter or digit in it, so Markdown's # and - are not words.
-    words = rf"coalesce(len(regexp_extract_all({content.text}, '[\pL\pN][^\s\pZ]*')), 0)"
+    words = rf"coalesce(len(regexp_extract_all({content.uncut}, '[\pL\pN][^\s\pZ]*')), 0)"
     most = f"CASE WHEN {content.cut} THEN {quantity.UNBOUNDED} ELSE {words} END"
     return Condition(
         limits.holds(words, most), lambda n: f"{label} has {n:,} words; expected {limits}", words

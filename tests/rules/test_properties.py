@@ -1,0 +1,190 @@
+"""Each engine against the naive reading: many random rules on many random runs, run by run."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+import crewtrace
+from crewtrace.rules.assertions.registry import owners
+from crewtrace.rules.engine import Evaluation
+from crewtrace.rules.loader import load
+from crewtrace.rules.plan import Plan
+from crewtrace.store.database import reading
+from crewtrace.store.selection import Selection
+from tests.rules import naive
+from tests.rules.random_runs import TOOLS, as_spans, killed, random_run, with_data_hidden
+from tests.support.traces import save
+
+SEED, RUNS, RULES_A_KEY = 1, 50, 5
+
+
+def random_assertion(rng, key=None, depth=0):
+    pick = rng.choice
+
+    def amount(*numbers):
+        low, high = sorted(rng.sample(numbers, 2))
+        return pick([low, f"at most {high}", f"at least {high}", f"between {low} and {high}"])
+
+    def tool():
+        return pick([*TOOLS, "look*"])
+
+    def tools():
+        return [tool() for _ in range(rng.randint(1, 3))]
+
+    def fields():
+        return pick([{"id": "A"}, {"id": ["B", "C"]}, {"n": amount(7, 20, 50)}, {"n": 7}])
+
+    def args():
+        return pick([fields(), fields(), {"id": {"from": pick(["inputs.id", "lookup.id"])}}])
+
+    def text():
+        words = pick(["RISK", "cut", "redacted"])
+        plain = [{"contains": words}, {"excludes": words}, {"words": amount(1, 2, 3, 5)}]
+        return pick([*plain, {"matches": pick([r"https?://", r"^[a-z]", r"\["])}])
+
+    def each_call(own_key, value):
+        return {"each_call": tool(), own_key: value}
+
+    def neighbour():
+        return pick([tool(), tools(), {"tool": tool(), "same": pick(["id", "n"])}])
+
+    def nested():
+        return random_assertion(rng, depth=depth + 1)
+
+    counts = ["tool_errors", "delegations", "retries", "llm_calls", "tool_calls", "steps"]
+    makers = {name: lambda: amount(0, 1, 2, 4) for name in counts} | {
+        "calls": lambda: pick(
+            [tools(), {"tool": tool(), "times": amount(0, 1, 2)}, {"tool": tool(), "args": args()}]
+        ),
+        "never_calls": lambda: pick([tools(), {"tool": tool(), "args": args()}]),
+        "only_calls": tools,
+        "sequence": lambda: {pick(["in_order", "exact", "any_order"]): tools()},
+        "preceded_by": neighbour,
+        "followed_by": neighbour,
+        "never_after": neighbour,
+        "args": args,
+        "result": lambda: pick([text(), {"fields": fields()}]),
+        "completes": lambda: pick([True, False]),
+        "identical_calls": lambda: amount(1, 2, 3),
+        "tokens": lambda: amount(220, 500, 900),
+        "input_tokens": lambda: amount(200, 500, 900),
+        "output_tokens": lambda: amount(20, 50, 90),
+        "cost": lambda: amount(0.5, 1, 1.5),
+        "duration": lambda: amount(1, 2, 4),
+        "output": lambda: pick(
+            [
+                text(),
+                text() | {"each": "line"},
+                {"fields": fields()},
+                {"equals": "low risk"},
+                {"schema": {"type": "object", "required": ["id"]}},
+            ]
+        ),
+        "visits": lambda: rng.sample(["triage", "settle", "aud*"], rng.randint(1, 2)),
+        "never_visits": lambda: rng.sample(["triage", "settle", "aud*"], rng.randint(1, 2)),
+        "state": fields,
+        "models": lambda: pick(["gpt-*", ["claude"], ["gpt-4o", "claude"]]),
+    }
+    if depth < 2:
+        makers |= {"any": lambda: [nested(), nested()], "not": nested}
+    key = key or pick(sorted(makers))
+    value = makers[key]()
+    return each_call(key, value) if key in naive.EACH_CALL_KEYS else {key: value}
+
+
+def random_rules(rng):
+    scopes = [{"task": "triage"}, {"task": "*"}, {"agent": "clerk"}, {"crew": "claims"}]
+    scopes.append({"task": "settle", "agent": "auditor"})
+    # `sql` and `python` mean whatever their author wrote.
+    for key in sorted(owners().keys() - {"each_call", "sql", "python"}):
+        for number in range(RULES_A_KEY):
+            rule = random_assertion(rng, key)
+            if number % 5 > 1:
+                rule |= rng.choice(scopes)
+            if number % 5 == 4:
+                rule["when"] = random_assertion(rng)
+            yield rule
+
+
+def stored_engine(folder, rule_file, runs):
+    """For each rule: every run's verdict, and the runs that it gave a violation for."""
+    save(folder, *runs)
+    with reading(folder) as db:
+        for rule in load([rule_file]):
+            evaluation = Evaluation(Plan(db, Selection()))
+            compiled = evaluation.compile(rule)
+            evaluation.execute()
+            words = {1: "pass", 2: "fail", 3: "undecided", None: None}
+            rows = evaluation.runs.rows(compiled.state)
+            verdicts = {row["run_id"]: words[row[compiled.state]] for row in rows}
+            yield verdicts, {violation.run_id for violation in evaluation.violations(compiled)}
+
+
+def write_rules(path, rules):
+    path.write_text(json.dumps({"rules": {f"rule {n}": rule for n, rule in enumerate(rules)}}))
+    return path
+
+
+class Trial:
+    def __init__(self, engine, folder):
+        rng = random.Random(SEED)
+        whole = [random_run(rng) for _ in range(RUNS)]
+        hidden = [with_data_hidden(run, rng) for run in whole]
+        self.runs = [*whole, *hidden, *(killed(run, rng) for run in hidden[::3] + whole[::3])]
+        self.rules = list(random_rules(rng))
+        self.store = folder / "store"
+        spans = [as_spans(run) for run in self.runs]
+        self.ids = [run.id for run in spans]
+        answers = list(engine(self.store, write_rules(folder / "rules.yaml", self.rules), spans))
+        self.verdicts = [[found[run_id] for run_id in self.ids] for found, _ in answers]
+        self.explained = [explained for _, explained in answers]
+
+
+@pytest.fixture(scope="module", params=[stored_engine])
+def trial(request, tmp_path_factory):
+    return Trial(request.param, tmp_path_factory.mktemp("trial"))
+
+
+def test_the_engine_agrees_with_the_naive_reading(trial):
+    differences = {
+        json.dumps(rule): f"engine {verdict}, naive {naive.judged(rule, run)}: {run}"
+        for rule, verdicts in zip(trial.rules, trial.verdicts, strict=True)
+        for run, verdict in zip(trial.runs, verdicts, strict=True)
+        if verdict != naive.judged(rule, run)
+    }
+    assert not differences, "\n".join(f"{rule}\n  {text}" for rule, text in differences.items())
+
+
+def test_the_trial_reaches_every_verdict_often(trial):
+    seen = Counter(verdict for verdicts in trial.verdicts for verdict in verdicts)
+    assert min(seen[v] for v in ("pass", "fail", "undecided", None)) > seen.total() / 20
+
+
+def test_exactly_the_violated_runs_have_violations(trial):
+    for rule, verdicts, explained in zip(trial.rules, trial.verdicts, trial.explained, strict=True):
+        failed = {i for i, verdict in zip(trial.ids, verdicts, strict=True) if verdict == "fail"}
+        assert explained == failed, rule
+
+
+def test_hiding_data_can_only_leave_a_run_undecided(trial):
+    for rule, verdicts in zip(trial.rules, trial.verdicts, strict=True):
+        for n in range(RUNS):
+            whole, hidden = verdicts[n], verdicts[RUNS + n]
+            # A run that would pass is left out when nobody knows whether the rule applies.
+            allowed = {whole, "undecided", None if whole == "pass" else whole}
+            assert hidden in allowed, (rule, trial.runs[n], trial.runs[RUNS + n])
+
+
+def test_a_share_of_runs_is_decided_only_when_the_undecided_ones_cannot_change_it(trial, tmp_path):
+    rng = random.Random(SEED)
+    chosen = [(rule, rng.choice([10, 30, 50, 70, 100])) for rule in rng.sample(trial.rules, 20)]
+    rules = [rule | {"holds": f"in {percent}% of runs"} for rule, percent in chosen]
+    report = crewtrace.check(write_rules(tmp_path / "rules.yaml", rules), store=trial.store)
+    for (rule, percent), result in zip(chosen, report.rules, strict=True):
+        seen = Counter(filter(None, (naive.judged(rule, run) for run in trial.runs)))
+        needed = percent * seen.total() / 100
+        answer = naive.within(f"at least {needed}", seen["pass"], seen.total() - seen["fail"])
+        expected = {True: "pass", False: "fail", None: "undecided"}[answer]
+        assert result.verdict == (expected if seen else "untriggered"), rule
