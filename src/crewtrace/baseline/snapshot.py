@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
 
 from crewtrace.baseline import profile
 from crewtrace.baseline.profile import Profile
@@ -38,7 +38,7 @@ STANDARD: Measures = {
 
 Result = Literal["pass", "fail", "undecided", "n/a"]
 _RESULTS: Mapping[str, Result] = {PASSED: "pass", VIOLATED: "fail", UNDECIDED: "undecided"}
-_Amount = Annotated[int | float, Field(ge=0, le=1e30)]
+_Amount = Annotated[StrictInt | StrictFloat, Field(ge=0, le=1e30)]
 Measurement = _Amount | Literal["n/a"] | None  # None where data is missing
 _Item = TypeVar("_Item")
 

@@ -84,20 +84,19 @@ def _outliers(
     repeats = sum(len(sample) - 1 for sample in samples)
     pooled = sum(map(_squares, samples)) / repeats if repeats else 0
     n, centre, spread = len(changes), fmean(changes.values()), _squares(list(changes.values()))
+    edges = (band.low > 0) + (band.high < math.inf)
     found = []
     for case, (baseline, candidate) in means.items():
         if is_inside(baseline, candidate, band):
             continue
         edge = band.high if candidate > baseline else band.low
         excess = abs(math.log((candidate + shift) / (baseline * edge + shift)))
-        tails = []
-        if repeats:
-            variance = pooled * sum(1 / len(sample) for sample in pairs[case])
-            tails.append(_tail(excess, math.sqrt(variance), repeats))
         if repeats < n - 2:  # with few repeats, the other cases' changes show the noise better
             others = max(spread - (changes[case] - centre) ** 2 * n / (n - 1), 0)
-            tails = [_tail(excess, math.sqrt(others / (n - 2)), n - 2)]
-        if tails and tails[0] < ALPHA / n:
+            variance, freedom = others / (n - 2), n - 2
+        else:
+            variance, freedom = pooled * sum(1 / len(sample) for sample in pairs[case]), repeats
+        if freedom and _tail(excess, math.sqrt(variance), freedom) < ALPHA / n / edges:
             found.append(case)
     return tuple(found)
 
