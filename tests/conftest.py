@@ -16,7 +16,9 @@ os.environ.update(
     CREWAI_STORAGE_DIR=_STORAGE.name,
     LITELLM_LOCAL_MODEL_COST_MAP="True",
     OPENAI_BASE_URL="http://127.0.0.1:9/unscripted",
+    SSL_CERT_DIR=_STORAGE.name,  # no test uses TLS, and each client would load every certificate
 )
+os.environ.pop("SSL_CERT_FILE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
