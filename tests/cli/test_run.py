@@ -95,6 +95,17 @@ def test_a_program_that_runs_no_crew_never_passes_on_earlier_runs(project):
     assert "nothing was captured: no Python process imported CrewAI" in done.stderr
 
 
+def test_a_bad_price_file_is_told_before_the_program_starts(tmp_path):
+    done = run(tmp_path, *python("print('started')"), CREWTRACE_PRICES="absent.yaml")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Cannot use the price file absent.yaml" in done.stderr
+
+
+def test_a_program_that_fails_early_is_blamed_rather_than_the_setup(tmp_path):
+    done = run(tmp_path, *python("raise SystemExit(5)"))
+    assert "nothing was captured: the program exited with code 5" in done.stderr
+
+
 def test_the_programs_options_output_and_exit_code_pass_through(tmp_path):
     program = "import sys; print(sys.argv[1:]); sys.exit(7)"
     done = run(tmp_path, *python(program)[1:], "--store", "--help")

@@ -38,6 +38,8 @@ class Outcome:
     def why_nothing_was_captured(self) -> str:
         if settings.read().disabled:
             return f"{settings.OFF_VARIABLE} turns capture off. Unset it."
+        if self.exit_code:
+            return f"the program exited with code {self.exit_code} and started no crew."
         if self.crewai_imported:
             return (
                 "the program imported CrewAI, but no crew, Flow or agent was seen to start. "

@@ -23,8 +23,10 @@ from crewtrace.recording.faults import shielded
 from crewtrace.recording.handle import Handle
 from crewtrace.recording.record import Attributes, Record
 from crewtrace.recording.recorder import Recorder
+from crewtrace.recording.transcript import Transcript
 
 _CURRENT = context.create_key("crewtrace.span")
+_LENT = context.create_key("crewtrace.lent_span")
 _STARTS_A_RUN = ("crew", "flow", "agent")
 _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute that holds the subject
     "crew": ("invoke_workflow", names.WORKFLOW_NAME),
@@ -34,9 +36,8 @@ _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute tha
     "tool": ("execute_tool", names.TOOL_NAME),
 }
 
-unrecorded_kinds: set[Kind] = (
-    set()
-)  # capture could not be installed for these, so every run is blind
+# Capture could not be installed for these, so every run is blind to them.
+unrecorded_kinds: set[Kind] = set()
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Run:
     ended_application_spans: int = 0
     lock: threading.RLock = field(default_factory=threading.RLock)
     has_lost_spans: bool = False
+    failure: BaseException | None = None  # ends the run as an error even if the crew swallowed it
 
     def note_loss(self, kind: Kind) -> None:
         self.has_lost_spans = True
@@ -78,6 +80,7 @@ class LiveSpan:
         self.ended = False
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
         self.trace_state: trace.TraceState | None = None
+        self.transcript: Transcript | None = None
 
     @property
     def is_root(self) -> bool:
@@ -87,6 +90,8 @@ class LiveSpan:
         """None is left out. Any other value is made safe, redacted and cut."""
         if self.writer and not self.ended:
             self.record.set(attributes)
+        if self.transcript and not self.ended:
+            self.transcript.set(attributes)
 
     def end(self, error: BaseException | str | None = None) -> None:
         """Only the first call counts."""
@@ -97,8 +102,12 @@ class LiveSpan:
             self.record.end_ns = max(time.time_ns(), self.record.start_ns)
             if self.run and not _leave(self, self.run):
                 return
+            if self.transcript:
+                self.transcript.error = error
             if self.writer is None:
                 return
+            if self.run and self.is_root:
+                error = self.run.failure or error
             if error is not None:
                 _record_error(self.record, error)
             if self.run and self.is_root:
@@ -132,7 +141,15 @@ class LiveSpan:
 def current(within: context.Context | None = None) -> LiveSpan | None:
     """The innermost span of ours in this context. It may have ended."""
     span = context.get_value(_CURRENT, within)
-    return span if isinstance(span, LiveSpan) else None
+    if isinstance(span, LiveSpan):
+        return span
+    lent = context.get_value(_LENT, within)
+    return lent if isinstance(lent, LiveSpan) and lent.run and not lent.run.ended else None
+
+
+def lending(span: LiveSpan | None) -> context.Context:
+    """The present context, in which `span` stands in for a current span until its run ends."""
+    return context.set_value(_LENT, span)
 
 
 def start(
@@ -170,6 +187,8 @@ def start(
             span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
         if span.run:
             span.run.open_spans[span] = None
+        if parent and parent.transcript:
+            span.transcript = parent.transcript.begin(kind, subject, attributes)
         if writer:
             _describe(span, attributes)
             writer.begin(record)

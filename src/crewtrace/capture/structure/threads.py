@@ -1,29 +1,25 @@
-"""Carries the current span into work that CrewAI starts elsewhere or later.
+"""Carries the current span into work that starts elsewhere or later.
 
-CrewAI 1.10 starts its threads with an empty context, and every version starts a stream's work
-only when the stream is read. Only the OpenTelemetry context and our labels are carried: CrewAI's
-own context variables stay as CrewAI leaves them.
+Python starts a thread with an empty context, so the tokens that a tool spends in one would be
+missing from the run. CrewAI 1.10 does the same to its own threads, and every version starts a
+stream's work only when the stream is read. Only the OpenTelemetry context and our labels are
+carried: CrewAI's and the application's context variables stay as Python leaves them.
 """
 
 from __future__ import annotations
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from threading import Thread
 from typing import Any
 
 from opentelemetry import context
 
 from crewtrace.capture.patches import Function
-from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Scope, Seams, scoped
-from crewtrace.recording import labels
+from crewtrace.capture.structure.seams import Scope, Seams, scoped
+from crewtrace.recording import labels, spans
+from crewtrace.recording.faults import shielded
 
-_POOL_USERS = (
-    "crewai.agents.crew_agent_executor",
-    FLOW_EXECUTOR,
-    "crewai.flow.flow",
-    "crewai.memory.encoding_flow",
-    "crewai.memory.recall_flow",
-)
 _STREAMERS = (
     "crewai.crew",
     "crewai.flow.flow",
@@ -39,12 +35,11 @@ _STREAMS = (
 
 
 def install(seams: Seams) -> None:
-    for module in _POOL_USERS:
-        seams.wrap(f"{module}:ThreadPoolExecutor", _carrying_pool)
+    seams.patches.wrap(ThreadPoolExecutor, "submit", _carrying_jobs)
+    seams.patches.wrap(Thread, "start", _lending_to_thread)
     for module in _STREAMERS:
         for name in _STREAMS:
             seams.wrap(f"{module}:{name}", _carrying_second_argument)
-    seams.wrap("crewai.memory.unified_memory:Memory._submit_save", _carrying_second_argument)
     seams.wrap("crewai.utilities.agent_utils:_asummarize_chunks", _carrying_into_coroutine)
 
     tasks, timed = _Relay(), _Relay()
@@ -83,13 +78,43 @@ def _carrying(function: Function) -> Function:
     return scoped(lambda *_, **__: _Resumed(here))(function)
 
 
-class _CarryingPool(ThreadPoolExecutor):
-    def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(_carrying(fn), *args, **kwargs)
+def _carrying_jobs(original: Function) -> Function:
+    def submit(pool: object, job: Function, /, *args: Any, **kwargs: Any) -> Any:
+        here, in_a_span = _Here(), spans.current() is not None
+
+        def resume(*_: Any, **__: Any) -> Scope:
+            if not in_a_span:  # the worker may have been started by a run that this job is not in
+                here.context = spans.lending(None)
+            return _Resumed(here)
+
+        return original(pool, scoped(resume)(job), *args, **kwargs)
+
+    return submit
 
 
-def _carrying_pool(_original: Function) -> Function:
-    return lambda *args, **kwargs: _CarryingPool(*args, **kwargs)
+def _lending_to_thread(original: Function) -> Function:
+    """A thread may outlive the run and serve others, so it takes no label and no trace context."""
+
+    def start(thread: Thread, *args: Any, **kwargs: Any) -> Any:
+        span = spans.current()
+        # A model call's own threads are its business: they would record the call a second time.
+        if span and span.run and span.kind != "llm" and thread.ident is None:
+            with shielded("following a thread"):
+                _lend(span, thread)
+        return original(thread, *args, **kwargs)
+
+    return start
+
+
+def _lend(span: spans.LiveSpan, thread: Thread) -> None:
+    own_run = thread.run
+
+    def run() -> None:
+        vars(thread).pop("run", None)
+        context.attach(spans.lending(span))
+        own_run()
+
+    vars(thread)["run"] = run
 
 
 def _carrying_second_argument(original: Function) -> Function:
