@@ -27,7 +27,8 @@ CHECKS = """
 def test_a_query_gives_the_violations(judge):
     judge.add(calling(("refund", {"amount": 50}), experiment="old"))
     judge.add(calling(("refund", {"amount": 5})), big := calling(("refund", {"amount": 50})))
-    query = "select run_id, span_id, tool from tool_calls where (arguments->>'amount')::int > 10; -- big"
+    is_big = "(arguments->>'amount')::int > 10"
+    query = f"select run_id, span_id, tool from tool_calls where {is_big}; -- big"
     result = judge(f"sql: {query}")
     [violation] = result.violations
     assert (result.applied, violation.run_id, violation.step) == (2, big.id, 1)

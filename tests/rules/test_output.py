@@ -70,7 +70,8 @@ def test_fields_and_items_of_json(judge, wrapper):
 
 def test_schemas(judge):
     judge.file(
-        "from pydantic import BaseModel\nclass A(BaseModel):\n    approved: bool\nclass B(A):\n    why: str",
+        "from pydantic import BaseModel\n"
+        "class A(BaseModel):\n    approved: bool\nclass B(A):\n    why: str",
         "shapes.py",
     )
     judge.file('{"type": "object", "required": ["url"]}', "figure.json")

@@ -97,8 +97,8 @@ def random_assertion(rng, key=None, depth=0):
 def random_rules(rng):
     scopes = [{"task": "triage"}, {"task": "*"}, {"agent": "clerk"}, {"crew": "claims"}]
     scopes.append({"task": "settle", "agent": "auditor"})
-    # `sql` and `python` mean whatever their author wrote.
-    for key in sorted(owners().keys() - {"each_call", "sql", "python"}):
+    # The others are answered from outside the trace, or by code that their author wrote.
+    for key in sorted(owners().keys() - {"each_call", "sql", "python", "judge", "score"}):
         for number in range(RULES_A_KEY):
             rule = random_assertion(rng, key)
             if number % 5 > 1:

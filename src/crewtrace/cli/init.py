@@ -1,0 +1,50 @@
+"""`crewtrace init`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from crewtrace.cli import options
+from crewtrace.cli.app import app
+from crewtrace.text import count, listing, one_line
+
+
+@app.command()
+def init(
+    pack: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Add ready-made rules: health, loops, budgets, baseline or underwriting. "
+            "Repeatable.",
+        ),
+    ] = None,
+    store: options.Store = None,
+) -> None:
+    """Write starter rules for this project's tools, and a GitHub Actions workflow.
+
+    No file is ever overwritten.
+    """
+    from shlex import quote
+
+    from crewtrace.starter import project
+
+    starter = project.prepare(pack or (), store)
+    for path, text in starter.texts.items():
+        print(f"wrote {path}" if project.create(path, text) else f"kept  {path}, which exists")
+    names = listing([one_line(tool) for tool in starter.tools])
+    found = f"{count(len(starter.tools), 'tool')} in {starter.origin}: {names}"
+    where = f" --store {quote(store)}" if store else ""
+    print(
+        f"\nFound {found if starter.tools else f'no tool in {starter.origin}'}. Next:\n"
+        f"  1. Trace the crew:       crewtrace run{where} -- {starter.command}\n"
+        f"  2. Freeze a good run:    crewtrace baseline save{where} -o baseline.json\n"
+        f"  3. Check after a change: crewtrace check{where} --baseline baseline.json\n"
+        "  4. Edit rules/starter.yaml, and commit rules/ and baseline.json.\n"
+        f"  5. For CI, check the crew's command in {project.WORKFLOW},\n"
+        "     and add the settings that its first lines name.",
+        file=sys.stderr,
+    )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from crewtrace.conventions import CUT_MARK
+from crewtrace.errors import CrewtraceError
 from crewtrace.store.sql_text import literal
 
+MOST_DEPTH = 8  # DuckDB is very slow to bind deeper expressions
 CUT = literal(CUT_MARK.lstrip("…"))  # JSON may have the ellipsis escaped
 _CUT_MARK = r"(…|\\u2026)\[cut\]"
 _MARKS = rf"{_CUT_MARK}|\[REDACTED(:[0-9a-f]{{8}})?\]|__REDACTED__"
@@ -22,6 +24,7 @@ class Content:
     text: str  # NULL when there is no such value, or it is JSON's null
     json: str  # NULL when there is no such value, or it is not JSON
     cut: str  # true when some or all of it was left out
+    depth: int = 0
 
     @classmethod
     def of_text(cls, column: str, cut: str) -> Content:
@@ -41,22 +44,30 @@ class Content:
 
     def field(self, path: str) -> Content:
         """`customer.cards.0` goes down three levels, unless a key is spelt just so."""
+        if self.depth == MOST_DEPTH:
+            raise CrewtraceError(
+                f"fields are nested over {MOST_DEPTH} deep. Name the path in one key, as in a.b.c"
+            )
         keys = path.split(".")
-        value = self._at([path])
-        if "." in path:
-            value = f"coalesce({value}, {self._at(keys)})"
+        value = self._at([path], keys) if "." in path else self._at(keys)
         text = f"json_extract_string({value}, '$')"
         whole = f"coalesce(contains({self.text}, {CUT}) AND NOT contains({value}, {CUT}), FALSE)"
         # Redaction may have replaced a whole mapping on the way down, or broken the JSON.
-        above = [self.json, *(self._at(keys[:n]) for n in range(1, len(keys)))]
-        deepest = f"coalesce({', '.join(reversed(above))}, to_json({self.text}))"
+        above = self._at(*(keys[:n] for n in reversed(range(len(keys)))))
+        deepest = f"coalesce({above}, to_json({self.text}))"
         hidden = f"starts_with({deepest}, '\"') AND {redacted(deepest)}"
         cut = f"({self.cut} AND NOT {whole}) OR ({value} IS NULL AND {hidden})"
-        return Content(text, value, f"({cut})")
+        return Content(text, value, f"({cut})", self.depth + 1)
 
-    def _at(self, keys: list[str]) -> str:
-        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
-        return f"json_extract({self.json}, {literal(pointer)})"
+    def _at(self, *paths: list[str]) -> str:
+        """The first path that exists. The JSON is named once, or nested fields would double it."""
+        pointers = [
+            literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$")
+            for keys in paths
+        ]
+        if len(pointers) == 1:
+            return f"json_extract({self.json}, {pointers[0]})"
+        return f"list_any_value(json_extract({self.json}, [{', '.join(pointers)}]))"
 
     @property
     def lost(self) -> str:

@@ -20,6 +20,7 @@ _RUN_COLUMNS = """run_id, trace_id, root_span_id, name, case_id, experiment, sta
     tools_complete, llm_complete, llm_calls, tool_calls, steps, git_commit, definition_digest,
     first_ns, last_ns"""
 _BATCH = 2000
+_JOINS = 12
 _table_numbers = itertools.count()
 
 
@@ -77,12 +78,19 @@ class Plan:
 
     def execute(self) -> Runs:
         columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
-        joins = "".join(
+        joins = [
             f" LEFT JOIN (SELECT run_id, {_as_named(aggregates)} FROM {source} GROUP BY run_id)"
             f" t{number} ON t{number}.run_id = r.run_id"
             for number, (source, aggregates) in enumerate(self._tallies.items())
-        )
-        return Runs(self.db, self.table(f"SELECT r.*{columns} FROM {self.runs} r{joins}"), "TRUE")
+        ]
+        runs, joined = self.runs, 0
+        # Planning slows sharply with many joins. Earlier tallies become structs of the same name.
+        while len(joins) - joined > _JOINS:
+            stage = range(joined, joined + _JOINS)
+            structs, tables = "".join(f", t{n}" for n in stage), "".join(joins[n] for n in stage)
+            runs, joined = self.table(f"SELECT r.*{structs} FROM {runs} r{tables}"), stage.stop
+        query = f"SELECT r.*{columns} FROM {runs} r{''.join(joins[joined:])}"
+        return Runs(self.db, self.table(query), "TRUE")
 
 
 @dataclass(frozen=True)

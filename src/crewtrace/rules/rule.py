@@ -44,7 +44,17 @@ def _severity(value: object) -> str:
 
 
 class Settings(Model):
-    """The keys of a rule that are not assertions."""
+    """The keys of a rule that are not assertions.
+
+    ```yaml
+    crew: support
+    task: write_*
+    when: {calls: web_search}
+    output: {matches: 'https?://'}
+    holds: in 90% of runs
+    severity: warn
+    ```
+    """
 
     crew: Names = Field(default=(), description="Only these crews or Flows, nested ones too.")
     task: Names = Field(default=(), description="Only what happened within these tasks.")

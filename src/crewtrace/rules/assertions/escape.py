@@ -36,7 +36,6 @@ from crewtrace.store.user_query import narrowed_views
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
-
 MOST_SECONDS = 60
 MOST_ROWS = 1_000_000
 # Other table functions read files, change settings, or run a query that is given as text.

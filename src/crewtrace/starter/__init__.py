@@ -1,0 +1,1 @@
+"""What `crewtrace init` writes into a project."""

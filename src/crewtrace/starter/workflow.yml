@@ -1,0 +1,74 @@
+# Runs the crew and checks its traces against rules/. In the repository's settings, add:
+#   the variable CREWTRACE_SOURCE, where to install crewtrace from: git+https://HOST/PATH@COMMIT,
+#     or the URL of a wheel. It is not on PyPI, so never install it by its bare name.
+#   the secret OPENAI_API_KEY, or your provider's key in its place below.
+name: crewtrace
+
+on:
+  pull_request:
+  schedule:
+    - cron: "17 3 * * *" # nightly: a provider can change a model under you
+  push:
+    tags: ["v*"] # before a release
+  workflow_call: # lets a release workflow wait for this one
+    secrets:
+      OPENAI_API_KEY:
+        required: false
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    # A pull request from a fork gets no secrets, so its crew cannot run.
+    if: ${{ !github.event.pull_request.head.repo.fork }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    env:
+      CREWAI_DISABLE_TELEMETRY: "true"
+      CREWAI_TRACING_ENABLED: "false"
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@v6
+
+      - name: Install
+        env:
+          CREWTRACE_SOURCE: ${{ vars.CREWTRACE_SOURCE }}
+        run: |
+          : "${CREWTRACE_SOURCE:?Set this repository variable. See the top of the workflow file.}"
+          uv venv --python 3.12
+          %INSTALL%
+          uv pip install "crewtrace @ $CREWTRACE_SOURCE"
+          echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+
+      - name: Run the crew
+        id: crew
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+          # Repeats tell a regression from noise, and cost tokens.
+          REPEATS: ${{ github.event_name == 'pull_request' && 1 || 3 }}
+        run: |
+          for _ in $(seq "$REPEATS"); do
+            crewtrace run --experiment "ci-$GITHUB_RUN_ID" -- %COMMAND%
+          done
+
+      - name: Check the rules
+        id: check
+        if: ${{ !cancelled() && steps.crew.outcome != 'skipped' }} # a crash is reported too
+        run: |
+          baseline=()
+          if [ -f baseline.json ]; then baseline=(--baseline baseline.json); fi
+          crewtrace check "${baseline[@]}" -o report.html -o junit.xml
+
+      - name: Keep the reports
+        if: ${{ !cancelled() && steps.check.outcome != 'skipped' }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: crewtrace
+          retention-days: 14
+          path: |
+            report.html
+            junit.xml

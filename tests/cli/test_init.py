@@ -1,0 +1,151 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from crewtrace import check
+from crewtrace.yaml_file import YamlFile
+from tests.support.cli import crewtrace
+from tests.support.judging import calling, spending
+from tests.support.traces import save
+
+SOURCE = """
+raise SystemExit("this file must never run")
+import crewai_tools
+from crewai.tools import BaseTool, tool as make_tool
+from crewai_tools import SerperDevTool as Search
+
+@make_tool("Policy Lookup")
+def lookup(policy_id): ...
+
+@tool
+async def risk_score(policy_id): ...
+
+class Quote(BaseTool):
+    name: str = Field(default="quote: #1")
+
+class Settings(BaseModel):
+    name: str = "not a tool"
+
+class Crew:
+    @tool
+    def factory(self):
+        return [Search(), crewai_tools.UnheardOfTool()]
+"""
+LIBRARY = """
+raise SystemExit("nor this one")
+class SerperDevTool(BaseTool):
+    name: str = "Search the internet"
+class FileReadTool(BaseTool):
+    name: str = "Read a file's content"
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    write(tmp_path / "library/crewai_tools/__init__.py", LIBRARY)
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+def starter():
+    data = YamlFile(Path("rules/starter.yaml")).data
+    jsonschema.validate(data, json.loads(Path("rules/rules.schema.json").read_text("utf-8")))
+    return data["rules"]
+
+
+def allowed_tools():
+    listed = starter()["only known tools are called"]["only_calls"]
+    return {name for name in listed if not name.endswith("_to_coworker")}
+
+
+def test_tools_are_read_from_source_that_is_never_run():
+    write("src/app/crew.py", SOURCE)
+    write("src/app/broken.py", "def (")
+    write("env/pyvenv.cfg", "")
+    write("env/lib/other.py", "@tool\ndef foreign(): ...")
+    assert crewtrace("init").code == 0
+    assert allowed_tools() == {"Policy Lookup", "risk_score", "quote: #1", "Search the internet"}
+    assert "UnheardOfTool" in Path("rules/starter.yaml").read_text()
+    assert not Path(".crewtrace").exists()
+    save(".crewtrace", calling("policy_lookup", "risk_scores"))
+    assert crewtrace("check").code == 0
+
+
+def test_the_jsonc_scaffold_is_read():
+    write("pyproject.toml", '[tool.crewai]\ntype = "crew"\n')
+    write(
+        "agents/a.jsonc",
+        '{\n// "tools": ["SerperDevTool"],\n"tools": ["FileReadTool", "custom:x",],}',
+    )
+    write("tools/x.py", 'class X(BaseTool):\n    name = "mine"')
+    result = crewtrace("init")
+    assert allowed_tools() == {"Read a file's content", "mine"}
+    assert "crewtrace run -- crewai run" in result.stderr
+    workflow = YamlFile(Path(".github/workflows/crewtrace.yml")).data
+    assert {"pull_request", "schedule", "push"} <= workflow["on"].keys()
+    commands = "".join(step.get("run", "") for step in workflow["jobs"]["check"]["steps"])
+    assert "-- crewai run\n" in commands and "uv sync\n" in commands
+    assert 'uv pip install "crewtrace @ $CREWTRACE_SOURCE"' in commands
+
+
+def test_rules_from_stored_runs_pass_on_them_and_catch_a_regression():
+    invented = ("made_up", {}, {"outcome": "error"})
+    save("store", calling("lookup", "sometimes"), calling("lookup"), calling("x", name="other"))
+    save("store", calling("lookup", invented, experiment="older"))
+    assert crewtrace("init", "--store", "store").code == 0
+    assert allowed_tools() == {"lookup", "sometimes", "x"}
+    assert check("rules", store="store", experiment="v1").passed
+    save("store", calling("delete", experiment="v2"))
+    failed = [rule.name for rule in check("rules", store="store").rules if rule.verdict == "fail"]
+    assert failed == ["lookup always runs in support", "only known tools are called"]
+
+
+@pytest.mark.parametrize(
+    "name", ["null", "007", "a: b #c", 'q"\\', "two\nlines", "\x1b[2J\x85", "検索😀"]
+)
+def test_any_tool_name_stays_text(name):
+    save(".crewtrace", calling(name))
+    assert "\x1b" not in crewtrace("init").stderr
+    assert allowed_tools() == {name}
+    assert crewtrace("check").code == 0
+
+
+def test_a_saving_in_tokens_passes_and_growth_blocks():
+    write("baseline.json", "{}")
+    crewtrace("init", "--pack", "baseline")
+    for experiment, tokens in {"old": 1000, "less": 300, "more": 2000}.items():
+        save(".crewtrace", spending(tokens, experiment=experiment))
+    assert crewtrace("check", "--baseline", "old", "--experiment", "less").code == 0
+    assert crewtrace("check", "rules/starter.yaml", "--baseline", "old").code == 1
+
+
+def test_the_general_packs_pass_a_healthy_crew_and_catch_a_loop():
+    assert crewtrace("init", "--pack", "Health", "--pack", "loops", "--pack", "budgets").code == 0
+    save(".crewtrace", calling("lookup", "quote"))
+    assert crewtrace("check").code == 0
+    save(".crewtrace", calling(*["lookup"] * 5))
+    assert crewtrace("check", "rules/loops.yaml").code == 1
+
+
+def test_nothing_is_overwritten():
+    write("rules/starter.yaml", "mine")
+    assert "kept  rules/starter.yaml" in crewtrace("init").stdout
+    assert "wrote" not in crewtrace("init").stdout
+    assert Path("rules/starter.yaml").read_text() == "mine"
+
+
+def test_mistakes_say_what_to_do():
+    assert "crewtrace init" in crewtrace("check").stderr
+    result = crewtrace("init", "--pack", "helth")
+    assert (result.code, list(Path().iterdir())) == (2, [])
+    assert "Did you mean 'health'" in result.stderr
+    write("rules", "a file")
+    assert "cannot write rules/starter.yaml" in crewtrace("init").stderr
