@@ -38,7 +38,8 @@ class Call:
         self._prompt = list(prompt) if isinstance(prompt, list) else prompt
         self._handling = sys.exc_info()[1]
         self._requests: list[Request] = []
-        self._delegated = False
+        self.is_outermost = outer is None
+        self._delegated: list[Call] = []
         self._attributes = {
             names.SUBJECT: self.model,
             names.REQUEST_MODEL: self.model,
@@ -50,7 +51,7 @@ class Call:
         self._step: LiveSpan | None = outer._step if outer else steps.parent_of_model_call()
         self._spare: list[LiveSpan] = []  # a list, so that one thread alone can take the span
         if outer:
-            outer._delegated = True
+            outer._delegated.append(self)
             self._spare = outer._spare
         self.span = self._take_span()
         self._spare = [self.span]
@@ -66,13 +67,25 @@ class Call:
             span, prompt = last.span, last.prompt
         else:
             if self._requests:
-                prompt = _messages_in(body) or prompt
+                prompt = get(_parsed(body), "messages") or prompt
             for request in self._requests:
                 if request.done:
                     request.record()
             span = self._take_span()
         span.set(self._attributes)
         request = Request(span, self.model, prompt, dialect)
+        self._requests.append(request)
+        return request
+
+    def requests(self) -> list[tuple[Call, Request]]:
+        """Its own and those of the calls that it delegated to, each with the call that made it."""
+        made = [(self, request) for request in self._requests]
+        return made + [pair for inner in self._delegated for pair in inner.requests()]
+
+    def add_request(self, answer: Answer, model: str | None) -> Request:
+        """For a request that was not watched."""
+        request = Request(self._take_span(), model, self._prompt, answer=answer)
+        request.span.set(self._attributes)
         self._requests.append(request)
         return request
 
@@ -100,11 +113,7 @@ class Call:
             )
         # The native classes' own counts leave out cache reads, or thoughts.
         for usage in (None if self.native else self.reports) or [Usage()]:
-            request = Request(
-                self._take_span(), self.model, self._prompt, answer=Answer(usage=usage)
-            )
-            request.span.set(self._attributes)
-            self._requests.append(request)
+            request = self.add_request(Answer(usage=usage), self.model)
         if error is None:
             request.answer = messages.answer_from(result)
             request.answer.usage = usage
@@ -130,8 +139,16 @@ def active() -> Call | None:
     return None
 
 
-def _messages_in(body: Any) -> Any:
+def direct_request(dialect: Dialect, body: Any) -> Request:
+    """A request that a tool or Flow method sends through a provider's SDK, or LiteLLM, itself."""
+    sent = _parsed(body)
+    model = get(sent, "model")
+    span = spans.start("llm", model or "unknown")
+    return Request(span, model, get(sent, "messages") or (), dialect, is_direct=True)
+
+
+def _parsed(body: Any) -> Any:
     try:
-        return get(json.loads(body) if isinstance(body, bytes | str) else body, "messages")
+        return json.loads(body) if isinstance(body, bytes | str) else body
     except ValueError:
         return None

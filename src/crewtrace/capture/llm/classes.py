@@ -10,6 +10,7 @@ from typing import Any
 
 from opentelemetry import context
 
+from crewtrace.capture.interception import model_method
 from crewtrace.capture.llm import calls, models, usage
 from crewtrace.capture.llm.calls import Call
 from crewtrace.capture.llm.clients import Clients
@@ -27,6 +28,7 @@ class ModelClasses:
         self._custom_calls: dict[Call, tuple[Any, bool]] = {}  # its prompt, and if it is async
 
     def patch(self) -> None:
+        self._clients.patch_imported()
         self._patches.wrap(self._base, "__init_subclass__", self._patching_subclasses)
         self._patches.wrap(self._base, "_track_token_usage_internal", _noting_usage)
         waiting = self._base.__subclasses__()
@@ -42,7 +44,7 @@ class ModelClasses:
                 return original(instructor, *args, **kwargs)
             llm, prompt = getattr(instructor, "llm", None), getattr(instructor, "content", None)
             with self._calling(llm, prompt, original) as results:
-                results.append(original(instructor, *args, **kwargs))
+                results.append(model_method(original)(instructor, *args, **kwargs))
             return results[0]
 
         return ask
@@ -72,12 +74,12 @@ class ModelClasses:
     def _traced(self, original: Function) -> Function:
         def call(llm: object, /, *args: Any, **kwargs: Any) -> Any:
             with self._calling(llm, _prompt(args, kwargs), original) as results:
-                results.append(original(llm, *args, **kwargs))
+                results.append(model_method(original)(llm, *args, **kwargs))
             return results[0]
 
         async def acall(llm: object, /, *args: Any, **kwargs: Any) -> Any:
             with self._calling(llm, _prompt(args, kwargs), original) as results:
-                results.append(await original(llm, *args, **kwargs))
+                results.append(await model_method(original)(llm, *args, **kwargs))
             return results[0]
 
         wrapper = acall if inspect.iscoroutinefunction(original) else call

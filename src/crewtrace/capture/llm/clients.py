@@ -1,4 +1,4 @@
-"""Watches the replies that HTTP clients and SDKs receive during a model call, changing nothing.
+"""Watches the replies that HTTP clients and SDKs receive from models, changing nothing.
 
 The bill is read here because CrewAI's own counts miss cache tokens, retries and answers that
 fail to parse. A library is patched only once something else has imported it.
@@ -18,6 +18,7 @@ from crewtrace.capture.llm import calls, dialects, streams
 from crewtrace.capture.llm.refusals import is_refusal
 from crewtrace.capture.llm.request import Request
 from crewtrace.capture.patches import Function, Patches
+from crewtrace.recording import spans
 from crewtrace.recording.faults import shielded, warn_once
 
 Wrap = Callable[[Function], Function]
@@ -56,22 +57,28 @@ class Clients:
             )
 
 
-def _watch(recognise: Recognise, receive: Receive) -> Wrap:
-    """Wraps a method that sends one request."""
+def _watch(recognise: Recognise, receive: Receive, *, direct: bool = False) -> Wrap:
+    """Wraps a method that sends one request. With `direct`, even one that no LLM class made."""
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         with shielded("watching a model request"):
             # An SDK that is watched may send through an HTTP client that is watched too.
-            if not _watching.get() and (call := calls.active()):
+            if _watching.get():
+                return None
+            if call := calls.active():
                 dialect, body = recognise(*args, **kwargs)
                 return call.begin_request(dialect, body) if dialect else None
+            if direct and (span := spans.current()) and span.run and span.kind != "llm":
+                dialect, body = recognise(*args, **kwargs)
+                return calls.direct_request(dialect, body) if dialect else None
         return None
 
     def received(request: Request, reply: Any) -> Any:
         with shielded("reading a model's reply"):
             if (stream := receive(request, reply)) is not None:
                 streams.watched[stream] = request
-            request.done = stream is None
+            else:
+                request.end()
         return reply
 
     def wrap(original: Function) -> Function:
@@ -104,9 +111,10 @@ def _in_flight(request: Request) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        request.error, request.done = error, True
+        request.error = error
         with shielded("reading a model's error"):
             request.refused = is_refusal(error, handling)
+        request.end()
         raise
     finally:
         _watching.reset(token)
@@ -163,7 +171,7 @@ def _bedrock_reply(request: Request, reply: Any) -> object:
     return reply.get("stream")
 
 
-_HTTP = _watch(_http_request, _http_reply)
+_HTTP = _watch(_http_request, _http_reply, direct=True)
 _GEMINI = _watch(_gemini_request, _gemini_reply)
 _BEDROCK = _watch(_bedrock_request, _bedrock_reply)
 _HTTPX = {

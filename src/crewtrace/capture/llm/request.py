@@ -27,6 +27,13 @@ class Request:
     status: int | None = None
     refused: bool = False
     done: bool = False
+    is_direct: bool = False  # made with no LLM class, so no call will record it
+
+    def end(self) -> None:
+        """Nothing more of the reply will arrive."""
+        self.done = True
+        if self.is_direct:
+            self.record()
 
     def record(self) -> None:
         """The one place where an answer and its usage reach a span."""

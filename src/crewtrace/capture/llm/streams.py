@@ -44,7 +44,7 @@ def _tee(items: Iterator[Any], request: Request, keep: Keep) -> Iterator[Any]:
         request.error = error
         raise
     finally:
-        request.done = True
+        request.end()
 
 
 async def tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[Any]:
@@ -57,7 +57,7 @@ async def tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[A
         request.error = error
         raise
     finally:
-        request.done = True
+        request.end()
         await items.aclose()
 
 
