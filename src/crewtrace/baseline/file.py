@@ -47,7 +47,8 @@ def read(path: Path) -> Snapshot:
     document = _document(path)
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise CrewtraceError(
-            f"{path} is not a baseline file. `crewtrace baseline save -o FILE` writes one."
+            f'{path} is not a baseline file: it lacks "format": "{FORMAT}". '
+            "`crewtrace baseline save -o FILE` writes one."
         )
     schema = document.pop("schema", None)
     if isinstance(schema, int) and schema > SCHEMA:

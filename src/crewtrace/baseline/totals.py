@@ -1,6 +1,6 @@
 """Whether a figure has left its band around the baseline, given how noisy crews are.
 
-Noise in tokens and time is multiplicative, so every test here is on logarithms.
+Noise in tokens and time is multiplicative, so the tests here are on logarithms.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from crewtrace.rules.quantity import Band
 
 ALPHA = 0.05
 _ROUNDING = 1e-9
+_SMALL_COUNT = 100
 
 Sample = Sequence[float]
 
@@ -47,7 +48,10 @@ def compare_paired(pairs: Mapping[str, tuple[Sample, Sample]], band: Band) -> To
 
     shift = _shift([sample for pair in pairs.values() for sample in pair])
     changes = {case: math.log((a + shift) / (b + shift)) for case, (b, a) in means.items()}
-    outliers = _outliers(pairs, means, changes, band, shift)
+    level = ALPHA / len(pairs) / ((band.low > 0) + (band.high < math.inf))  # Bonferroni's
+    outliers = _outliers(pairs, means, changes, band, shift, level)
+    if outliers and _are_small_counts(pairs):
+        outliers = _beyond_counting_noise(outliers, pairs, band, level)
     if is_inside(baseline, candidate, band):
         return Totals(baseline, candidate, is_inside=True, outliers=outliers)
     change, n = fmean(changes.values()), len(changes)
@@ -78,13 +82,13 @@ def _outliers(
     changes: Mapping[str, float],
     band: Band,
     shift: float,
+    level: float,
 ) -> tuple[str, ...]:
-    """Cases further outside the band than noise explains, with Bonferroni's correction."""
+    """Cases further outside the band than noise explains."""
     samples = [_logs(sample, shift) for pair in pairs.values() for sample in pair]
     repeats = sum(len(sample) - 1 for sample in samples)
     pooled = sum(map(_squares, samples)) / repeats if repeats else 0
     n, centre, spread = len(changes), fmean(changes.values()), _squares(list(changes.values()))
-    edges = (band.low > 0) + (band.high < math.inf)
     found = []
     for case, (baseline, candidate) in means.items():
         if is_inside(baseline, candidate, band):
@@ -96,9 +100,46 @@ def _outliers(
             variance, freedom = others / (n - 2), n - 2
         else:
             variance, freedom = pooled * sum(1 / len(sample) for sample in pairs[case]), repeats
-        if freedom and _tail(excess, math.sqrt(variance), freedom) < ALPHA / n / edges:
+        if freedom and _tail(excess, math.sqrt(variance), freedom) < level:
             found.append(case)
     return tuple(found)
+
+
+def _are_small_counts(pairs: Mapping[str, tuple[Sample, Sample]]) -> bool:
+    values = [value for pair in pairs.values() for sample in pair for value in sample]
+    return fmean(values) < _SMALL_COUNT and all(value == int(value) for value in values)
+
+
+def _beyond_counting_noise(
+    suspects: Sequence[str], pairs: Mapping[str, tuple[Sample, Sample]], band: Band, level: float
+) -> tuple[str, ...]:
+    """On logarithms, 0 calls becoming 3 is enormous, though a crew may do so all the time.
+
+    So a count must also stand out as a Poisson count, scaled by how much this crew's counts vary.
+    """
+    samples = [sample for pair in pairs.values() for sample in pair if any(sample)]
+    repeats = sum(len(sample) - 1 for sample in samples)
+    within = math.fsum(_squares(sample) / fmean(sample) for sample in samples)
+    moves = {case: _residual(*pair, 1) ** 2 for case, pair in pairs.items() if any(map(any, pair))}
+    between = math.fsum(moves.values())
+    found = []
+    for case in suspects:
+        before, after = pairs[case]
+        squares, freedom = within, repeats
+        if repeats < len(moves) - 1:
+            squares, freedom = max(between - moves[case], 0), len(moves) - 1
+        edge = band.high if fmean(after) > fmean(before) else band.low
+        error = math.sqrt(squares / freedom) if freedom else 0
+        if _tail(abs(_residual(before, after, edge)), error, freedom) < level:
+            found.append(case)
+    return tuple(found)
+
+
+def _residual(before: Sample, after: Sample, expected_ratio: float) -> float:
+    """Pearson's, for the candidate's share of the two sides' total."""
+    share = len(after) * expected_ratio / (len(after) * expected_ratio + len(before))
+    total = sum(before) + sum(after)
+    return (sum(after) - total * share) / math.sqrt(total * share * (1 - share))
 
 
 def _error_of_difference(groups: Sequence[Sample]) -> tuple[float, float]:
