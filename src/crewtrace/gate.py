@@ -10,11 +10,12 @@ from pathlib import Path
 from crewtrace.baseline import changes, grid, sources, verdicts
 from crewtrace.baseline.snapshot import SPENDING, Evaluated, Snapshot
 from crewtrace.rules import loader
+from crewtrace.rules.judging.session import with_judges
 from crewtrace.rules.overview import Overview
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.results import Changes, Report, RuleResult, worst
 from crewtrace.rules.rule import Rule
-from crewtrace.store.database import Database, NoStore, reading
+from crewtrace.store.database import Database, NoStore
 from crewtrace.store.selection import Selection
 
 _NO_OVERVIEW = Overview({}, {}, {})
@@ -90,8 +91,7 @@ def _judge(
 ) -> tuple[Report, Overview]:
     saved = None if request.baseline is None else sources.from_file(request.baseline)
     try:
-        with reading(store) as db:
-            return _judge_stored(request, db, selection, saved)
+        return with_judges(store, lambda db: _judge_stored(request, db, selection, saved))
     except NoStore as error:
         if request.baseline is not None and saved is None:
             sources.refuse_missing_file(request.baseline)

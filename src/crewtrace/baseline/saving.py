@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace.baseline import file, sources
-from crewtrace.baseline.snapshot import STANDARD, Evaluated
+from crewtrace.baseline.snapshot import STANDARD, Evaluated, Snapshot
+from crewtrace.rules.judging.session import with_judges
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
-from crewtrace.store.database import NoStore, reading
+from crewtrace.store.database import Database, NoStore
 from crewtrace.store.selection import Selection
 from crewtrace.text import count, one_line
 
@@ -35,22 +36,23 @@ def save(
     *,
     every_experiment: bool = False,
 ) -> Saved:
+    def freeze(db: Database) -> tuple[Snapshot, Saved]:
+        chosen = selection if every_experiment else sources.newest_experiment(db, selection)
+        plan = Plan(db, chosen)
+        if not plan.run_count:
+            raise NothingToSave(
+                f"nothing matches: {chosen.describe()}. `crewtrace runs` lists what is stored"
+            )
+        evaluated = Evaluated(plan, rules, STANDARD, with_scores=True)
+        snapshot, warnings = evaluated.snapshot(), tuple(_warnings(evaluated))
+        return snapshot, Saved(chosen.describe(), plan.run_count, len(snapshot.cases), warnings)
+
     try:
-        with reading(store) as db:
-            if not every_experiment:
-                selection = sources.newest_experiment(db, selection)
-            plan = Plan(db, selection)
-            if not plan.run_count:
-                raise NothingToSave(
-                    f"nothing matches: {selection.describe()}. "
-                    "`crewtrace runs` lists what is stored"
-                )
-            evaluated = Evaluated(plan, rules, STANDARD)
-            snapshot, warnings = evaluated.snapshot(), tuple(_warnings(evaluated))
+        snapshot, saved = with_judges(store, freeze)
     except NoStore as error:
         raise NothingToSave(str(error)) from None
     file.write(snapshot, path)
-    return Saved(selection.describe(), plan.run_count, len(snapshot.cases), warnings)
+    return saved
 
 
 def _warnings(evaluated: Evaluated) -> Iterator[str]:

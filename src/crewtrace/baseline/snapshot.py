@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
 
 from crewtrace.baseline import profile
 from crewtrace.baseline.profile import Profile
-from crewtrace.rules.assertions import budgets, health
+from crewtrace.rules.assertions import budgets, health, quality
 from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.engine import PASSED, UNDECIDED, VIOLATED, Compiled, Evaluation
 from crewtrace.rules.plan import Plan, Row
@@ -55,11 +56,10 @@ class Case(BaseModel):
 
     @model_validator(mode="after")
     def _one_item_a_run(self) -> Case:
-        for name, items in [
-            ("crews", self.crews),
-            *self.measurements.items(),
-            *self.results.items(),
-        ]:
+        lists: Iterable[tuple[str, Sized]] = chain(
+            [("crews", self.crews)], self.measurements.items(), self.results.items()
+        )
+        for name, items in lists:
             if len(items) != len(self.runs):
                 raise ValueError(f"'{name}' does not have one item for each run")
         return self
@@ -142,7 +142,9 @@ def measure_name(rule: Rule, key: str) -> str:
 class Evaluated:
     """Rules and whole-run measures, evaluated on the runs of a plan."""
 
-    def __init__(self, plan: Plan, rules: Sequence[Rule], measures: Measures) -> None:
+    def __init__(
+        self, plan: Plan, rules: Sequence[Rule], measures: Measures, *, with_scores: bool = False
+    ) -> None:
         self.evaluation = Evaluation(plan)
         self.rules: list[Compiled] = [self.evaluation.compile(rule) for rule in rules]
         whole_run = self.evaluation.whole_run()
@@ -150,6 +152,8 @@ class Evaluated:
         self._measures = {
             key: (plan.column(kind.exactly(whole_run)), "run_id") for key, kind in measures.items()
         }
+        if with_scores:
+            self._measures |= {k: (v, "run_id") for k, v in quality.measures(whole_run).items()}
         for each in self.rules:
             for relative in each.relatives:
                 name = measure_name(each.rule, relative.key)

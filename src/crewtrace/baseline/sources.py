@@ -11,9 +11,10 @@ from crewtrace.baseline import file
 from crewtrace.baseline.snapshot import STANDARD, Evaluated, Measures, Snapshot
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import names
+from crewtrace.rules.judging.session import with_judges
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
-from crewtrace.store.database import Database, NoStore, reading
+from crewtrace.store.database import Database, NoStore
 from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_in, literal
 from crewtrace.text import listing, one_line
@@ -57,10 +58,13 @@ def snapshot(
     """That of a file, which needs no store, or of an experiment; in the chosen cases and crews."""
     if saved := from_file(name):
         return chosen(saved, selection)
+
+    def stored(db: Database) -> Snapshot:
+        require_experiment(db, name)
+        return from_experiment(db, name, rules, selection, STANDARD)
+
     try:
-        with reading(store) as db:
-            require_experiment(db, name)
-            return from_experiment(db, name, rules, selection, STANDARD)
+        return with_judges(store, stored)
     except NoStore:
         refuse_missing_file(name)
         raise

@@ -14,7 +14,7 @@ import duckdb
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import Selection
 
-VIEWS = ("runs", "spans", "llm_calls", "tool_calls")
+VIEWS = ("runs", "spans", "llm_calls", "tool_calls", "scores")
 _NUMERIC = ("int", "float", "double", "decimal")
 
 
@@ -72,7 +72,7 @@ def narrowed_views(connection: duckdb.DuckDBPyConnection, runs: str, spans: str)
     [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
     schema = '"' + catalog.replace('"', '""') + '".main'
     for view in VIEWS:
-        condition = runs if view == "runs" else spans
+        condition = runs if view in ("runs", "scores") else spans
         connection.execute(
             f"CREATE TEMP VIEW {view} AS SELECT * FROM {schema}.{view} WHERE {condition}"
         )

@@ -30,7 +30,8 @@ SELECT
     (end_ns - start_ns) / 1e9 AS duration_s,
     agent, task, step, provider, model, status, error,
     input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd,
-    system_instructions, input_messages, output_messages
+    system_instructions, input_messages, output_messages,
+    json_exists(attributes, '$."crewtrace.replayed"') AS replayed
 FROM stored_spans
 WHERE kind = 'llm';
 
@@ -40,6 +41,18 @@ SELECT
     make_timestamp(start_ns // 1000) AS start_time,
     (end_ns - start_ns) / 1e9 AS duration_s,
     agent, task, step, subject AS tool, arguments, output AS result,
-    outcome, executions, delegation, error
+    outcome, executions, delegation, error,
+    json_exists(attributes, '$."crewtrace.tool.mocked"') AS mocked,
+    json_exists(attributes, '$."crewtrace.replayed"') AS replayed
 FROM stored_spans
 WHERE kind = 'tool';
+
+CREATE OR REPLACE VIEW scores AS
+SELECT
+    run_id, nullif(span_id, '') AS span_id,
+    CASE WHEN kind IN ('crew', 'flow') THEN subject END AS crew,
+    CASE WHEN kind = 'task' THEN subject END AS task,
+    CASE WHEN kind = 'agent' THEN subject END AS agent,
+    name, value, source, nullif(scorer, '') AS scorer, reason,
+    make_timestamp(scored_ns // 1000) AS scored_at
+FROM stored_scores;

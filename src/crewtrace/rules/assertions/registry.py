@@ -16,7 +16,7 @@ from crewtrace.rules.assertions.plugins import installed
 from crewtrace.rules.fields import Problem, plain_keys, problems_of, raise_all
 from crewtrace.yaml_file import plain_key
 
-FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "escape")
+FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "quality", "escape")
 
 
 @cache

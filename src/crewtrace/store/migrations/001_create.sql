@@ -114,3 +114,17 @@ CREATE TABLE stored_definitions (
     digest VARCHAR NOT NULL,
     definition VARCHAR NOT NULL   -- JSON array: each distinct definition kicked off in a run
 );
+
+-- One row for each run, kind, subject, span_id, name, source and scorer.
+CREATE TABLE stored_scores (
+    run_id VARCHAR NOT NULL,
+    kind VARCHAR NOT NULL,        -- 'run', or the kind of span that was scored
+    subject VARCHAR NOT NULL,     -- that span's name; '' for a whole run
+    span_id VARCHAR NOT NULL,     -- '' unless it is about one execution of the subject
+    name VARCHAR NOT NULL,
+    source VARCHAR NOT NULL,      -- person or model
+    scorer VARCHAR NOT NULL,      -- '' for a person who gave no name
+    value DOUBLE NOT NULL,        -- yes is 1 and no is 0
+    reason VARCHAR,
+    scored_ns BIGINT NOT NULL
+);

@@ -1,0 +1,1 @@
+"""Asking a model, or people, how good an output is."""

@@ -1,0 +1,60 @@
+"""Scores that people and models gave to runs, or to their tasks and agents."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from crewtrace.store.database import Database, writing
+from crewtrace.store.sql_text import is_in
+
+Source = Literal["person", "model"]
+WHOLE_RUN = "run"
+IDENTITY = ("run_id", "kind", "subject", "span_id", "name", "source", "scorer")
+
+
+class Score(NamedTuple):
+    """Two scores that differ only in value and reason are one: the later replaces the earlier."""
+
+    run_id: str
+    kind: str  # WHOLE_RUN, or the kind of span that was scored
+    subject: str  # that span's name; empty for a whole run
+    span_id: str  # empty unless it is about one execution of the subject
+    name: str
+    source: Source
+    scorer: str  # empty for a person who gave no name
+    value: float  # yes is 1 and no is 0
+    reason: str | None
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self[: len(IDENTITY)]
+
+
+def changed(db: Database, scores: Iterable[Score]) -> list[Score]:
+    """Those that the store does not hold as they are."""
+    latest = {score.identity: score for score in scores}.values()
+    if not latest:
+        return []
+    of_runs = is_in("run_id", {score.run_id for score in latest})
+    stored = set(db.rows(f"SELECT {', '.join(Score._fields)} FROM stored_scores WHERE {of_runs}"))
+    return [score for score in latest if score not in stored]
+
+
+def save(store: str | Path | None, scores: Collection[Score]) -> int:
+    """All of them or none. Gives the number that were new or changed."""
+    import pyarrow
+
+    with writing(store) as db:
+        if not (fresh := changed(db, scores)):
+            return 0
+        db.connection.register("given", pyarrow.Table.from_pylist([s._asdict() for s in fresh]))
+        same = " AND ".join(f"stored_scores.{column} = given.{column}" for column in IDENTITY)
+        db.execute(
+            f"BEGIN; DELETE FROM stored_scores USING given WHERE {same};"
+            f"INSERT INTO stored_scores BY NAME SELECT *, {time.time_ns()} AS scored_ns FROM given;"
+            "COMMIT"
+        )
+        return len(fresh)

@@ -1,0 +1,72 @@
+"""The judge's calls to a model, through CrewAI, and out of sight of capture."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from crewai import LLM
+from opentelemetry import context, trace
+
+from crewtrace.recording.record import Record
+from crewtrace.recording.spans import LiveSpan
+from crewtrace.redaction import remember_secret
+from crewtrace.rules.judging.endpoint import Endpoint
+
+_NO_KEY = "none"  # clients refuse to start without a key, and would look for the user's own
+
+
+def caller(endpoint: Endpoint) -> Callable[[Any], str]:
+    """A function from messages to the reply's text, for any number of threads."""
+    building = threading.Lock()
+    models: dict[float | None, Any] = {}
+
+    def reply(messages: Any, temperature: float | None) -> str:
+        with building:
+            if temperature not in models:
+                models[temperature] = LLM(**_settings(endpoint), temperature=temperature)
+                remember_secret(getattr(models[temperature], "api_key", None))
+        return str(models[temperature].call(messages) or "")
+
+    def call(messages: Any) -> str:
+        token = context.attach(_unrecorded())
+        try:
+            return reply(messages, None if None in models else 0)
+        except Exception as error:
+            if "temperature" not in str(error):  # reasoning models refuse to be given one
+                raise
+            return reply(messages, None)
+        finally:
+            context.detach(token)
+
+    return call
+
+
+def _unrecorded() -> context.Context:
+    """Spans take their run and their writer from their parent, and this one has neither."""
+    record = Record(
+        trace_id=1,
+        span_id=1,
+        parent_id=None,
+        name="judge",
+        start_ns=0,
+        content="none",
+        span_kind=trace.SpanKind.INTERNAL,
+    )
+    return LiveSpan(record, "other", "judge", parent=None, run=None, writer=None).context()
+
+
+def _settings(endpoint: Endpoint) -> dict[str, Any]:
+    settings: dict[str, Any] = {"model": endpoint.model, "timeout": endpoint.timeout_s}
+    if endpoint.base_url is None:
+        return settings
+    settings["base_url"] = endpoint.base_url
+    if "/" not in endpoint.model or endpoint.model.startswith("openai/"):
+        # CrewAI would pass a name that OpenAI does not use to LiteLLM, which may not be installed.
+        settings |= {"model": endpoint.model.removeprefix("openai/"), "provider": "openai"}
+        settings["api_key"] = os.environ.get("OPENAI_API_KEY") or _NO_KEY
+    if not endpoint.may_have_keys:
+        settings["api_key"] = _NO_KEY
+    return settings
