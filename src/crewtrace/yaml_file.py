@@ -95,6 +95,8 @@ class YamlFile:
                 self._places[(*location, index)] = _start(item)
             return [self._value(item, (*location, n)) for n, item in enumerate(node.value)]
         self._mend_surrogates(node)
+        if not _is_quoted(node) and re.match(r"\w+:\xa0", node.value):
+            self._problems.append((*_start(node), "a no-break space follows the colon. Retype it."))
         if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
             self._problems.append((*_start(node), "a value that starts with ! needs quotes."))
         return _scalar(node)
@@ -146,6 +148,8 @@ class YamlFile:
         advice = "Check the indentation, and quote text that holds : # { } [ ] or starts with *."
         if "\\t" in problem:
             advice = "Indent with spaces, not tabs."
+        elif "'`'" in problem:
+            advice = "Remove any ``` lines, and quote text that starts with `."
         elif "escape" in problem:
             advice = "Put a pattern in single quotes, where a backslash is ordinary."
         elif "another document" in problem:

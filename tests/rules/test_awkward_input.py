@@ -93,6 +93,8 @@ def test_the_deepest_nesting_is_checked(judge):
         ("each_call: a\nargs: {n: within 5% of baseline}", "cannot be compared"),
         (f"only_calls: {list(range(1001))}", "Split it"),
         ("state: " + "{a: " * 9 + "1" + "}" * 9, "nested over 8 deep"),
+        ("calls:\xa0a", "no-break space"),
+        ("```yaml", "Remove any ``` lines"),
         ("sql: select * from enable_profiling()", "disabled in rules"),
         ("sql: select run_id from runs where exists (from query('select 1'))", "disabled in rules"),
     ],
@@ -109,3 +111,24 @@ def test_a_runaway_query_is_stopped(judge, monkeypatch):
     monkeypatch.setattr(escape, "MOST_SECONDS", 0.2)
     endless = "select max(hash(range))::text as run_id from range(5000000000)"
     assert "took over 0.2 seconds" in judge.refusal(f"sql: {endless}")
+
+
+def test_one_call_does_not_serve_two_globs(judge):
+    judge.add(calling("lookup", "refund"))
+    orders = ["look*, lookup", "'*', lookup", "'*', look*, '*up'"]
+    bodies = [f"sequence: {{any_order: [{order}]}}" for order in orders]
+    assert judge.verdicts(*bodies) == ["fail", "pass", "fail"]
+
+
+def test_a_later_task_does_not_hide_a_failed_one(judge):
+    run = RunBuilder()
+    for name, error in {"first": "broke", "second": None}.items():
+        with run.task(name, error=error):
+            run.llm()
+    assert judge.add(run.finish())("task: [first, second]\ncompletes: true").verdict == "fail"
+
+
+def test_rules_too_many_for_one_join_keep_their_own_answers(judge):
+    judge.add(calling(*(("a", {"n": n}) for n in range(0, 30, 2))))
+    bodies = [f"calls: {{tool: a, args: {{n: {n}}}}}" for n in range(30)]
+    assert judge.verdicts(*bodies) == ["pass", "fail"] * 15
