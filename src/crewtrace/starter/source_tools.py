@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -121,7 +121,7 @@ def _configured_classes(path: Path) -> list[str]:
     """`crewai create crew` lists library classes under "tools". Custom ones are Python files."""
     listed: list[object] = []
 
-    def note(mapping: dict[str, object]) -> dict[str, object]:
+    def note(mapping: Mapping[str, object]) -> object:
         if isinstance(tools := mapping.get("tools"), list):
             listed.extend(tools)
         return mapping
