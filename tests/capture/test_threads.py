@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from crewai.llms.base_llm import BaseLLM
 from opentelemetry.sdk.trace import TracerProvider
 
 import crewtrace
@@ -56,6 +57,23 @@ def test_a_tools_threads_add_to_its_runs_bill(elsewhere, world, traced):
         {"input_tokens": billed, "llm_calls": 5, "tool_calls": 2}
     ]
     assert [node.kind for node in root(traced).all("tool")[0].children] == ["llm", "agent"]
+
+
+@pytest.mark.parametrize("elsewhere", [in_a_pool, in_a_thread])
+def test_an_llm_that_delegates_in_a_thread_is_one_call_with_the_bill(elsewhere, world, traced):
+    inner = world.llm(by_turn(DONE))
+
+    class Delegating(BaseLLM):
+        def call(self, messages, *args, **kwargs):
+            answers = []
+            elsewhere(lambda: answers.append(inner.call([*messages])))
+            return answers[0]
+
+    crew(task(agent(Delegating(model="wrapper")))).kickoff()
+    [served] = world.server.ledger
+    assert traced.sql("select input_tokens, llm_calls from runs") == [
+        {"input_tokens": served.prompt_tokens, "llm_calls": 1}
+    ]
 
 
 def test_a_pool_that_a_run_started_does_not_put_other_jobs_in_that_run(world, traced):

@@ -55,6 +55,7 @@ class Call:
             self._spare = outer._spare
         self.span = self._take_span()
         self._spare = [self.span]
+        self.span.notes.setdefault("call", self)  # for its threads, which have only the span
 
     def context(self) -> context.Context:
         return context.set_value(_ACTIVE, self, self.span.context())
@@ -91,6 +92,8 @@ class Call:
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         self.finished = True
+        if self.span.notes.get("call") is self:
+            del self.span.notes["call"]
         try:
             if not self._requests and not self._delegated:
                 self._stand_in_for_unseen_requests(result, error)
@@ -133,8 +136,9 @@ class Call:
 
 def active() -> Call | None:
     """The call whose own code is running. A tool or crew that it runs is not its own code."""
-    call = context.get_value(_ACTIVE)
-    if isinstance(call, Call) and not call.finished and spans.current() is call.span:
+    span = spans.current()
+    call = context.get_value(_ACTIVE) or (span and span.notes.get("call"))
+    if isinstance(call, Call) and not call.finished and span is call.span:
         return call
     return None
 

@@ -97,8 +97,7 @@ def _lending_to_thread(original: Function) -> Function:
 
     def start(thread: Thread, *args: Any, **kwargs: Any) -> Any:
         span = spans.current()
-        # A model call's own threads are its business: they would record the call a second time.
-        if span and span.run and span.kind != "llm" and thread.ident is None:
+        if span and span.run and thread.ident is None:
             with shielded("following a thread"):
                 _lend(span, thread)
         return original(thread, *args, **kwargs)
