@@ -201,6 +201,7 @@ def test_a_failing_judge_leaves_standard_output_to_the_report(judge, model):
     arguments = ["check", judge.rules(CITES), "--store", judge.store, "--format", "json"]
     done = subprocess.run([sys.executable, "-m", "crewtrace", *arguments], capture_output=True)
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (3, "undecided")
+    assert done.stderr.decode().startswith("Asking") and b"ERROR" not in done.stderr
 
 
 def test_a_model_that_refuses_a_temperature_is_asked_without(judge, model, monkeypatch):

@@ -138,6 +138,12 @@ def test_files_import_as_people_save_them_and_only_once(judge, run, text):
     assert stored(judge, "scored_at") == when
 
 
+def test_json_lines_may_open_with_a_comment(judge, run):
+    path = judge.file('# review\n{"run": "abab", "name": "kind", "value": true}', "scores.jsonl")
+    score(judge, "--import", path, "--by", "Ana")
+    assert stored(judge) == [("kind", 1, "Ana", None)]
+
+
 def test_one_bad_line_stops_the_import_and_every_one_is_named(judge, run):
     lines = ["abab,a,1", "abab,a,2", "ffff,a,1", "1.2E+11,a,1", "abab,b,nan", "abab,c,4,5", ",d,1"]
     result = imported(judge, "\n".join(["run,name,value", *lines, 'abab,e,"1,234"', 'abab,f,"1']))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from crewai import LLM
+from crewai.events import crewai_event_bus
 from opentelemetry import context, trace
 
 from crewtrace.recording.record import Record
@@ -16,10 +19,12 @@ from crewtrace.redaction import remember_secret
 from crewtrace.rules.judging.endpoint import Endpoint
 
 _NO_KEY = "none"  # clients refuse to start without a key, and would look for the user's own
+_JUDGING = context.create_key("crewtrace.judging")
 
 
 def caller(endpoint: Endpoint) -> Callable[[Any], str]:
     """A function from messages to the reply's text, for any number of threads."""
+    _keep_quiet()
     building = threading.Lock()
     models: dict[float | None, Any] = {}
 
@@ -31,7 +36,7 @@ def caller(endpoint: Endpoint) -> Callable[[Any], str]:
         return str(models[temperature].call(messages) or "")
 
     def call(messages: Any) -> str:
-        token = context.attach(_unrecorded())
+        token = context.attach(context.set_value(_JUDGING, True, _unrecorded()))
         try:
             return reply(messages, None if None in models else 0)
         except Exception as error:
@@ -42,6 +47,22 @@ def caller(endpoint: Endpoint) -> Callable[[Any], str]:
             context.detach(token)
 
     return call
+
+
+@cache
+def _keep_quiet() -> None:
+    """CrewAI's listeners would count a judge's calls, and print its errors on standard output.
+
+    It is never undone, since a call that ran out of time may fail at any moment after.
+    """
+
+    def emit(*args: Any, **kwargs: Any) -> Any:
+        if context.get_value(_JUDGING):
+            return None
+        return type(crewai_event_bus).emit(crewai_event_bus, *args, **kwargs)
+
+    vars(crewai_event_bus)["emit"] = emit  # not on the class, which capture patches and restores
+    logging.getLogger().addFilter(lambda _entry: not context.get_value(_JUDGING))
 
 
 def _unrecorded() -> context.Context:

@@ -103,7 +103,7 @@ def _value(typed: str) -> float:
 class _Runs:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._ids = sorted(id_ for (id_,) in db.rows("SELECT run_id FROM stored_runs"))
+        self._ids: list[str] = sorted(id_ for (id_,) in db.rows("SELECT run_id FROM stored_runs"))
         self._parts: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def one(self, typed: str) -> str:

@@ -46,13 +46,13 @@ def entries(path: Path) -> list[Entry]:
         raise CrewtraceError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8") from None
-    is_json = text.lstrip().startswith(("{", "["))
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith(("{", "["))
     return list(_json_lines(text) if is_json else _table(text, path))
 
 
 def _json_lines(text: str) -> Iterator[Entry]:
     for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
+        if not line.strip() or line.startswith("#"):
             continue
         try:
             # Pairs keep a repeated key, and text keeps the digits of an id.

@@ -85,6 +85,7 @@ def current() -> Session:
 class Session:
     def __init__(self, store: str | Path | None) -> None:
         self._store = store
+        self._recording: Cache | None
         self._recording, self._is_replay = _recording.get() or (None, False)
         self._outcomes: dict[tuple[str, str], asking.Outcome] = {}
         self._triggers: dict[Scope, str] = {}  # as they were when the scope first had to wait
