@@ -90,7 +90,9 @@ def test_stored_runs_and_losses_are_counted(doctor, store):
 
 def test_a_damaged_frame_is_reported_even_when_no_run_survived(doctor, tmp_path):
     (tmp_path / ".crewtrace/spool").mkdir(parents=True)
-    (tmp_path / f".crewtrace/spool/torn.v{spool.VERSION}.open").write_bytes(b"not a frame at all" * 9)
+    (tmp_path / f".crewtrace/spool/torn.v{spool.VERSION}.open").write_bytes(
+        b"not a frame at all" * 9
+    )
     assert "1 damaged frame skipped" in doctor()[0]
 
 
