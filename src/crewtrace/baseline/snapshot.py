@@ -16,7 +16,7 @@ from crewtrace.rules.assertions import budgets, health, quality
 from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.engine import PASSED, UNDECIDED, VIOLATED, Compiled, Evaluation
 from crewtrace.rules.plan import Plan, Row
-from crewtrace.rules.rule import Rule
+from crewtrace.rules.rule import AS_BASELINE, Rule
 
 NO_CASE = ""
 NOT_APPLIED: Literal["n/a"] = "n/a"
@@ -126,6 +126,8 @@ def fingerprint(rule: Rule) -> str:
 
 
 def has_results(rule: Rule) -> bool:
+    if rule.case is not None and rule.settings.holds != AS_BASELINE:
+        return False  # a result for every case of every case's rule would swamp the file
     return not all(assertion.needs_baseline for assertion in rule.assertions)
 
 
@@ -134,7 +136,7 @@ def measure_name(rule: Rule, key: str) -> str:
     settings = rule.settings
     if any(getattr(assertion, "each_call", None) for assertion in rule.assertions):
         return f"{key}@{fingerprint(rule)}"
-    if settings.crew or settings.task or settings.agent or settings.when:
+    if settings.crew or settings.task or settings.agent or settings.when or rule.case:
         return f"{key}@{rule.fingerprint(scope_only=True)}"
     return key
 

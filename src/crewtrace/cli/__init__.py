@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import sys
 
-from crewtrace.cli import baseline, browse, check, demo, diff, doctor, init, run, score, transfer  # noqa: F401
+from crewtrace.cli import (  # noqa: F401
+    baseline,
+    browse,
+    check,
+    demo,
+    diff,
+    doctor,
+    init,
+    run,
+    score,
+    test,
+    transfer,
+)
 from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError
 from crewtrace.text import printable

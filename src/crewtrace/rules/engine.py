@@ -57,6 +57,8 @@ class Evaluation:
         parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
         scope = Scope(self.plan, self.vocabulary, name_check, parts)
         scope.trigger = scope.applies
+        if rule.case is not None:
+            scope.trigger = f"coalesce(r.case_id = {literal(rule.case)}, FALSE) AND {scope.trigger}"
         doubt = gaps.first_message(gaps.OF_TOOLS)
         if settings.when:
             when = compile_all(settings.when, scope)

@@ -80,6 +80,7 @@ class Rule:
     place: str  # file and line
     settings: Settings
     assertions: tuple[Assertion, ...]
+    case: str | None = None  # the only one that it applies to: the rule is that case's `expect`
 
     @property
     def needs_baseline(self) -> bool:
@@ -92,4 +93,5 @@ class Rule:
             include={"crew", "task", "agent", "when"}, exclude_unset=True
         )
         meaning = [scope, {} if scope_only else written(self.assertions)]
+        meaning += [] if self.case is None else [{"case": self.case}]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,207 @@
+"""`crewtrace test` and `crewtrace add-case`."""
+
+from __future__ import annotations
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crewtrace.cli import options, reporting
+from crewtrace.cli.app import app
+from crewtrace.errors import CrewtraceError
+from crewtrace.text import count, listing, one_line, printable, short_id
+
+if TYPE_CHECKING:
+    from crewtrace.suites.attempt import Recordings
+    from crewtrace.suites.runner import Runner
+    from crewtrace.suites.suite import Suite
+    from crewtrace.suites.verdicts import Outcome
+
+_UNDECIDED, _INTERRUPTED = 3, 130
+
+SuiteFile = Annotated[Path, typer.Argument(metavar="SUITE", help="A golden set's YAML file.")]
+
+
+@app.command()
+def test(
+    path: SuiteFile,
+    patterns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "-k",
+            metavar="NAME",
+            help="Only cases with this in their name, and those they require. Repeatable.",
+        ),
+    ] = None,
+    repeat: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="Run each case N times.")
+    ] = 1,
+    jobs: Annotated[
+        int, typer.Option("--jobs", "-j", metavar="N", min=1, max=64, help="Run N at once.")
+    ] = 1,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Stop and fail a run after 90s, 5m, ...")
+    ] = None,
+    max_cost: Annotated[
+        str | None, typer.Option(metavar="USD", help="Stop the suite once it has spent this.")
+    ] = None,
+    max_tokens: Annotated[
+        str | None, typer.Option(metavar="N", help="Stop the suite once it has used these.")
+    ] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save model replies and tool results.")
+    ] = None,
+    replay: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Answer from those, and never call out.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep the cases that finished last time.")
+    ] = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE|EXPERIMENT", help="What to compare the runs with.")
+    ] = None,
+    save_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save these runs as a baseline.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail rules that apply to no run.")
+    ] = False,
+    format: reporting.Format = None,
+    output: reporting.Output = None,
+    store: options.Store = None,
+    experiment: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The version under test. Default: a new name."),
+    ] = None,
+) -> None:
+    """Run a golden set's cases, then check them.
+
+    Exits 0 if they pass, 1 if one fails, 2 on bad input, and 3 if it cannot decide.
+    """
+    from crewtrace.rules import quantity
+    from crewtrace.suites import baselines, loader, runner, spending, verdicts
+    from crewtrace.suites.suite import chooses
+
+    baseline = baseline and options.valid_text(baseline)
+    targets = reporting.targets(format, output, baseline)
+    suite = _chosen(loader.load(path), patterns)
+    recordings = _recordings(record, replay)
+    asked = runner.Options(
+        store=store,
+        experiment=experiment and options.valid_text(experiment),
+        repeat=repeat,
+        jobs=jobs,
+        timeout_s=spending.limit("--timeout", timeout, quantity.SECONDS),
+        cap=spending.Cap(
+            spending.limit("--max-cost", max_cost, quantity.DOLLARS),
+            spending.limit("--max-tokens", max_tokens, quantity.COUNT),
+        ),
+        recordings=recordings,
+        resume=resume,
+        strict=strict,
+    )
+    running = runner.Runner(suite, asked)
+    baselines.require_usable(baseline, store, running.outcome.experiment)
+    if save_baseline and patterns:
+        raise CrewtraceError("a baseline holds every case. Leave out -k, or --save-baseline.")
+    outcome = _run(running, suite, resume)
+
+    def is_wanted(name: str) -> bool:
+        return name in suite.cases or any(chooses(each, name) for each in patterns or ())
+
+    # Runs that are about to become the baseline have nothing else to be compared with.
+    judged = verdicts.without_baseline(suite) if save_baseline and not baseline else suite
+    with verdicts.judges_kept(recordings):
+        report, overview = verdicts.judge(
+            judged,
+            outcome,
+            store,
+            baseline=baseline,
+            strict=strict,
+            is_wanted=is_wanted if patterns else None,
+        )
+        reporting.publish(report, overview, store, targets)
+        if save_baseline:
+            is_saved, notes = baselines.save(suite, outcome, store, save_baseline)
+            _note("\n".join(notes))
+            raise typer.Exit(report.exit_code or (0 if is_saved else _UNDECIDED))
+    raise typer.Exit(report.exit_code)
+
+
+@app.command("add-case")
+def add_case(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or its first digits.")],
+    path: SuiteFile,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Default: after the run's id.")
+    ] = None,
+    mock_tools: Annotated[
+        bool, typer.Option("--mock-tools", help="Freeze the run's tool results as mocks.")
+    ] = False,
+    store: options.Store = None,
+) -> None:
+    """Turn a stored run into a new case of a golden set."""
+    from crewtrace.suites import editing, from_run
+    from crewtrace.suites.suite import tidy_name
+
+    proposal = from_run.propose(store, options.typed_id(run, "run"), mock_tools=mock_tools)
+    name = tidy_name(options.valid_text(name or "")) or proposal.name
+    comment = f"From run {short_id(proposal.run_id)}. `expect` is what it did, not what it should."
+    typer.echo(printable(editing.add_case(path, name, proposal.body, comment)), nl=False)
+    for warning in proposal.warnings:
+        _note(f"warning: {warning}.")
+    _note(f"Added to {path}. Edit its `expect` to say what should happen.")
+
+
+def _chosen(suite: Suite, patterns: list[str] | None) -> Suite:
+    from crewtrace.suites.suite import chooses
+
+    if not patterns:
+        return suite
+    part = suite.matching(patterns)
+    if extra := [one_line(n) for n in part.cases if not any(chooses(p, n) for p in patterns)]:
+        _note(f"Also running what the chosen cases require: {listing(extra)}.")
+    return part
+
+
+def _recordings(record: Path | None, replay: Path | None) -> Recordings | None:
+    from crewtrace.suites.attempt import Recordings
+
+    if record and replay:
+        raise CrewtraceError("give either --record or --replay, not both.")
+    if replay and not replay.expanduser().is_dir():
+        raise CrewtraceError(f"there is no folder {replay}. Make it with --record {replay}.")
+    if record:
+        try:
+            record.expanduser().mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CrewtraceError(f"cannot record in {record}: {error.strerror}.") from None
+    folder = record or replay
+    return Recordings(folder.expanduser().resolve(), replay=bool(replay)) if folder else None
+
+
+def _run(running: Runner, suite: Suite, resume: bool) -> Outcome:
+    from crewtrace.suites.progress import progress
+
+    outcome = running.outcome
+    if resume:
+        kept = count(len(outcome.attempts), "finished run")
+        _note(f"Keeping {kept}. Edits to the crew's own code since then are not noticed.")
+    cases = count(len(suite.cases), "case")
+    _note(f"Running {cases} of {suite.path} as experiment {one_line(outcome.experiment)}.")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with progress(suite, outcome) as on_attempt:
+            return running.run(on_attempt)
+    except KeyboardInterrupt:
+        kept = count(len(outcome.attempts), "finished run")
+        _note(f"Interrupted, with {kept} kept. Add --resume to go on from here.")
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _note(text: str) -> None:
+    typer.echo(printable(text), err=True)

@@ -1,0 +1,125 @@
+"""A suite's cases, for every format that people read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.text import Text
+
+from crewtrace.report import phrases
+from crewtrace.report.wrapping import inline, wrapped
+from crewtrace.rules.case_results import RUNS_TO_ITS_END, CaseResult, CaseVerdict, SuiteReport
+from crewtrace.rules.overview import Overview, Tally
+from crewtrace.rules.results import RuleResult, worst
+from crewtrace.text import count, one_line, printable
+
+_EXPECTED = "every case does what it expects"
+_MOST_EXPLAINED = 20
+_MOST_NAMED = 50
+_INDENT = "      "
+_WORDS: dict[CaseVerdict, str] = {
+    "fail": "failed",
+    "undecided": "undecided",
+    "skipped": "skipped",
+    "pass": "passed",
+}
+
+
+def summary(report: SuiteReport) -> str:
+    tally = Counter(case.verdict for case in report.cases)
+    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in _WORDS.items() if tally[key])
+    shared = without_own_rules(report)
+    rules = f"; {phrases.summary(shared)}" if shared.rules else ""
+    return f"{count(len(report.cases), 'case')}: {counts}{rules}"
+
+
+def lines(report: SuiteReport, width: int) -> Iterator[Text]:
+    """Cases that passed, then the others with their reasons, then the branches not taken."""
+    passed = [case for case in report.cases if case.verdict == "pass"]
+    others = sorted(
+        (case for case in report.cases if case.verdict != "pass"),
+        key=lambda case: list(_WORDS).index(case.verdict),
+    )
+    if len(passed) <= _MOST_NAMED:
+        yield from map(_heading, passed)
+    for number, case in enumerate(others[:_MOST_NAMED]):
+        yield _heading(case)
+        if number < _MOST_EXPLAINED:
+            yield from reasons(case, width)
+    if len(others) > _MOST_NAMED:
+        yield Text(f"and {count(len(others) - _MOST_NAMED, 'more case')}; --format json lists all")
+    for each in report.untaken:
+        yield from wrapped(inline(str(each), "yellow"), width)
+
+
+def reasons(case: CaseResult, width: int) -> Iterator[Text]:
+    for reason in case.reasons:
+        first, *rest = reason.split("\n")
+        yield from wrapped(inline(first), width, _INDENT)
+        for line in rest:  # a diff or a command, which wrapping would spoil
+            style = {"+": "green", "-": "red"}.get(line.lstrip()[:1], "cyan")
+            yield Text(f"{_INDENT}{printable(line)}", style)
+
+
+def _heading(case: CaseResult) -> Text:
+    note = "  (within what its rules allow)" if case.tolerated else ""
+    label = case.verdict.upper(), phrases.STYLES.get(case.verdict, "yellow")
+    return Text.assemble(label, f"  case {one_line(case.name, 200)}", (note, "dim"))
+
+
+def without_own_rules(report: SuiteReport, *, explained: bool = True) -> SuiteReport:
+    """Cases tell of their own `expect`, except for a warning, which no case's verdict shows.
+
+    `explained` says that cases are listed with their reasons, and so tell of their crashes too.
+    """
+    own = {name for case in report.cases for name in case.rules}
+    kept = (
+        rule
+        for rule in report.rules
+        if rule.name not in own or (rule.severity == "warn" and rule.verdict != "pass")
+        if rule.name != RUNS_TO_ITS_END or not explained
+    )
+    return replace(report, rules=tuple(kept))
+
+
+def as_one_check(report: SuiteReport, overview: Overview) -> tuple[SuiteReport, Overview]:
+    """Every case's `expect` as one row, where a row for each would make a diagonal."""
+    shared = without_own_rules(report, explained=False).rules
+    names = {rule.name for rule in shared}
+    own = [rule for rule in report.rules if rule.name not in names]
+    tallies = {name: each for name, each in overview.tallies.items() if name in names}
+    merged: dict[str, Tally] = {}
+    for rule in own:
+        for case, tally in overview.tallies.get(rule.name, {}).items():
+            merged[case] = Tally(*map(max, tally, merged.get(case, tally)))
+    unrun = (
+        f"case {c.name} was skipped: {c.message}" for c in report.cases if c.verdict == "skipped"
+    )
+    messages = (*report.messages, summary(report), *map(str, report.untaken))
+    rules = (*shared, _merged(own, merged)) if own else shared
+    return (
+        replace(report, rules=rules, messages=(*messages, *list(unrun)[:_MOST_EXPLAINED])),
+        replace(overview, tallies=tallies | {_EXPECTED: merged}),
+    )
+
+
+def _merged(rules: list[RuleResult], tallies: dict[str, Tally]) -> RuleResult:
+    applied, violated, undecided = map(sum, zip(*tallies.values(), (0, 0, 0), strict=True))
+    return RuleResult(
+        name=_EXPECTED,
+        severity="error",
+        verdict=worst(rule.verdict for rule in rules),
+        applied=applied,
+        violated=violated,
+        undecided=undecided,
+        violations=tuple(each for rule in rules for each in rule.violations),
+        doubts=tuple(each for rule in rules for each in rule.doubts),
+        messages=tuple(
+            f"{rule.name}: {message}"
+            for rule in rules
+            if rule.verdict != "pass"
+            for message in (*rule.messages, *(each.message for each in rule.comparisons))
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Golden sets: cases that are run, and then checked."""

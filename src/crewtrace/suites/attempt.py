@@ -1,0 +1,68 @@
+"""One repeat of one case: what is asked for, and what came of it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from crewtrace.recording import ledger
+from crewtrace.suites.suite import Setup
+
+
+class Trouble(NamedTuple):
+    """Why a case did not run to its end."""
+
+    message: str
+    is_raised: bool = False  # by the crew's own kickoff, which `completes: false` expects
+
+
+@dataclass(frozen=True)
+class Recordings:
+    folder: Path
+    replay: bool
+
+    def file(self, case: str, repeat: int) -> Path:
+        """The digest tells apart names that differ only in letter case or punctuation."""
+        words = re.sub("[^a-z0-9]+", "-", case.lower())[:60].strip("-") or "case"
+        digest = hashlib.sha256(case.encode()).hexdigest()[:6]
+        return self.folder / f"{words}-{digest}{f'.{repeat}' if repeat > 1 else ''}.yaml"
+
+    def file_to_replay(self, case: str, repeat: int) -> Path:
+        """More repeats than were recorded go round the recordings again."""
+        recorded = 1
+        while self.file(case, recorded + 1).exists():
+            recorded += 1
+        return self.file(case, (repeat - 1) % recorded + 1)
+
+    @property
+    def judges(self) -> Path:
+        return self.folder / "judge"
+
+
+@dataclass(frozen=True)
+class Job:
+    case: str
+    repeat: int  # from 1
+    setup: Setup
+    experiment: str
+    store: str
+    recordings: Recordings | None
+    notes: Path  # where capture lists the runs as they start, so that a killed one is found
+
+    @property
+    def ending_file(self) -> Path:
+        return self.notes.with_suffix(".ending")
+
+    def run_ids(self) -> tuple[str, ...]:
+        return tuple(run for runs in ledger.read(self.notes).runs.values() for run in runs)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    case: str
+    repeat: int
+    run_ids: tuple[str, ...]
+    trouble: Trouble | None = None

@@ -1,0 +1,51 @@
+"""Baselines for a suite: refused before any token is spent, and saved only when whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from crewtrace.baseline import saving, sources
+from crewtrace.errors import CrewtraceError
+from crewtrace.store.database import NoStore, reading
+from crewtrace.store.selection import Selection
+from crewtrace.suites.suite import Suite
+from crewtrace.suites.verdicts import Outcome, trouble_of
+from crewtrace.text import count, listing, one_line
+
+
+def require_usable(baseline: str | None, store: str | None, experiment: str) -> None:
+    if baseline is None or sources.from_file(baseline):
+        return
+    if baseline == experiment:
+        raise CrewtraceError(
+            f"{one_line(baseline)} is both the baseline and the experiment. Name another for one."
+        )
+    try:
+        with reading(store) as db:
+            sources.require_experiment(db, baseline)
+    except NoStore:
+        sources.refuse_missing_file(baseline)
+        raise CrewtraceError(
+            f"'{one_line(baseline)}' names no file, and there is no store to have it as an "
+            "experiment. Save a baseline with --save-baseline FILE."
+        ) from None
+
+
+def save(
+    suite: Suite, outcome: Outcome, store: str | None, path: Path
+) -> tuple[bool, Sequence[str]]:
+    """Whether it was saved, and what to tell the user."""
+    whole = outcome.finished() - {
+        each.case for each in outcome.attempts if trouble_of(suite.cases[each.case], each)
+    }
+    if lacking := [one_line(name, 40) for name in suite.cases if name not in whole]:
+        return False, [
+            f"No baseline was saved. These did not run to their end: {listing(lacking)}."
+        ]
+    try:
+        saved = saving.save(suite.all_rules, store, Selection(runs=outcome.run_ids), path)
+    except saving.NothingToSave as reason:
+        return False, [f"No baseline was saved: {reason}."]
+    done = f"Saved {count(saved.runs, 'run')} of {count(saved.cases, 'case')} to {path}."
+    return True, [*(f"warning: {warning}." for warning in saved.warnings), done]

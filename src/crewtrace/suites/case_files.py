@@ -1,0 +1,228 @@
+"""Cases from CSV or JSON Lines, as spreadsheets and people save them."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.rules import names
+from crewtrace.text import count, one_line
+from crewtrace.yaml_file import Fraction, plain_key
+
+MOST_BYTES = 20 << 20
+_HEADER_WITHIN = 20  # rows; a title or notes may come first
+_CASE_KEYS = ("inputs", "expect", "requires", "only_tasks", "given", "tools", "timeout")
+_NAMING = ("case", "case_name", "name")  # the first that a file has names its cases
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")
+_BAD_QUOTE = "a quote is not closed, text follows it, or a cell is over 128 kB"
+
+
+@dataclass
+class Row:
+    line: int
+    name: str = ""
+    body: dict[str, Any] = field(default_factory=dict)  # as a case is written in a suite
+    headings: tuple[str, ...] = ()  # the inputs that columns named
+    problems: list[str] = field(default_factory=list)
+
+
+def rows(path: Path) -> list[Row]:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise CrewtraceError(f"{path} is over {MOST_BYTES >> 20} MB. Split it.")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise CrewtraceError(f"cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    is_json = text.lstrip().startswith("{") or path.suffix.lower().endswith(("json", "jsonl"))
+    if found := list(_json_lines(text) if is_json else _table(text)):
+        return found
+    raise CrewtraceError(f"{path} holds no case. Write a header, and a row for each case under it.")
+
+
+def _json_lines(text: str) -> Iterator[Row]:
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line, object_pairs_hook=_once_each, parse_constant=_not_json)
+            json.dumps(value, ensure_ascii=False).encode()  # half characters
+            reason = "" if isinstance(value, dict) else "not an object"
+        except (ValueError, RecursionError) as error:
+            reason = one_line(getattr(error, "msg", str(error)))
+        if reason:
+            yield Row(number, problems=[f"cannot read this ({reason}). Write one object a line"])
+        elif problems := _heading_problems(list(value)):
+            yield Row(number, problems=problems)
+        else:
+            yield _row(number, list(value.items()))
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return mapping
+
+
+def _not_json(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _table(text: str) -> Iterator[Row]:
+    readings = [list(_cells(text, delimiter)) for delimiter in ",;\t|"]
+    table = max((each[_header_index(each) :] for each in readings), key=_fitness)
+    if not table:
+        return
+    (first, header), *body = table
+    if problems := _heading_problems(list(filter(None, header))) if header else [_BAD_QUOTE]:
+        yield Row(first, problems=problems)
+        return
+    for line, cells in body:
+        unheaded = [c for n, c in enumerate(cells) if c and not "".join(header[n : n + 1])]
+        lacking = len(
+            [heading for heading in header[len(cells) :] if _path(heading)[0] == "inputs"]
+        )
+        if not cells:
+            yield Row(line, problems=[_BAD_QUOTE])
+        elif unheaded:
+            problem = f"'{one_line(unheaded[0], 30)}' has no heading. Quote text that has commas"
+            yield Row(line, problems=[problem])
+        elif lacking and any(header[len(cells) :]):
+            problem = f"this row has {count(len(cells), 'cell')}, and the header {len(header)}"
+            yield Row(line, problems=[f"{problem}. Give every input, even an empty one"])
+        elif cells != header:
+            pairs = [(h, _cell_value(h, c)) for h, c in zip(header, cells, strict=False) if h]
+            row = _row(line, pairs)
+            row.headings = tuple(row.body.get("inputs") or ()) if not row.problems else ()
+            yield row
+
+
+def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its first line. One that cannot be read has no cells."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            yield line, []
+            continue
+        is_note = bool(cells) and cells[0].startswith(("# ", "sep=")) and not any(cells[1:])
+        if any(cells) and not is_note:
+            yield line, cells
+
+
+def _header_index(table: Sequence[tuple[int, list[str]]]) -> int:
+    top = [cells for _, cells in table[:_HEADER_WITHIN]]
+    known = (n for n, cells in enumerate(top) if _has_known_heading(cells))
+    wide = (n for n, cells in enumerate(top) if sum(map(bool, cells)) > 1)
+    # Rows of one cell above a table are its title, but a table of one column has no others.
+    is_table = sum(sum(map(bool, cells)) > 1 for cells in top) * 2 > len(top)
+    return next(known, next(wide) if is_table else 0)
+
+
+def _has_known_heading(cells: Sequence[str]) -> bool:
+    return any(
+        plain_key(cell.split(".")[0]) in (*_NAMING, *_CASE_KEYS) and not re.search("[,;\t|]", cell)
+        for cell in cells
+    )
+
+
+def _fitness(table: Sequence[tuple[int, list[str]]]) -> tuple[bool, int]:
+    header = table[0][1] if table else []
+    return _has_known_heading(header), sum(map(bool, header))
+
+
+def _path(heading: str) -> list[str]:
+    """Where a column's values go in a case. A heading with no known beginning names an input."""
+    first, *rest = (part.strip() for part in heading.split("."))
+    key = "inputs" if rest and plain_key(first) == "input" else plain_key(first)
+    if key not in _CASE_KEYS:
+        return ["name" if key in _NAMING else "inputs", heading.strip()]
+    # A field of the state or of a tool's arguments may itself have dots.
+    depth = 2 if key == "expect" and rest[:1] == ["state"] else 3
+    return [key, *rest[: depth - 1], *filter(None, [".".join(rest[depth - 1 :])])]
+
+
+def _heading_problems(headings: Sequence[str]) -> list[str]:
+    """A column that was meant to assert something must not quietly become an input."""
+    problems = []
+    for heading in headings:
+        first, shown = plain_key(heading.split(".")[0]), one_line(heading, 40)
+        is_input = _path(heading) == ["inputs", heading.strip()]
+        if is_input and (
+            "." in heading
+            or first.startswith("expect")
+            or names.meant(first, ("expect", "requires", "only_tasks"))
+        ):
+            problems.append(
+                f"'{shown}' is not understood. Write an assertion as in `expect.output.contains`, "
+                f"or an input as `inputs.{shown}`"
+            )
+    if len(set(map(plain_key, headings))) < len(headings):
+        problems.append("two columns have the same heading. Rename one")
+    return problems
+
+
+def _cell_value(heading: str, cell: str) -> Any:
+    """Inputs stay text. Elsewhere a cell may hold JSON, such as a list, and may be left empty."""
+    key, *rest = _path(heading)
+    if key in ("inputs", "name") and rest:
+        return cell
+    if key == "expect" and (number := _NUMBER.fullmatch(cell)):
+        fraction = Fraction(cell)
+        fraction.written = cell
+        return fraction if number[2] else int(cell)
+    if key == "expect" and cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if cell.startswith(("[", "{")) and not (key == "given" and rest):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell, parse_constant=_not_json)
+    return cell or None
+
+
+def _row(line: int, pairs: Sequence[tuple[str, Any]]) -> Row:
+    row = Row(line)
+    present = {plain_key(heading) for heading, _ in pairs}
+    naming = next((key for key in _NAMING if key in present), None)
+    for heading, value in pairs:
+        path = _path(heading)
+        if plain_key(heading) == naming:
+            row.name = "" if value is None else str(value)
+        elif value is not None or (len(path) > 1 and path[0] == "inputs"):
+            if not _put(row.body, ["inputs", *path[1:]] if path[0] == "name" else path, value):
+                row.problems.append(f"'{one_line(heading, 40)}' is also given by another column")
+    inputs = row.body.get("inputs")
+    if not row.name.strip() and isinstance(inputs, dict):
+        # Unlike a row's number, this still pairs with the baseline after the file is sorted.
+        row.name = name_from(inputs)
+    return row
+
+
+def name_from(inputs: dict[str, Any]) -> str:
+    words = " ".join(", ".join(str(inputs[key]) for key in sorted(inputs, key=plain_key)).split())
+    if len(words) <= 60:
+        return words
+    return f"{words[:50].strip()} {hashlib.sha256(words.encode()).hexdigest()[:6]}"
+
+
+def _put(body: dict[str, Any], path: Sequence[str], value: Any) -> bool:
+    for step in path[:-1]:
+        body = body.setdefault(step, {})
+        if not isinstance(body, dict):
+            return False
+    if isinstance(value, dict) and isinstance(body.get(path[-1]), dict):
+        return all(_put(body[path[-1]], [key], each) for key, each in value.items())
+    return body.setdefault(path[-1], value) is value

@@ -1,0 +1,120 @@
+"""A stored run as a new case."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.otlp.content import is_withheld
+from crewtrace.redaction import MARK
+from crewtrace.rules.plan import Row
+from crewtrace.store.database import reading
+from crewtrace.store.run_tree import load_run
+from crewtrace.store.selection import Selection
+from crewtrace.text import listing, one_line, short_id
+
+_REDACTED = MARK.rstrip("]")  # a mark may carry a digest
+_TOKEN_ROOM = 1.5
+
+
+@dataclass(frozen=True)
+class Proposal:
+    run_id: str
+    name: str
+    body: dict[str, Any]
+    warnings: tuple[str, ...]
+
+
+def propose(store: str | None, beginning: str, *, mock_tools: bool) -> Proposal:
+    with reading(store) as db:
+        run = load_run(db, Selection(), beginning).run
+        spans = db.dicts(
+            "SELECT kind, subject, route, outcome, delegation, arguments, arguments_cut, output, "
+            f"output_cut, error FROM stored_spans WHERE run_id = '{run['run_id']}' "
+            f"AND start_ns BETWEEN {run['first_ns']} AND {run['last_ns']} "
+            "AND kind IN ('tool', 'method') ORDER BY start_ns, span_id"
+        )
+    calls = [span for span in spans if span["kind"] == "tool" and not span["delegation"]]
+    inputs = _inputs(run)
+    body: dict[str, Any] = {"inputs": inputs} if inputs else {}
+    warnings = []
+    if redacted := [one_line(key) for key, value in inputs.items() if _is_redacted(value)]:
+        warnings.append(
+            f"a secret was redacted from the input {listing(redacted)}. Put a test value there"
+        )
+    if mock_tools and (tools := _mocks(calls, warnings)):
+        body["tools"] = tools
+    body["expect"] = _expect(run, calls, [span["route"] for span in spans if span["route"]])
+    return Proposal(run["run_id"], f"run {short_id(run['run_id'])}", body, tuple(warnings))
+
+
+def _inputs(run: Row) -> dict[str, Any]:
+    subject = f"the inputs of run {short_id(run['run_id'])}"
+    if run["inputs_cut"]:
+        raise CrewtraceError(
+            f"{subject} were cut or withheld when they were stored, so a case made of them would "
+            "test something else. Write the case by hand."
+        )
+    inputs = json.loads(run["inputs"] or "null")
+    if not isinstance(inputs, dict):
+        raise CrewtraceError(
+            f"{subject} were not stored by name: content was off (CREWTRACE_CONTENT), or the run "
+            "is not a Crew's or a Flow's. Write the case by hand."
+        )
+    return inputs
+
+
+def _is_redacted(value: object) -> bool:
+    return _REDACTED in json.dumps(value) or is_withheld(value)
+
+
+def _expect(run: Row, calls: list[Row], routes: list[str]) -> dict[str, Any]:
+    """What the run did, where that is likely to be wanted. Its wording is not."""
+    expect: dict[str, Any] = {"completes": True}
+    if routes:
+        expect["visits"] = list(dict.fromkeys(routes))
+    if tools := [call["subject"] for call in calls if call["outcome"] in ("ok", "cached")]:
+        expect["calls"] = list(dict.fromkeys(tools))
+    tokens = (run["input_tokens"] or 0) + (run["output_tokens"] or 0)
+    if tokens and run["status"] == "ok" and run["usage_complete"]:
+        step = 10 ** max(0, len(str(tokens)) - 2)
+        expect["tokens"] = f"at most {math.ceil(tokens * _TOKEN_ROOM / step) * step}"
+    return expect
+
+
+def _mocks(calls: list[Row], warnings: list[str]) -> dict[str, Any]:
+    by_tool: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+    for call in calls:
+        tool = one_line(call["subject"] or "")
+        if call["outcome"] not in ("ok", "cached", "error") or not call["subject"]:
+            continue
+        arguments = json.loads(call["arguments"] or "null")
+        key, result = (
+            ("raises", call["error"]) if call["outcome"] == "error" else ("returns", call["output"])
+        )
+        if (
+            call["arguments_cut"]
+            or call["output_cut"]
+            or result is None
+            or not isinstance(arguments, dict)
+        ):
+            raise CrewtraceError(
+                f"a call of {tool} was cut or not stored, so it cannot be frozen. "
+                "Leave out --mock-tools, and write its mock by hand."
+            )
+        answer = {"args": arguments, key: result} if arguments else {key: result}
+        if _is_redacted(answer):
+            warnings.append(f"a secret was redacted from a call of {tool}. Check its mock")
+        first = by_tool[call["subject"]].setdefault(json.dumps(arguments, sort_keys=True), answer)
+        if first != answer:
+            warnings.append(f"{tool} answered the same arguments differently; the first is kept")
+    warnings[:] = dict.fromkeys(warnings)
+    # A mock answers any call that has its arguments, so the fuller ones must come first.
+    return {
+        tool: sorted(answers.values(), key=lambda answer: -len(answer.get("args", ())))
+        for tool, answers in by_tool.items()
+    }

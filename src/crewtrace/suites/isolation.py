@@ -1,0 +1,83 @@
+"""How `given` and `tools` are written in a suite."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, ValidationInfo
+
+from crewtrace.rules.fields import Problem, plain_keys, raise_all
+from crewtrace.rules.user_code import beside
+from crewtrace.suites.suite import StoredRun
+from crewtrace.text import one_line
+from crewtrace.yaml_file import plain_key
+
+_MOST_BYTES = 5 << 20
+_ANSWER = "expected `returns` or `raises`, with `args` if it is only for some calls"
+
+
+def _by_name(read: Callable[[Any, ValidationInfo], Any], example: str) -> PlainValidator:
+    def validate(value: object, info: ValidationInfo) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise ValueError(f"expected names with values, such as {example}")
+        found: dict[str, Any] = {}
+        problems: list[Problem] = []
+        for name, each in value.items():
+            try:
+                found[name] = read(each, info)
+            except ValueError as error:
+                problems.append(((name,), str(error)))
+        raise_all(problems)
+        return found
+
+    return PlainValidator(validate)
+
+
+def _output(value: Any, info: ValidationInfo) -> str | StoredRun:
+    """Text, {file: PATH}, {run: ID}, or structured output."""
+    if value is None:
+        raise ValueError("expected the task's output: text, {file: PATH} or {run: ID}")
+    if not isinstance(value, dict | list):
+        return str(value)
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, named)] = value.items()
+        if plain_key(key) == "file":
+            return _text_of(str(named), info)
+        if plain_key(key) == "run":
+            return StoredRun(str(named).strip().lower())
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _text_of(name: str, info: ValidationInfo) -> str:
+    assert info.context
+    path = beside(name, info.context["folder"])
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"{one_line(name)} is over {_MOST_BYTES >> 20} MB")
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read {one_line(name)}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{one_line(name)} is not UTF-8 text. Save it as UTF-8") from None
+
+
+def _mock(value: Any, _info: ValidationInfo) -> list[dict[str, Any]]:
+    answers = []
+    for each in value if isinstance(value, list) and value else [value]:
+        if not isinstance(each, dict):
+            raise ValueError(f"{_ANSWER}, such as {{returns: sunny}}")
+        answer, problems = plain_keys(each, ["args", "returns", "raises"])
+        if problems:
+            raise ValueError(problems[0][1])
+        if ("returns" in answer) == ("raises" in answer):
+            raise ValueError(_ANSWER)
+        if not isinstance(answer.get("args", {}), dict):
+            raise ValueError("`args` takes each argument's name with its value")
+        answers.append(json.loads(json.dumps(answer)))
+    return answers
+
+
+Given = Annotated[dict[str, Any], _by_name(_output, "{gather: {file: facts.md}}")]
+Tools = Annotated[dict[str, Any], _by_name(_mock, "{web_search: {returns: sunny}}")]

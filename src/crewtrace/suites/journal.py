@@ -1,0 +1,75 @@
+"""Which repeats of a suite's cases have finished, so that --resume need not pay for them again."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from crewtrace.baseline.sources import is_among
+from crewtrace.errors import CrewtraceError
+from crewtrace.store.database import reading
+from crewtrace.store.location import locate
+from crewtrace.suites.attempt import Attempt, Recordings, Trouble
+from crewtrace.suites.suite import Suite
+
+VERSION = 1
+
+
+class Journal:
+    """JSON Lines in the store: the experiment, then a line for each finished repeat."""
+
+    def __init__(self, suite: Suite, store: str, recordings: Recordings | None) -> None:
+        self._suite, self._store = suite, store
+        # A replayed run must not stand in for a live one, nor an unrecorded one for a recording.
+        self._mode = recordings and f"{recordings.replay} {recordings.folder.resolve()}"
+        key = hashlib.sha256(bytes(suite.path.resolve())).hexdigest()[:16]
+        self._path: Path = locate(store).spool / "suites" / f"{key}.jsonl"
+
+    def earlier(self) -> tuple[str | None, list[Attempt]]:
+        """The last experiment, and those of its attempts that still stand."""
+        entries = []
+        with suppress(OSError):
+            for line in self._path.read_bytes().splitlines():
+                with suppress(ValueError):  # a killed command may leave half a line
+                    entries.append(json.loads(line))
+        if not entries or "version" not in entries[0]:
+            return None, []
+        if entries[0]["version"] > VERSION:
+            raise CrewtraceError(
+                f"{self._path} was written by a newer crewtrace. Upgrade, or leave out --resume."
+            )
+        attempts = {
+            (e["case"], e["repeat"]): Attempt(
+                e["case"], e["repeat"], tuple(e["runs"]), e["trouble"] and Trouble(*e["trouble"])
+            )
+            for e in entries[1:]
+            if e["case"] in self._suite.cases and e["digest"] == self._digest(e["case"])
+        }
+        with reading(self._store) as db:
+            among = is_among([run for each in attempts.values() for run in each.run_ids])
+            stored = {run for (run,) in db.rows(f"SELECT run_id FROM stored_runs WHERE {among}")}
+        return entries[0]["experiment"], [a for a in attempts.values() if {*a.run_ids} <= stored]
+
+    def begin(self, experiment: str) -> None:
+        self._write("w", {"version": VERSION, "experiment": experiment})
+
+    def add(self, attempt: Attempt) -> None:
+        entry = {"case": attempt.case, "repeat": attempt.repeat, "runs": attempt.run_ids}
+        self._write("a", entry | {"digest": self._digest(attempt.case), "trouble": attempt.trouble})
+
+    def _digest(self, case: str) -> str:
+        return f"{self._suite.digest(self._suite.cases[case])} {self._mode or 'live'}"
+
+    def _write(self, mode: str, entry: dict[str, object]) -> None:
+        try:
+            locate(self._store).create()
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open(mode) as file:
+                file.write("\n" + json.dumps(entry))
+        except OSError as error:
+            raise CrewtraceError(
+                f"cannot write to the store {self._store}: {error.strerror}. Name another with "
+                "--store."
+            ) from None

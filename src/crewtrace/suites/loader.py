@@ -1,0 +1,263 @@
+"""A suite file to a Suite. Every problem is reported at once, and CrewAI is not imported."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, ValidationError, ValidationInfo
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.rules import loader, names, quantity
+from crewtrace.rules.fields import Model, Names, Problem, plain_keys, problems_of, raise_all
+from crewtrace.rules.rule import Rule
+from crewtrace.rules.user_code import beside
+from crewtrace.suites import case_files
+from crewtrace.suites.isolation import Given, Tools
+from crewtrace.suites.suite import Case, Setup, Suite, tidy_name
+from crewtrace.text import one_line
+from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
+
+MOST_CASES = 2000
+_LONGEST_NAME = 200
+_TARGET = re.compile(r"(?:.+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*")
+_SHAPE = "a suite has `target: module:Name`, and under `cases:` each case's name with its keys"
+
+
+def _timeout(value: object) -> float:
+    limit = quantity.parse(value, quantity.SECONDS)
+    if isinstance(limit, quantity.Band) or not 0 < limit.high < float("inf"):
+        raise ValueError("expected a time above zero, such as 90s or 5m")
+    return limit.high
+
+
+def _inputs(value: object, _info: ValidationInfo) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("expected each input's name with its value, such as {topic: AI}")
+    return dict(json.loads(json.dumps(value)))  # CrewAI refuses subclasses of float
+
+
+class _Shared(Model):
+    """Keys of a case that the suite may give for all of them."""
+
+    inputs: Annotated[dict[str, Any], PlainValidator(_inputs)] = {}
+    tools: Tools = {}
+    timeout: Annotated[float | None, PlainValidator(_timeout)] = None
+
+
+class _Own(_Shared):
+    requires: Names = ()
+    only_tasks: Names = ()
+    given: Given = {}
+
+    def model_post_init(self, _context: object) -> None:
+        if self.given and not self.only_tasks:
+            raise_all([(("given",), "`given` needs `only_tasks`, to say which tasks are to run")])
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A case as it stands in some file."""
+
+    name: str
+    body: Any
+    place: str
+    folder: Path
+    complain: Callable[[list[Problem]], None]
+    headings: tuple[str, ...] = ()
+
+
+def is_suite(path: Path) -> bool:
+    try:
+        data = YamlFile(path).data
+    except CrewtraceError:
+        return False
+    return isinstance(data, dict) and {"target", "cases"} <= set(map(plain_key, data))
+
+
+def load(path: str | Path) -> Suite:
+    file = YamlFile(Path(path).expanduser())
+    elsewhere: list[str] = []  # problems in the files that this one names
+    if not isinstance(file.data, dict):
+        file.complain((), f"this is not a suite: {_SHAPE}.")
+        raise_problems(file.problems)
+    typed = {plain_key(key): key for key in file.data}
+    top, problems = plain_keys(file.data, ["target", "rules", "cases", *_Shared.own_keys()])
+    problems += [((), f"no `{k}:` key: {_SHAPE}") for k in ("target", "cases") if k not in typed]
+    target = str(top.get("target", "")).strip()
+    if "target" in top and not _TARGET.fullmatch(target):
+        problem = "expected `module:Name` or `file.py:Name`, such as digest.crew:DigestCrew"
+        problems.append(((typed["target"],), problem))
+    given = {typed[key]: top[key] for key in _Shared.own_keys() if key in top}
+    shared = _validated(_Shared, given, file.path.parent, problems)
+    loader.complain(file, (), problems)
+
+    rules = _rules(file, (typed["rules"],), top["rules"], elsewhere) if "rules" in top else []
+    written = {}
+    if "cases" in top:
+        written = _by_name(_written(file, (typed["cases"],), top["cases"], elsewhere))
+        if not written and not (file.problems or elsewhere):
+            file.complain((typed["cases"],), f"there is no case here: {_SHAPE}.")
+    cases = _in_order({name: _case(each, shared) for name, each in written.items()}, written)
+    suite = Suite(file.path, target, tuple(rules), cases)
+    own_names = {rule.name for case in cases.values() for rule in case.rules}
+    elsewhere += [
+        f"{r.place}: a case's `expect` has this name." for r in rules if r.name in own_names
+    ]
+    raise_problems([*file.problems, *elsewhere])
+    return suite
+
+
+def _validated(model: Any, body: dict[str, Any], folder: Path, problems: list[Problem]) -> Any:
+    try:
+        return model.model_validate(body, context={"folder": folder})
+    except ValidationError as error:
+        problems += problems_of(error)
+        return model()
+
+
+def _rules(file: YamlFile, location: Location, value: Any, elsewhere: list[str]) -> list[Rule]:
+    paths, inline = [], []
+    for here, item in _items(location, value):
+        if isinstance(item, str):
+            paths.append(beside(item.strip(), file.path.parent))
+        else:
+            inline += loader.rules_under(file, here, item)
+    try:
+        rules = {rule.name: rule for rule in (loader.load(paths) if paths else [])}
+    except CrewtraceError as error:
+        elsewhere += [line for line in str(error).splitlines() if not line.endswith(" problems:")]
+        rules = {}
+    for here, rule in inline:
+        if twin := rules.get(rule.name):
+            file.complain(here, f"{twin.place} has a rule of this name too. Rename one.")
+        rules[rule.name] = rule
+    return list(rules.values())
+
+
+def _items(location: Location, value: Any) -> list[tuple[Location, Any]]:
+    if isinstance(value, list):
+        return [((*location, n), item) for n, item in enumerate(value)]
+    return [(location, value)]
+
+
+def _written(
+    file: YamlFile, location: Location, value: Any, elsewhere: list[str]
+) -> Iterator[_Written]:
+    for here, item in _items(location, value):
+        if isinstance(item, str):
+            yield from _in_table(beside(item.strip(), file.path.parent), elsewhere)
+        elif not isinstance(item, dict):
+            file.complain(here, "expected each case's name with its keys, or a CSV or JSONL file.")
+        elif isinstance(item.get("name"), str | int):
+            body = {key: each for key, each in item.items() if key != "name"}
+            yield _in_suite(file, here, str(item["name"]), body)
+        else:
+            yield from (_in_suite(file, (*here, name), name, body) for name, body in item.items())
+
+
+def _in_suite(file: YamlFile, here: Location, name: str, body: Any) -> _Written:
+    def complain(problems: list[Problem]) -> None:
+        loader.complain(file, here, problems, f"in case '{one_line(name, 50)}': ")
+
+    place = f"{file.path}:{file.line(here)}"
+    return _Written(tidy_name(name), body, place, file.path.parent, complain)
+
+
+def _in_table(path: Path, elsewhere: list[str]) -> Iterator[_Written]:
+    try:
+        rows = case_files.rows(path)
+    except CrewtraceError as error:
+        elsewhere.append(str(error))
+        return
+    for row in rows:
+        place = f"{path}:{row.line}"
+
+        def complain(problems: list[Problem], place: str = place) -> None:
+            for location, message in problems:
+                column = f"{one_line('.'.join(map(str, location)))}: " if location else ""
+                stop = "" if message.endswith(("?", ".")) else "."
+                elsewhere.append(f"{place}: {column}{message}{stop}")
+
+        complain([((), problem) for problem in row.problems])
+        if not row.problems:
+            yield _Written(
+                tidy_name(row.name), row.body, place, path.parent, complain, row.headings
+            )
+
+
+def _by_name(cases: Iterator[_Written]) -> dict[str, _Written]:
+    named: dict[str, _Written] = {}
+    for each in cases:
+        if twin := named.get(each.name):
+            problem = f"{twin.place} has a case named '{one_line(each.name, 50)}' too. Rename one"
+            each.complain([((), problem)])
+        elif not 0 < len(each.name) <= _LONGEST_NAME:
+            each.complain([((), f"give this case a name of 1 to {_LONGEST_NAME} characters")])
+        elif len(named) == MOST_CASES:
+            each.complain([((), f"a suite holds at most {MOST_CASES:,} cases. Split it")])
+            break
+        else:
+            named[each.name] = each
+    return named
+
+
+def _case(written: _Written, shared: _Shared) -> Case:
+    body = {} if written.body is None else written.body
+    problems: list[Problem] = []
+    if not isinstance(body, dict):
+        problems.append(((), "expected the case's keys, indented under it, such as `inputs:`"))
+        body = {}
+    plain, unknown = plain_keys(body, [*_Own.own_keys(), "expect"])
+    problems += unknown
+    expected = _items(("expect",), plain.pop("expect")) if "expect" in plain else []
+    own = _validated(_Own, plain, written.folder, problems)
+    rules = []
+    for number, (here, each) in enumerate(expected, start=1):
+        name = f"{written.name}: as expected" + (f" ({number})" if len(expected) > 1 else "")
+        rule, found = loader.parse_rule(name, each, written.place, written.folder)
+        problems += [((*here, *location), message) for location, message in found]
+        rules.append(replace(rule, case=written.name))
+    written.complain(problems)
+    overridden = set(map(plain_key, written.headings))
+    inputs = {key: each for key, each in shared.inputs.items() if plain_key(key) not in overridden}
+    mocked = set(map(names.normalise, own.tools))
+    tools = {
+        tool: each for tool, each in shared.tools.items() if names.normalise(tool) not in mocked
+    }
+    setup = Setup(
+        inputs | own.inputs, written.headings, own.only_tasks, own.given, tools | own.tools
+    )
+    requires = tuple(map(tidy_name, own.requires))
+    timeout_s = own.timeout or shared.timeout
+    return Case(written.name, written.place, setup, tuple(rules), requires, timeout_s)
+
+
+def _in_order(cases: dict[str, Case], written: Mapping[str, _Written]) -> dict[str, Case]:
+    """As written, except that a case comes after those that it requires."""
+    for case in cases.values():
+        for name in (name for name in case.requires if name not in cases):
+            nearest = names.meant(name, cases)
+            advice = (
+                f"Did you mean '{one_line(nearest)}'?" if nearest else "Add it, or correct this"
+            )
+            problem = f"there is no case named '{one_line(name)}'. {advice}"
+            written[case.name].complain([(("requires",), problem)])
+    graph = {name: [n for n in case.requires if n in cases] for name, case in cases.items()}
+    try:
+        ordered = list(TopologicalSorter(graph).static_order())
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        problem = f"cases require each other in a circle: {' -> '.join(map(one_line, circle))}"
+        written[circle[0]].complain([(("requires",), f"{problem}. Remove one of the links")])
+        return cases
+    position = {name: (n, 0) for n, name in enumerate(cases)}
+    for name in ordered:
+        after = [(position[n][0], position[n][1] + 1) for n in graph[name]]
+        position[name] = max([position[name], *after])
+    return {name: cases[name] for name in sorted(cases, key=position.__getitem__)}

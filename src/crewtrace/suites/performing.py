@@ -1,0 +1,106 @@
+"""Kicks off one case in this process, with its label, mocks and recording."""
+
+from __future__ import annotations
+
+import copy
+import io
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from crewtrace.capture.lifecycle import instrument
+from crewtrace.errors import CrewtraceError
+from crewtrace.recording import labels, ledger
+from crewtrace.redaction import redact
+from crewtrace.suites import target
+from crewtrace.suites.attempt import Job, Trouble
+from crewtrace.text import one_line
+
+_ASKED = (
+    "the crew asked a person for input, and a test has nobody to answer. "
+    "Turn off `human_input` in the target, or mock the tool that asks"
+)
+
+
+class _Nobody(io.TextIOBase):
+    """Standard input. CrewAI may swallow the error of a read, so the read itself is noted."""
+
+    was_asked = False
+
+    def readline(self, _size: int | None = -1, /) -> str:  # type: ignore[override]
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        self.was_asked |= ".listeners.tracing" not in caller  # CrewAI's offer to show its traces
+        return ""
+
+    read = readline
+
+
+def perform(found: object, job: Job, *, is_shared: bool = False) -> Trouble | None:
+    """`found` is the target. Whatever it raises is returned."""
+    nobody, trouble = _Nobody(), None
+    try:
+        with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
+            _stand_in(job, stack)
+            made = target.built(found, is_shared=is_shared)
+            _isolate(made, job, stack)
+            instrument(job.store)  # the target may have named a store of its own
+            inputs = copy.deepcopy(dict(job.setup.inputs))
+            trouble = _kick_off(made, target.spelt_as_declared(made, inputs, job.setup.headings))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        trouble = Trouble(_described(error))
+    return Trouble(_ASKED) if nobody.was_asked else trouble
+
+
+@contextmanager
+def _labelled(job: Job) -> Iterator[None]:
+    """The environment reaches threads and processes that carry no context."""
+    variables = {
+        labels.CASE_VARIABLE: job.case,
+        labels.EXPERIMENT_VARIABLE: job.experiment,
+        ledger.VARIABLE: str(job.notes),
+    }
+    with (
+        mock.patch.dict(os.environ, variables),
+        labels.label(case=job.case, experiment=job.experiment),
+    ):
+        yield
+
+
+def _stand_in(job: Job, stack: ExitStack) -> None:
+    pass
+
+
+def _isolate(made: Any, job: Job, stack: ExitStack) -> None:
+    pass
+
+
+def _kick_off(made: Any, inputs: dict[str, Any]) -> Trouble | None:
+    try:
+        result = made.kickoff(inputs=inputs)
+        if getattr(made, "stream", False) is True:
+            for _chunk in result:  # nothing runs until the stream is read
+                pass
+    except CrewtraceError:
+        raise
+    except Exception as error:
+        return Trouble(_described(error), is_raised=True)
+    return Trouble(_ASKED) if type(result).__name__ == "HumanFeedbackPending" else None
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, CrewtraceError):
+        return redact(str(error))
+    own = [f for f in traceback.extract_tb(error.__traceback__) if _is_the_users(f.filename)]
+    place = f" (at {os.path.relpath(own[-1].filename)}:{own[-1].lineno})" if own else ""
+    return one_line(redact(f"it raised {type(error).__name__}: {error}"), 500) + place
+
+
+def _is_the_users(file: str) -> bool:
+    ours = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
+    return file.startswith(os.getcwd()) and not file.startswith((ours, sys.prefix))  # noqa: PTH109

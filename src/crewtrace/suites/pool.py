@@ -1,0 +1,131 @@
+"""Worker processes, seen from the command: give them jobs, time them, and hear how they ended."""
+
+from __future__ import annotations
+
+import json
+import math
+import multiprocessing
+import signal
+import time
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.suites import worker
+from crewtrace.suites.attempt import Attempt, Job, Trouble
+from crewtrace.text import seconds
+
+_IMPORT_LIMIT_S = 300.0
+
+
+class _Worker:
+    def __init__(self, target: str, folder: Path, store: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=worker.serve, args=(theirs, target, folder, store))
+        self.process.start()
+        theirs.close()
+        self.target = target
+        self.is_ready = self.has_ended = self.is_overdue = self.has_loaded = False
+        self.job: Job | None = None
+        self.leader: int | None = None  # of the group of processes that is doing the job
+        self.timeout_s: float | None = None
+        self.deadline = time.monotonic() + _IMPORT_LIMIT_S
+
+    def give(self, job: Job, timeout_s: float | None) -> None:
+        job.notes.touch()
+        self.job, self.timeout_s, self.is_ready, self.is_overdue = job, timeout_s, False, False
+        self.pipe.send(job)
+
+    def hear(self) -> Attempt | None:
+        while self.pipe.poll():
+            try:
+                event, value = self.pipe.recv()
+            except (EOFError, OSError):
+                return self._gone()
+            if event == worker.UNUSABLE:
+                raise CrewtraceError(value)
+            if event == worker.ENDED:
+                return self._attempt(value)
+            if event == worker.READY:
+                self.is_ready, self.has_loaded, self.deadline = True, True, math.inf
+            else:
+                self.leader = value
+                self.deadline = time.monotonic() + (self.timeout_s or math.inf)
+        if not self.process.is_alive() and not self.pipe.poll():
+            return self._gone()  # a process that it started still holds the pipe
+        if time.monotonic() > self.deadline:
+            if not self.leader:
+                raise CrewtraceError(
+                    f"importing {self.target} has taken over {seconds(_IMPORT_LIMIT_S)}. "
+                    "Move slow work out of the module's top level."
+                )
+            self.is_overdue, self.deadline = True, math.inf
+            worker.kill_group(self.leader)
+        return None
+
+    def stop(self) -> None:
+        for leader in filter(None, (self.leader, self.process.pid)):
+            worker.kill_group(leader)
+        self.process.kill()  # it may not have its own group yet
+        self.process.join()
+        self.pipe.close()
+        self.has_ended = True
+
+    def _gone(self) -> Attempt | None:
+        self.process.join(1)
+        self.stop()
+        code = self.process.exitcode or 0
+        if not self.has_loaded:
+            raise CrewtraceError(f"while {self.target} was being imported, {_death(code)}.")
+        return self._attempt(code) if self.job else None
+
+    def _attempt(self, code: int) -> Attempt:
+        assert self.job
+        job, self.job, self.leader, self.deadline = self.job, None, None, math.inf
+        try:
+            ending = json.loads(job.ending_file.read_text())
+            trouble = Trouble(*ending) if ending else None
+        except (OSError, ValueError):
+            late = f"it was stopped at its time limit of {seconds(self.timeout_s or 0)}"
+            trouble = Trouble(late if self.is_overdue else _death(code))
+        return Attempt(job.case, job.repeat, job.run_ids(), trouble)
+
+
+def _death(code: int) -> str:
+    if code >= 0:
+        return f"the process exited with code {code} before the end"
+    return f"the process was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class Pool:
+    def __init__(self, target: str, folder: Path, store: str, size: int) -> None:
+        self._about = (target, folder, store)
+        self._size = size
+        self._workers: list[_Worker] = []
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [each.job for each in self._workers if each.job]
+
+    def offer(self, job: Job, timeout_s: float | None, waiting: int) -> bool:
+        """Whether a worker took the job. If none did, enough are started for those `waiting`."""
+        for each in self._workers:
+            if each.is_ready:
+                each.give(job, timeout_s)
+                return True
+        for _ in range(min(self._size, len(self.jobs) + waiting) - len(self._workers)):
+            self._workers.append(_Worker(*self._about))
+        return False
+
+    def ended(self, within_s: float) -> list[Attempt]:
+        wait([each.pipe for each in self._workers], within_s)
+        attempts = [each.hear() for each in self._workers]
+        self._workers = [each for each in self._workers if not each.has_ended]
+        return [attempt for attempt in attempts if attempt]
+
+    def close(self) -> None:
+        for each in self._workers:
+            if not each.has_ended:
+                each.stop()
+        self._workers = []

@@ -1,0 +1,177 @@
+"""Runs a suite's cases in order of what they require, within the limits."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from crewtrace import pricing, redaction
+from crewtrace.errors import CrewtraceError
+from crewtrace.recording import labels, settings
+from crewtrace.store.location import locate
+from crewtrace.suites import verdicts
+from crewtrace.suites.attempt import Attempt, Job, Recordings
+from crewtrace.suites.journal import Journal
+from crewtrace.suites.pool import Pool
+from crewtrace.suites.spending import Cap
+from crewtrace.suites.suite import Case, Suite
+from crewtrace.suites.verdicts import Outcome
+from crewtrace.text import one_line
+
+_TICK_S = 0.1
+_CAP_CHECK_S = 1.0
+
+
+@dataclass(frozen=True)
+class Options:
+    store: str | None = None
+    experiment: str | None = None
+    repeat: int = 1
+    jobs: int = 1
+    timeout_s: float | None = None  # in place of the suite's and the cases' own
+    cap: Cap = field(default_factory=Cap)
+    recordings: Recordings | None = None
+    resume: bool = False
+    strict: bool = False
+
+
+def new_experiment() -> str:
+    return f"test-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+
+
+class Runner:
+    """Nothing is started until `run`. `outcome` is kept up to date as cases end."""
+
+    def __init__(self, suite: Suite, options: Options) -> None:
+        _refuse_bad_settings()
+        self._suite, self._options = suite, options
+        self._store = str(locate(options.store))
+        self._journal = Journal(suite, self._store, options.recordings)
+        named = (options.experiment or "").strip() or labels.experiment()
+        last, kept = self._journal.earlier() if options.resume else (None, [])
+        self._is_resumed = last is not None and named in (None, last)
+        experiment = named or last or new_experiment()
+        self.outcome = Outcome(experiment, options.repeat)
+        if self._is_resumed:
+            self.outcome.attempts += [
+                each
+                for each in kept
+                if each.repeat <= options.repeat and not self._is_troubled(each)
+            ]
+        self._waiting = dict(suite.cases)
+        self._queue: deque[tuple[Case, int]] = deque()
+        self._verdicts: dict[str, str] = {}  # of the cases that others require
+        self._paid_for: list[str] = []
+        self._cap_checked = 0.0
+
+    def run(self, on_attempt: Callable[[Attempt], None]) -> Outcome:
+        pool = Pool(self._suite.target, self._suite.path.parent, self._store, self._options.jobs)
+        with tempfile.TemporaryDirectory(prefix="crewtrace-", ignore_cleanup_errors=True) as notes:
+            try:
+                self._release()
+                while (self._queue or pool.jobs) and not self.outcome.stopped:
+                    self._hand_out(pool, Path(notes))
+                    ended = pool.ended(_TICK_S)
+                    for attempt in ended:
+                        self._keep(attempt)
+                        on_attempt(attempt)
+                    self._watch_spending(pool, has_news=bool(ended))
+                    if ended and not self.outcome.stopped:
+                        self._release()
+            finally:
+                pool.close()
+        return self.outcome
+
+    def _hand_out(self, pool: Pool, notes: Path) -> None:
+        while self._queue:
+            case, repeat = self._queue[0]
+            job = Job(
+                case=case.name,
+                repeat=repeat,
+                setup=case.setup,
+                experiment=self.outcome.experiment,
+                store=self._store,
+                recordings=self._options.recordings,
+                notes=notes / secrets.token_hex(8),
+            )
+            if not pool.offer(job, self._options.timeout_s or case.timeout_s, len(self._queue)):
+                return
+            self._queue.popleft()
+            if not self._is_resumed:  # only now: a target that cannot load must not erase the last
+                self._journal.begin(self.outcome.experiment)
+                self._is_resumed = True
+
+    def _keep(self, attempt: Attempt) -> None:
+        self.outcome.attempts.append(attempt)
+        self._paid_for += attempt.run_ids
+        self._journal.add(attempt)
+        recordings = self._options.recordings
+        if recordings and not recordings.replay and attempt.repeat == self._options.repeat:
+            surplus = attempt.repeat + 1  # from a recording with more repeats, now out of date
+            while (path := recordings.file(attempt.case, surplus)).exists():
+                path.unlink()
+                surplus += 1
+
+    def _is_troubled(self, attempt: Attempt) -> bool:
+        return verdicts.trouble_of(self._suite.cases[attempt.case], attempt) is not None
+
+    def _release(self) -> None:
+        """Queues the cases whose requirements have passed, and skips those whose have not."""
+        while self._waiting:
+            self._judge({name for case in self._waiting.values() for name in case.requires})
+            done = {(each.case, each.repeat) for each in self.outcome.attempts}
+            before = len(self._waiting)
+            for case in list(self._waiting.values()):
+                known = {n: self._verdicts[n] for n in case.requires if n in self._verdicts}
+                if unmet := [name for name, verdict in known.items() if verdict != "pass"]:
+                    self._skip(case, unmet[0])
+                elif len(known) == len(case.requires):
+                    del self._waiting[case.name]
+                    repeats = range(1, self._options.repeat + 1)
+                    self._queue += [(case, n) for n in repeats if (case.name, n) not in done]
+            if len(self._waiting) == before:
+                return
+
+    def _skip(self, case: Case, unmet: str) -> None:
+        del self._waiting[case.name]
+        self.outcome.skipped[case.name] = verdicts.why_skipped(unmet, self._verdicts[unmet])
+        self.outcome.attempts = [each for each in self.outcome.attempts if each.case != case.name]
+        self._verdicts[case.name] = "skipped"
+
+    def _judge(self, required: Iterable[str]) -> None:
+        finished = self.outcome.finished() - self._verdicts.keys() - self._waiting.keys()
+        if names := finished.intersection(required):
+            options = self._options
+            part = replace(self._suite, cases={name: self._suite.cases[name] for name in names})
+            found = verdicts.alone(
+                part, self.outcome, self._store, options.recordings, options.strict
+            )
+            self._verdicts |= {name: case.verdict for name, case in found.items()}
+
+    def _watch_spending(self, pool: Pool, *, has_news: bool) -> None:
+        cap, recordings = self._options.cap, self._options.recordings
+        if not cap or (recordings and recordings.replay):
+            return
+        if has_news or (pool.jobs and time.monotonic() - self._cap_checked > _CAP_CHECK_S):
+            running = [run for job in pool.jobs for run in job.run_ids()]
+            self.outcome.stopped = cap.reached(self._store, [*self._paid_for, *running])
+            self._cap_checked = time.monotonic()
+
+
+def _refuse_bad_settings() -> None:
+    chosen = settings.read()
+    if chosen.problems:
+        raise CrewtraceError(f"no case was run. As things stand, {' '.join(chosen.problems)}")
+    if chosen.disabled:
+        value = one_line(os.environ[settings.OFF_VARIABLE])
+        raise CrewtraceError(
+            f"{settings.OFF_VARIABLE} is {value}, so nothing would be captured. Unset it."
+        )
+    redaction.configure()
+    pricing.configured_prices()

@@ -1,0 +1,92 @@
+"""A loaded golden set."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.rules.rule import Rule
+from crewtrace.text import listing, one_line
+
+
+class StoredRun(NamedTuple):
+    """Stands for a task's output in the run whose id begins so."""
+
+    run: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that decides what a case does. It is plain data, and can be sent to a worker."""
+
+    inputs: Mapping[str, Any]
+    headings: tuple[str, ...]  # inputs that a table named, in whatever letter case
+    only_tasks: tuple[str, ...]
+    given: Mapping[str, str | StoredRun]
+    tools: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    place: str  # file and line
+    setup: Setup
+    rules: tuple[Rule, ...]  # from `expect`
+    requires: tuple[str, ...]
+    timeout_s: float | None
+
+    @property
+    def expects_an_error(self) -> bool:
+        return any(
+            getattr(assertion, "completes", None) is False
+            for rule in self.rules
+            if rule.settings.severity == "error" and not rule.settings.when
+            for assertion in rule.assertions
+        )
+
+
+@dataclass(frozen=True)
+class Suite:
+    path: Path
+    target: str
+    rules: tuple[Rule, ...]  # for every case
+    cases: Mapping[str, Case]  # each after those that it requires
+
+    @property
+    def all_rules(self) -> list[Rule]:
+        return [*self.rules, *(rule for case in self.cases.values() for rule in case.rules)]
+
+    def digest(self, case: Case) -> str:
+        """Changes with anything in the suite that could change how the case runs."""
+        text = json.dumps([self.target, vars(case.setup)], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def matching(self, patterns: Sequence[str]) -> Suite:
+        """The cases that the patterns choose, and all that those require."""
+        for pattern in patterns:
+            if not any(chooses(pattern, name) for name in self.cases):
+                known = listing([one_line(name, 40) for name in self.cases])
+                raise CrewtraceError(
+                    f"no case of {self.path} has '{one_line(pattern)}' in its name. It has: {known}."
+                )
+        wanted = {name for name in self.cases if any(chooses(p, name) for p in patterns)}
+        for case in reversed(list(self.cases.values())):
+            if case.name in wanted:
+                wanted.update(case.requires)
+        return replace(self, cases={n: case for n, case in self.cases.items() if n in wanted})
+
+
+def chooses(pattern: str, name: str) -> bool:
+    """A pattern is part of a name, or a glob for all of it, in any letter case."""
+    pattern, name = tidy_name(pattern).casefold(), name.casefold()
+    return pattern in name or fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def tidy_name(name: object) -> str:
+    return " ".join(str(name).split())

@@ -1,0 +1,105 @@
+"""Finds the Crew or Flow that a suite names, and makes one for a case."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from crewtrace.capture import interception
+from crewtrace.capture.lifecycle import instrument
+from crewtrace.errors import CrewtraceError
+from crewtrace.redaction import redact
+from crewtrace.rules import user_code
+from crewtrace.text import one_line
+from crewtrace.yaml_file import plain_key
+
+
+def load(name: str, folder: Path, store: str) -> object:
+    """Imports it as a program in the current folder would, with capture turned on."""
+    for place in (Path("src"), Path()):
+        if place.is_dir() and str(place.resolve()) not in sys.path:
+            sys.path.insert(0, str(place.resolve()))
+    called: list[bool] = []
+
+    def refuse(*_: object) -> NoReturn:
+        called.append(True)
+        raise CrewtraceError("no model is called while the target is being imported")
+
+    instrument(store)
+    interception.models.append(refuse)
+    try:
+        found = user_code.resolve(name, folder).target
+    except ValueError as error:
+        if not called:
+            raise CrewtraceError(
+                f"{redact(str(error))}. A suite's target must be importable from the current "
+                f"folder ({Path.cwd()}), its src/, or the suite's folder."
+            ) from None
+    finally:
+        interception.models.remove(refuse)
+    if called:
+        raise CrewtraceError(
+            f"importing {one_line(name)} calls a model. Put the module's own kickoff under "
+            '`if __name__ == "__main__":`.'
+        )
+    import crewai  # noqa: F401 (a factory may import it late, and then every case would pay)
+
+    if not (callable(found) or _can_start(found) or hasattr(found, "crew")):
+        raise CrewtraceError(f"{one_line(name)} {_is_no_target(found)}.")
+    return found
+
+
+def built(found: Any, *, is_shared: bool) -> Any:
+    """`is_shared` says that later cases will be given the same object."""
+    if _can_start(found):
+        return _copied(found) if is_shared else found
+    made = found() if callable(found) else found
+    if inspect.isclass(made):
+        made = made()
+    if not _can_start(made) and callable(getattr(made, "crew", None)):
+        made = made.crew()
+    if not _can_start(made):
+        raise CrewtraceError(f"what the target gives {_is_no_target(made)}")
+    return made
+
+
+def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ...]) -> Any:
+    """A column headed `Policy ID` fills {policy_id}, or {policyId} if the crew spells it so."""
+    if not headings:
+        return inputs
+    if hasattr(made, "fetch_inputs"):
+        declared = made.fetch_inputs()
+    else:
+        declared = made.state if isinstance(made.state, dict) else type(made.state).model_fields
+    spellings = {plain_key(name).replace("_", ""): name for name in declared}
+
+    def spelt(key: str) -> str:
+        if key not in headings or key in declared:
+            return key
+        is_a_name = key[:1].islower() and " " not in key
+        return str(
+            spellings.get(plain_key(key).replace("_", ""), key if is_a_name else plain_key(key))
+        )
+
+    return {spelt(key): value for key, value in inputs.items()}
+
+
+def _copied(found: Any) -> Any:
+    return found.copy() if hasattr(found, "tasks") else copy.deepcopy(found)
+
+
+def _can_start(found: object) -> bool:
+    from crewai import Crew
+
+    is_flow = hasattr(found, "kickoff_async") and hasattr(type(found), "state")
+    return isinstance(found, Crew) or (is_flow and not inspect.isclass(found))
+
+
+def _is_no_target(found: object) -> str:
+    return (
+        f"is of type {type(found).__name__}. Name a Crew, a Flow, a @CrewBase class, "
+        "or a function of no arguments that returns one"
+    )

@@ -1,0 +1,145 @@
+"""A process that imports CrewAI and the target once, and runs each case in a fork of itself.
+
+So no case sees what another left behind, and a case can be killed without losing the import.
+Where a fork is not safe, the worker runs one case itself and ends.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.suites.attempt import Job
+
+# What a worker sends, each with one value.
+READY, UNUSABLE, STARTED, ENDED = "ready", "unusable", "started", "ended"
+
+_REVIVED_THREADS = ("MainThread", "lifeline", "CrewAIEventsLoop", "CrewAISyncHandler", "OtelBatch")
+_WORTH_KEEPING = ("crewai", "openai", "anthropic", "httpx", "httpcore", "opentelemetry", "litellm")
+
+
+def serve(pipe: Connection, target_name: str, folder: Path, store: str) -> None:
+    if sys.platform != "win32":
+        os.setsid()  # Ctrl-C is the parent's to handle
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.stdout = sys.stderr
+    _end_with_parent()
+
+    from crewtrace.suites import target
+
+    try:
+        found = target.load(target_name, folder, store)
+    except CrewtraceError as error:
+        pipe.send((UNUSABLE, str(error)))
+        _leave()
+    while True:
+        pipe.send((READY, None))
+        job = pipe.recv()
+        if not _can_fork():
+            pipe.send((STARTED, os.getpid()))
+            _perform(found, job)
+        if (child := os.fork()) == 0:
+            os.setpgid(0, 0)
+            pipe.close()
+            _end_with_parent()
+            _revive_event_bus()
+            _perform(found, job)
+        with suppress(OSError):
+            os.setpgid(child, child)  # in both, as either may come first
+        pipe.send((STARTED, child))
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        kill_group(child)
+        late_imports = _modules_file(job).read_text().split() if code == 0 else []
+        pipe.send((ENDED, code))
+        _import(late_imports)
+
+
+def kill_group(leader: int) -> None:
+    """Ends a process and all that it started."""
+    if sys.platform == "win32":
+        import subprocess
+
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+    else:
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _perform(found: object, job: Job) -> NoReturn:
+    try:
+        _modules_file(job).touch()
+        from crewtrace.capture.lifecycle import flush
+        from crewtrace.suites import performing
+
+        before = set(sys.modules)
+        trouble = performing.perform(found, job)
+        flush()
+        late = [n for n in list(sys.modules) if n not in before]
+        _modules_file(job).write_text(
+            " ".join(n for n in late if n.split(".")[0] in _WORTH_KEEPING)
+        )
+        job.ending_file.write_text(json.dumps(trouble))
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        _leave(1)
+    _leave()
+
+
+def _leave(code: int = 0) -> NoReturn:
+    """Threads that the crew left running are not waited for."""
+    with suppress(Exception):
+        sys.stderr.flush()
+    os._exit(code)
+
+
+def _modules_file(job: Job) -> Path:
+    return job.notes.with_suffix(".modules")
+
+
+def _import(modules: list[str]) -> None:
+    """CrewAI imports a provider's client on first use, which would cost every case a second."""
+    for name in modules:
+        with suppress(Exception):
+            importlib.import_module(name)
+
+
+def _can_fork() -> bool:
+    """A fork has none of its parent's threads, so it would wait for ever on any that it needs."""
+    names = (thread.name for thread in threading.enumerate())
+    return sys.platform == "linux" and all(name.startswith(_REVIVED_THREADS) for name in names)
+
+
+def _revive_event_bus() -> None:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    from crewai.events import crewai_event_bus as bus
+
+    if hasattr(bus, "_loop_thread"):
+        bus._pending_futures.clear()
+        bus._sync_executor = ThreadPoolExecutor(10, "CrewAISyncHandler")
+        bus._loop = asyncio.new_event_loop()
+        bus._loop_thread = threading.Thread(target=bus._run_loop, daemon=True)
+        bus._loop_thread.start()
+
+
+def _end_with_parent() -> None:
+    """Even after `kill -9`, no crew goes on spending."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            kill_group(os.getpid())
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()

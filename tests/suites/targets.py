@@ -1,0 +1,108 @@
+"""What the suites in these tests run. The input `city` can make the crew misbehave."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from crewai import Agent, Crew, Task
+from crewai.flow.flow import Flow, listen, router, start
+from crewai.tools import tool
+from pydantic import BaseModel
+
+from crewtrace.testing import Reply, ScriptedLLM, ToolCall
+
+SEEN = []
+
+
+def note(event):
+    with Path("events.log").open("a") as log:
+        print(event, file=log)
+
+
+@tool("weather")
+def weather(city: str) -> str:
+    """Today's weather in a city."""
+    note(f"tool {city}")
+    SEEN.append(city)
+    return f"sunny in {city}, lookup {len(SEEN)}"
+
+
+def model(prompt):
+    if "Write up" in prompt.text:
+        return "Report: " + re.findall(r"(?:sunny|rain|snow) in [\w ,]+", prompt.text)[-1]
+    city = re.search(r"weather in (\w+)", prompt.text)[1]
+    if prompt.tool_results:
+        return prompt.tool_results[-1]
+    note(f"model {city}")
+    return Reply(tools=[ToolCall("weather", {"city": city})], input_tokens=1000, output_tokens=10)
+
+
+def misbehave(inputs):
+    print("chatter from the crew")
+    match inputs.get("city"):
+        case "raise":
+            raise ValueError("no such city, key sk-proj-abcdefghijklmnopqrstuvwxyz0123")
+        case "exit":
+            os._exit(0)
+        case "segfault":
+            ctypes.string_at(0)
+        case "ask":
+            try:
+                input("Which city? ")
+            except EOFError:
+                return {"city": "Oslo"}
+        case "hang" if not Path("released").exists():
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+            note(f"child {child.pid}")
+            time.sleep(60)
+    return inputs
+
+
+def forecast():
+    llm = ScriptedLLM(model, model=os.environ.get("TEST_MODEL", "scripted"))
+    agent = Agent(role="Forecaster", goal="Forecast", backstory="Sage", tools=[weather], llm=llm)
+    wording = os.environ.get("TEST_WORDING", "Find the")
+    look = Task(
+        name="look", description=wording + " weather in {city}.", expected_output="It", agent=agent
+    )
+    write = Task(name="write", description="Write up.", expected_output="A line", agent=agent)
+    return Crew(agents=[agent], tasks=[look, write], before_kickoff_callbacks=[misbehave])
+
+
+shared_crew = forecast()
+
+
+def broken():
+    raise RuntimeError("the factory is broken")
+
+
+class Claim(BaseModel):
+    amount: int = 0
+    decision: str = ""
+
+
+class Claims(Flow[Claim]):
+    @start()
+    def receive(self):
+        return self.state.amount
+
+    @router(receive)
+    def triage(self):
+        amount = int(self.state.amount)
+        return "small" if amount < 100 else "large" if amount < 1000 else "suspect"
+
+    @listen("small")
+    def pay(self):
+        self.state.decision = "paid"
+
+    @listen("large")
+    def review(self):
+        self.state.decision = "reviewed"
+
+    @listen("suspect")
+    def investigate(self):
+        self.state.decision = "investigated"
