@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from crewtrace.baseline import changes, grid, sources, verdicts
+from crewtrace.baseline import changes, grid, single_cases, sources, verdicts
 from crewtrace.baseline.snapshot import SPENDING, Evaluated, Snapshot
 from crewtrace.rules import loader
 from crewtrace.rules.judging.session import with_judges
@@ -113,18 +113,22 @@ def _judge_stored(
         return _without_runs(request.rules, selection, request.baseline, reason), _NO_OVERVIEW
 
     measures = SPENDING if request.with_overview else {}
-    evaluated = Evaluated(plan, request.rules, measures)
+    together = [rule for rule in request.rules if not single_cases.stands_alone(rule)]
+    alone = [rule for rule in request.rules if single_cases.stands_alone(rule)]
+    evaluated = Evaluated(plan, together, measures)
     sides = None
     if request.baseline is not None:
         baseline = (
             sources.chosen(saved, selection)
             if saved
-            else sources.from_experiment(db, request.baseline, request.rules, selection, measures)
+            else sources.from_experiment(db, request.baseline, together, selection, measures)
         )
         if request.is_wanted:
             baseline = baseline.only(request.is_wanted)
         sides = verdicts.Sides(baseline, evaluated.snapshot())
-    results = verdicts.of(evaluated, sides, request.strict)
+    shared = verdicts.of(evaluated, sides, request.strict)
+    own = list(single_cases.judged(evaluated.evaluation, alone, request.strict))
+    results = (*shared, *(result for result, _ in own))
     [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
     report = replace(
         _overall(results, plan.run_count),
@@ -138,7 +142,9 @@ def _judge_stored(
         report = replace(report, messages=(*report.messages, note))
     if not request.with_overview:
         return report, _NO_OVERVIEW
-    return report, grid.overview(evaluated, results, sides.baseline if sides else None)
+    overview = grid.overview(evaluated, shared, sides.baseline if sides else None)
+    tallies = {**overview.tallies, **{result.name: each for result, each in own}}
+    return report, replace(overview, tallies=tallies)
 
 
 def _candidates(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crewtrace.baseline import file, sources
+from crewtrace.baseline import file, single_cases, sources
 from crewtrace.baseline.snapshot import STANDARD, Evaluated, Snapshot
 from crewtrace.rules.judging.session import with_judges
 from crewtrace.rules.plan import Plan
@@ -43,7 +43,8 @@ def save(
             raise NothingToSave(
                 f"nothing matches: {chosen.describe()}. `crewtrace runs` lists what is stored"
             )
-        evaluated = Evaluated(plan, rules, STANDARD, with_scores=True)
+        compared = [rule for rule in rules if not single_cases.stands_alone(rule)]
+        evaluated = Evaluated(plan, compared, STANDARD, with_scores=True)
         snapshot, warnings = evaluated.snapshot(), tuple(_warnings(evaluated))
         return snapshot, Saved(chosen.describe(), plan.run_count, len(snapshot.cases), warnings)
 

@@ -16,7 +16,8 @@ from crewtrace.rules.assertions import budgets, health, quality
 from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.engine import PASSED, UNDECIDED, VIOLATED, Compiled, Evaluation
 from crewtrace.rules.plan import Plan, Row
-from crewtrace.rules.rule import AS_BASELINE, Rule
+from crewtrace.rules.rule import Rule
+from crewtrace.rules.vocabulary import Vocabulary
 
 NO_CASE = ""
 NOT_APPLIED: Literal["n/a"] = "n/a"
@@ -126,8 +127,6 @@ def fingerprint(rule: Rule) -> str:
 
 
 def has_results(rule: Rule) -> bool:
-    if rule.case is not None and rule.settings.holds != AS_BASELINE:
-        return False  # a result for every case of every case's rule would swamp the file
     return not all(assertion.needs_baseline for assertion in rule.assertions)
 
 
@@ -145,9 +144,15 @@ class Evaluated:
     """Rules and whole-run measures, evaluated on the runs of a plan."""
 
     def __init__(
-        self, plan: Plan, rules: Sequence[Rule], measures: Measures, *, with_scores: bool = False
+        self,
+        plan: Plan,
+        rules: Sequence[Rule],
+        measures: Measures,
+        *,
+        with_scores: bool = False,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
-        self.evaluation = Evaluation(plan)
+        self.evaluation = Evaluation(plan, vocabulary)
         self.rules: list[Compiled] = [self.evaluation.compile(rule) for rule in rules]
         whole_run = self.evaluation.whole_run()
         # For each measure, its column, and a column that is NULL where it does not apply.

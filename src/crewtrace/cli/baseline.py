@@ -27,7 +27,8 @@ def save(
     rules: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RULES]...", help="Rule files or folders. Default: rules/, if it exists."
+            metavar="[RULES]...",
+            help="Rule files or folders, or one suite. Default: rules/, if it exists.",
         ),
     ] = None,
     every_experiment: Annotated[
@@ -47,10 +48,11 @@ def save(
     """
     from crewtrace.baseline import saving
     from crewtrace.rules import loader
+    from crewtrace.suites.loader import rules_in
 
     selection = options.selection(experiment, case, crew, since, last, run)
     has_rules = rules or any(Path(loader.DEFAULT_FOLDER).rglob("*.[yY]*[mM][lL]"))
-    loaded = loader.load(rules or []) if has_rules else []
+    loaded = rules_in(rules or []) if has_rules else []
     try:
         saved = saving.save(loaded, store, selection, output, every_experiment=every_experiment)
     except saving.NothingToSave as reason:

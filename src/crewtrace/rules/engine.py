@@ -38,9 +38,9 @@ class Evaluation:
 
     runs: Runs
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, vocabulary: Vocabulary | None = None) -> None:
         self.plan = plan
-        self.vocabulary = Vocabulary(plan)
+        self.vocabulary = vocabulary or Vocabulary(plan)
 
     def whole_run(self) -> Scope:
         return Scope(self.plan, self.vocabulary, NameCheck(()), {})

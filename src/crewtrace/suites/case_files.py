@@ -199,19 +199,20 @@ def _row(line: int, pairs: Sequence[tuple[str, Any]]) -> Row:
     naming = next((key for key in _NAMING if key in present), None)
     for heading, value in pairs:
         path = _path(heading)
+        path = ["inputs", *path[1:]] if path[0] == "name" else path
+        is_given = value is not None or (len(path) > 1 and path[0] == "inputs")
         if plain_key(heading) == naming:
             row.name = "" if value is None else str(value)
-        elif value is not None or (len(path) > 1 and path[0] == "inputs"):
-            if not _put(row.body, ["inputs", *path[1:]] if path[0] == "name" else path, value):
-                row.problems.append(f"'{one_line(heading, 40)}' is also given by another column")
+        elif is_given and not _put(row.body, path, value):
+            row.problems.append(f"'{one_line(heading, 40)}' is also given by another column")
     inputs = row.body.get("inputs")
     if not row.name.strip() and isinstance(inputs, dict):
         # Unlike a row's number, this still pairs with the baseline after the file is sorted.
-        row.name = name_from(inputs)
+        row.name = _name_from(inputs)
     return row
 
 
-def name_from(inputs: dict[str, Any]) -> str:
+def _name_from(inputs: dict[str, Any]) -> str:
     words = " ".join(", ".join(str(inputs[key]) for key in sorted(inputs, key=plain_key)).split())
     if len(words) <= 60:
         return words

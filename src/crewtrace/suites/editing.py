@@ -6,6 +6,7 @@ import io
 import re
 import tempfile
 import textwrap
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.suites import loader
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import YamlFile, plain_key
+
+
+class _Digits(str):
+    """A number, written in full."""
 
 
 def add_case(path: Path, name: str, body: dict[str, Any], comment: str) -> str:
@@ -59,7 +64,7 @@ def _require_loads(draft: Path, path: Path, name: str, body: dict[str, Any]) -> 
     for key, value in body.get("inputs", {}).items():
         if added.setup.inputs.get(key) != value:
             raise CrewtraceError(
-                f"{path} is unchanged: the input '{one_line(key)}' cannot be written there exactly. "
+                f"{path} is unchanged: the input '{one_line(key)}' cannot be written exactly. "
                 "Put the case in a JSON Lines file."
             )
 
@@ -111,6 +116,9 @@ def _as_yaml(value: dict[str, Any]) -> str:
     writer, out = YAML(), io.StringIO()
     writer.width = 1 << 20
     writer.indent(mapping=2, sequence=4, offset=2)
+    writer.representer.add_representer(
+        _Digits, lambda own, digits: own.represent_scalar("tag:yaml.org,2002:float", digits)
+    )
     writer.dump(_readable(value), out)
     return out.getvalue()
 
@@ -120,6 +128,9 @@ def _readable(value: Any) -> Any:
         return {key: _readable(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_readable(each) for each in value]
+    if isinstance(value, float) and "e" in repr(value):  # which a suite would read as an id
+        digits = format(Decimal(repr(value)), "f")
+        return _Digits(digits if "." in digits else f"{digits}.0")
     is_prose = isinstance(value, str) and re.fullmatch(r"(\S(.*\S)?\n+)+\S(.*\S)?\n?", value)
     is_plain = is_prose and printable(value) == value and value.replace("\n", "").isprintable()
     return LiteralScalarString(value) if is_plain else value

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, ValidationError, ValidationInfo
+from pydantic import Field, PlainValidator, ValidationError
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import loader, names, quantity
@@ -36,7 +36,7 @@ def _timeout(value: object) -> float:
     return limit.high
 
 
-def _inputs(value: object, _info: ValidationInfo) -> dict[str, Any]:
+def _inputs(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("expected each input's name with its value, such as {topic: AI}")
     return dict(json.loads(json.dumps(value)))  # CrewAI refuses subclasses of float
@@ -45,15 +45,15 @@ def _inputs(value: object, _info: ValidationInfo) -> dict[str, Any]:
 class _Shared(Model):
     """Keys of a case that the suite may give for all of them."""
 
-    inputs: Annotated[dict[str, Any], PlainValidator(_inputs)] = {}
-    tools: Tools = {}
+    inputs: Annotated[dict[str, Any], PlainValidator(_inputs)] = Field(default_factory=dict)
+    tools: Tools = Field(default_factory=dict)
     timeout: Annotated[float | None, PlainValidator(_timeout)] = None
 
 
 class _Own(_Shared):
     requires: Names = ()
     only_tasks: Names = ()
-    given: Given = {}
+    given: Given = Field(default_factory=dict)
 
     def model_post_init(self, _context: object) -> None:
         if self.given and not self.only_tasks:
@@ -78,6 +78,13 @@ def is_suite(path: Path) -> bool:
     except CrewtraceError:
         return False
     return isinstance(data, dict) and {"target", "cases"} <= set(map(plain_key, data))
+
+
+def rules_in(paths: Sequence[str]) -> list[Rule]:
+    """The rules of one suite, its cases' included, or else those of rule files and folders."""
+    if len(paths) == 1 and is_suite(Path(paths[0]).expanduser()):
+        return load(paths[0]).all_rules
+    return loader.load(paths)
 
 
 def load(path: str | Path) -> Suite:

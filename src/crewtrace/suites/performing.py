@@ -73,7 +73,8 @@ def _labelled(job: Job) -> Iterator[None]:
 
 
 def _stand_in(job: Job, stack: ExitStack) -> None:
-    pass
+    if job.recordings or job.setup.tools or job.setup.only_tasks:
+        raise CrewtraceError("recordings, mocks and only_tasks are not available yet")
 
 
 def _isolate(made: Any, job: Job, stack: ExitStack) -> None:

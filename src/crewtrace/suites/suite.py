@@ -73,7 +73,8 @@ class Suite:
             if not any(chooses(pattern, name) for name in self.cases):
                 known = listing([one_line(name, 40) for name in self.cases])
                 raise CrewtraceError(
-                    f"no case of {self.path} has '{one_line(pattern)}' in its name. It has: {known}."
+                    f"no case of {self.path} has '{one_line(pattern)}' in its name. "
+                    f"Its cases: {known}."
                 )
         wanted = {name for name in self.cases if any(chooses(p, name) for p in patterns)}
         for case in reversed(list(self.cases.values())):

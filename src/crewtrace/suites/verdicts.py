@@ -124,7 +124,7 @@ def judge(
             is_wanted=is_wanted,
         )
     troubles = {c.name: list(_troubles(c, attempts[c.name], runs, outcome.repeat)) for c in ran}
-    findings = _findings(rules if runs else [], checked.rules, overview, store)
+    findings = _findings(rules, checked.rules, overview, store)
     cases = tuple(
         _case(case, outcome, attempts[case.name], troubles, findings[case.name], runs)
         for case in suite.cases.values()
@@ -195,8 +195,10 @@ def _findings(
     rules: Sequence[Rule], results: Sequence[RuleResult], overview: Overview, store: str | None
 ) -> dict[str, list[_Finding]]:
     found: dict[str, list[_Finding]] = defaultdict(list)
-    triggered = {rule.case for rule, r in zip(rules, results, strict=True) if r.applied}
-    for rule, result in zip(rules, results, strict=True):
+    by_name = {rule.name: rule for rule in rules}
+    triggered = {by_name[result.name].case for result in results if result.applied}
+    for result in results:
+        rule = by_name[result.name]
         if result.severity == "warn":
             continue
         title = "expect" if rule.case else result.name
