@@ -58,8 +58,8 @@ def judge(
     is_wanted: Callable[[str], bool] | None = None,
 ) -> Report:
     """`baseline` is a file or an experiment. `is_wanted` chooses cases by name, on both sides."""
-    request = _Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=False)
-    return _judge(request, store, selection)[0]
+    request = Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=False)
+    return answer(request, store, selection)[0]
 
 
 def judge_with_overview(
@@ -72,22 +72,22 @@ def judge_with_overview(
     strict: bool = False,
     is_wanted: Callable[[str], bool] | None = None,
 ) -> tuple[Report, Overview]:
-    request = _Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=True)
-    return _judge(request, store, selection)
+    request = Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=True)
+    return answer(request, store, selection)
 
 
 @dataclass(frozen=True)
-class _Request:
+class Request:
     rules: Sequence[Rule]
-    every_experiment: bool
-    baseline: str | None
-    strict: bool
-    is_wanted: Callable[[str], bool] | None
-    with_overview: bool
+    every_experiment: bool = False
+    baseline: str | None = None
+    strict: bool = False
+    is_wanted: Callable[[str], bool] | None = None
+    with_overview: bool = False
 
 
-def _judge(
-    request: _Request, store: str | Path | None, selection: Selection
+def answer(
+    request: Request, store: str | Path | None, selection: Selection
 ) -> tuple[Report, Overview]:
     saved = None if request.baseline is None else sources.from_file(request.baseline)
     try:
@@ -99,7 +99,7 @@ def _judge(
 
 
 def _judge_stored(
-    request: _Request, db: Database, asked: Selection, saved: Snapshot | None
+    request: Request, db: Database, asked: Selection, saved: Snapshot | None
 ) -> tuple[Report, Overview]:
     selection = _candidates(request, db, asked, saved)
     plan = Plan(db, selection)
@@ -148,7 +148,7 @@ def _judge_stored(
 
 
 def _candidates(
-    request: _Request, db: Database, selection: Selection, saved: Snapshot | None
+    request: Request, db: Database, selection: Selection, saved: Snapshot | None
 ) -> Selection:
     if saved:
         selection = sources.narrowed(selection, f"NOT {sources.is_among(saved.run_ids)}")

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
-_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
+# The full stop of a list's "1." ends no sentence. Chinese and Japanese put no space after theirs.
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\s\d\.)(?<!^\d\.)\s+|(?<=[\u3002\uff01\uff1f])")
 _LONG_LINE = 100
 _WORDS_AROUND = 6
 _GAP = "…"

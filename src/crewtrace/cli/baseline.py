@@ -47,12 +47,10 @@ def save(
     Exits 0 once saved, 2 on bad input, and 3 if there are no runs to save.
     """
     from crewtrace.baseline import saving
-    from crewtrace.rules import loader
-    from crewtrace.suites.loader import rules_in
+    from crewtrace.suites.loader import rules_if_any
 
     selection = options.selection(experiment, case, crew, since, last, run)
-    has_rules = rules or any(Path(loader.DEFAULT_FOLDER).rglob("*.[yY]*[mM][lL]"))
-    loaded = rules_in(rules or []) if has_rules else []
+    loaded = rules_if_any(rules or [])
     try:
         saved = saving.save(loaded, store, selection, output, every_experiment=every_experiment)
     except saving.NothingToSave as reason:

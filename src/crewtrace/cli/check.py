@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from typing import Annotated
 
 import typer
 
-from crewtrace.cli import options
+from crewtrace.cli import options, reporting
 from crewtrace.cli.app import app
 from crewtrace.store.selection import Selection
-from crewtrace.text import count, one_line
-
-
-class Format(str, Enum):
-    text = "text"
-    json = "json"
 
 
 @app.command()
@@ -25,9 +18,11 @@ def check(
         typer.Argument(metavar="[RULES]...", help="Rule files or folders. Default: rules/"),
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="EXPERIMENT", help="What to compare the runs with.")
+        str | None,
+        typer.Option(metavar="FILE|EXPERIMENT", help="What to compare the runs with."),
     ] = None,
-    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.text,
+    format: reporting.Format = None,
+    output: reporting.Output = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail rules that apply to no run.")
     ] = False,
@@ -48,8 +43,9 @@ def check(
     """
     selection = options.selection(experiment, case, crew, since, last, run)
     baseline = baseline and options.valid_text(baseline)
+    targets = reporting.targets(format, output, baseline)
     raise typer.Exit(
-        check_and_print(rules or [], store, selection, baseline, format, strict, every_experiment)
+        check_and_print(rules or [], store, selection, baseline, targets, strict, every_experiment)
     )
 
 
@@ -58,30 +54,17 @@ def check_and_print(
     store: str | None,
     selection: Selection,
     baseline: str | None = None,
-    format: Format = Format.text,
+    targets: reporting.Targets | None = None,
     strict: bool = False,
     every_experiment: bool = False,
 ) -> int:
     from crewtrace import gate
-    from crewtrace.report import as_json, console, terminal
     from crewtrace.rules import loader
 
-    report = gate.judge(
-        loader.load(rules),
-        store,
-        selection,
-        every_experiment=every_experiment,
-        baseline=baseline,
-        strict=strict,
+    targets = targets or reporting.Targets()
+    request = gate.Request(
+        loader.load(rules), every_experiment, baseline, strict, with_overview=targets.needs_overview
     )
-    if report.runs:
-        against = f", against experiment {one_line(baseline)}" if baseline else ""
-        others = f" Left out: {count(report.left_out, 'other run')}." if report.left_out else ""
-        console.stderr().print(f"Checked {report.selection}{against}.{others}", style="dim")
-    out = console.stdout()
-    if format is Format.json:
-        console.print_data(out, as_json.render(report))
-    else:
-        for line in terminal.lines(report, store, min(out.width, 100) if out.is_terminal else 80):
-            out.print(line)
+    report, overview = gate.answer(request, store, selection)
+    reporting.publish(report, overview, store, targets)
     return report.exit_code

@@ -1,0 +1,60 @@
+"""`crewtrace diff`."""
+
+from __future__ import annotations
+
+import json
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from crewtrace.cli import options, reporting
+from crewtrace.cli.app import app
+from crewtrace.errors import CrewtraceError
+from crewtrace.text import one_line
+
+_SIDE = "A baseline file or a stored experiment."
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+
+
+@app.command()
+def diff(
+    baseline: Annotated[str, typer.Argument(help=_SIDE)],
+    candidate: Annotated[str, typer.Argument(help=_SIDE)],
+    rules: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Rules that say which cases broke, or a suite. Default: rules/, if it exists.",
+        ),
+    ] = None,
+    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.text,
+    store: options.Store = None,
+    case: options.Case = None,
+    crew: options.Crew = None,
+) -> None:
+    """Say what changed: cases, prompts, tools, models and tokens. It judges nothing."""
+    from crewtrace.baseline import difference, sources
+    from crewtrace.report import as_json, console
+    from crewtrace.report.difference import lines
+    from crewtrace.suites.loader import rules_if_any
+
+    loaded = rules_if_any(rules or [])
+    selection = options.selection(case=case, crew=crew)
+    sides = []
+    for name in map(options.valid_text, (baseline, candidate)):
+        sides.append(sources.snapshot(name, store, loaded, selection))
+        if not sides[-1].cases:
+            raise CrewtraceError(f"{one_line(name)} has no {selection.describe()}.")
+    found = difference.between(*sides)
+    out = console.stdout()
+    if format is Format.json:
+        document = {"schema": as_json.SCHEMA, **vars(found)}
+        console.print_data(out, json.dumps(document, default=vars) + "\n")
+    else:
+        for line in lines(found, reporting.text_width(out)):
+            out.print(line)

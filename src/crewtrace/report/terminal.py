@@ -1,133 +1,117 @@
-"""A check's report for people."""
+"""A check's report for people. What blocks, and what changed, come first."""
 
 from __future__ import annotations
 
-import shlex
-import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from rich.text import Text
 
+from crewtrace.report import cases, changes, phrases
+from crewtrace.report.phrases import show_command, whereabouts
+from crewtrace.report.wrapping import inline, wrapped
+from crewtrace.rules.case_results import SuiteReport
 from crewtrace.rules.results import Report, RuleResult, Violation
-from crewtrace.text import count, one_line, printable, short_id
+from crewtrace.text import count, one_line, short_id
 
 MOST_RUNS_SHOWN = 3
+_SCREEN = 23  # and one line on standard error
+_ROOM_BEFORE_CHANGES = 14
 _INDENT = "      "
-_LABELS = {
-    "pass": ("PASS", "green"),
-    "fail": ("FAIL", "bold red"),
-    "undecided": ("UNDECIDED", "bold yellow"),
-    "untriggered": ("UNTRIGGERED", "dim"),
-    "warn": ("WARN", "yellow"),
-}
 
 
 def lines(report: Report, store: str | None, width: int) -> Iterator[Text]:
-    """`store` is as the user gave it, so that printed commands work as they stand."""
-    if report.runs:
-        for result in report.rules:
-            details = list(_details(result, store, width))
-            yield _heading(result)
-            yield from details
-            if details and result is not report.rules[-1]:
-                yield Text()
-        yield Text()
+    body: list[Text] = []
+    tally = phrases.summary(report)
+    if isinstance(report, SuiteReport):
+        report = cases.without_own_rules(report)
+        tally = cases.summary(report)
+    blocks = _blocks(report, store, width) if report.runs else []
+    for block in blocks:
+        body += [*block, Text()] if len(block) > 1 or block is blocks[-1] else block
+    if isinstance(report, SuiteReport):
+        body += [*cases.lines(report, width), Text()]
     for message in report.messages:
-        yield from _wrapped(message, width, "")
-    yield _summary(report)
+        body += wrapped(inline(message), width)
+    verdict = Text.assemble(_label(report.verdict), f": {tally}")
+    summary = list(wrapped(verdict, width))
+    if not report.passed and len(body) + len(summary) > _SCREEN:
+        yield from summary
+    yield from body
+    yield from summary
 
 
-def whereabouts(violation: Violation) -> str:
-    """`case P-1, task assess, agent Underwriter, step 3`."""
-    parts = {
-        "case": violation.case,
-        "task": violation.task,
-        "agent": violation.agent,
-        "step": violation.step,
-    }
-    return ", ".join(f"{noun} {one_line(str(name), 40)}" for noun, name in parts.items() if name)
+def details(result: RuleResult, store: str | None, width: int, most_runs: int) -> Iterator[Text]:
+    for note in phrases.notes(result):
+        yield from wrapped(inline(note), width, _INDENT)
+    if result.verdict != "pass":
+        yield from _violations(result, store, width, most_runs)
+        yield from _doubts(result, store, width, most_runs)
 
 
-def show_command(violation: Violation, store: str | None) -> str:
-    words = ["crewtrace", "show", short_id(violation.run_id)]
-    words += ["--span", violation.span_id[:8]] if violation.span_id else []
-    return printable(shlex.join(words + (["--store", store] if store else [])))
+def plain(text: Iterable[Text]) -> str:
+    return "\n".join(line.plain for line in text)
 
 
-def _heading(result: RuleResult) -> Text:
-    is_warning = result.severity == "warn" and result.verdict in ("fail", "undecided")
-    label, style = _LABELS["warn" if is_warning else result.verdict]
-    runs = count(result.applied, "run")
-    if result.violated:
-        runs = f"broken in {result.violated:,} of {runs}"
-    elif result.undecided:
-        runs = f"undecided in {result.undecided:,} of {runs}"
-    return Text.assemble((label, style), "  ", printable(result.name), (f"  ({runs})", "dim"))
+def _blocks(report: Report, store: str | None, width: int) -> list[list[Text]]:
+    """A block for each rule, and one for what changed that is never pushed off the first screen."""
+    changed = list(changes.lines(report.changes, width)) if report.changes else []
+    results = phrases.worst_first(report)
+    most_runs = 1 if changed else MOST_RUNS_SHOWN
+    blocks = [[*_heading(each, width), *details(each, store, width, most_runs)] for each in results]
+    if changed:
+        blocking = sum(phrases.outcome(each) in ("fail", "undecided") for each in results)
+        ends = accumulate(len(block) + 1 for block in blocks[:blocking])
+        place = max(sum(end <= _ROOM_BEFORE_CHANGES for end in ends), 1)
+        title = Text(f"What changed since {one_line(report.baseline or 'the baseline')}", "bold")
+        blocks.insert(place, [*wrapped(title, width), *changed])
+    return blocks
 
 
-def _details(result: RuleResult, store: str | None, width: int) -> Iterator[Text]:
-    for message in (*result.messages, *(each.message for each in result.comparisons)):
-        yield from _wrapped(message, width, _INDENT)
-    if result.verdict == "pass":
-        return
-    yield from _runs(result.violations, store, width)
-    by_reason: dict[str, list[Violation]] = defaultdict(list)
-    for doubt in result.doubts:
-        by_reason[doubt.message].append(doubt)
-    for reason, doubts in list(by_reason.items())[:MOST_RUNS_SHOWN]:
-        yield from _wrapped(f"{count(len(doubts), 'run')} undecided: {reason}", width, _INDENT)
-        yield Text(f"{_INDENT}  {show_command(doubts[0], store)}", "cyan")
-    if (unshown := len(by_reason) - MOST_RUNS_SHOWN) > 0:
-        yield Text(f"{_INDENT}and {count(unshown, 'more reason')}", "dim")
+def _label(outcome: str) -> tuple[str, str]:
+    return outcome.upper(), phrases.STYLES[outcome]
 
 
-def _runs(violations: Sequence[Violation], store: str | None, width: int) -> Iterator[Text]:
+def _heading(result: RuleResult, width: int) -> Iterator[Text]:
+    label = _label(phrases.outcome(result))
+    rest = Text.assemble(inline(result.name), (f"  ({phrases.extent(result)})", "dim"))
+    for number, line in enumerate(wrapped(rest, width, " " * (len(label[0]) + 2), "")):
+        yield line if number else Text.assemble(label, "  ", line)
+
+
+def _violations(result: RuleResult, store: str | None, width: int, most: int) -> Iterator[Text]:
     by_run: dict[str, list[Violation]] = defaultdict(list)
-    for violation in violations:
+    for violation in result.violations:
         by_run[violation.run_id].append(violation)
-    for own in list(by_run.values())[:MOST_RUNS_SHOWN]:
+    # A case that failed in the baseline too says little about this change.
+    broken = set(result.broken_cases)
+    broken |= {each.case or "" for c in result.comparisons for each in c.cases if each.outlier}
+    for own in sorted(by_run.values(), key=lambda own: own[0].case not in broken)[:most]:
         first = own[0]
         place = ", ".join(filter(None, [f"run {short_id(first.run_id)}", whereabouts(first)]))
-        yield from _wrapped(place, width, _INDENT, "bold")
+        yield from wrapped(inline(place, "bold"), width, _INDENT)
         for violation in own[:2]:
-            yield from _wrapped(violation.message, width, _INDENT + "  ")
+            yield from wrapped(inline(violation.message), width, _INDENT + "  ")
         if len(own) > 2:
             yield Text(f"{_INDENT}  and {len(own) - 2:,} more in this run", "dim")
-        yield Text(f"{_INDENT}  {show_command(first, store)}", "cyan")
-    if (unshown := len(by_run) - MOST_RUNS_SHOWN) > 0:
+        yield _command(first, store)
+    if (unshown := len(by_run) - most) > 0:
         yield Text(f"{_INDENT}and {count(unshown, 'more run')}; --format json lists all", "dim")
 
 
-def _summary(report: Report) -> Text:
-    tally = Counter(
-        "warned"
-        if result.severity == "warn" and result.verdict in ("fail", "undecided")
-        else result.verdict
-        for result in report.rules
-    )
-    words = {
-        "fail": "failed",
-        "undecided": "undecided",
-        "warned": "warned",
-        "untriggered": "untriggered",
-        "pass": "passed",
-    }
-    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in words.items() if tally[key])
-    label, style = _LABELS[report.verdict]
-    return Text.assemble(
-        (label, style),
-        f": {count(len(report.rules), 'rule')} on {count(report.runs, 'run')}: {counts}",
-    )
+def _doubts(result: RuleResult, store: str | None, width: int, most: int) -> Iterator[Text]:
+    by_reason: dict[str, list[Violation]] = defaultdict(list)
+    for doubt in result.doubts:
+        by_reason[doubt.message].append(doubt)
+    for reason, doubts in list(by_reason.items())[:most]:
+        text = inline(f"{count(len(doubts), 'run')} undecided: {reason}")
+        yield from wrapped(text, width, _INDENT)
+        yield _command(doubts[0], store)
+    if (unshown := len(by_reason) - most) > 0:
+        yield Text(f"{_INDENT}and {count(unshown, 'more reason')}", "dim")
 
 
-def _wrapped(message: str, width: int, indent: str, style: str = "") -> Iterator[Text]:
-    for line in textwrap.wrap(
-        printable(message),
-        width,
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    ):
-        yield Text(line, style)
+def _command(violation: Violation, store: str | None) -> Text:
+    """Never wrapped, so that it can be copied."""
+    return Text(f"{_INDENT}  {show_command(violation, store)}", "cyan")

@@ -170,6 +170,10 @@ def _label(node: Node, room: int) -> list[Piece]:
         notes.append((f" {outcome}", STATUS_STYLES.get(outcome, "")))
     if node.attributes.get(names.PAUSED):
         notes.append((" paused", "yellow"))
+    if node.attributes.get(names.TOOL_MOCKED):
+        notes.append((" mocked", "yellow"))
+    if node.attributes.get(names.REPLAYED):
+        notes.append((" replayed", "dim"))
     if span["retry"]:
         notes.append((" retry", "yellow"))
     if node.attributes.get(names.GUARDRAIL_PASSED) is False:

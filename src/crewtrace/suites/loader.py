@@ -15,12 +15,13 @@ from pydantic import Field, PlainValidator, ValidationError
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import loader, names, quantity
 from crewtrace.rules.fields import Model, Names, Problem, plain_keys, problems_of, raise_all
+from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.user_code import beside
 from crewtrace.suites import case_files
 from crewtrace.suites.isolation import Given, Tools
 from crewtrace.suites.suite import Case, Setup, Suite, tidy_name
-from crewtrace.text import one_line
+from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
 
 MOST_CASES = 2000
@@ -78,6 +79,12 @@ def is_suite(path: Path) -> bool:
     except CrewtraceError:
         return False
     return isinstance(data, dict) and {"target", "cases"} <= set(map(plain_key, data))
+
+
+def rules_if_any(paths: Sequence[str]) -> list[Rule]:
+    """For commands that work without rules too."""
+    has_default = any(Path(DEFAULT_FOLDER).rglob("*.[yY]*[mM][lL]"))
+    return rules_in(paths) if paths or has_default else []
 
 
 def rules_in(paths: Sequence[str]) -> list[Rule]:
@@ -206,6 +213,8 @@ def _by_name(cases: Iterator[_Written]) -> dict[str, _Written]:
             each.complain([((), problem)])
         elif not 0 < len(each.name) <= _LONGEST_NAME:
             each.complain([((), f"give this case a name of 1 to {_LONGEST_NAME} characters")])
+        elif printable(each.name) != each.name:
+            each.complain([((), "this case's name holds a control character. Remove it")])
         elif len(named) == MOST_CASES:
             each.complain([((), f"a suite holds at most {MOST_CASES:,} cases. Split it")])
             break

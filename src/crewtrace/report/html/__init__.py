@@ -1,0 +1,44 @@
+"""Self-contained HTML pages: a check's report, and one run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from crewtrace.report import cases
+from crewtrace.report.html import charts, failing_runs, summary
+from crewtrace.report.html.grid import grid
+from crewtrace.report.html.page import page
+from crewtrace.report.html.waterfall import Mark, waterfall
+from crewtrace.rules.case_results import SuiteReport
+from crewtrace.rules.overview import Overview
+from crewtrace.rules.results import Report, Violation
+from crewtrace.store.run_tree import RunTree
+
+__all__ = ["render", "render_run"]
+
+
+def render(report: Report, overview: Overview, store: str | None) -> str:
+    """`store` is as the user gave it, so that printed commands work as they stand."""
+    if isinstance(report, SuiteReport):
+        report, overview = cases.as_one_check(report, overview)
+    rules = summary.worst_first(report.rules)
+    runs = failing_runs.drawn(rules, store)
+    return page(
+        "report.html",
+        report=report,
+        store=store,
+        rules=rules,
+        headline=summary.headline(report),
+        tiles=summary.tiles(report, overview),
+        grid=grid(rules, overview, runs.anchors),
+        charts=charts.charts(report, overview),
+        runs=runs,
+    )
+
+
+def render_run(
+    tree: RunTree, violations: Sequence[tuple[str, Violation]] = (), store: str | None = None
+) -> str:
+    """Each violation comes with its rule's name. Load the tree with its messages to show them."""
+    marks = [Mark(rule, violation) for rule, violation in violations]
+    return page("run.html", view=waterfall(tree, marks, store))

@@ -1,0 +1,108 @@
+"""Which failing runs a report has room to draw, and their waterfalls."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+
+from markupsafe import Markup
+
+from crewtrace.report.html.page import fragment
+from crewtrace.report.html.waterfall import Mark, waterfall
+from crewtrace.rules.results import RuleResult, Violation
+from crewtrace.store.database import Database, NoStore, reading
+from crewtrace.store.run_tree import Node, Row, RunTree, _arranged, _node
+from crewtrace.store.sql_text import is_in
+
+MOST_RUNS = 100
+MOST_SPANS = 5_000  # no further run is read from the store after this many
+MOST_CHARACTERS = 3_000_000  # nor drawn after this much HTML
+
+
+@dataclass
+class Drawn:
+    waterfalls: list[Markup] = field(default_factory=list)
+    anchors: dict[tuple[str, str | None], str] = field(default_factory=dict)  # by run and span
+    left_out: list[Mark] = field(default_factory=list)  # one for each run that is not drawn
+
+
+def drawn(rules: Sequence[RuleResult], store: str | None) -> Drawn:
+    """`rules` come worst first."""
+    marks = _marks_by_run(rules)
+    result = Drawn()
+    size = 0
+    for tree in _trees(list(marks)[:MOST_RUNS], store):
+        if size > MOST_CHARACTERS:
+            break
+        run_id = tree.run["run_id"]
+        own = marks.pop(run_id)
+        view = waterfall(tree, own, store, f"run-{len(result.waterfalls) + 1}")
+        html = fragment("waterfall.html", view=view, is_open=not result.waterfalls)
+        result.waterfalls.append(html)
+        result.anchors |= {(run_id, m.violation.span_id): view.anchor_of(m) for m in own}
+        size += len(html)
+    result.left_out = [own[0] for own in marks.values()]
+    return result
+
+
+def _marks_by_run(rules: Sequence[RuleResult]) -> dict[str, list[Mark]]:
+    """Rules take turns, so that one with thousands of failures cannot crowd out another."""
+    binding = [_telling_first(rule) for rule in rules if rule.verdict != "pass"]
+    tolerated = [_telling_first(rule) for rule in rules if rule.verdict == "pass"]
+    turns = chain.from_iterable(chain(zip_longest(*binding), zip_longest(*tolerated)))
+    marks: dict[str, list[Mark]] = {each.run_id: [] for each in turns if each}
+    for rule in rules:
+        for violation in rule.violations:
+            marks[violation.run_id].append(Mark(rule.name, violation))
+    for rule in rules:
+        for doubt in rule.doubts:
+            if doubt.run_id in marks:
+                marks[doubt.run_id].append(Mark(rule.name, doubt, "undecided"))
+    return marks
+
+
+def _telling_first(rule: RuleResult) -> list[Violation]:
+    """One violation a run: each case once before any twice, and newly broken cases first."""
+    broken = set(rule.broken_cases)
+    seen: Counter[str | None] = Counter()
+    ranked = []
+    for violation in {each.run_id: each for each in rule.violations}.values():
+        ranked.append(((seen[violation.case], violation.case not in broken), violation))
+        seen[violation.case] += 1
+    # Undecided runs mostly share a reason, and one run shows it.
+    doubts = {doubt.message: doubt for doubt in rule.doubts if rule.verdict != "pass"}
+    return [each for _rank, each in sorted(ranked, key=lambda pair: pair[0])] + [*doubts.values()]
+
+
+def _trees(run_ids: list[str], store: str | None) -> list[RunTree]:
+    """Runs that were deleted since the check are missing from the result."""
+    if not run_ids:
+        return []
+    try:
+        with reading(store) as db:
+            rows = db.dicts(f"SELECT * FROM stored_runs WHERE {is_in('run_id', run_ids)}")
+            runs = list(_affordable(sorted(rows, key=lambda run: run_ids.index(run["run_id"]))))
+            return _load(db, runs) if runs else []
+    except NoStore:
+        return []
+
+
+def _affordable(runs: Sequence[Row]) -> Iterator[Row]:
+    spans = 0
+    for run in runs:
+        if spans < MOST_SPANS:
+            spans += run["spans"]
+            yield run
+
+
+def _load(db: Database, runs: Sequence[Row]) -> list[RunTree]:
+    first, last = min(run["first_ns"] for run in runs), max(run["last_ns"] for run in runs)
+    nodes: dict[str, list[Node]] = defaultdict(list)
+    for span in db.dicts(
+        f"SELECT * FROM stored_spans WHERE {is_in('run_id', [run['run_id'] for run in runs])} "
+        f"AND start_ns BETWEEN {first} AND {last} ORDER BY start_ns, end_ns, span_id"
+    ):
+        nodes[span["run_id"]].append(_node(span))
+    return [RunTree(run, _arranged(nodes[run["run_id"]], run["root_span_id"])) for run in runs]

@@ -1,0 +1,183 @@
+"""One run as rows on a shared clock, laid out for templates/waterfall.html."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from crewtrace import conventions as names
+from crewtrace.report.fields import unescaped
+from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
+from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
+from crewtrace.report.terminal import show_command
+from crewtrace.report.tree import _gaps, span_name, span_outcome
+from crewtrace.rules.results import Violation
+from crewtrace.store.run_tree import Node, Row, RunTree
+from crewtrace.text import one_line, seconds
+
+MOST_ROWS = 200
+MOST_MARKED = 20
+_MOST_OPEN = 2
+_NEIGHBOURS = 3
+_DEEPEST = 8
+_THINNEST = 0.4  # percent of the run
+
+
+class Mark(NamedTuple):
+    rule: str
+    violation: Violation
+    verdict: str = "fail"
+
+
+@dataclass(frozen=True)
+class Bar:
+    anchor: str
+    kind: str
+    name: str
+    depth: int
+    start: float  # these two are percentages of the run
+    length: float
+    duration: str
+    tokens: int | None
+    flags: list[str]
+    marks: list[Mark]
+    is_open: bool
+    contents: Contents
+    command: str
+    skipped_before: int
+
+
+@dataclass(frozen=True)
+class Waterfall:
+    anchor: str
+    run: Row
+    facts: list[tuple[str, str]]
+    passages: list[Passage]
+    gaps: list[str]
+    marks: list[Mark]
+    ticks: list[str]
+    bars: list[Bar]
+    skipped_after: int
+    command: str
+    span_anchors: dict[str | None, str]
+
+    def anchor_of(self, mark: Mark) -> str:
+        return self.span_anchors.get(mark.violation.span_id, f"{self.anchor}-top")
+
+
+def waterfall(
+    tree: RunTree, marks: Sequence[Mark], store: str | None, anchor: str = "run"
+) -> Waterfall:
+    run, nodes = tree.run, tree.nodes
+    by_span: dict[str | None, list[Mark]] = defaultdict(list)
+    for mark in marks:
+        by_span[mark.violation.span_id].append(mark)
+    marked = [place for place, node in enumerate(nodes) if node.id in by_span][:MOST_MARKED]
+    places = _places(nodes, marked)
+
+    reader = Reader()
+    contents = {place: reader.contents(nodes[place], True) for place in marked}
+    passages = _passages(run, reader)
+    contents |= {p: reader.contents(nodes[p], False) for p in places if p not in contents}
+
+    began = min([run["start_ns"], *(node.span["start_ns"] for node in nodes)])
+    ended = max([run["end_ns"], began + 1, *(node.span["end_ns"] or 0 for node in nodes)])
+    whole = Violation(
+        run_id=run["run_id"], trace_id=run["trace_id"], span_id=None, case=None, message=""
+    )
+    bars = []
+    for previous, place in zip([-1, *places], places, strict=False):
+        node = nodes[place]
+        kind, name = span_name(node)
+        start, end = (
+            100 * (moment - began) / (ended - began)
+            for moment in (node.span["start_ns"], node.span["end_ns"] or ended)
+        )
+        bars.append(
+            Bar(
+                anchor=f"{anchor}-{place}",
+                kind=kind,
+                name=one_line(name, 120),
+                depth=min(node.depth, _DEEPEST),
+                start=round(min(start, 100 - _THINNEST), 2),
+                length=round(max(end - start, _THINNEST), 2),
+                duration="no end" if node.duration_s is None else seconds(node.duration_s),
+                tokens=node.tokens,
+                flags=_flags(node),
+                marks=by_span.get(node.id, []),
+                is_open=place in marked[:_MOST_OPEN],
+                contents=contents[place],
+                command=show_command(replace(whole, span_id=node.id), store),
+                skipped_before=place - previous - 1,
+            )
+        )
+    return Waterfall(
+        anchor=anchor,
+        run=run,
+        facts=_facts(run),
+        passages=passages,
+        gaps=list(_gaps(run)),
+        marks=list(marks),
+        ticks=["0", seconds((ended - began) / 2e9), seconds((ended - began) / 1e9)],
+        bars=bars,
+        skipped_after=len(nodes) - 1 - max(places, default=-1),
+        command=show_command(whole, store),
+        span_anchors={nodes[place].id: f"{anchor}-{place}" for place in places},
+    )
+
+
+def _places(nodes: Sequence[Node], marked: Sequence[int]) -> list[int]:
+    """The spans to draw: the marked, what surrounds them, then the run's start and its end."""
+    place_of = {node.id: place for place, node in enumerate(nodes)}
+    wanted = list(marked)
+    for place in marked:
+        node = nodes[place]
+        for _level in range(_DEEPEST):
+            node = node.parent or node
+            wanted.append(place_of[node.id])
+    wanted += [place + step for place in marked for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)]
+    wanted += [*range(len(nodes) - MOST_ROWS // 10, len(nodes)), *range(MOST_ROWS)]
+    return sorted([p for p in dict.fromkeys(wanted) if 0 <= p < len(nodes)][:MOST_ROWS])
+
+
+def _flags(node: Node) -> list[str]:
+    outcome, executions = span_outcome(node), node.span["executions"] or 0
+    flags = {
+        outcome: outcome != "ok",
+        "paused": node.attributes.get(names.PAUSED),
+        "retry": node.span["retry"],
+        "rejected": node.attributes.get(names.GUARDRAIL_PASSED) is False,
+        f"ran {executions} times": executions > 1,
+    }
+    return [flag for flag, is_set in flags.items() if is_set]
+
+
+def _facts(run: Row) -> list[tuple[str, str]]:
+    tokens, cost = (None if f == UNKNOWN else f[0] for f in (run_tokens(run), run_cost(run)))
+    facts = {
+        "crew": run["name"],
+        "experiment": run["experiment"],
+        "status": run["status"],
+        "started": f"{utc_time(run['start_ns'])} UTC",
+        "took": run_duration(run),
+        "tokens": tokens,
+        "cost": cost,
+        "commit": run["git_commit"] and run["git_commit"][:12],
+    }
+    return [(name, one_line(value)) for name, value in facts.items() if value]
+
+
+def _passages(run: Row, reader: Reader) -> list[Passage]:
+    texts = {key: indented(unescaped(run[key]) or "") for key in ("inputs", "state")}
+    texts |= {"output": run["output"], "error": run["error"]}
+    return [
+        reader.passage(
+            key + " (cut when it was recorded)" * run.get(f"{key}_cut", False),
+            text,
+            LONGEST_MARKED_TEXT,
+        )
+        for key, text in texts.items()
+        if text
+    ]

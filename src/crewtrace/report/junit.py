@@ -1,0 +1,76 @@
+"""A check's report as JUnit XML: one test case for each rule, and for each case of a suite."""
+
+from __future__ import annotations
+
+import textwrap
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from crewtrace.report import cases, changes, phrases, terminal
+from crewtrace.rules.case_results import CaseResult, SuiteReport
+from crewtrace.rules.results import Report, RuleResult
+from crewtrace.text import one_line, printable
+
+_WIDTH = 100
+_MOST_RUNS = 20
+_ELEMENTS = {"fail": "failure", "undecided": "error", "untriggered": "skipped"}
+_NOT_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}  # beyond what `printable` spells out
+
+
+def render(report: Report, store: str | None) -> str:
+    suites = Element("testsuites", name="crewtrace")
+    suite = SubElement(suites, "testsuite", name="crewtrace")
+    changed = terminal.plain(changes.lines(report.changes, _WIDTH)) if report.changes else ""
+    if isinstance(report, SuiteReport):
+        for each in report.cases:
+            _add_case(suite, each)
+        report = cases.without_own_rules(report)
+    for result in report.rules:
+        _add_rule(suite, result, store, changed)
+    if report.messages and not report.passed:  # so that it is red when no one rule is
+        case = SubElement(suite, "testcase", classname="crewtrace", name="the check is decided")
+        SubElement(case, "error", type="undecided", message=". ".join(report.messages))
+    if isinstance(report, SuiteReport) and report.untaken:
+        SubElement(suite, "system-out").text = "\n".join(map(str, report.untaken))
+
+    counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
+    for total, path in counts.items():
+        suites.set(total, str(len(suite.findall(path))))
+    suite.attrib |= {**suites.attrib, "skipped": str(len(suite.findall("*/skipped"))), "time": "0"}
+    ElementTree.indent(suites)
+    xml = printable(ElementTree.tostring(suites, encoding="unicode")).translate(_NOT_XML)
+    ascii_xml = xml.encode("ascii", "xmlcharrefreplace").decode()  # right in any encoding
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ascii_xml}\n'
+
+
+def _add_case(suite: Element, result: CaseResult) -> None:
+    time = f"{result.duration_s or 0:.3f}"
+    case = SubElement(suite, "testcase", classname="crewtrace.cases", name=result.name, time=time)
+    message = one_line(result.message.partition("\n")[0], 300)
+    if result.tolerated:  # the command passes, so nothing here may be red
+        SubElement(case, "skipped", message=f"within what its rules allow: {message}")
+    elif result.verdict == "skipped":
+        SubElement(case, "skipped", message=message)
+    elif result.verdict != "pass":
+        element = SubElement(case, _ELEMENTS[result.verdict], message=message, type=result.verdict)
+        element.text = result.message
+
+
+def _add_rule(suite: Element, result: RuleResult, store: str | None, changed: str) -> None:
+    case = SubElement(suite, "testcase", classname="crewtrace", name=result.name, time="0")
+    outcome = phrases.outcome(result)
+    text = textwrap.dedent(terminal.plain(terminal.details(result, store, _WIDTH, _MOST_RUNS)))
+    if outcome in ("fail", "undecided") and changed:
+        text += f"\n\nWhat changed\n{changed}"
+    if outcome in _ELEMENTS:
+        findings = (each.message for each in (*result.violations[:1], *result.doubts[:1]))
+        reason = next(iter([*result.messages, *(c.message for c in result.comparisons)]), None)
+        message = ": ".join(filter(None, [phrases.extent(result), reason or next(findings, None)]))
+        element = SubElement(case, _ELEMENTS[outcome], message=one_line(message, 300))
+        if outcome != "untriggered":
+            element.set("type", outcome)
+            element.text = text
+    elif outcome == "warn":
+        SubElement(case, "system-out").text = f"warning: {phrases.extent(result)}\n{text}"
+    elif text:
+        SubElement(case, "system-out").text = text

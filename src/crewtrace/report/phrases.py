@@ -1,0 +1,90 @@
+"""The wording that every format of a check's report shares."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from crewtrace.rules.results import Report, RuleResult, Violation
+from crewtrace.text import count, listing, one_line, printable, short_id
+
+_MOST_CASES = 10
+_MOST_REPEATS = 8
+STYLES = {
+    "pass": "green",
+    "fail": "bold red",
+    "undecided": "bold yellow",
+    "untriggered": "dim",
+    "warn": "yellow",
+}
+_OUTCOMES = {
+    "fail": "failed",
+    "undecided": "undecided",
+    "warn": "warned",
+    "untriggered": "untriggered",
+    "pass": "passed",
+}
+
+
+def outcome(result: RuleResult) -> str:
+    """The verdict, or "warn" for one that would block if the rule's severity were `error`."""
+    is_warning = result.severity == "warn" and result.verdict in ("fail", "undecided")
+    return "warn" if is_warning else result.verdict
+
+
+def worst_first(report: Report) -> list[RuleResult]:
+    return sorted(report.rules, key=lambda result: list(_OUTCOMES).index(outcome(result)))
+
+
+def summary(report: Report) -> str:
+    tally = Counter(map(outcome, report.rules))
+    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in _OUTCOMES.items() if tally[key])
+    return f"{count(len(report.rules), 'rule')} on {count(report.runs, 'run')}: {counts}"
+
+
+def extent(result: RuleResult) -> str:
+    runs = count(result.applied, "run")
+    if result.violated:
+        return f"broken in {result.violated:,} of {runs}"
+    return f"undecided in {result.undecided:,} of {runs}" if result.undecided else runs
+
+
+def notes(result: RuleResult) -> Iterator[str]:
+    """What there is to say of the rule as a whole."""
+    yield from result.messages
+    yield from (comparison.message for comparison in result.comparisons)
+    yield from turned_cases(result.broken_cases, result.fixed_cases)
+    if result.pass_k and min(result.pass_k) < 1:
+        chances = enumerate(result.pass_k[:_MOST_REPEATS], start=1)
+        yield ", ".join(f"pass^{k} {chance:.3f}" for k, chance in chances)
+    elif result.pass_k:
+        yield f"pass^{len(result.pass_k)} 1.000"
+
+
+def turned_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:
+    for verb, cases in (("broke", broken), ("fixed", fixed)):
+        if cases:
+            yield f"{verb} {count(len(cases), 'case')}: {case_names(cases, _MOST_CASES)}"
+
+
+def case_names(cases: Sequence[str], most: int) -> str:
+    return listing([one_line(case or "(none)", 40) for case in cases], most)
+
+
+def whereabouts(violation: Violation) -> str:
+    """`case P-1, task assess, agent Underwriter, step 3`."""
+    parts = {
+        "case": violation.case,
+        "task": violation.task,
+        "agent": violation.agent,
+        "step": violation.step,
+    }
+    return ", ".join(f"{noun} {one_line(str(name), 40)}" for noun, name in parts.items() if name)
+
+
+def show_command(violation: Violation, store: str | None) -> str:
+    """`store` is as the user gave it, so that the command works as it stands."""
+    words = ["crewtrace", "show", short_id(violation.run_id)]
+    words += ["--span", violation.span_id[:8]] if violation.span_id else []
+    return printable(shlex.join(words + (["--store", store] if store else [])))
