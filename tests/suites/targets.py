@@ -10,6 +10,7 @@ from pathlib import Path
 
 from crewai import Agent, Crew, Task
 from crewai.flow.flow import Flow, listen, router, start
+from crewai.project import CrewBase, crew
 from crewai.tools import tool
 from pydantic import BaseModel
 
@@ -63,17 +64,25 @@ def misbehave(inputs):
 
 
 def forecast():
-    llm = ScriptedLLM(model, model=os.environ.get("TEST_MODEL", "scripted"))
+    llm = ScriptedLLM(model, model="scripted")
     agent = Agent(role="Forecaster", goal="Forecast", backstory="Sage", tools=[weather], llm=llm)
-    wording = os.environ.get("TEST_WORDING", "Find the")
     look = Task(
-        name="look", description=wording + " weather in {city}.", expected_output="It", agent=agent
+        name="look", description="Find the weather in {city}.", expected_output="It", agent=agent
     )
     write = Task(name="write", description="Write up.", expected_output="A line", agent=agent)
     return Crew(agents=[agent], tasks=[look, write], before_kickoff_callbacks=[misbehave])
 
 
 shared_crew = forecast()
+
+
+@CrewBase
+class Forecasting:
+    agents_config = tasks_config = None
+
+    @crew
+    def crew(self):
+        return forecast()
 
 
 def broken():
@@ -106,3 +115,6 @@ class Claims(Flow[Claim]):
     @listen("suspect")
     def investigate(self):
         self.state.decision = "investigated"
+
+
+shared_flow = Claims()

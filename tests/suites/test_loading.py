@@ -153,6 +153,7 @@ def test_rows_with_no_name_are_named_after_their_inputs(load):
         ("name,expect.tokens\na,lots\n", "c.csv:2: expect.tokens: cannot read `lots`"),
         ('{"name": "a"}\n{"name": ', "c.csv:2: cannot read this"),
         ("name,city\na,Zürich\n".encode("cp1252"), "not UTF-8"),
+        ("name,city\na\x1b,Oslo\n", "c.csv:2: this case's name holds a control character"),
         ("name,city\n", "holds no case"),
     ],
 )

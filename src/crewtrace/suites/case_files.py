@@ -45,6 +45,8 @@ def rows(path: Path) -> list[Row]:
     except UnicodeDecodeError:
         raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     is_json = text.lstrip().startswith("{") or path.suffix.lower().endswith(("json", "jsonl"))
+    if is_json and text.lstrip().startswith("["):
+        raise CrewtraceError(f"{path} is a JSON array. Write one object a line: `jq -c '.[]'`.")
     if found := list(_json_lines(text) if is_json else _table(text)):
         return found
     raise CrewtraceError(f"{path} holds no case. Write a header, and a row for each case under it.")

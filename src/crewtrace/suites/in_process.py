@@ -28,8 +28,8 @@ def run_case(
         job = Job(name, 1, case.setup, new_experiment(), place, recordings, Path(folder, "notes"))
         job.notes.touch()
         try:
-            found = target.load(suite.target, suite.path.parent, place)
-            trouble = performing.perform(found, job, is_shared=True)
+            with target.borrowed(target.load(suite.target, suite.path.parent, place)) as found:
+                trouble = performing.perform(found, job)
         finally:
             uninstrument()
         attempt = Attempt(name, 1, job.run_ids(), trouble)

@@ -39,13 +39,13 @@ class _Nobody(io.TextIOBase):
     read = readline
 
 
-def perform(found: object, job: Job, *, is_shared: bool = False) -> Trouble | None:
+def perform(found: object, job: Job) -> Trouble | None:
     """`found` is the target. Whatever it raises is returned."""
     nobody, trouble = _Nobody(), None
     try:
         with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
             _stand_in(job, stack)
-            made = target.built(found, is_shared=is_shared)
+            made = target.built(found)
             _isolate(made, job, stack)
             instrument(job.store)  # the target may have named a store of its own
             inputs = copy.deepcopy(dict(job.setup.inputs))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -52,10 +54,24 @@ def load(name: str, folder: Path, store: str) -> object:
     return found
 
 
-def built(found: Any, *, is_shared: bool) -> Any:
-    """`is_shared` says that later cases will be given the same object."""
+@contextmanager
+def borrowed(found: Any) -> Iterator[object]:
+    """For a process that runs many cases: a Crew or Flow object is left as it was found."""
+    if not _can_start(found):
+        yield found
+    elif hasattr(found, "tasks"):
+        yield found.copy()
+    else:
+        state, found._state = found._state, copy.deepcopy(found._state)
+        try:
+            yield found
+        finally:
+            found._state = state
+
+
+def built(found: Any) -> Any:
     if _can_start(found):
-        return _copied(found) if is_shared else found
+        return found
     made = found() if callable(found) else found
     if inspect.isclass(made):
         made = made()
@@ -85,10 +101,6 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
         )
 
     return {spelt(key): value for key, value in inputs.items()}
-
-
-def _copied(found: Any) -> Any:
-    return found.copy() if hasattr(found, "tasks") else copy.deepcopy(found)
 
 
 def _can_start(found: object) -> bool:

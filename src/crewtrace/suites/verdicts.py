@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crewtrace import gate
 from crewtrace.baseline.sources import is_among
@@ -135,7 +135,11 @@ def judge(
     messages += [m for m in checked.messages if checked.rules]
     if checked.rules and checked.verdict == "undecided" and verdict == "pass":
         verdict = "undecided"
-    fields = vars(checked) | {"verdict": verdict, "rules": results, "messages": tuple(messages)}
+    fields: dict[str, Any] = vars(checked) | {
+        "verdict": verdict,
+        "rules": results,
+        "messages": tuple(messages),
+    }
     fields["selection"] = f"runs of experiment {one_line(outcome.experiment)}"
     report = SuiteReport(**fields, experiment=outcome.experiment, cases=cases, untaken=untaken)
     return report, overview

@@ -13,6 +13,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -116,8 +117,12 @@ def _import(modules: list[str]) -> None:
 
 def _can_fork() -> bool:
     """A fork has none of its parent's threads, so it would wait for ever on any that it needs."""
+    revived: tuple[str, ...] = _REVIVED_THREADS
+    if hasattr(sys.modules.get("lancedb.background_loop"), "_reset_after_fork"):  # Flows' memory
+        revived += ("LanceDB",)
+        warnings.filterwarnings("ignore", "lancedb fork support")  # about forking in mid-operation
     names = (thread.name for thread in threading.enumerate())
-    return sys.platform == "linux" and all(name.startswith(_REVIVED_THREADS) for name in names)
+    return sys.platform == "linux" and all(name.startswith(revived) for name in names)
 
 
 def _revive_event_bus() -> None:
