@@ -23,7 +23,7 @@ os.environ.pop("SSL_CERT_FILE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.judging", "tests.support.tracing"]
+pytest_plugins = ["tests.support.browser", "tests.support.judging", "tests.support.tracing"]
 
 
 @pytest.fixture

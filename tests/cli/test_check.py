@@ -58,7 +58,7 @@ def test_json_lists_every_violation(judge):
 
 
 def test_a_failure_names_the_step_and_gives_a_command_that_works(judge):
-    runs = [calling("lookup", ("refund", {"amount": 5})) for _ in range(5)]
+    runs = [calling("lookup", ("refund", {"amount": 5}), case=case) for case in "abcde"]
     lines = check(judge.add(*runs), "never_calls: refund").stdout.splitlines()
     assert lines[0] == "FAIL  rule 0  (broken in 5 of 5 runs)"
     assert lines[1].strip() == f"run {runs[0].id[:12]}, case a, task decide, agent Clerk, step 2"

@@ -55,11 +55,11 @@ def notes(result: RuleResult) -> Iterator[str]:
     yield from result.messages
     yield from (comparison.message for comparison in result.comparisons)
     yield from turned_cases(result.broken_cases, result.fixed_cases)
-    if result.pass_k and min(result.pass_k) < 1:
+    if result.pass_k and 0 < result.pass_k[0] < 1:
         chances = enumerate(result.pass_k[:_MOST_REPEATS], start=1)
         yield ", ".join(f"pass^{k} {chance:.3f}" for k, chance in chances)
     elif result.pass_k:
-        yield f"pass^{len(result.pass_k)} 1.000"
+        yield f"pass^{len(result.pass_k)} {result.pass_k[0]:.3f}"
 
 
 def turned_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:

@@ -1,0 +1,44 @@
+"""A real Chromium, which notes every error and request of the page that it shows."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def program(*names):
+    """Its path. CI installs every program, so there a missing one is a failure, not a skip."""
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(f"no {names[0]} on PATH")
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: while it is open, Playwright's event loop is the running one."""
+    with chromium() as opened:
+        yield opened
+
+
+def visit(browser, url, **options):
+    """The page, with `.problems`: errors, dialogs, and requests for anything but itself."""
+    page = browser.new_page(**options)
+    page.problems = []
+    page.on("pageerror", lambda error: page.problems.append(error))
+    page.on("dialog", lambda dialog: (page.problems.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda line: line.type == "error" and page.problems.append(line.text))
+    page.on("request", lambda r: r.is_navigation_request() or page.problems.append(r.url))
+    page.goto(url)
+    return page
