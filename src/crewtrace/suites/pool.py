@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import signal
 import time
+from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
@@ -35,7 +36,8 @@ class _Worker:
     def give(self, job: Job, timeout_s: float | None) -> None:
         job.notes.touch()
         self.job, self.timeout_s, self.is_ready, self.is_overdue = job, timeout_s, False, False
-        self.pipe.send(job)
+        with suppress(OSError):  # a worker that has died is noticed when it is next heard
+            self.pipe.send(job)
 
     def hear(self) -> Attempt | None:
         while self.pipe.poll():

@@ -35,6 +35,7 @@ def serve(pipe: Connection, target_name: str, folder: Path, store: str) -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
+    multiprocessing.set_start_method(None, force=True)  # the crew gets the default, not ours
     _end_with_parent()
 
     from crewtrace.suites import target
