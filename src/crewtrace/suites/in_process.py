@@ -12,6 +12,7 @@ from crewtrace.store.location import locate
 from crewtrace.suites import performing, target, verdicts
 from crewtrace.suites.attempt import Attempt, Job, Recordings
 from crewtrace.suites.runner import new_experiment
+from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Suite
 
 
@@ -24,11 +25,22 @@ def run_case(
     suite, and are left out.
     """
     case, place = suite.cases[name], str(locate(store))
+    is_replay = bool(recordings and recordings.replay)
     with tempfile.TemporaryDirectory(prefix="crewtrace-") as folder:
-        job = Job(name, 1, case.setup, new_experiment(), place, recordings, Path(folder, "notes"))
+        job = Job(
+            name,
+            1,
+            resolved(case, place),
+            new_experiment(),
+            place,
+            recordings,
+            Path(folder, "notes"),
+        )
         job.notes.touch()
         try:
-            with target.borrowed(target.load(suite.target, suite.path.parent, place)) as found:
+            with target.borrowed(
+                target.load(suite.target, suite.path.parent, place, is_replay)
+            ) as found:
                 trouble = performing.perform(found, job)
         finally:
             uninstrument()

@@ -9,9 +9,10 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
+from crewtrace import testing
 from crewtrace.capture.lifecycle import instrument
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import labels, ledger
@@ -46,7 +47,6 @@ def perform(found: object, job: Job) -> Trouble | None:
         with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
             _stand_in(job, stack)
             made = target.built(found)
-            _isolate(made, job, stack)
             instrument(job.store)  # the target may have named a store of its own
             inputs = copy.deepcopy(dict(job.setup.inputs))
             trouble = _kick_off(made, target.spelt_as_declared(made, inputs, job.setup.headings))
@@ -73,12 +73,20 @@ def _labelled(job: Job) -> Iterator[None]:
 
 
 def _stand_in(job: Job, stack: ExitStack) -> None:
-    if job.recordings or job.setup.tools or job.setup.only_tasks:
-        raise CrewtraceError("recordings, mocks and only_tasks are not available yet")
-
-
-def _isolate(made: Any, job: Job, stack: ExitStack) -> None:
-    pass
+    """Mocks come after the recording, and so have the first word."""
+    recordings, setup = job.recordings, job.setup
+    if recordings and recordings.replay:
+        path = recordings.file_to_replay(job.case, job.repeat)
+        if not path.exists():
+            raise CrewtraceError(f"there is no recording {path}. Make it with --record")
+        stack.enter_context(testing.replaying(path))
+    elif recordings:
+        stack.enter_context(testing.recording(recordings.file(job.case, job.repeat)))
+    if setup.tools:
+        stack.enter_context(testing.mocked_tools(setup.tools))
+    if setup.only_tasks:
+        given = cast("dict[str, str]", setup.given)  # a job's stored outputs have been looked up
+        stack.enter_context(testing.only_tasks(*setup.only_tasks, given=given))
 
 
 def _kick_off(made: Any, inputs: dict[str, Any]) -> Trouble | None:

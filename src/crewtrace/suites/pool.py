@@ -20,10 +20,12 @@ _IMPORT_LIMIT_S = 300.0
 
 
 class _Worker:
-    def __init__(self, target: str, folder: Path, store: str) -> None:
+    def __init__(self, target: str, folder: Path, store: str, is_replay: bool) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=worker.serve, args=(theirs, target, folder, store))
+        self.process = context.Process(
+            target=worker.serve, args=(theirs, target, folder, store, is_replay)
+        )
         self.process.start()
         theirs.close()
         self.target = target
@@ -101,8 +103,8 @@ def _death(code: int) -> str:
 
 
 class Pool:
-    def __init__(self, target: str, folder: Path, store: str, size: int) -> None:
-        self._about = (target, folder, store)
+    def __init__(self, target: str, folder: Path, store: str, is_replay: bool, size: int) -> None:
+        self._about = (target, folder, store, is_replay)
         self._size = size
         self._workers: list[_Worker] = []
 

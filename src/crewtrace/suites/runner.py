@@ -20,6 +20,7 @@ from crewtrace.suites.attempt import Attempt, Job, Recordings
 from crewtrace.suites.journal import Journal
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.spending import Cap
+from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Case, Suite
 from crewtrace.suites.verdicts import Outcome
 from crewtrace.text import one_line
@@ -52,6 +53,7 @@ class Runner:
         _refuse_bad_settings()
         self._suite, self._options = suite, options
         self._store = str(locate(options.store))
+        self._setups = {n: resolved(case, self._store) for n, case in suite.cases.items()}
         self._journal = Journal(suite, self._store, options.recordings)
         named = (options.experiment or "").strip() or labels.experiment()
         last, kept = self._journal.earlier() if options.resume else (None, [])
@@ -71,7 +73,9 @@ class Runner:
         self._cap_checked = 0.0
 
     def run(self, on_attempt: Callable[[Attempt], None]) -> Outcome:
-        pool = Pool(self._suite.target, self._suite.path.parent, self._store, self._options.jobs)
+        suite, options = self._suite, self._options
+        is_replay = bool(options.recordings and options.recordings.replay)
+        pool = Pool(suite.target, suite.path.parent, self._store, is_replay, options.jobs)
         with tempfile.TemporaryDirectory(prefix="crewtrace-", ignore_cleanup_errors=True) as notes:
             try:
                 self._release()
@@ -94,7 +98,7 @@ class Runner:
             job = Job(
                 case=case.name,
                 repeat=repeat,
-                setup=case.setup,
+                setup=self._setups[case.name],
                 experiment=self.outcome.experiment,
                 store=self._store,
                 recordings=self._options.recordings,

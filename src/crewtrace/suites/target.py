@@ -6,7 +6,7 @@ import copy
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,7 +19,7 @@ from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
 
-def load(name: str, folder: Path, store: str) -> object:
+def load(name: str, folder: Path, store: str, is_replay: bool) -> object:
     """Imports it as a program in the current folder would, with capture turned on."""
     for place in (Path("src"), Path()):
         if place.is_dir() and str(place.resolve()) not in sys.path:
@@ -33,7 +33,8 @@ def load(name: str, folder: Path, store: str) -> object:
     instrument(store)
     interception.models.append(refuse)
     try:
-        found = user_code.resolve(name, folder).target
+        with _keys_for(is_replay):
+            found = user_code.resolve(name, folder).target
     except ValueError as error:
         if not called:
             raise CrewtraceError(
@@ -52,6 +53,15 @@ def load(name: str, folder: Path, store: str) -> object:
     if not (callable(found) or _can_start(found) or hasattr(found, "crew")):
         raise CrewtraceError(f"{one_line(name)} {_is_no_target(found)}.")
     return found
+
+
+def _keys_for(is_replay: bool) -> AbstractContextManager[None]:
+    """A module may make its LLMs as it is imported, and a replay needs no key."""
+    if not is_replay:
+        return nullcontext()
+    from crewtrace.testing.recordings.offline import placeholder_keys
+
+    return placeholder_keys()
 
 
 @contextmanager

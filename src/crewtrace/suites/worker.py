@@ -29,7 +29,7 @@ _REVIVED_THREADS = ("MainThread", "lifeline", "CrewAIEventsLoop", "CrewAISyncHan
 _WORTH_KEEPING = ("crewai", "openai", "anthropic", "httpx", "httpcore", "opentelemetry", "litellm")
 
 
-def serve(pipe: Connection, target_name: str, folder: Path, store: str) -> None:
+def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_replay: bool) -> None:
     if sys.platform != "win32":
         os.setsid()  # Ctrl-C is the parent's to handle
     os.dup2(2, 1)
@@ -41,7 +41,7 @@ def serve(pipe: Connection, target_name: str, folder: Path, store: str) -> None:
     from crewtrace.suites import target
 
     try:
-        found = target.load(target_name, folder, store)
+        found = target.load(target_name, folder, store, is_replay)
     except CrewtraceError as error:
         pipe.send((UNUSABLE, str(error)))
         _leave()
