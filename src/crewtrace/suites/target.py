@@ -59,6 +59,8 @@ def _keys_for(is_replay: bool) -> AbstractContextManager[None]:
     """A module may make its LLMs as it is imported, and a replay needs no key."""
     if not is_replay:
         return nullcontext()
+    import crewai  # noqa: F401 (first: capture cannot start while its own modules are loading)
+
     from crewtrace.testing.recordings.offline import placeholder_keys
 
     return placeholder_keys()
