@@ -85,6 +85,10 @@ TOOL_RESULT = "gen_ai.tool.call.result"
 TOOL_OUTCOME = "crewtrace.tool.outcome"
 TOOL_EXECUTIONS = "crewtrace.tool.executions"
 TOOL_DELEGATION = "crewtrace.tool.delegation"  # true when the tool hands work to another agent
+TOOL_MOCKED = "crewtrace.tool.mocked"  # true when a mock answered in the place of the body
+
+# On a model call or tool call answered from a recording, and on the spans inside it.
+REPLAYED = "crewtrace.replayed"
 
 # Content: what CREWTRACE_CONTENT and the export opt-in leave out.
 TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_RESULT})

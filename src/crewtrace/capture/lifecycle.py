@@ -6,7 +6,8 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from re import Pattern
@@ -17,7 +18,7 @@ from crewtrace.capture.patches import Patches
 from crewtrace.recording import ledger, settings
 from crewtrace.recording.faults import shielded, warn_once
 from crewtrace.recording.options import Options
-from crewtrace.redaction import compile_patterns
+from crewtrace.redaction import compile_patterns, configure
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -26,6 +27,8 @@ _lock = threading.RLock()
 _options: Options | None = None
 _hook: ImportHook | None = None
 _patches: Patches | None = None
+_is_recording = False
+_holders = 0  # `patched` blocks that are open
 
 
 def instrument(
@@ -59,27 +62,54 @@ def instrument(
 
 def uninstrument() -> None:
     """Undo `instrument()`, after a last flush."""
-    global _options, _hook, _patches
+    global _options, _hook, _is_recording
     with shielded("stopping"), _lock:
-        hook, patches = _hook, _patches
-        _options = _hook = _patches = None
+        hook, was_recording = _hook, _is_recording
+        _options, _hook, _is_recording = None, None, False
         if hook:
             hook.remove()
-        if patches:
-            patches.undo()
+        _unpatch_if_unused()
+        if was_recording:
             _stop_recording()
+
+
+@contextmanager
+def patched() -> Iterator[None]:
+    """CrewAI is patched throughout the block, whether or not spans are being recorded."""
+    global _patches, _holders
+    import crewai  # noqa: F401
+
+    from crewtrace.capture.install import install
+
+    with _lock:
+        configure(_options.redact if _options else ())
+        _patches = _patches or install()
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            _unpatch_if_unused()
+
+
+def _unpatch_if_unused() -> None:
+    global _patches
+    if _patches and not _is_recording and not _holders:
+        patches, _patches = _patches, None
+        patches.undo()
 
 
 def flush() -> None:
     """Send what is waiting to be exported, and fold the spool into the database if it is free."""
-    if _patches:
+    if _is_recording:
         from crewtrace.recording import recorder
 
         recorder.flush()
 
 
 def _activate() -> None:
-    global _patches
+    global _patches, _is_recording
     with shielded("starting"):
         # Waits for another thread's `import crewai`, whose hook will want the lock.
         import crewai  # noqa: F401
@@ -98,8 +128,9 @@ def _activate() -> None:
             from crewtrace.recording import recorder
 
             recorder.turn_on(_options)
-            if _patches is None:
-                _patches = install()
+            _patches = _patches or install()
+            if not _is_recording:
+                _is_recording = True
                 atexit.register(_stop_recording)
 
 

@@ -35,7 +35,7 @@ class Call:
         self.reports: list[Usage] = []
         self.finished = False
         self.native = native
-        self._prompt = list(prompt) if isinstance(prompt, list) else prompt
+        self.prompt = list(prompt) if isinstance(prompt, list) else prompt
         self._handling = sys.exc_info()[1]
         self._requests: list[Request] = []
         self.is_outermost = outer is None
@@ -62,7 +62,7 @@ class Call:
 
     def begin_request(self, dialect: Dialect, body: Any) -> Request:
         """`body` is the request's JSON, as bytes or parsed."""
-        prompt = self._prompt
+        prompt = self.prompt
         if self._requests and (last := self._requests[-1]).refused and not last.span.ended:
             self._requests.pop()  # a retry: what was refused cost nothing and gets no row
             span, prompt = last.span, last.prompt
@@ -85,7 +85,7 @@ class Call:
 
     def add_request(self, answer: Answer, model: str | None) -> Request:
         """For a request that was not watched."""
-        request = Request(self._take_span(), model, self._prompt, answer=answer)
+        request = Request(self._take_span(), model, self.prompt, answer=answer)
         request.span.set(self._attributes)
         self._requests.append(request)
         return request

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall, underlying
 from crewtrace.capture.tools.following import shaped_like, watching
@@ -76,7 +77,7 @@ def _traced(method: Function, through: Through) -> Function:
             if current and current.is_for(tool):
                 current.reach_tool()
                 call = None if current.in_body else current
-            elif spans.current():
+            elif spans.current() or interception.tools:
                 call, direct = ToolCall(tool.name, _arguments(tool, method, args, kwargs)), True
                 call.tool = underlying(tool)
         if call is None:
@@ -105,7 +106,7 @@ def _watch_overrides(get_attribute: Function) -> Function:
         found = get_attribute(tool, name)
         if name in _OVERRIDABLE and isinstance(found, MethodType) and found.__self__ is tool:
             with watching():
-                if spans.current():
+                if spans.current() or interception.tools:
                     return MethodType(_watch_method(found.__func__, name), tool)
         return found
 

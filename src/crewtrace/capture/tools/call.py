@@ -14,6 +14,7 @@ from typing import Any
 from opentelemetry import context
 
 from crewtrace import conventions as names
+from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.following import follow, reset_later
 from crewtrace.conventions import Outcome
@@ -42,8 +43,11 @@ class ToolCall:
         parent: LiveSpan | None = None,
     ) -> None:
         self.name = tool_name(name)
+        self.is_delegation = self.name in _DELEGATION_TOOLS
         self.tool: Any = None
+        self.arguments = _parsed(arguments)
         self.executions = 0
+        self._is_stood_in_for = False
         self.in_body = False
         self.in_own_run = False  # in a subclass's `run`, which is the body unless it leads to one
         self.cached: Any = None
@@ -58,9 +62,9 @@ class ToolCall:
             self.name,
             {
                 names.TOOL_CALL_ID: call_id,
-                names.TOOL_ARGUMENTS: _parsed(arguments),
+                names.TOOL_ARGUMENTS: self.arguments,
                 names.TOOL_EXECUTIONS: 0,
-                names.TOOL_DELEGATION: self.name in _DELEGATION_TOOLS or None,
+                names.TOOL_DELEGATION: self.is_delegation or None,
             },
             parent=parent,
         )
@@ -94,12 +98,18 @@ class ToolCall:
             return body(*args, **kwargs)
 
         def work() -> Any:
-            result = body(*args, **kwargs)
+            result = interception.tool_body(self, body)(*args, **kwargs)
             if inspect.iscoroutine(result):
                 self.executions -= 1  # counted again if it is ever awaited
             return result
 
         return follow(work, self._enter_body, self._leave_body)
+
+    def stand_in(self, mark: str) -> None:
+        """Something else answers for the body, which never runs. `mark` is the attribute to set."""
+        self._is_stood_in_for = True
+        self.span.set({mark: True})
+        self._record_progress()
 
     def reach_tool(self) -> None:
         """A way into the tool was entered. A subclass's `run` that led here was no execution."""
@@ -124,11 +134,12 @@ class ToolCall:
             _failure_texts.append(hash((self.name, self.failure)))
 
     def _record_progress(self) -> None:
-        self.span.set({names.TOOL_EXECUTIONS: self.executions})
+        self.span.set({names.TOOL_EXECUTIONS: 0 if self._is_stood_in_for else self.executions})
         if self._hooked and self.executions <= 1:
             arguments, as_asked = self._hooked
             if arguments != as_asked:
-                self.span.set({names.TOOL_ARGUMENTS: _parsed(arguments)})
+                self.arguments = _parsed(arguments)
+                self.span.set({names.TOOL_ARGUMENTS: self.arguments})
             self._hooked = arguments, arguments  # the body's own edits are not the hooks'
 
     def finish(self, answer: Any, error: BaseException | None) -> None:

@@ -1,0 +1,129 @@
+"""Tools answered by a mock, and a tool run alone."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from crewtrace import conventions
+from crewtrace.capture import interception
+from crewtrace.capture.patches import Function
+from crewtrace.capture.tools.call import ToolCall
+from crewtrace.errors import CrewtraceError
+from crewtrace.recording import spans
+from crewtrace.rules import names
+from crewtrace.testing.kickoffs import before_kickoffs
+from crewtrace.testing.mishaps import Mishaps
+from crewtrace.text import listing, one_line
+
+Answer = Mapping[str, Any]
+
+
+@contextmanager
+def mocked_tools(mocks: Mapping[str, Answer | Sequence[Answer]]) -> Iterator[None]:
+    """Each tool takes {"returns": value} or {"raises": error}, or a list of them with "args".
+
+    The tool's body never runs. A call that no answer fits raises CrewtraceError as the block ends.
+    """
+    mocking = _Mocking({name: _answers(name, mock) for name, mock in mocks.items()})
+    with before_kickoffs(mocking.meet_crew), mocking.mishaps.raised_at_the_end():
+        interception.tools.append(mocking.intercept)
+        try:
+            yield
+        finally:
+            interception.tools.remove(mocking.intercept)
+        mocking.refuse_unknown(only_typos=not mocking.knows_every_tool)
+
+
+def run_tool(tool: Any, /, **arguments: Any) -> Any:
+    """Calls one tool as a run of its own, which rules can check, and gives its result."""
+    with spans.start(
+        "crew", f"{tool.name} alone", {conventions.INPUTS: arguments}
+    ).entered() as run:
+        result = tool.run(**arguments)
+        run.set({conventions.OUTPUT: result})
+        return result
+
+
+def in_place_of(body: Function, answer: Function) -> Function:
+    """`answer` takes no arguments. The result is awaited wherever the body's would be."""
+
+    async def later(*_args: Any, **_kwargs: Any) -> Any:
+        return answer()
+
+    return later if inspect.iscoroutinefunction(body) else lambda *_args, **_kwargs: answer()
+
+
+class _Mocking:
+    def __init__(self, mocks: Mapping[str, Sequence[Answer]]) -> None:
+        self.mishaps = Mishaps()
+        self.knows_every_tool = False  # a Flow may have branches whose crews were never made
+        self._mocks = mocks
+        self._known: set[str] = set()
+
+    def meet_crew(self, crew: Any) -> None:
+        self.knows_every_tool |= spans.current() is None
+        holders = [*crew.agents, *crew.tasks]
+        self._meet(tool.name for holder in holders for tool in holder.tools or ())
+
+    def intercept(self, call: ToolCall, body: Function) -> Function:
+        mock = next((name for name in self._mocks if names.matches(name, call.name)), None)
+        if mock is None:
+            self._meet([call.name])
+            return body
+        self._known.add(call.name)
+        call.stand_in(conventions.TOOL_MOCKED)
+        return in_place_of(body, lambda: self._answer(mock, call))
+
+    def refuse_unknown(self, *, only_typos: bool) -> None:
+        unmocked = {k for k in self._known if not any(names.matches(m, k) for m in self._mocks)}
+        for mock in self._mocks:
+            if any(names.matches(mock, known) for known in self._known):
+                continue
+            absent = f"there is a mock for '{one_line(mock)}', but no such tool"
+            if nearest := names.meant(mock, unmocked):
+                self.mishaps.raise_(f"{absent}. Did you mean '{one_line(nearest)}'?")
+            if not only_typos:
+                tools = listing(sorted(map(one_line, self._known)), 10) or "none"
+                self.mishaps.raise_(f"{absent}. The crew's tools: {tools}.")
+
+    def _meet(self, tools: Iterable[str]) -> None:
+        """A misspelt mock must be caught before the real tool runs."""
+        self._known.update(tools)
+        self.refuse_unknown(only_typos=True)
+
+    def _answer(self, mock: str, call: ToolCall) -> Any:
+        given = call.arguments if isinstance(call.arguments, dict) else {}
+        for answer in self._mocks[mock]:
+            wanted = answer.get("args", {})
+            if all(key in given and _is_same(given[key], wanted[key]) for key in wanted):
+                if "returns" in answer:
+                    return copy.deepcopy(answer["returns"])
+                error = answer["raises"]
+                raise error if isinstance(error, BaseException) else RuntimeError(error)
+        arguments = one_line(json.dumps(call.arguments, ensure_ascii=False, default=str), 200)
+        self.mishaps.raise_(
+            f"no mock of {one_line(mock)} fits the arguments {arguments}. "
+            "Add one with these `args`, or a last one with none."
+        )
+
+
+def _is_same(given: object, wanted: object) -> bool:
+    """A model may send 7 as "7"."""
+    return given == wanted or str(given) == str(wanted)
+
+
+def _answers(name: str, mock: Answer | Sequence[Answer]) -> Sequence[Answer]:
+    answers = [mock] if isinstance(mock, Mapping | str) else list(mock)
+    for answer in answers:
+        keys = set(answer) - {"args"} if isinstance(answer, Mapping) else set()
+        if keys not in ({"returns"}, {"raises"}):
+            raise CrewtraceError(
+                f"the mock of {one_line(name)} needs `returns` or `raises`, "
+                "with `args` if it is only for some calls."
+            )
+    return answers

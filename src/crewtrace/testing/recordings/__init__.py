@@ -1,0 +1,1 @@
+"""What models and tools answered, saved to a file and answered again from it."""

@@ -1,0 +1,91 @@
+"""What a call asks, in a form that is the same each time the crew asks it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from crewtrace.capture.llm import messages
+from crewtrace.capture.llm.answers import get
+from crewtrace.capture.llm.calls import Call
+from crewtrace.recording.plain import Plain
+from crewtrace.redaction import redact
+from crewtrace.testing.recordings.file import Question
+
+_VOLATILE = {
+    re.compile(r"\b[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}\b"): "<uuid>",
+    re.compile(r"(?<= at )0x[0-9a-f]{6,16}(?=>)"): "<address>",
+    re.compile(r"(?<=Current Date: ).+"): "<today>",  # CrewAI's inject_date
+    re.compile(r"[ \t\r]+(?=\n|$)"): "",  # editors trim these, and YAML blocks cannot show them
+}
+_POSITIONS = {"tools": 2, "response_model": 7}  # in `call`, after `self` and the messages
+
+
+def question(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question:
+    model = response_model(args, kwargs)
+    functions = [get(t, "function") or t for t in _argument("tools", args, kwargs) or ()]
+    return Question(
+        model=call.model,
+        tools={str(get(f, "name")): steady(_described(f)) for f in functions},
+        format=model and f"{model.__name__}({', '.join(getattr(model, 'model_fields', ()))})",
+        prompt=[
+            {str(message["role"]): steady("\n".join(map(_text, message["parts"])))}
+            for message in messages.sent(call.prompt or ())
+        ],
+    )
+
+
+def response_model(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The class asked for by the call, by CrewAI's converter, or by the LLM's own settings."""
+    owner = args[0]
+    asked = (get(owner, "model"), get(owner, "response_format"))
+    candidates = (_argument("response_model", args, kwargs), *asked)
+    return next((each for each in candidates if isinstance(each, type)), None)
+
+
+def lines(asked: Question) -> Iterator[str]:
+    yield f"[model] {asked.model}"
+    if asked.format:
+        yield f"[format] {asked.format}"
+    tools = [{f"tool {name}": text} for name, text in sorted(asked.tools.items())]
+    for message in (*tools, *asked.prompt):
+        for role, text in message.items():
+            yield from (f"[{role}]", *text.rstrip("\n").split("\n"))
+
+
+def tool_key(tool: str, arguments: Any) -> str:
+    return f"{tool} {steady(json.dumps(safe(arguments), sort_keys=True, ensure_ascii=False))}"
+
+
+def safe(value: Any) -> Any:
+    """Plain values, with no secrets."""
+    return json.loads(redact(json.dumps(Plain(value).data, ensure_ascii=False)))
+
+
+def steady(text: str) -> str:
+    text = redact(text)
+    for pattern, stand_in in _VOLATILE.items():
+        text = pattern.sub(stand_in, text)
+    return text
+
+
+def _argument(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[_POSITIONS[name]] if len(args) > _POSITIONS[name] else kwargs.get(name)
+
+
+def _described(function: Any) -> str:
+    arguments = ", ".join(get(function, "parameters", "properties") or ())
+    return f"({arguments}) {get(function, 'description') or ''}"
+
+
+def _text(part: dict[str, Any]) -> str:
+    """Call ids are left out: a provider makes up new ones each time."""
+    if part["type"] == "tool_call":
+        arguments = json.dumps(
+            part["arguments"] or {}, sort_keys=True, ensure_ascii=False, default=str
+        )
+        return f"calls {part['name']} {arguments}"
+    content = part.get("content", part.get("response", part.get("name", f"<{part['type']}>")))
+    return "\n".join(map(_text, content)) if isinstance(content, list) else str(content)
