@@ -56,3 +56,9 @@ SELECT
     name, value, source, nullif(scorer, '') AS scorer, reason,
     make_timestamp(scored_ns // 1000) AS scored_at
 FROM stored_scores;
+
+CREATE OR REPLACE VIEW verdicts AS
+SELECT
+    run_id, trace_id, rule, severity, verdict, span_id, message,
+    make_timestamp(checked_ns // 1000) AS checked_at
+FROM stored_verdicts;

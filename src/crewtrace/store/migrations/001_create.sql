@@ -128,3 +128,15 @@ CREATE TABLE stored_scores (
     reason VARCHAR,
     scored_ns BIGINT NOT NULL
 );
+
+-- What the sidecar's live check found: one row for each run and rule that applied to it.
+CREATE TABLE stored_verdicts (
+    run_id VARCHAR NOT NULL,
+    trace_id VARCHAR NOT NULL,
+    rule VARCHAR NOT NULL,
+    severity VARCHAR NOT NULL,    -- error or warn
+    verdict VARCHAR NOT NULL,     -- pass, fail or undecided
+    span_id VARCHAR,              -- the first offending span
+    message VARCHAR,
+    checked_ns BIGINT NOT NULL
+);
