@@ -14,6 +14,7 @@ from crewtrace.cli import (  # noqa: F401
     init,
     run,
     score,
+    serve,
     test,
     transfer,
 )

@@ -128,6 +128,14 @@ def pending_bytes(location: Location) -> int:
     return total
 
 
+def lag_s(location: Location) -> float:
+    """How long the oldest pending file has waited. Its name begins with the time it was made."""
+    for path in pending_files(location):
+        with suppress(ValueError):
+            return max(0.0, time.time() - int(path.name.partition("-")[0]) / 1e9)
+    return 0.0
+
+
 def is_sealed(path: Path) -> bool:
     return path.suffix == ".sealed"
 

@@ -1,0 +1,1 @@
+"""`crewtrace serve`: OTLP in, rules checked live, queries and metrics out."""

@@ -1,0 +1,91 @@
+"""A real `crewtrace serve` process on free loopback ports.
+
+with Sidecar(store, "--rules", rules) as sidecar:
+    sidecar.send(run.finish())  # a RunBuilder, or an OTLP/JSON request
+    until(lambda: sidecar.sql("SELECT * FROM verdicts"))
+    sidecar.http.get("/metrics")
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import httpx
+
+from crewtrace.store.database import reading
+
+
+def until(condition, timeout_s=60):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout_s} s"
+        time.sleep(0.05)
+    return result
+
+
+class Sidecar:
+    def __init__(self, store, *options, env=None, cwd=None):
+        self.store = store
+        self.log = ""  # standard error so far
+        ports = ["--http-port", "0", "--grpc-port", "0"]
+        command = [sys.executable, "-m", "crewtrace", "serve", "--store", store, *ports, *options]
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | (env or {}),
+            cwd=cwd,
+        )
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+        try:
+            until(lambda: "Ready." in self.log or not self._reader.is_alive())
+            assert "Ready." in self.log, self.log
+        except BaseException:
+            self.process.kill()
+            raise
+        self.url = f"http://127.0.0.1:{self._port('HTTP')}"
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
+
+    @property
+    def grpc_address(self):
+        return f"127.0.0.1:{self._port('gRPC')}"
+
+    def send(self, *runs):
+        for run in runs:
+            request = run if isinstance(run, dict) else run.request()
+            self.http.post("/v1/traces", json=request).raise_for_status()
+
+    def sql(self, query):
+        with reading(self.store) as db:
+            return db.rows(query)
+
+    def stop(self, how=signal.SIGTERM):
+        """Gives the exit code."""
+        self.http.close()
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(60)
+        finally:
+            self.process.kill()
+            self._reader.join()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        assert "Traceback" not in self.log, self.log
+
+    def _port(self, protocol):
+        return int(re.search(rf"OTLP/{protocol} +\S+:(\d+)", self.log)[1])
+
+    def _read_log(self):
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log += line
