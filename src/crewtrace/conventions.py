@@ -90,6 +90,15 @@ TOOL_MOCKED = "crewtrace.tool.mocked"  # true when a mock answered in the place 
 # On a model call or tool call answered from a recording, and on the spans inside it.
 REPLAYED = "crewtrace.replayed"
 
+# The event that carries a live verdict, on a run's top span.
+EVALUATION_EVENT = "gen_ai.evaluation.result"
+EVALUATION_NAME = "gen_ai.evaluation.name"
+EVALUATION_VALUE = "gen_ai.evaluation.score.value"  # 1 for a pass, 0 for a failure
+EVALUATION_LABEL = "gen_ai.evaluation.score.label"  # pass, fail or undecided
+EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"  # may quote content
+RULE_SEVERITY = "crewtrace.rule.severity"  # also tells our verdicts from other evaluators'
+RULE_SPAN_ID = "crewtrace.rule.span_id"  # the first offending span
+
 # Content: what CREWTRACE_CONTENT and the export opt-in leave out.
 TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_RESULT})
 MESSAGE_CONTENT = frozenset(

@@ -177,7 +177,8 @@ def _value(key: str, value: Json, depth: int) -> Any:
     if (text := value.get("stringValue")) is not None:
         return redact_attribute(key, _encodable(text))
     if (number := value.get("intValue")) is not None:
-        return _integer(number)
+        # Beyond 64 bits it could not be sent on as a number.
+        return whole if -LATEST_NS - 1 <= (whole := _integer(number)) <= LATEST_NS else str(whole)
     if (number := value.get("doubleValue")) is not None:
         return tagged_double(float(number))
     if (flag := value.get("boolValue")) is not None:

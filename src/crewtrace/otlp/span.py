@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,17 @@ def tagged_bytes(value: bytes) -> dict[str, str]:
 def tagged_double(value: float) -> float | dict[str, str]:
     """JSON has no NaN or infinity."""
     return value if math.isfinite(value) else {"$double": repr(value)}
+
+
+def untagged(value: Any) -> Any:
+    """An attribute's value as OTLP has it. A list's or a map's members are left as they are."""
+    if type(value) is dict and len(value) == 1:
+        if value.get("$double") in ("nan", "inf", "-inf"):
+            return float(value["$double"])
+        with suppress(KeyError, TypeError, ValueError):
+            if tagged_bytes(data := base64.b64decode(value["$bytes"])) == value:
+                return data
+    return value
 
 
 def fuller(kept: Span, other: Span) -> Span:
