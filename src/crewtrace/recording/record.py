@@ -49,8 +49,7 @@ class Record:
                         self.cut = tuple(sorted({*self.cut} ^ {key}))
 
     def add_event(self, name: str, time_ns: int, attributes: Mapping[str, Any] | None) -> None:
-        holds_messages = name.startswith("gen_ai.") and name != "gen_ai.evaluation.result"
-        if len(self.events) < MOST_EVENTS and (self.content == "all" or not holds_messages):
+        if len(self.events) < MOST_EVENTS and values.is_event_allowed(name, self.content):
             name = values.short_text(name, values.LONGEST_NAME)
             self.events.append((name, time_ns, self.safe(attributes)))
 

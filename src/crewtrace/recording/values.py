@@ -45,6 +45,11 @@ def is_allowed(key: str, content: Content) -> bool:
     return key not in _MESSAGE_KEYS and not key.startswith(_FOREIGN_CONTENT)
 
 
+def is_event_allowed(name: str, content: Content) -> bool:
+    holds_messages = name.startswith("gen_ai.") and name != "gen_ai.evaluation.result"
+    return content == "all" or not holds_messages
+
+
 def recorded(key: str, value: object) -> tuple[Value, bool]:
     """The value to write, and whether it was cut."""
     if key in _JSON_KEYS:
