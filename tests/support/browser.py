@@ -3,17 +3,25 @@
 import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+_INSTALLED = Path(__file__).parents[2] / ".programs" / "bin"  # by scripts/install-programs
 
 
 def program(*names):
     """Its path. CI installs every program, so there a missing one is a failure, not a skip."""
-    if found := next(filter(None, map(shutil.which, names)), None):
+    folders = os.pathsep.join([str(_INSTALLED), *os.get_exec_path()])
+    if found := next(filter(None, (shutil.which(name, path=folders) for name in names)), None):
         return found
-    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(f"no {names[0]} on PATH")
+    return missing(names[0])
+
+
+def missing(what):
+    give_up = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+    give_up(f"no {what}: run scripts/install-programs")
 
 
 @contextmanager
