@@ -1,6 +1,10 @@
+import random
 import sys
+from datetime import datetime, timezone
 
 import pytest
+from genai_prices import Usage
+from genai_prices.data_snapshot import get_snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -139,3 +143,24 @@ def test_a_bad_price_file_warns_once_and_prices_nothing(price_file, caplog):
 
     assert [cost("gpt-4o"), cost("gpt-4o")] == [None, None]
     assert caplog.text.count("Cannot use the price file") == 1
+
+
+def test_listed_models_cost_what_the_library_says():
+    rng, now = random.Random(1), datetime(2026, 1, 1, tzinfo=timezone.utc)
+    compared = 0
+    for provider in get_snapshot().providers:
+        for model in provider.models:
+            if not model.is_match(model.id) or provider.find_model(model.id) is not model:
+                continue
+            if "Tier" not in repr(model.prices) and rng.random() < 0.9:
+                continue
+            for size in (0, 1, rng.randrange(5000), 200_000, 200_001, rng.randrange(2_000_000)):
+                cached = rng.randint(0, size)
+                counts = (size, rng.randrange(9000), cached, rng.randint(0, size - cached))
+                names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+                usage = Usage(**dict(zip(names, counts, strict=True)))
+                expected = float(model.get_prices(now).calc_price(usage)["total_price"])
+                ours = cost_usd(model.id, provider.id, *counts, int(now.timestamp()) * 10**9)
+                assert ours == pytest.approx(expected, abs=1e-11), (provider.id, model.id, counts)
+                compared += 1
+    assert compared > 500

@@ -11,31 +11,21 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.pricing.listed import list_price
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
     from yaml import Node
 
 PRICES_VARIABLE = "CREWTRACE_PRICES"
 _MOST_BYTES = 1_000_000
 _RATE_NAMES = ("input", "output", "cached", "cache_write")
 _EXAMPLE = "prices: {my-model: {input: 2.5, output: 10}}"
-# Provider names in the GenAI conventions and LiteLLM that genai-prices spells differently.
-_LISTED_AS = {
-    "azure.ai.inference": "azure",
-    "azure.ai.openai": "azure",
-    "azure_ai": "azure",
-    "x_ai": "x-ai",
-    "together_ai": "together",
-    "fireworks_ai": "fireworks",
-}
 
 
 @dataclass(frozen=True)
@@ -76,10 +66,9 @@ def cost_usd(
     own = _usable_prices(os.environ.get(PRICES_VARIABLE, ""))
     if own is None or min(counts) < 0:
         return None  # a broken file may hold this model, so the list price could be wrong
-    if rates := own_rates(asked_for, model):
+    if own and (rates := own_rates(asked_for, model)):
         return rates.cost(*counts)
-    listed = _listed_model(model, provider) or _listed_model(asked_for or model, provider)
-    return _list_price(listed, *counts, at_ns) if listed else None
+    return list_price(model, asked_for, provider, counts, at_ns)
 
 
 def own_rates(*models: str | None) -> Rates | None:
@@ -195,43 +184,3 @@ def _entries(node: Node) -> Iterator[tuple[str, Node]]:
 
 def _mistake(node: Node, problem: str) -> ValueError:
     return ValueError(f"line {node.start_mark.line + 1}: {problem}")
-
-
-@lru_cache(maxsize=1024)
-def _listed_model(model: str, provider: str | None) -> ModelInfo | None:
-    """Never borrows another provider's price: deepseek-r1 on Ollama does not cost DeepSeek's."""
-    try:
-        from genai_prices.data_snapshot import get_snapshot
-    except ImportError:
-        return None
-
-    prefix, slash, rest = model.partition("/")
-    if provider and provider.lower() != "litellm":
-        readings = [(provider, model), (provider, rest or model)]
-    else:
-        readings = [(prefix, rest)] if slash and prefix != "models" else [("", rest or model)]
-    for seller, name in readings:
-        seller_id = _LISTED_AS.get(seller.lower(), seller) or None
-        try:
-            return get_snapshot().find_provider_model(name, None, seller_id, None)[1]
-        except LookupError:
-            continue
-    return None
-
-
-def _list_price(
-    listed: ModelInfo, input_tokens: int, output_tokens: int, cached: int, written: int, at_ns: int
-) -> float | None:
-    from genai_prices import Usage
-
-    try:
-        usage = Usage(
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cache_read_tokens=cached,
-            cache_write_tokens=written,
-        )
-        prices = listed.get_prices(datetime.fromtimestamp(at_ns / 1e9, timezone.utc))
-        return float(prices.calc_price(usage)["total_price"])
-    except ValueError:  # counts that contradict each other, such as more cached than input
-        return None
