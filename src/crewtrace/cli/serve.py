@@ -2,32 +2,62 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
+import typer
+
 from crewtrace.cli import options
 from crewtrace.cli.app import app
+from crewtrace.errors import CrewtraceError
 
 
 @app.command()
 def serve(
-    host: str = "127.0.0.1",
-    http_port: int = 4318,
-    grpc_port: int = 4317,
-    rules: list[str] | None = None,
+    host: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Where to listen. Beyond loopback, set CREWTRACE_TOKEN or give --no-auth.",
+        ),
+    ] = "127.0.0.1",
+    http_port: Annotated[
+        int,
+        typer.Option(
+            metavar="PORT", min=0, max=65535, help="For OTLP, queries and pages. 0 picks one."
+        ),
+    ] = 4318,
+    grpc_port: Annotated[
+        int, typer.Option(metavar="PORT", min=0, max=65535, help="For OTLP. 0 picks one.")
+    ] = 4317,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Let anyone who can connect read and write.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A domain name by which clients with no token call. Repeatable."
+        ),
+    ] = None,
+    rules: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH", help="Check each run against this rule file or folder. Repeatable."
+        ),
+    ] = None,
     store: options.Store = None,
 ) -> None:
-    """Receive OTLP traces, and answer queries about them."""
-    import socket
-    import sys
+    """Receive OTLP traces, check them as they end, and serve them to Grafana and Prometheus."""
+    from crewtrace.sidecar import server
 
-    import uvicorn
-
-    from crewtrace.sidecar.activity import Activity
-    from crewtrace.sidecar.app import build
-    from crewtrace.store.database import writing
-    from crewtrace.store.location import locate
-
-    with writing(store):
-        pass
-    listener = socket.create_server((host, http_port))
-    print(f"OTLP/HTTP  http://{host}:{listener.getsockname()[1]}\nReady.", file=sys.stderr)
-    config = uvicorn.Config(build(store, Activity(locate(store))), log_level="warning")
-    uvicorn.Server(config).run([listener])
+    if http_port and http_port == grpc_port:
+        raise CrewtraceError("--http-port and --grpc-port are the same. Give each its own")
+    server.serve(
+        server.Options(
+            store=store,
+            host=host,
+            http_port=http_port,
+            grpc_port=grpc_port,
+            no_auth=no_auth,
+            allowed_hosts=allow_host or [],
+        )
+    )

@@ -1,0 +1,163 @@
+"""A received request made fit to write: valid spans, no secrets, no more content than asked."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
+
+from crewtrace import conventions as names
+from crewtrace.otlp.span import LATEST_NS, Unreadable
+from crewtrace.recording import values
+from crewtrace.recording.settings import Content
+from crewtrace.redaction import redact_attribute
+from crewtrace.sidecar.survey import Survey, survey
+
+_SHORT = 200  # bytes; most attributes this short come again in the next request
+
+
+class Cleaned(NamedTuple):
+    payload: bytes
+    spans: int
+    invalid: int  # left out for their ids or times
+    trace_ids: set[bytes]
+
+
+def cleaned(payload: bytes, content: Content) -> Cleaned:
+    """Most requests need no change, and are written as they came."""
+    try:
+        request = TracesData.FromString(payload)  # the same message on the wire
+    except DecodeError as error:
+        raise Unreadable(f"not OTLP protobuf: {error}") from error
+    sent = span_count(request)
+    found = survey(payload, sent)
+    if found.is_sound and content == "all" and _is_clean(found):
+        return Cleaned(payload, sent, 0, found.trace_ids)
+    _clean_request(request, content)
+    kept = span_count(request)
+    return Cleaned(request.SerializeToString(), kept, sent - kept, found.trace_ids)
+
+
+def span_count(request: TracesData) -> int:
+    return sum(len(each.spans) for group in request.resource_spans for each in group.scope_spans)
+
+
+def _is_clean(found: Survey) -> bool:
+    return all(_text(text) == text for text in found.texts) and all(
+        _is_short_pair_clean(pair) if len(pair) <= _SHORT else _is_pair_clean(pair)
+        for pair in found.attributes
+    )
+
+
+def _is_pair_clean(encoded: bytes) -> bool:
+    pair = KeyValue.FromString(encoded)
+    return not _clean_value(pair.key, pair.value, set())
+
+
+_is_short_pair_clean = lru_cache(maxsize=8192)(_is_pair_clean)
+
+
+def _text(text: str) -> str:
+    return text and values.short_text(text, values.LONGEST_ERROR)
+
+
+def _clean_request(request: TracesData, content: Content) -> None:
+    request.DiscardUnknownFields()
+    for by_resource in request.resource_spans:
+        _clean_texts(by_resource, "schema_url")
+        _clean_attributes(by_resource.resource, content)
+        for by_scope in by_resource.scope_spans:
+            _clean_texts(by_scope, "schema_url")
+            _clean_texts(by_scope.scope, "name", "version")
+            _clean_attributes(by_scope.scope, content)
+            _keep(by_scope.spans, [span for span in by_scope.spans if _is_valid(span)])
+            for span in by_scope.spans:
+                _clean_span(span, content)
+
+
+def _is_valid(span: Span) -> bool:
+    trace_id, span_id = span.trace_id, span.span_id
+    has_ids = len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
+    return has_ids and max(span.start_time_unix_nano, span.end_time_unix_nano) <= LATEST_NS
+
+
+def _clean_span(span: Span, content: Content) -> None:
+    if content != "all":
+        _keep(span.events, [e for e in span.events if values.is_event_allowed(e.name, content)])
+        _withhold_error(span, content)
+    _clean_texts(span, "name", "trace_state")
+    _clean_texts(span.status, "message")
+    if cut := _clean_attributes(span, content):
+        _mark_as_cut(span, cut)
+    for event in span.events:
+        _clean_texts(event, "name")
+        _clean_attributes(event, content)
+    for link in span.links:
+        _clean_texts(link, "trace_state")
+        _clean_attributes(link, content)
+
+
+def _withhold_error(span: Span, content: Content) -> None:
+    """Error messages quote arguments and answers, so without content only the type is told."""
+    if span.status.message:
+        texts = {pair.key: pair.value.string_value for pair in span.attributes}
+        if not (content == "tools" and names.TOOL_NAME in texts):
+            span.status.message = texts.get(names.ERROR_TYPE) or "error"
+
+
+def _mark_as_cut(span: Span, keys: set[str]) -> None:
+    for pair in span.attributes:
+        if pair.key == names.CUT:
+            keys |= {item.string_value for item in (pair.value, *pair.value.array_value.values)}
+    _keep(span.attributes, [pair for pair in span.attributes if pair.key != names.CUT])
+    listed = span.attributes.add(key=names.CUT).value.array_value.values
+    listed.extend(AnyValue(string_value=key) for key in sorted(keys) if key)
+
+
+def _keep(items: Any, kept: list[Any]) -> None:
+    if len(kept) < len(items):
+        del items[:]
+        items.extend(kept)
+
+
+def _clean_texts(message: Any, *fields: str) -> None:
+    for field in fields:
+        if (clean := _text(text := getattr(message, field))) != text:
+            setattr(message, field, clean)
+
+
+def _clean_attributes(holder: Any, content: Content) -> set[str]:
+    """Gives the keys whose values were cut."""
+    pairs = holder.attributes
+    if content != "all":
+        _keep(pairs, [pair for pair in pairs if values.is_allowed(pair.key, content)])
+    cut = set()
+    for pair in pairs:
+        cut_within: set[str] = set()
+        _clean_value(pair.key, pair.value, cut_within)
+        if cut_within:
+            cut.add(pair.key)
+    return cut
+
+
+def _clean_value(key: str, value: AnyValue, cut: set[str]) -> bool:
+    """Whether it changed."""
+    if text := value.string_value:
+        if len(text) <= values.LONGEST_VALUE:
+            clean = redact_attribute(key, text)
+        else:
+            shortened, is_cut = values.recorded(key, text)
+            clean = str(shortened)
+            cut.update([key] if is_cut else [])
+        if clean != text:
+            value.string_value = clean
+        return clean != text
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return sum(_clean_value(key, item, cut) for item in value.array_value.values) > 0
+    if kind == "kvlist_value":
+        return sum(_clean_value(p.key, p.value, cut) for p in value.kvlist_value.values) > 0
+    return False
