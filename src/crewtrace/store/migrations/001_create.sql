@@ -140,3 +140,11 @@ CREATE TABLE stored_verdicts (
     message VARCHAR,
     checked_ns BIGINT NOT NULL
 );
+
+-- Each run that the live check has judged, as it was then. One that differs is judged again.
+CREATE TABLE stored_checks (
+    run_id VARCHAR NOT NULL,
+    spans INTEGER NOT NULL,
+    status VARCHAR NOT NULL,
+    end_ns BIGINT NOT NULL
+);
