@@ -18,6 +18,8 @@ from crewtrace.text import count, one_line, printable
 _EXPECTED = "every case does what it expects"
 _MOST_EXPLAINED = 20
 _MOST_NAMED = 50
+_MOST_PASSES_NAMED = 10
+_MOST_ECHOES = 3
 _INDENT = "      "
 _WORDS: dict[CaseVerdict, str] = {
     "fail": "failed",
@@ -28,8 +30,11 @@ _WORDS: dict[CaseVerdict, str] = {
 
 
 def summary(report: SuiteReport) -> str:
-    tally = Counter(case.verdict for case in report.cases)
-    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in _WORDS.items() if tally[key])
+    tally = Counter(
+        "tolerated" if each.tolerated else _WORDS[each.verdict] for each in report.cases
+    )
+    words = (*_WORDS.values(), "tolerated")
+    counts = ", ".join(f"{tally[word]:,} {word}" for word in words if tally[word])
     shared = without_own_rules(report)
     rules = f"; {phrases.summary(shared)}" if shared.rules else ""
     return f"{count(len(report.cases), 'case')}: {counts}{rules}"
@@ -38,12 +43,19 @@ def summary(report: SuiteReport) -> str:
 def lines(report: SuiteReport, width: int) -> Iterator[Text]:
     """Cases that passed, then the others with their reasons, then the branches not taken."""
     passed = [case for case in report.cases if case.verdict == "pass"]
+    echoes = _echoes(report)
     others = sorted(
-        (case for case in report.cases if case.verdict != "pass"),
+        (case for case in report.cases if case.verdict != "pass" and case.name not in echoes),
         key=lambda case: list(_WORDS).index(case.verdict),
     )
-    if len(passed) <= _MOST_NAMED:
+    if len(passed) <= _MOST_PASSES_NAMED:
         yield from map(_heading, passed)
+    else:
+        yield Text.assemble(_label("pass"), f"  {count(len(passed), 'case')}")
+    if echoes:
+        names = phrases.case_names(list(echoes), _MOST_ECHOES)
+        rest = inline(f"  {count(len(echoes), 'case')} that broke the suite's rules: {names}")
+        yield from wrapped(Text.assemble(_label("fail"), rest), width, _INDENT, "")
     for number, case in enumerate(others[:_MOST_NAMED]):
         yield _heading(case)
         if number < _MOST_EXPLAINED:
@@ -63,10 +75,25 @@ def reasons(case: CaseResult, width: int) -> Iterator[Text]:
             yield Text(f"{_INDENT}{printable(line)}", style)
 
 
+def _echoes(report: SuiteReport) -> dict[str, CaseResult]:
+    """Cases that only repeat what a failed rule says, if so many that they would bury it."""
+    failed = (rule for rule in without_own_rules(report).rules if rule.verdict == "fail")
+    titles = tuple(f"{rule.name}: " for rule in failed)
+    found = {
+        case.name: case
+        for case in report.cases
+        if case.verdict == "fail" and all(reason.startswith(titles) for reason in case.reasons)
+    }
+    return found if len(found) > _MOST_ECHOES else {}
+
+
+def _label(verdict: CaseVerdict) -> tuple[str, str]:
+    return verdict.upper(), phrases.STYLES.get(verdict, "yellow")
+
+
 def _heading(case: CaseResult) -> Text:
     note = "  (within what its rules allow)" if case.tolerated else ""
-    label = case.verdict.upper(), phrases.STYLES.get(case.verdict, "yellow")
-    return Text.assemble(label, f"  case {one_line(case.name, 200)}", (note, "dim"))
+    return Text.assemble(_label(case.verdict), f"  case {one_line(case.name, 200)}", (note, "dim"))
 
 
 def without_own_rules(report: SuiteReport, *, explained: bool = True) -> SuiteReport:
