@@ -63,24 +63,29 @@ def _close_in_time(traces: list[Any]) -> list[list[Any]]:
 def _verdict_events(db: Database, trace_ids: Iterable[str]) -> dict[tuple[str, str], list[Any]]:
     """By the trace and span id of each run's top span."""
     events = defaultdict(list)
-    for trace_id, top, rule, severity, verdict, span_id, message, end_ns in db.connection.execute(
+    for trace_id, top, *verdict, end_ns in db.connection.execute(
         "SELECT r.trace_id, root_span_id, rule, severity, verdict, span_id, message, end_ns"
         " FROM stored_verdicts v JOIN stored_runs r USING (run_id, trace_id)"
         f" WHERE {is_in('v.trace_id', trace_ids)} ORDER BY rule"
     ).fetchall():
-        details = {
-            names.EVALUATION_NAME: rule,
-            names.EVALUATION_LABEL: verdict,
-            names.EVALUATION_VALUE: _SCORES.get(verdict),
-            names.EVALUATION_EXPLANATION: message,
-            names.RULE_SEVERITY: severity,
-            names.RULE_SPAN_ID: span_id,
-        }
-        attributes = {key: value for key, value in details.items() if value is not None}
-        # Timed at the run's end, since viewers leave out an event that is outside its span.
-        event = present(name=names.EVALUATION_EVENT, time_ns=end_ns, attributes=attributes)
-        events[trace_id, top].append(event)
+        events[trace_id, top].append(verdict_event(end_ns, *verdict))
     return events
+
+
+def verdict_event(
+    end_ns: int, rule: str, severity: str, verdict: str, span_id: str | None, message: str | None
+) -> dict[str, Any]:
+    details = {
+        names.EVALUATION_NAME: rule,
+        names.EVALUATION_LABEL: verdict,
+        names.EVALUATION_VALUE: _SCORES.get(verdict),
+        names.EVALUATION_EXPLANATION: message,
+        names.RULE_SEVERITY: severity,
+        names.RULE_SPAN_ID: span_id,
+    }
+    attributes = {key: value for key, value in details.items() if value is not None}
+    # Timed at the run's end, since viewers leave out an event that is outside its span.
+    return present(name=names.EVALUATION_EVENT, time_ns=end_ns, attributes=attributes)
 
 
 def _put_verdicts(span: Span, events: list[Any]) -> None:
