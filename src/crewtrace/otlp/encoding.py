@@ -41,11 +41,11 @@ def to_json_request(spans: Iterable[Span]) -> Json:
         scope = present(
             name=origin.get("scope"),
             version=origin.get("scope_version"),
-            attributes=_pairs(origin.get("scope_attributes", {})),
+            attributes=key_values(origin.get("scope_attributes", {})),
             droppedAttributesCount=origin.get("scope_dropped"),
         )
         resource = present(
-            attributes=_pairs(origin.get("resource", {})),
+            attributes=key_values(origin.get("resource", {})),
             droppedAttributesCount=origin.get("resource_dropped"),
         )
         by_scope = present(
@@ -138,7 +138,7 @@ def _json_span(span: Span) -> Json:
         startTimeUnixNano=str(span.start_ns),
         endTimeUnixNano=span.end_ns and str(span.end_ns),
         status=present(code=span.status_code, message=span.status_message),
-        attributes=_pairs(span.attributes),
+        attributes=key_values(span.attributes),
         events=[_json_event(event) for event in extras.get("events", ())],
         links=[_json_link(link) for link in extras.get("links", ())],
         traceState=extras.get("trace_state"),
@@ -153,7 +153,7 @@ def _json_event(event: Json) -> Json:
     return present(
         name=event.get("name"),
         timeUnixNano=str(event.get("time_ns", "")),
-        attributes=_pairs(event.get("attributes", {})),
+        attributes=key_values(event.get("attributes", {})),
         droppedAttributesCount=event.get("dropped_attributes"),
     )
 
@@ -164,12 +164,12 @@ def _json_link(link: Json) -> Json:
         spanId=link.get("span_id"),
         traceState=link.get("trace_state"),
         flags=link.get("flags"),
-        attributes=_pairs(link.get("attributes", {})),
+        attributes=key_values(link.get("attributes", {})),
         droppedAttributesCount=link.get("dropped_attributes"),
     )
 
 
-def _pairs(attributes: Attributes) -> list[Json]:
+def key_values(attributes: Attributes) -> list[Json]:
     return [{"key": key, "value": _json_value(value)} for key, value in attributes.items()]
 
 
@@ -188,5 +188,5 @@ def _json_value(stored: Any) -> Json:
     if isinstance(value, list):
         return {"arrayValue": {"values": [_json_value(item) for item in value]}}
     if isinstance(value, dict):
-        return {"kvlistValue": {"values": _pairs(value)}}
+        return {"kvlistValue": {"values": key_values(value)}}
     return {}

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import base64
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any
 
@@ -26,6 +27,7 @@ MOST_NESTING = 32
 
 _HEX = re.compile("[0-9a-f]+")
 _SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+_OLD_SCOPES = "instrumentationLibrarySpans"  # before OTLP 1.0, and from Tempo still
 _STATUS_CODES = ("UNSET", "OK", "ERROR")
 
 Json = dict[str, Any]
@@ -34,22 +36,34 @@ Json = dict[str, Any]
 def decode(request: Json) -> list[Span]:
     """All of a request's spans, or Unreadable."""
     spans = []
-    try:
+    with naming_faults("OTLP/JSON"):
         for by_resource in request.get("resourceSpans") or ():
-            for by_scope in by_resource.get("scopeSpans") or ():
+            for by_scope in by_resource.get("scopeSpans") or by_resource.get(_OLD_SCOPES) or ():
                 origin = _origin(by_resource, by_scope)
                 spans += [_span(span, origin) for span in by_scope.get("spans") or ()]
-            if by_resource.get("instrumentationLibrarySpans") and "scopeSpans" not in by_resource:
-                raise Unreadable("instrumentationLibrarySpans predates OTLP 1.0; use scopeSpans")
-    except KeyError as error:
-        raise Unreadable(f"not OTLP/JSON: the field {error} is missing") from error
-    except (AttributeError, TypeError, ValueError, OverflowError) as error:
-        raise Unreadable(f"not OTLP/JSON: a field has the wrong type ({error})") from error
     return spans
 
 
+def decode_one(span: Json, resource: list[Json], scope: Json, schema: str | None = None) -> Span:
+    """A span of another format, put in OTLP's words so that it is checked and redacted alike."""
+    by_resource = {"resource": {"attributes": resource}, "schemaUrl": schema}
+    return _span(span, _origin(by_resource, {"scope": scope}))
+
+
+@contextmanager
+def naming_faults(form: str) -> Iterator[None]:
+    """Turn what goes wrong in walking a document of the wrong shape into Unreadable."""
+    try:
+        yield
+    except KeyError as error:
+        raise Unreadable(f"not {form}: the field {error} is missing") from error
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise Unreadable(f"not {form}: a field has the wrong type ({error})") from error
+
+
 def _origin(by_resource: Json, by_scope: Json) -> str:
-    resource, scope = by_resource.get("resource") or {}, by_scope.get("scope") or {}
+    resource = by_resource.get("resource") or {}
+    scope = by_scope.get("scope") or by_scope.get("instrumentationLibrary") or {}
     return json_text(
         present(
             resource=_attributes(resource),

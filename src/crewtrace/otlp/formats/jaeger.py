@@ -5,10 +5,15 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
 
+from crewtrace import conventions as names
+from crewtrace.otlp import json_request
+from crewtrace.otlp.content import parsed
+from crewtrace.otlp.encoding import key_values, to_json_request
 from crewtrace.otlp.span import STATUS_ERROR, Attributes, Span, json_text, untagged
 
 Json = dict[str, Any]
@@ -18,6 +23,14 @@ NO_SERVICE = "OTLPResourceNoServiceName"  # Jaeger's name for a resource that ha
 _KINDS = {1: "internal", 2: "server", 3: "client", 4: "producer", 5: "consumer"}
 _STATUSES = {1: "OK", STATUS_ERROR: "ERROR"}
 _SAFE_INTEGER = 2**53 - 1  # Jaeger writes larger ones as text, for JavaScript's sake
+# Tags that stand for fields of an OTLP span.
+_FIELD_TAGS = frozenset(
+    {"span.kind", "error", "otel.status_code", "otel.status_description", "w3c.tracestate"}
+    | {"otel.scope.name", "otel.scope.version", "otel.library.name", "otel.library.version"}
+    | {"internal.span.format"}
+)
+_LISTS = (names.CUT, names.RUN_BLIND, names.FINISH_REASONS)  # Jaeger turns a list into JSON text
+_REMAINDER = "crewtrace.otlp.v1"
 
 
 def to_jaeger(spans: Sequence[Span]) -> Json:
@@ -100,3 +113,96 @@ def _tag(key: str, value: Any) -> Json:
     elif not isinstance(value, str):
         value = "" if value is None else json_text(value)
     return {"key": key, "type": kind, "value": value}
+
+
+def to_exact_jaeger(spans: Sequence[Span]) -> Json:
+    """With what Jaeger has no place for, such as nanoseconds, in a member that Jaeger ignores."""
+    trace = to_jaeger(spans)
+    for span, converted in zip(spans, trace["spans"], strict=True):
+        changed = {
+            key: value
+            for key, value in span.attributes.items()
+            if key in _FIELD_TAGS or key in _LISTS or not isinstance(value, str | int | float)
+        }
+        converted[_REMAINDER] = to_json_request([replace(span, attributes=changed)])
+    return trace
+
+
+def spans_in(document: Json) -> list[Span] | None:
+    traces = [document] if "spans" in document and "traceID" in document else document.get("data")
+    if not isinstance(traces, list):
+        return None
+    with json_request.naming_faults("Jaeger JSON"):
+        return [
+            _span_from(span, span.get("process") or trace["processes"][span["processID"]])
+            for trace in traces
+            for span in trace["spans"]
+        ]
+
+
+def _span_from(span: Json, process: Json) -> Span:
+    tags = _values(span.get("tags"))
+    attributes = {key: value for key, value in tags.items() if key not in _FIELD_TAGS}
+    for key in _LISTS:
+        if isinstance(text := attributes.get(key), str):
+            attributes[key] = parsed(text)[1]
+    resource = {"service.name": process["serviceName"], **_values(process.get("tags"))}
+    scope = {
+        field: tags.get(f"otel.scope.{field}") or tags.get(f"otel.library.{field}")
+        for field in ("name", "version")
+    }
+    fields = _fields(span, tags) | {"attributes": key_values(attributes)}
+    read = json_request.decode_one(fields, key_values(resource), scope)
+    if _REMAINDER not in span:
+        return read
+    (exact,) = json_request.decode(span[_REMAINDER])
+    known = read.attributes | exact.attributes
+    return replace(exact, attributes={key: known[key] for key in tags if key in known})
+
+
+def _fields(span: Json, tags: Attributes) -> Json:
+    trace_id = span["traceID"].zfill(32)  # Jaeger leaves out leading zeros
+    links = [
+        {"traceId": to["traceID"].zfill(32), "spanId": to["spanID"].zfill(16)}
+        for to in sorted(span.get("references") or (), key=lambda to: to["refType"] != "CHILD_OF")
+    ]
+    parent = next((link for link in links if link["traceId"] == trace_id), {})
+    start_ns = int(span["startTime"]) * 1000
+    failed = tags.get("error") in (True, "true")
+    return {
+        "traceId": trace_id,
+        "spanId": span["spanID"].zfill(16),
+        "parentSpanId": parent.get("spanId") or span.get("parentSpanID", "").zfill(16),
+        "name": span.get("operationName"),
+        "kind": tags["span.kind"] if tags.get("span.kind") in _KINDS.values() else None,
+        "startTimeUnixNano": start_ns,
+        "endTimeUnixNano": start_ns + int(span.get("duration") or 0) * 1000,
+        "status": {
+            "code": STATUS_ERROR if failed else tags.get("otel.status_code"),
+            "message": tags.get("otel.status_description"),
+        },
+        "traceState": tags.get("w3c.tracestate"),
+        "events": [_event_from(log) for log in span.get("logs") or ()],
+        "links": [link for link in links if link is not parent],
+    }
+
+
+def _event_from(log: Json) -> Json:
+    fields = _values(log.get("fields"))
+    return {
+        "name": str(fields.pop("event", "")),
+        "timeUnixNano": int(log.get("timestamp") or 0) * 1000,
+        "attributes": key_values(fields),
+    }
+
+
+def _values(tags: list[Json] | None) -> Attributes:
+    return {tag["key"]: _value(tag.get("type"), tag.get("value")) for tag in tags or ()}
+
+
+def _value(kind: str | None, value: Any) -> Any:
+    if kind == "int64":
+        return int(value)
+    if kind == "float64":
+        return float(value)
+    return {"$bytes": value} if kind == "binary" else value

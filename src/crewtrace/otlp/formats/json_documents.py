@@ -1,4 +1,4 @@
-"""OTLP/JSON: a request on each line, or requests laid out over many lines."""
+"""JSON files: a document on each line, or documents laid out over many lines."""
 
 from __future__ import annotations
 
@@ -8,15 +8,20 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import Any
 
 from crewtrace.otlp import json_request
+from crewtrace.otlp.formats import console, jaeger, tempo
 from crewtrace.otlp.span import Span, Unreadable
 from crewtrace.text import listing
 
 MOST_BYTES = 256 << 20  # of one line or one document, since each is parsed in memory
 
-_START = re.compile(rb"\s*[{\[](?!\0)|.*\n\{\"resourceSpans\"", re.S)
-_WHOLE_LINE = re.compile(rb'\{\s*"resourceSpans".*\}\s*$|\[\s*\{.*\]\s*$')
+_OPENING = rb'\{\s*"(?:resourceSpans|resource_spans|batches|trace|result|data|traceID)"'
+_START = re.compile(rb"\s*(?:\{(?!\0)|\[\s*[{\[\]])|.*\n" + _OPENING, re.S)
+_WHOLE_LINE = re.compile(rb"\s*" + _OPENING + rb".*\}\s*$|\[\s*\{.*\]\s*$")
+_LIST_OPENING = re.compile(rb'(\{"\w+":\[)\s*$')
+_LIST_ITEM = re.compile(rb"\{.*\},?\s*$")
 _CONTENT = re.compile(r"\S")
 
 Part = list[Span] | Unreadable
@@ -31,13 +36,35 @@ def read(stream: io.BufferedReader) -> Iterator[Part]:
     try:
         first = list(islice(lines, 3))
         opening = first[0][1].lstrip()[:1] if first else b""
-        if opening != b"[" and any(_WHOLE_LINE.match(line) for _, line in first):
+        listed = _LIST_OPENING.match(first[0][1]) if len(first) > 1 else None
+        if listed and _LIST_ITEM.match(first[1][1]):
+            yield from _items(listed[1], chain(first[1:], lines))
+        elif (
+            opening != b"["
+            and not _is_open(first)
+            and any(_WHOLE_LINE.match(line) for _, line in first)
+        ):
             for number, line in chain(first, lines):
                 yield from _documents(line, number)
         elif first:
             yield from _documents(_joined(chain(first, lines)), 1)
     except Unreadable as error:
         yield error
+
+
+def _is_open(first: list[tuple[int, bytes]]) -> bool:
+    """Whether the first line starts a document that goes on, as an indented one does."""
+    return bool(first) and first[0][1].rstrip().endswith((b"{", b"["))
+
+
+def _items(opening: bytes, lines: Iterator[tuple[int, bytes]]) -> Iterator[Part]:
+    """One list with an item on each line, as export writes it, so that any size can be read."""
+    number, closed = 1, False
+    for number, line in lines:
+        if not (closed := line.startswith(b"]")) and not _LIST_OPENING.match(line):
+            yield from _documents(opening + line.rstrip().removesuffix(b",") + b"]}", number)
+    if not closed:
+        yield Unreadable(f"line {number}: the file is cut short here")
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
@@ -93,12 +120,32 @@ def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
                 yield _spans(request)
             except Unreadable as error:
                 yield Unreadable(f"line {line}: {error}")
+            except RecursionError:
+                yield Unreadable(f"line {line}: the JSON is nested too deeply")
 
 
 def _spans(request: object) -> list[Span]:
     if not isinstance(request, dict):
         raise Unreadable("not OTLP traces: expected an object with resourceSpans")
-    if request and "resourceSpans" not in request:
-        found = listing([repr(key[:40]) for key in request], 3)
-        raise Unreadable(f"not OTLP traces: expected resourceSpans, and found {found}")
-    return json_request.decode(request)
+    if not request or "resourceSpans" in request:
+        return json_request.decode(request)
+    if "resource_spans" in request:
+        return json_request.decode(_in_camel_case(request))
+    for shape in (tempo, jaeger, console):
+        if (spans := shape.spans_in(request)) is not None:
+            return spans
+    found = listing([repr(key[:40]) for key in request], 3)
+    raise Unreadable(
+        f"not traces: expected resourceSpans (OTLP), batches (Tempo) or data (Jaeger),"
+        f" and found {found}"
+    )
+
+
+def _in_camel_case(value: Any) -> Any:
+    """protobuf's JSON may keep the fields' own names. An attribute's name is a value, and stays."""
+    if isinstance(value, dict):
+        return {
+            re.sub("_(.)", lambda match: match[1].upper(), key): _in_camel_case(item)
+            for key, item in value.items()
+        }
+    return list(map(_in_camel_case, value)) if isinstance(value, list) else value
