@@ -1,4 +1,7 @@
-"""Trace CrewAI crews into DuckDB, and assert on what they did."""
+"""Trace CrewAI crews into DuckDB, and assert on what they did.
+
+PYTEST_DONT_REWRITE: or pytest warns when this was imported first, as under `crewtrace run`.
+"""
 
 from __future__ import annotations
 

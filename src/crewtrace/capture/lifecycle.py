@@ -73,6 +73,11 @@ def uninstrument() -> None:
             _stop_recording()
 
 
+def asked_for() -> Options | None:
+    """What `instrument()` has been given so far, or None when capture is off."""
+    return _options
+
+
 @contextmanager
 def patched() -> Iterator[None]:
     """CrewAI is patched throughout the block, whether or not spans are being recorded."""

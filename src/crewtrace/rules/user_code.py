@@ -33,6 +33,8 @@ class Named:
 
 def resolve(reference: object, folder: Path) -> Named:
     """`package.module:name` or `file.py:name`, looked for in `folder` and the current one."""
+    if callable(reference):  # from a rule that was written in Python
+        return Named(getattr(reference, "__name__", type(reference).__name__), reference)
     text = str(reference).strip()
     home, _, name = text.rpartition(":" if ":" in text else ".")
     if not isinstance(reference, str) or not home or not name:

@@ -23,6 +23,7 @@ class Trouble(NamedTuple):
 class Recordings:
     folder: Path
     replay: bool
+    record_flag: str = "--record"
 
     def file(self, case: str, repeat: int) -> Path:
         """The digest tells apart names that differ only in letter case or punctuation."""
@@ -36,6 +37,11 @@ class Recordings:
         while self.file(case, recorded + 1).exists():
             recorded += 1
         return self.file(case, (repeat - 1) % recorded + 1)
+
+    def drop_repeats_after(self, case: str, repeat: int) -> None:
+        """They are left from a recording with more repeats, and are now out of date."""
+        while not self.replay and (path := self.file(case, repeat := repeat + 1)).exists():
+            path.unlink()
 
     @property
     def judges(self) -> Path:

@@ -78,7 +78,9 @@ def _stand_in(job: Job, stack: ExitStack) -> None:
     if recordings and recordings.replay:
         path = recordings.file_to_replay(job.case, job.repeat)
         if not path.exists():
-            raise CrewtraceError(f"there is no recording {path}. Make it with --record")
+            raise CrewtraceError(
+                f"there is no recording {path}. Make it with {recordings.record_flag}"
+            )
         stack.enter_context(testing.replaying(path))
     elif recordings:
         stack.enter_context(testing.recording(recordings.file(job.case, job.repeat)))

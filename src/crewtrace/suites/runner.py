@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import tempfile
 import time
@@ -11,9 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from crewtrace import pricing, redaction
-from crewtrace.errors import CrewtraceError
-from crewtrace.recording import labels, settings
+from crewtrace.recording import labels
 from crewtrace.store.location import locate
 from crewtrace.suites import verdicts
 from crewtrace.suites.attempt import Attempt, Job, Recordings
@@ -23,7 +20,7 @@ from crewtrace.suites.spending import Cap
 from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Case, Suite
 from crewtrace.suites.verdicts import Outcome
-from crewtrace.text import one_line
+from crewtrace.testing.diversion import refuse_bad_settings
 
 _TICK_S = 0.1
 _CAP_CHECK_S = 1.0
@@ -50,7 +47,7 @@ class Runner:
     """Nothing is started until `run`. `outcome` is kept up to date as cases end."""
 
     def __init__(self, suite: Suite, options: Options) -> None:
-        _refuse_bad_settings()
+        refuse_bad_settings()
         self._suite, self._options = suite, options
         self._store = str(locate(options.store))
         self._setups = {n: resolved(case, self._store) for n, case in suite.cases.items()}
@@ -116,11 +113,8 @@ class Runner:
         self._paid_for += attempt.run_ids
         self._journal.add(attempt)
         recordings = self._options.recordings
-        if recordings and not recordings.replay and attempt.repeat == self._options.repeat:
-            surplus = attempt.repeat + 1  # from a recording with more repeats, now out of date
-            while (path := recordings.file(attempt.case, surplus)).exists():
-                path.unlink()
-                surplus += 1
+        if recordings and attempt.repeat == self._options.repeat:
+            recordings.drop_repeats_after(attempt.case, attempt.repeat)
 
     def _is_troubled(self, attempt: Attempt) -> bool:
         return verdicts.trouble_of(self._suite.cases[attempt.case], attempt) is not None
@@ -166,16 +160,3 @@ class Runner:
             running = [run for job in pool.jobs for run in job.run_ids()]
             self.outcome.stopped = cap.reached(self._store, [*self._paid_for, *running])
             self._cap_checked = time.monotonic()
-
-
-def _refuse_bad_settings() -> None:
-    chosen = settings.read()
-    if chosen.problems:
-        raise CrewtraceError(f"no case was run. As things stand, {' '.join(chosen.problems)}")
-    if chosen.disabled:
-        value = one_line(os.environ[settings.OFF_VARIABLE])
-        raise CrewtraceError(
-            f"{settings.OFF_VARIABLE} is {value}, so nothing would be captured. Unset it."
-        )
-    redaction.configure()
-    pricing.configured_prices()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -76,7 +76,10 @@ class Suite:
                     f"no case of {self.path} has '{one_line(pattern)}' in its name. "
                     f"Its cases: {known}."
                 )
-        wanted = {name for name in self.cases if any(chooses(p, name) for p in patterns)}
+        return self.with_required(n for n in self.cases if any(chooses(p, n) for p in patterns))
+
+    def with_required(self, names: Iterable[str]) -> Suite:
+        wanted = set(names)
         for case in reversed(list(self.cases.values())):
             if case.name in wanted:
                 wanted.update(case.requires)

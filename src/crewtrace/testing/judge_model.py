@@ -49,6 +49,10 @@ def caller(endpoint: Endpoint) -> Callable[[Any], str]:
     return call
 
 
+def is_judging() -> bool:
+    return bool(context.get_value(_JUDGING))
+
+
 @cache
 def _keep_quiet() -> None:
     """CrewAI's listeners would count a judge's calls, and print its errors on standard output.
@@ -57,12 +61,12 @@ def _keep_quiet() -> None:
     """
 
     def emit(*args: Any, **kwargs: Any) -> Any:
-        if context.get_value(_JUDGING):
+        if is_judging():
             return None
         return type(crewai_event_bus).emit(crewai_event_bus, *args, **kwargs)
 
     vars(crewai_event_bus)["emit"] = emit  # not on the class, which capture patches and restores
-    logging.getLogger().addFilter(lambda _entry: not context.get_value(_JUDGING))
+    logging.getLogger().addFilter(lambda _entry: not is_judging())
 
 
 def _unrecorded() -> context.Context:

@@ -98,18 +98,23 @@ class _Mocking:
 
     def _answer(self, mock: str, call: ToolCall) -> Any:
         given = call.arguments if isinstance(call.arguments, dict) else {}
-        for answer in self._mocks[mock]:
-            wanted = answer.get("args", {})
-            if all(key in given and _is_same(given[key], wanted[key]) for key in wanted):
-                if "returns" in answer:
-                    return copy.deepcopy(answer["returns"])
-                error = answer["raises"]
-                raise error if isinstance(error, BaseException) else RuntimeError(error)
-        arguments = one_line(json.dumps(call.arguments, ensure_ascii=False, default=str), 200)
-        self.mishaps.raise_(
-            f"no mock of {one_line(mock)} fits the arguments {arguments}. "
-            "Add one with these `args`, or a last one with none."
-        )
+        answer = next((each for each in self._mocks[mock] if _fits(each, given)), None)
+        if answer is None:
+            arguments = one_line(json.dumps(call.arguments, ensure_ascii=False, default=str), 200)
+            self.mishaps.raise_(
+                f"no mock of {one_line(mock)} fits the arguments {arguments}. "
+                "Add one with these `args`, or a last one with none."
+            )
+        if "returns" in answer:
+            return copy.deepcopy(answer["returns"])
+        error = answer["raises"]
+        is_class = isinstance(error, type) and issubclass(error, BaseException)
+        raise error if is_class or isinstance(error, BaseException) else RuntimeError(error)
+
+
+def _fits(answer: Answer, given: Mapping[str, Any]) -> bool:
+    wanted = answer.get("args", {})
+    return all(key in given and _is_same(given[key], wanted[key]) for key in wanted)
 
 
 def _is_same(given: object, wanted: object) -> bool:

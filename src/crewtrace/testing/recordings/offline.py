@@ -45,9 +45,9 @@ def no_model_requests(mishaps: Mishaps) -> Iterator[None]:
             is_model = dialects.spoken_at(url) or "embed" in url.lower() or "/invoke" in url
             if request.method == "POST" and is_model:
                 mishaps.raise_(
-                    f"the replay tried to reach {one_line(url.rpartition('@')[2], 120)}. Embeddings, "
-                    "and requests sent with no LLM class outside a tool, are not recorded. "
-                    "Use a local embedder, or move the request into a tool."
+                    f"the replay tried to reach {one_line(url.rpartition('@')[2], 120)}. "
+                    "Embeddings, and requests sent with no LLM class outside a tool, are not "
+                    "recorded. Use a local embedder, or move the request into a tool."
                 )
             return send(client, request, *args, **kwargs)
 

@@ -34,15 +34,21 @@ _Entry = TypeVar("_Entry")
 @contextmanager
 def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
     """No model is asked and no tool's body runs. A call that was not recorded fails the block."""
-    player = _Player(Path(path))
+    with playing(Path(path)) as mishaps, mishaps.raised_at_the_end():
+        yield
+
+
+@contextmanager
+def playing(path: Path) -> Iterator[Mishaps]:
+    """The caller must look at what it gives: the crew may have swallowed a miss."""
+    player = _Player(path)
     with (
         offline.placeholder_keys(),
         patched(),
         offline.no_model_requests(player.mishaps),
         interception.intercepting(player.model, player.tool),
-        player.mishaps.raised_at_the_end(),
     ):
-        yield
+        yield player.mishaps
 
 
 class _Player:
@@ -96,10 +102,10 @@ class _Player:
         with self._lock:
             if self.mishaps.first:
                 self.mishaps.raise_(str(self.mishaps.first))
-            if queue := queues.get(key):
-                return queue.popleft()
-            unused = [other for other, queue in queues.items() if queue] or list(queues)
-            self.mishaps.raise_(self._miss(what, key, [] if key in queues else unused))
+            if not queues.get(key):
+                unused = [other for other, queue in queues.items() if queue] or list(queues)
+                self.mishaps.raise_(self._miss(what, key, [] if key in queues else unused))
+            return queues[key].popleft()
 
     def _miss(self, what: str, key: str, recorded: list[str]) -> str:
         advice = "If the change is meant, record it again."

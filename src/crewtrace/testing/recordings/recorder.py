@@ -27,8 +27,7 @@ from crewtrace.testing.recordings import file, outcomes, questions
 @contextmanager
 def recording(path: str | os.PathLike[str]) -> Iterator[None]:
     """Writes every model reply and tool result in the block to `path`, even if the block raises."""
-    recorder = _Recorder()
-    with patched(), interception.intercepting(recorder.model, recorder.tool):
+    with listening() as recorder:
         try:
             yield
         except Exception:
@@ -37,13 +36,23 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
         recorder.save(Path(path))
 
 
-class _Recorder:
-    def __init__(self) -> None:
+@contextmanager
+def listening(*, to_judges: bool = True) -> Iterator[Recorder]:
+    recorder = Recorder(to_judges)
+    with patched(), interception.intercepting(recorder.model, recorder.tool):
+        yield recorder
+
+
+class Recorder:
+    def __init__(self, keeps_judges: bool) -> None:
+        self._keeps_judges = keeps_judges
         self._model_calls: list[tuple[file.Question, file.Outcome, Call]] = []
         self._tool_calls: list[file.ToolCall] = []
 
     def model(self, method: Function) -> Function:
-        call = calls.active()
+        from crewtrace.testing.judge_model import is_judging
+
+        call = calls.active() if self._keeps_judges or not is_judging() else None
         # A replay never reaches what is inside another recorded call.
         if call is None or not call.is_outermost or call.span.transcript:
             return method

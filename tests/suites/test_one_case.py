@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.suites.in_process import run_case
+from crewtrace.suites.one_case import run_case
 
 TARGETS = Path(__file__).with_name("targets.py")
 

@@ -1,0 +1,102 @@
+"""The `crewtrace_replay` marker. It covers a test's fixtures too, so that none can call out."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.pytest_plugin import MARKER, places
+from crewtrace.rules.judging.session import answers_in
+from crewtrace.suites.attempt import Recordings
+from crewtrace.testing.mishaps import Mishaps
+
+_Phase = Generator[None, object, object]
+
+
+@dataclass
+class _Tape:
+    stack: ExitStack = field(default_factory=ExitStack)
+    mishaps: Mishaps = field(default_factory=Mishaps)
+    is_reported: bool = False
+    has_run: bool = False  # a test that was skipped, or never set up, keeps its old recording
+
+    def report(self) -> None:
+        if self.mishaps.first and not self.is_reported:
+            self.is_reported = True
+            raise pytest.fail.Exception(str(self.mishaps.first), pytrace=False) from None
+
+
+_TAPE = pytest.StashKey[_Tape]()
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Runs after pytest has looked at `skip` markers, and before it sets up any fixture."""
+    if marker := item.get_closest_marker(MARKER):
+        try:
+            _begin(item, marker)
+        except CrewtraceError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.hookimpl(wrapper=True, specname="pytest_runtest_setup")
+def pytest_runtest_setup_misses(item: pytest.Item) -> _Phase:
+    try:
+        return (yield)
+    finally:
+        item.stash.get(_TAPE, _Tape()).report()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> _Phase:
+    tape = item.stash.get(_TAPE, _Tape())
+    tape.has_run = True
+    try:
+        return (yield)
+    except (pytest.skip.Exception, KeyboardInterrupt):
+        tape.has_run = False
+        raise
+    finally:
+        tape.report()
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_teardown(item: pytest.Item) -> _Phase:
+    tape = item.stash.get(_TAPE, _Tape())
+    with tape.stack:
+        try:
+            return (yield)
+        finally:
+            tape.report()
+
+
+def _begin(item: pytest.Item, marker: pytest.Mark) -> None:
+    from crewtrace.testing.recordings import player, recorder
+
+    mode = places.mode(item.config)
+    if mode == "live":
+        return
+    tape = item.stash[_TAPE] = _Tape()
+    path = _file(item, marker)
+    tape.stack.enter_context(answers_in(path.parent / "judge", replay=mode != "record"))
+    if mode == "record":
+        heard = tape.stack.enter_context(recorder.listening(to_judges=False))
+        tape.stack.callback(lambda: tape.has_run and heard.save(path))
+    elif path.exists():
+        tape.mishaps = tape.stack.enter_context(player.playing(path))
+    else:
+        raise CrewtraceError(f"there is no recording {path}. Make it with {places.RECORD_FLAG}.")
+
+
+def _file(item: pytest.Item, marker: pytest.Mark) -> Path:
+    if len(named := [*marker.args, *marker.kwargs.values()]) > 1 or marker.kwargs.keys() - {"path"}:
+        raise CrewtraceError(f"the marker {MARKER} takes one argument at most: a file's path.")
+    if named and named[0]:
+        return item.path.parent / Path(named[0])
+    # Not the node id, which changes with the root folder and with xdist's groups.
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    return Recordings(places.folder_for(item.path), True).file(".".join([*classes, item.name]), 1)

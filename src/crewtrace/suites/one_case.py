@@ -1,0 +1,69 @@
+"""One case, run and checked on its own: what a test framework needs."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from crewtrace.rules.case_results import CaseResult
+from crewtrace.store.location import locate
+from crewtrace.suites import performing, target, verdicts
+from crewtrace.suites.attempt import Attempt, Job, Recordings
+from crewtrace.suites.pool import Pool
+from crewtrace.suites.runner import new_experiment
+from crewtrace.suites.stored_outputs import resolved
+from crewtrace.suites.suite import Suite
+from crewtrace.testing.diversion import refuse_bad_settings, traced_into
+
+_TICK_S = 0.1
+
+
+def run_case(
+    suite: Suite,
+    name: str,
+    store: str | Path,
+    recordings: Recordings | None = None,
+    *,
+    pool: Pool | None = None,
+    earlier_runs: str | Path | None = None,
+) -> CaseResult:
+    """In this process, or in `pool` if the case has a time limit. Bad input raises CrewtraceError.
+
+    `earlier_runs` is the store that `given` reads, if it is another. `requires` is the caller's
+    to keep. Comparisons with a baseline need the whole suite, and are left out.
+    """
+    refuse_bad_settings()
+    case, place = suite.cases[name], str(locate(store))
+    setup = resolved(case, str(earlier_runs or place))
+    with tempfile.TemporaryDirectory(prefix="crewtrace-") as folder:
+        job = Job(name, 1, setup, new_experiment(), place, recordings, Path(folder, "notes"))
+        attempt = (
+            _in_pool(pool, job, case.timeout_s) if pool and case.timeout_s else _here(suite, job)
+        )
+    if recordings:
+        recordings.drop_repeats_after(name, 1)
+    outcome = verdicts.Outcome(job.experiment, 1, [attempt])
+    return verdicts.alone(replace(suite, cases={name: case}), outcome, place, recordings)[name]
+
+
+def _here(suite: Suite, job: Job) -> Attempt:
+    job.notes.touch()
+    is_replay = bool(job.recordings and job.recordings.replay)
+    with traced_into(job.store):
+        loaded = target.load(suite.target, suite.path.parent, job.store, is_replay)
+        with target.borrowed(loaded) as found:
+            trouble = performing.perform(found, job)
+    return Attempt(job.case, 1, job.run_ids(), trouble)
+
+
+def _in_pool(pool: Pool, job: Job, timeout_s: float) -> Attempt:
+    try:
+        while not pool.offer(job, timeout_s, waiting=1):
+            pool.ended(_TICK_S)
+        while not (ended := pool.ended(_TICK_S)):
+            pass
+    except BaseException:
+        pool.close()
+        raise
+    return ended[0]
