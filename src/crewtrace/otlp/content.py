@@ -31,7 +31,9 @@ def is_withheld(value: object) -> bool:
 
 def is_cut(span: Span, key: str | None) -> bool:
     cut = span.attributes.get(names.CUT)
-    return key is not None and (key == cut or (isinstance(cut, list) and key in cut))
+    if key is None or cut is None:
+        return span.attributes.get(f"{key}.truncated") is True  # CrewAI's own mark
+    return key == cut or (isinstance(cut, list) and key in cut)
 
 
 def value_digest(value: object) -> int:

@@ -24,6 +24,7 @@ class Facts:
     subject: str | None = None
     own: bool = False  # crewtrace made the span, so it repeats no other
     agent: str | None = None  # named by the span itself; an enclosing agent span comes first
+    task: str | None = None  # on an agent's span that stands for its task as well
     step: int | None = None
     skipped: bool = False
     retry: bool = False
@@ -35,6 +36,8 @@ class Facts:
     cost_usd: float | None = None
     refused: bool = False
     asked_for_tools: bool = False
+    response_id: str | None = None
+    running_total: str | None = None  # whose, when the usage includes that of its earlier spans
 
     outcome: str | None = None
     executions: int | None = None
@@ -43,6 +46,7 @@ class Facts:
     # Content, and the attribute it came from.
     arguments: str | None = None
     arguments_key: str | None = None
+    arguments_cut: bool = False
     output: str | None = None
     output_key: str | None = None
     inputs: str | None = None

@@ -172,7 +172,9 @@ class Run:
             # Some instrumentations record no model calls, or no tool calls, at all.
             if not calls:
                 blind.add("llm")
-            if not tools and any(call.facts.asked_for_tools for call in calls):
+            # A reply that asks for tools is followed by at least one call.
+            asking = sum(call.facts.asked_for_tools for call in calls)
+            if len(tools) < max(asking, any(node.facts.asked_for_tools for node in self.nodes)):
                 blind.add("tool")
         return blind
 

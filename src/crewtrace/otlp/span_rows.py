@@ -87,9 +87,12 @@ class Place(NamedTuple):
             return Place(self.agent, self.task, node.facts.step, self.lineage, self.lineage_json)
         if kind not in _IN_LINEAGE:
             return self
-        lineage = (*self.lineage[: MOST_LINEAGE - 1], (kind, subject))
+        lineage = self.lineage
+        task = subject if kind == "task" else node.facts.task or self.task
+        if kind != "task" and task != self.task:
+            lineage = (*lineage, ("task", task))
+        lineage = (*lineage[: MOST_LINEAGE - 1], (kind, subject))
         agent = subject if kind == "agent" else self.agent
-        task = subject if kind == "task" else self.task
         return Place(agent, task, self.step, lineage, json_text(lineage))
 
 
@@ -176,7 +179,11 @@ def _arguments(node: Node) -> tuple[str | None, int | None, bool]:
         return None, None, False
     text, value = parsed(node.facts.arguments)
     # Arguments that were withheld are as unknown to a rule as ones that were cut.
-    if is_cut(node.span, node.facts.arguments_key) or is_withheld(value):
+    if (
+        node.facts.arguments_cut
+        or is_cut(node.span, node.facts.arguments_key)
+        or is_withheld(value)
+    ):
         return text, None, True
     return text, value_digest(value), False
 

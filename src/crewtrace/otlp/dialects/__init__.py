@@ -1,19 +1,64 @@
 """One module for each way of describing agents in spans.
 
-A dialect's `read(span)` returns the span's facts, or None when the span is not in that dialect.
+A dialect's MARK is an attribute that only its spans have. Its `read(span)` returns the span's
+facts, or None to leave the span to the GenAI conventions.
 """
 
 from __future__ import annotations
 
-from crewtrace.otlp.dialects import genai, own
+import re
+
+from crewtrace import conventions as names
+from crewtrace.otlp.dialects import (
+    adk,
+    crewai,
+    genai,
+    mlflow,
+    openinference,
+    openlit,
+    own,
+    traceloop,
+    vercel,
+)
+from crewtrace.otlp.dialects.values import unwrap_arguments
 from crewtrace.otlp.facts import Facts
 from crewtrace.otlp.span import Span
 
-_DIALECTS = (own.read, genai.read)  # the most particular first
+_DIALECTS = (  # the most particular first
+    (names.KIND, own.read),
+    (crewai.MARK, crewai.read),
+    (openinference.MARK, openinference.read),
+    (mlflow.MARK, mlflow.read),
+    (traceloop.MARK, traceloop.read),
+    (traceloop.CREW_MARK, traceloop.read),
+    (openlit.MARK, openlit.read),
+    (adk.MARK, adk.read),
+    (vercel.MARK, vercel.read),
+)
+_SUMMARIES = ("execute_tool (merged", "tool failure")  # of calls, by Google's ADK and by CrewAI
+_DELEGATION = re.compile(
+    r"\s*(delegate[ _]work[ _]to[ _]co-?worker|ask[ _]question[ _]to[ _]co-?worker)\s*", re.I
+)
 
 
 def facts_of(span: Span) -> Facts:
-    for read in _DIALECTS:
-        if (facts := read(span)) is not None:
+    facts = _read(span)
+    if facts is None:
+        return Facts()
+    if facts.kind == "tool":
+        facts.delegation |= _DELEGATION.fullmatch(facts.subject or "") is not None
+        if not facts.own:
+            if span.name.startswith(_SUMMARIES):
+                return Facts()
+            unwrap_arguments(facts)
+    return facts
+
+
+def _read(span: Span) -> Facts | None:
+    attributes = span.attributes
+    for mark, read in _DIALECTS:
+        if mark in attributes and (facts := read(span)) is not None:
             return facts
-    return Facts()
+    if names.ERROR_TYPE in attributes and openlit.SCOPE_MARK in span.origin:
+        return openlit.read(span)
+    return genai.read(span)

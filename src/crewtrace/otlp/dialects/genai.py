@@ -1,31 +1,37 @@
 """The OpenTelemetry GenAI conventions, with the older spellings that are still sent.
 
 Any sender may add crewtrace's attributes for what the conventions lack, such as a tool's outcome.
+The other dialects start from `read_as`, since most send some of these attributes too.
 """
 
 from __future__ import annotations
 
 import re
-from typing import Any, get_args
-
-from pydantic_core import from_json
+from typing import get_args
 
 from crewtrace import conventions as names
-from crewtrace.otlp.facts import Facts, Usage, count_of, text_of
+from crewtrace.otlp.dialects.values import answer_in, asks_for_tools, first_text, usage_of
+from crewtrace.otlp.facts import Facts, count_of, text_of
 from crewtrace.otlp.span import Attributes, Span
 
 _KINDS = {
     "chat": "llm",
     "text_completion": "llm",
+    "completion": "llm",
+    "acompletion": "llm",  # LiteLLM
     "generate_content": "llm",
     "execute_tool": "tool",
+    "execute_task": "task",
     "invoke_agent": "agent",
     "invoke_workflow": "crew",
     "retrieval": "knowledge",
 }
+_NO_CALL = ("embedding", "rerank", "create_agent")  # these name a model too
+_NAMED_OPERATIONS = ("execute_tool ", "invoke_agent ", "invoke_workflow ")
 _SUBJECTS = {
     "llm": names.REQUEST_MODEL,
     "tool": names.TOOL_NAME,
+    "task": "gen_ai.task.name",
     "agent": names.AGENT_NAME,
     "crew": names.WORKFLOW_NAME,
     "flow": names.WORKFLOW_NAME,
@@ -39,64 +45,78 @@ _USAGE = (
         "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
     ),
-    (names.REASONING_TOKENS, "gen_ai.usage.reasoning_tokens"),
+    (names.REASONING_TOKENS, "gen_ai.usage.reasoning_tokens", "llm.usage.reasoning_tokens"),
 )
+# After the conventions' own names come OpenLIT's, and Pydantic AI's.
+_ARGUMENTS = (names.TOOL_ARGUMENTS, "gen_ai.tool.input", "gen_ai.tool.args", "tool_arguments")
+_RESULTS = (names.TOOL_RESULT, "gen_ai.tool.output", "gen_ai.tool.result", "tool_response")
 _OUTCOMES = get_args(names.Outcome)
-_NOT_CALLS = ("execute_tool (merged)", "tool failure")  # summaries by Google's ADK and by CrewAI
-_DELEGATION = re.compile(
-    r"delegate[ _]work[ _]to[ _]coworker|ask[ _]question[ _]to[ _]coworker", re.I
-)
 _REFUSAL = re.compile(
     r"4\d\d|(\w+\.)*(RateLimit|Authentication|PermissionDenied|BadRequest|NotFound)Error"
 )
-_TOOL_REASON = re.compile("tool_call|tool-call|tool_use|function_call")
 
 
 def read(span: Span) -> Facts | None:
+    kind = kind_of(span)
+    return None if kind is None else read_as(kind, span)
+
+
+def kind_of(span: Span) -> str | None:
+    """`other` for a span that is no call, but whose tokens may be the total of those inside it."""
     attributes = span.attributes
-    operation = text_of(attributes, names.OPERATION)
-    if operation is not None:
-        kind = _KINDS.get(operation.strip().lower())
-    elif names.TOOL_NAME in attributes:
-        kind = "tool"
-    elif names.REQUEST_MODEL in attributes or names.RESPONSE_MODEL in attributes:
-        kind = "llm"  # sent before the conventions named operations
-    else:
-        return None
-    return None if kind is None or span.name in _NOT_CALLS else read_as(kind, span)
+    has_usage = names.INPUT_TOKENS in attributes or "gen_ai.usage.prompt_tokens" in attributes
+    if operation := attributes.get(names.OPERATION) or attributes.get("llm.request.type"):
+        operation = str(operation).strip().lower()
+        if operation.startswith(_NO_CALL):
+            return None
+        if operation in _KINDS or names.OPERATION in attributes:
+            return _KINDS.get(operation, "other" if has_usage else None)
+    # Sent before the conventions named operations, or failed before it got its attributes.
+    if span.name.startswith(_NAMED_OPERATIONS):
+        return _KINDS[span.name.partition(" ")[0]]
+    if names.TOOL_NAME in attributes and not has_usage:
+        return "tool"
+    if names.REQUEST_MODEL in attributes or names.RESPONSE_MODEL in attributes:
+        return "llm"
+    return "other" if has_usage else None
 
 
 def read_as(kind: str, span: Span) -> Facts:
     attributes = span.attributes
     subject = text_of(attributes, _SUBJECTS.get(kind, names.SUBJECT))
     if not subject:
-        subject = span.name.removeprefix(f"{attributes.get(names.OPERATION)} ")
+        operation, _, rest = span.name.partition(" ")
+        subject = rest if rest and operation in _KINDS else span.name
     facts = Facts(kind, subject, agent=text_of(attributes, names.AGENT_NAME))
     if kind == "tool":
         _read_tool(attributes, facts)
         return facts
     if kind == "llm":
-        facts.refused = attributes.get(names.REFUSED) is True or bool(
-            names.ERROR_TYPE in attributes and _REFUSAL.fullmatch(str(attributes[names.ERROR_TYPE]))
-        )
-        reasons = str(attributes.get(names.FINISH_REASONS))
-        facts.asked_for_tools = _TOOL_REASON.search(reasons) is not None
+        _read_call(attributes, facts)
     else:
         _read_content(attributes, facts)
-    if kind in ("llm", "agent", "crew"):
+    if kind in ("llm", "agent", "crew", "other"):
         _read_usage(attributes, facts)
     return facts
 
 
 def _read_tool(attributes: Attributes, facts: Facts) -> None:
-    facts.arguments_key, facts.output_key = names.TOOL_ARGUMENTS, names.TOOL_RESULT
-    facts.arguments = text_of(attributes, names.TOOL_ARGUMENTS)
-    facts.output = text_of(attributes, names.TOOL_RESULT)
+    facts.arguments_key, facts.arguments = first_text(attributes, *_ARGUMENTS)
+    facts.output_key, facts.output = first_text(attributes, *_RESULTS)
     outcome = attributes.get(names.TOOL_OUTCOME)
     facts.outcome = outcome if outcome in _OUTCOMES else None
     facts.executions = count_of(attributes, names.TOOL_EXECUTIONS)
-    facts.delegation = attributes.get(names.TOOL_DELEGATION) is True or bool(
-        _DELEGATION.fullmatch((facts.subject or "").strip())
+    facts.delegation = attributes.get(names.TOOL_DELEGATION) is True
+
+
+def _read_call(attributes: Attributes, facts: Facts) -> None:
+    facts.refused = attributes.get(names.REFUSED) is True or bool(
+        names.ERROR_TYPE in attributes and _REFUSAL.fullmatch(str(attributes[names.ERROR_TYPE]))
+    )
+    facts.response_id = text_of(attributes, names.RESPONSE_ID)
+    facts.asked_for_tools = asks_for_tools(
+        attributes.get(names.FINISH_REASONS) or attributes.get("gen_ai.completion.0.finish_reason"),
+        attributes.get(names.OUTPUT_MESSAGES) or attributes.get("gen_ai.completion.0.content"),
     )
 
 
@@ -105,9 +125,7 @@ def _read_usage(attributes: Attributes, facts: Facts) -> None:
     facts.model = text_of(attributes, names.RESPONSE_MODEL) or text_of(
         attributes, names.REQUEST_MODEL
     )
-    usage = Usage(*[count_of(attributes, *keys) for keys in _USAGE])
-    if usage.input is not None or usage.output is not None:
-        facts.usage = usage
+    facts.usage = usage_of(attributes, _USAGE)
     cost = attributes.get(names.COST_USD)
     if isinstance(cost, int | float) and 0 <= cost < 1e12:
         facts.cost_usd = float(cost)
@@ -119,15 +137,4 @@ def _read_content(attributes: Attributes, facts: Facts) -> None:
     if names.OUTPUT in attributes:
         facts.output_key, facts.output = names.OUTPUT, text_of(attributes, names.OUTPUT)
     elif (messages := text_of(attributes, names.OUTPUT_MESSAGES)) is not None:
-        facts.output_key, facts.output = names.OUTPUT_MESSAGES, _answer(messages)
-
-
-def _answer(messages: str) -> str:
-    """The text of the last message; or all that was sent, when it has some other shape."""
-    try:
-        last: Any = from_json(messages)[-1]
-        if "parts" not in last and isinstance(last["content"], str):
-            return last["content"]
-        return "".join(part["content"] for part in last["parts"] if part["type"] == "text")
-    except (ValueError, LookupError, TypeError):
-        return messages
+        facts.output_key, facts.output = names.OUTPUT_MESSAGES, answer_in(messages)
