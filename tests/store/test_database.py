@@ -38,7 +38,7 @@ SPANS = [
 TABLES = (
     "select * from stored_spans order by all",
     "select * from stored_runs order by all",
-    "select * from stored_traces order by all",
+    "select * exclude (changed_ns) from stored_traces order by all",
     "select * from stored_definitions order by all",
 )
 

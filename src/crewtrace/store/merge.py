@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -45,6 +46,7 @@ class _TraceRow(NamedTuple):
     trace_id: str
     first_ns: int
     last_ns: int
+    changed_ns: int
 
 
 @dataclass
@@ -69,6 +71,8 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
     run_rows: list[RunRow] = []
     trace_ranges: list[_TraceRow] = []
     stale_rows: list[int] = []
+    [(latest,)] = connection.execute("SELECT max(changed_ns) FROM stored_traces").fetchall()
+    now = max(time.time_ns(), (latest or 0) + 1)  # the clock may have been set back
     for trace_id, arrived in traces.items():
         stored = earlier.rows.get(trace_id, {})
         kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
@@ -78,7 +82,7 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
             continue
         rows, runs = trace_rows(kept.values(), definitions)
         starts = [row.start_ns for row in rows]
-        trace_ranges.append(_TraceRow(trace_id, min(starts), max(starts)))
+        trace_ranges.append(_TraceRow(trace_id, min(starts), max(starts), now))
         run_rows += runs
         if stored:
             rows = [row for row in rows if row != stored.get(row.span_id)]

@@ -99,7 +99,8 @@ CREATE TABLE stored_runs (
 CREATE TABLE stored_traces (
     trace_id VARCHAR NOT NULL,
     first_ns BIGINT NOT NULL,
-    last_ns BIGINT NOT NULL
+    last_ns BIGINT NOT NULL,
+    changed_ns BIGINT NOT NULL    -- when it last gained a span; /metrics reads on from where it was
 );
 
 -- Spool files that held frames which could not be read.
