@@ -50,3 +50,7 @@ def dollars(value: float) -> str:
         if value >= 0.001
         else f"${value:.6f}"
     )
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"

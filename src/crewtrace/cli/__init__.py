@@ -12,9 +12,11 @@ from crewtrace.cli import (  # noqa: F401
     diff,
     doctor,
     init,
+    prune,
     run,
     score,
     serve,
+    suggest,
     test,
     transfer,
 )

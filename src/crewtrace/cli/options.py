@@ -115,6 +115,18 @@ def _moment(text: str) -> datetime:
         raise CrewtraceError(f"{where} is not a time that can be read. {_SINCE_FORMS}") from None
 
 
+def duration(text: str, option: str) -> timedelta:
+    try:
+        if length := _age(" ".join(text.lower().split())):
+            return length
+    except (ValueError, KeyError, OverflowError):
+        pass
+    raise CrewtraceError(
+        f"{option} '{one_line(text)}' is not a length of time. "
+        "Give one above zero, with its unit: 90s, 30m (minutes), 12h, 30d or 8w."
+    )
+
+
 def _age(typed: str) -> timedelta:
     if not re.fullmatch(f"(?:{_AMOUNT})+", typed):
         raise ValueError(typed)

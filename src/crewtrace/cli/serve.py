@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crewtrace.cli import options
+from crewtrace.cli import options, prune
 from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError
 
@@ -44,6 +44,20 @@ def serve(
             metavar="PATH", help="Check each run against this rule file or folder. Repeatable."
         ),
     ] = None,
+    unfinished_after: Annotated[
+        str,
+        typer.Option(metavar="TIME", help="Judge a run that never ends after this much silence."),
+    ] = "10m",
+    forward: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Pass spans on to this OTLP endpoint: http(s)://HOST:4318 or grpc(s)://HOST:4317. "
+            "Headers come from CREWTRACE_FORWARD_HEADERS.",
+        ),
+    ] = None,
+    older_than: prune.OlderThan = None,
+    max_size: prune.MaxSize = None,
     store: options.Store = None,
 ) -> None:
     """Receive OTLP traces, check them as they end, and serve them to Grafana and Prometheus."""
@@ -59,5 +73,11 @@ def serve(
             grpc_port=grpc_port,
             no_auth=no_auth,
             allowed_hosts=allow_host or [],
+            rules=rules or [],
+            unfinished_after_s=options.duration(
+                unfinished_after, "--unfinished-after"
+            ).total_seconds(),
+            forward=forward,
+            retention=prune.retention(older_than, max_size),
         )
     )

@@ -35,7 +35,7 @@ class Activity:
         self._refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
         self._reload_failures = 0
-        self.forward_backlog_bytes = 0
+        self.forward_queue: Location | None = None
 
     def accepted(self, spans: int) -> None:
         with self._lock:
@@ -59,6 +59,7 @@ class Activity:
 
     def figures(self) -> Figures:
         lag_s, size = spool.lag_s(self._location), spool.pending_bytes(self._location)
+        backlog = spool.pending_bytes(self.forward_queue) if self.forward_queue else 0
         with self._lock:
             return Figures(
                 spans_accepted=self._accepted,
@@ -66,7 +67,7 @@ class Activity:
                 requests_refused=dict(self._refused),
                 spool_lag_s=lag_s,
                 spool_bytes=size,
-                forward_backlog_bytes=self.forward_backlog_bytes,
+                forward_backlog_bytes=backlog,
                 forward_drops=dict(self._dropped),
                 rule_reload_failures=self._reload_failures,
             )

@@ -20,13 +20,19 @@ from crewtrace.recording import settings
 from crewtrace.sidecar import app, over_grpc
 from crewtrace.sidecar.access import TOKEN_VARIABLE, Access, Guarded, host_name
 from crewtrace.sidecar.activity import Activity
+from crewtrace.sidecar.checking import Checking
 from crewtrace.sidecar.chores import Chore, Folding
+from crewtrace.sidecar.endpoint import Endpoint
+from crewtrace.sidecar.forwarding import Forwarding
 from crewtrace.sidecar.intake import Intake
 from crewtrace.sidecar.listening import Address
 from crewtrace.sidecar.notices import say
+from crewtrace.sidecar.retaining import Retaining
+from crewtrace.sidecar.rule_files import RuleFiles
 from crewtrace.store.access import StoreBusy
 from crewtrace.store.database import writing
 from crewtrace.store.location import Location, locate
+from crewtrace.store.pruning import Retention
 
 # Together under the 10 s after which Docker kills.
 _FINISH_REQUESTS_S = 3
@@ -41,6 +47,10 @@ class Options:
     grpc_port: int
     no_auth: bool
     allowed_hosts: list[str]
+    rules: list[str]
+    unfinished_after_s: float
+    forward: str | None
+    retention: Retention | None
 
 
 def serve(options: Options) -> None:
@@ -51,12 +61,15 @@ def serve(options: Options) -> None:
     pricing.configured_prices()  # a bad file would stop every fold
     location = locate(options.store)
     activity = Activity(location)
-    chores: list[Chore] = [Folding(location)]
-    intake = Intake(location, content, activity)
+    forwarding = None
+    if options.forward is not None:
+        forwarding = Forwarding(_endpoint(options, address), location, activity)
+    intake = Intake(location, content, activity, forwarding.add if forwarding else None)
 
     with address.listen(options.http_port, "--http-port") as listener:
         address.listen(options.grpc_port, "--grpc-port").close()  # gRPC would not say why
         _open_store(options.store, location)
+        chores = _chores(options, activity, forwarding)
         asyncio.run(_run(options, address, listener, access, intake, chores))
     intake.close()
     deadline = time.monotonic() + _FINISH_CHORES_S
@@ -65,6 +78,31 @@ def serve(options: Options) -> None:
     if not all(finished):
         sys.stderr.flush()
         os._exit(0)  # a thread inside DuckDB can crash an interpreter that is shutting down
+
+
+def _chores(options: Options, activity: Activity, forwarding: Forwarding | None) -> list[Chore]:
+    """In the order in which they stop: each may leave work for the next."""
+    chores: list[Chore] = [Folding(locate(options.store))]
+    if options.rules:
+        files = RuleFiles(options.rules, options.store, activity)
+        pass_on = forwarding.add_verdicts if forwarding else None
+        chores.append(Checking(options.store, files, options.unfinished_after_s, pass_on))
+    if forwarding:
+        chores.append(forwarding)
+    if options.retention:
+        chores.append(Retaining(options.store, options.retention))
+    return chores
+
+
+def _endpoint(options: Options, address: Address) -> Endpoint:
+    endpoint = Endpoint(options.forward or "")
+    own_names = {str(address.ip), "localhost", "127.0.0.1", "::1"}
+    if endpoint.host in own_names and endpoint.port in (options.http_port, options.grpc_port):
+        raise CrewtraceError(
+            f"--forward {endpoint.name} is this sidecar itself. Give it or the other endpoint"
+            " another port"
+        )
+    return endpoint
 
 
 def _access(options: Options, address: Address) -> Access:
@@ -77,7 +115,7 @@ def _access(options: Options, address: Address) -> Access:
     if not (token or options.no_auth or address.ip.is_loopback):
         raise CrewtraceError(
             f"other machines can reach {address.ip}, and traces hold prompts. Set {TOKEN_VARIABLE}"
-            " to a long random text that clients must send, or give --no-auth on a network you trust"
+            " to a long random text that clients must send, or on a trusted network give --no-auth"
         )
     redaction.configure()
     redaction.remember_secret(token)

@@ -21,7 +21,7 @@ OWN_WAIT_S = 30.0  # for another crewtrace process, which will let go
 OTHER_WAIT_S = 3.0  # for another program, such as a DuckDB shell left open
 
 # Small row groups keep time ranges narrow, and bound what a small fold compresses again.
-_FOR_WRITING = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
+FOR_WRITING = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
 _IN_USE = re.compile(
     "Could not set lock|already open|used by another process|file handle conflict|already attached"
 )
@@ -105,7 +105,7 @@ def _create(path: Path) -> None:
     for leftover in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
         leftover.unlink(missing_ok=True)
     with closing(_connect(write=True)) as connection:
-        connection.execute(f"ATTACH {literal(str(draft))} AS store ({_FOR_WRITING}); USE store")
+        connection.execute(f"ATTACH {literal(str(draft))} AS store ({FOR_WRITING}); USE store")
         draft.chmod(0o600)
         schema.migrate(connection, 0)
         connection.execute("CHECKPOINT store")
@@ -115,7 +115,7 @@ def _create(path: Path) -> None:
 def _attach(
     connection: duckdb.DuckDBPyConnection, location: Location, write: bool, wait_s: float
 ) -> None:
-    options = f"TYPE duckdb, {_FOR_WRITING if write else 'READ_ONLY'}"
+    options = f"TYPE duckdb, {FOR_WRITING if write else 'READ_ONLY'}"
     deadline = time.monotonic() + wait_s
     while True:
         try:

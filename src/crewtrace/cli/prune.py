@@ -1,0 +1,79 @@
+"""`crewtrace prune`, and the retention options that `serve` shares."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crewtrace.cli import options
+from crewtrace.cli.app import app
+from crewtrace.errors import CrewtraceError
+from crewtrace.text import one_line
+
+if TYPE_CHECKING:
+    from crewtrace.store.pruning import Retention
+
+OlderThan = Annotated[
+    str | None,
+    typer.Option(
+        "--older-than", metavar="AGE", help="Remove traces that ended longer ago: 12h, 30d, 8w."
+    ),
+]
+MaxSize = Annotated[
+    str | None,
+    typer.Option(
+        "--max-size",
+        metavar="SIZE",
+        help="Remove the oldest traces until the database fits: 500MB, 2GiB.",
+    ),
+]
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?|[1-9]\d{0,2}(?:,\d{3}){1,4})\s*(?:([kmgt])(i?)b?|b)")
+
+
+@app.command()
+def prune(
+    older_than: OlderThan = None,
+    max_size: MaxSize = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")
+    ] = False,
+    store: options.Store = None,
+) -> None:
+    """Remove the oldest traces for good, and give the disk space back."""
+    from crewtrace.store import pruning
+
+    if (asked := retention(older_than, max_size)) is None:
+        raise CrewtraceError("say what to remove: --older-than 30d, --max-size 500MB, or both.")
+    pruned = pruning.prune(store, asked, dry_run=dry_run)
+    print(pruned.describe("Would remove" if dry_run else "Removed"))
+
+
+def retention(older_than: str | None, max_size: str | None) -> Retention | None:
+    from crewtrace.store.pruning import Retention
+
+    if older_than is None and max_size is None:
+        return None
+    if older_than and re.search(r"\d ?M\b", older_than):
+        raise CrewtraceError(
+            f"--older-than '{one_line(older_than)}' is ambiguous: M may be minutes or months. "
+            "Write min for minutes, or give days, as in 180d."
+        )
+    return Retention(
+        None if older_than is None else options.duration(older_than, "--older-than"),
+        None if max_size is None else _bytes(max_size),
+    )
+
+
+def _bytes(text: str) -> int:
+    if match := _SIZE.fullmatch(text.strip().lower()):
+        amount, prefix, binary = match.groups()
+        unit = (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
+        if size := int(float(amount.replace(",", "")) * unit):
+            return size
+    raise CrewtraceError(
+        f"--max-size '{one_line(text)}' is not a size. "
+        "Give one above zero, with its unit: 500MB, 1.5GB or 2GiB."
+    )
