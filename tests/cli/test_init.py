@@ -98,14 +98,25 @@ def test_the_jsonc_scaffold_is_read():
 
 def test_rules_from_stored_runs_pass_on_them_and_catch_a_regression():
     invented = ("made_up", {}, {"outcome": "error"})
-    save("store", calling("lookup", "sometimes"), calling("lookup"), calling("x", name="other"))
-    save("store", calling("lookup", invented, experiment="older"))
-    assert crewtrace("init", "--store", "store").code == 0
-    assert allowed_tools() == {"lookup", "sometimes", "x"}
-    assert check("rules", store="store", experiment="v1").passed
+    save("store", *(calling("lookup", case=str(n)) for n in range(6)))
+    save("store", calling("lookup", invented), calling("x", name="other"))
+    result = crewtrace("init", "--store", "store")
+    assert "no rules for other" in result.stderr
+    assert "2 tools in 8 stored runs: lookup, x." in result.stderr
+    suggested = crewtrace("suggest", "--store", "store").stdout
+    assert all(line in Path("rules/starter.yaml").read_text() for line in suggested.splitlines())
+    assert "tokens stay near the baseline" in starter()
+    assert check("rules", store="store").passed
     save("store", calling("delete", experiment="v2"))
     failed = [rule.name for rule in check("rules", store="store").rules if rule.verdict == "fail"]
-    assert failed == ["lookup always runs in support", "only known tools are called"]
+    assert failed == ["in support, every run calls lookup"]
+
+
+def test_too_few_runs_still_give_their_tools():
+    save(".crewtrace", calling("lookup", ("made_up", {}, {"outcome": "error"})), calling("quote"))
+    assert crewtrace("init").code == 0
+    assert allowed_tools() == {"lookup", "quote"}
+    assert "crewtrace suggest" in Path("rules/starter.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def init(
 ) -> None:
     """Write starter rules for this project's tools, and a GitHub Actions workflow.
 
-    No file is ever overwritten.
+    With stored runs, the rules are those of `crewtrace suggest`. No file is ever overwritten.
     """
     from shlex import quote
 
@@ -35,6 +35,8 @@ def init(
     starter = project.prepare(pack or (), store)
     for path, text in starter.texts.items():
         print(f"wrote {path}" if project.create(path, text) else f"kept  {path}, which exists")
+    for note in starter.notes:
+        print(f"note: {note}.", file=sys.stderr)
     names = listing([one_line(tool) for tool in starter.tools])
     found = f"{count(len(starter.tools), 'tool')} in {starter.origin}: {names}"
     where = f" --store {quote(store)}" if store else ""

@@ -11,9 +11,10 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.names import did_you_mean
 from crewtrace.rules.packs import pack_names, pack_path
-from crewtrace.starter.observed import observe
-from crewtrace.starter.rules_text import starter_rules
+from crewtrace.starter.rules_text import general_rules, suggested_rules
 from crewtrace.starter.source_tools import tools_in_source
+from crewtrace.store.selection import Selection
+from crewtrace.suggest.mining import mine
 from crewtrace.text import count, one_line
 
 WORKFLOW = Path(".github/workflows/crewtrace.yml")
@@ -27,26 +28,32 @@ class Starter:
     tools: list[str]
     origin: str  # where the tools' names were read
     command: str  # how the crew is probably started
+    notes: list[str]  # about the stored runs
 
 
 def prepare(packs: Iterable[str], store: str | None) -> Starter:
     """For the project in the current folder."""
     rules = Path(DEFAULT_FOLDER)
     chosen = {rules / f"{name}.yaml": pack_path(name) for name in map(_pack, packs)}
-    if observed := observe(store):
-        tools, unread, origin = observed.tools, set[str](), count(observed.runs, "stored run")
+    has_baseline = Path("baseline.json").exists()
+    mined = mine(store, Selection())
+    if mined.runs:
+        tools, unread, origin = mined.tools, set[str](), count(mined.runs, "stored run")
     else:
         (tools, unread), origin = tools_in_source(Path()), "the source"
+    if mined.rules:
+        starter = suggested_rules(mined, has_baseline)
+    else:
+        starter = general_rules(tools, unread, has_baseline)
     command = _command()
     workflow = files(__package__).joinpath("workflow.yml").read_text("utf-8")
-    has_baseline = Path("baseline.json").exists()
     texts = {
-        rules / "starter.yaml": _HINT + starter_rules(tools, unread, observed, has_baseline),
+        rules / "starter.yaml": _HINT + starter,
         **{path: _HINT + pack.read_text("utf-8") for path, pack in chosen.items()},
         rules / _SCHEMA: files("crewtrace.rules").joinpath(_SCHEMA).read_text("utf-8"),
         WORKFLOW: workflow.replace("%INSTALL%", _install()).replace("%COMMAND%", command),
     }
-    return Starter(texts, sorted(tools), origin, command)
+    return Starter(texts, sorted(tools), origin, command, mined.notes)
 
 
 def create(path: Path, text: str) -> bool:
