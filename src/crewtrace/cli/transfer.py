@@ -1,44 +1,86 @@
-"""Commands that move traces in."""
+"""Commands that move traces in and out."""
 
 from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterator
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from crewtrace.cli import options
 from crewtrace.cli.app import app
-from crewtrace.cli.options import Store
+from crewtrace.errors import CrewtraceError
 from crewtrace.text import count, printable
 
 if TYPE_CHECKING:
-    from crewtrace.store.merge import Added
+    from crewtrace.otlp.formats.writing import Batch
+    from crewtrace.store.exporting import Export
+    from crewtrace.store.importing import Imported
 
 _PROGRESS_EVERY_S = 2.0
+
+
+class FileFormat(str, Enum):
+    otlp = "otlp"
+    otlp_json = "otlp-json"
+    otlp_jsonl = "otlp-jsonl"
+    jaeger = "jaeger"
+    parquet = "parquet"
+
+
+class Content(str, Enum):
+    all = "all"
+    tools = "tools"
+    none = "none"
+
+
+_ENDINGS = {
+    ("jaeger.json",): FileFormat.jaeger,
+    (".json",): FileFormat.otlp_json,
+    (".jsonl", ".ndjson"): FileFormat.otlp_jsonl,
+    (".pb", ".binpb", ".otlp"): FileFormat.otlp,
+    (".parquet",): FileFormat.parquet,
+}
+
+
+class _Progress:
+    """A line now and then on standard error, so a quick command prints none."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def note(self, done: str, share: float | None) -> None:
+        if time.monotonic() - self._last >= _PROGRESS_EVERY_S:
+            self._last = time.monotonic()
+            print(done if share is None else f"{done} ({min(share, 1):.0%})", file=sys.stderr)
 
 
 @app.command("import")
 def import_(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="OTLP/JSON or JSON Lines, gzipped or not."),
+        typer.Argument(
+            metavar="FILE...",
+            help="OTLP (protobuf, JSON or JSON Lines), Tempo or Jaeger JSON, a log with"
+            " ConsoleSpanExporter's output, or a Parquet export. Gzipped or not.",
+        ),
     ],
-    store: Store = None,
+    store: options.Store = None,
 ) -> None:
     """Store traces from files. Importing a file twice changes nothing."""
     from crewtrace.store.importing import import_files
 
-    last_note = time.monotonic()
+    progress = _Progress()
 
-    def progress(added: Added) -> None:
-        nonlocal last_note
-        if time.monotonic() - last_note >= _PROGRESS_EVERY_S:
-            last_note = time.monotonic()
-            print(f"{count(added.offered, 'span')} read so far", file=sys.stderr)
+    def note(so_far: Imported) -> None:
+        share = so_far.bytes_read / so_far.total_bytes if so_far.total_bytes else None
+        progress.note(f"{count(so_far.added.offered, 'span')} read so far", share)
 
-    imported = import_files(store, files, progress)
+    imported = import_files(store, files, note)
     added = imported.added
     repeated = added.offered - added.spans
     print(
@@ -51,3 +93,103 @@ def import_(
         if added.offered:
             print("The rest is stored. Mend these and import again.", file=sys.stderr)
         raise typer.Exit(2)
+
+
+@app.command()
+def export(
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Ends in .pb, .json, .jsonl, .jaeger.json or .parquet, and .gz to compress."
+            " Default: standard output.",
+        ),
+    ] = None,
+    form: Annotated[
+        FileFormat | None,
+        typer.Option(
+            "--format", case_sensitive=False, help="Default: by the file's name, or otlp-json."
+        ),
+    ] = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Send over OTLP: http://host:4318 or grpc://host:4317."),
+    ] = None,
+    content: Annotated[
+        Content | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Prompts, answers and tools' arguments and results; only the tools'; or none."
+            " Default: all to a file, none to an endpoint.",
+        ),
+    ] = None,
+    store: options.Store = None,
+    experiment: options.Experiment = None,
+    case: options.Case = None,
+    crew: options.Crew = None,
+    since: options.Since = None,
+    last: options.Last = None,
+    run: options.Run = None,
+) -> None:
+    """Write stored runs to a file, or send them to an OTLP endpoint."""
+    from crewtrace.otlp.formats.writing import WRITERS, pieces
+    from crewtrace.recording import settings
+    from crewtrace.sidecar.sending import Sender
+    from crewtrace.store.exporting import Export, write_file
+
+    if endpoint is not None and (output or form):
+        raise CrewtraceError("--endpoint sends OTLP and writes no file. Drop -o and --format")
+    sender = None if endpoint is None else Sender(endpoint)
+    output = None if output == Path("-") else output
+    form = form or _format_of(output)
+    if (
+        not (output or sender)
+        and form in (FileFormat.otlp, FileFormat.parquet)
+        and sys.stdout.isatty()
+    ):
+        raise CrewtraceError(f"{form.value} is not text. Name a file with -o")
+    selection = options.selection(experiment, case, crew, since, last, run)
+    selected = Export(store, selection)
+    if selected.is_empty:
+        print(f"Nothing was exported: there are none of {selection.describe()}.", file=sys.stderr)
+        raise typer.Exit(3)
+    shown = content or Content(settings.read().export_content if sender else "all")
+    batches = _batches(selected, shown)
+    if sender:
+        sender.send(pieces(batches))
+    elif output:
+        write_file(output, form.value, batches)
+    else:
+        WRITERS[form.value](sys.stdout.buffer, batches)
+    amount = f"{count(selected.spans, 'span')} and {count(len(selected.run_ids), 'run')}"
+    if destination := sender.name if sender else output:
+        print(f"Exported {amount} to {printable(str(destination))}", file=sys.stderr)
+    if content is None and shown != Content.all:
+        print("Prompts and answers were left out. --content all sends them.", file=sys.stderr)
+
+
+def _format_of(output: Path | None) -> FileFormat:
+    if output is None:
+        return FileFormat.otlp_json
+    for endings, form in _ENDINGS.items():
+        if output.name.lower().removesuffix(".gz").endswith(endings):
+            return form
+    raise CrewtraceError(
+        f"the name {output} does not say which format to write. End it in .pb, .json, .jsonl,"
+        " .jaeger.json or .parquet, or give --format"
+    )
+
+
+def _batches(selected: Export, content: Content) -> Iterator[Batch]:
+    from crewtrace.otlp.withholding import without_content
+
+    progress = _Progress()
+    for batch in selected:
+        if content == Content.all:
+            yield batch
+        else:
+            keep_tools = content == Content.tools
+            yield [(without_content(span, keep_tools=keep_tools), row) for span, row in batch]
+        progress.note(f"{count(selected.spans, 'span')} exported so far", selected.share)

@@ -37,6 +37,11 @@ class Span:
     extras: str | None  # JSON: events, links, trace state, flags and dropped counts
     origin: str  # JSON: resource and scope
 
+    def characters(self) -> int:
+        """Roughly its size: that of its text."""
+        texts = [len(text) for text in self.attributes.values() if type(text) is str]
+        return sum(texts) + len(self.extras or "")
+
 
 def json_text(value: object) -> str:
     return to_json(value).decode()

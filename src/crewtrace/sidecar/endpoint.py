@@ -55,9 +55,9 @@ class TooLarge(Refused):
 
 
 class Endpoint:
-    def __init__(self, url: str) -> None:
-        parts = _parsed(url)
-        headers = _headers()
+    def __init__(self, url: str, flag: str = "--forward", variable: str = HEADERS_VARIABLE) -> None:
+        parts = _parsed(url, flag, variable)
+        headers = _headers(variable)
         self.host, self.port = parts.hostname, parts.port
         self._send: Callable[[bytes], bytes]
         if parts.scheme.startswith("grpc"):
@@ -77,29 +77,29 @@ class Endpoint:
         return max(0, answer.partial_success.rejected_spans)
 
 
-def _parsed(url: str) -> SplitResult:
+def _parsed(url: str, flag: str, variable: str) -> SplitResult:
     with suppress(ValueError):
         parts = urlsplit(url := url.strip())
         if parts.username or parts.password:
-            raise CrewtraceError(f"give --forward's credentials in {HEADERS_VARIABLE}, not its URL")
+            raise CrewtraceError(f"give {flag}'s credentials in {variable}, not its URL")
         is_known = parts.scheme in ("http", "https", "grpc", "grpcs")
         if is_known and parts.hostname and parts.port != 0 and re.fullmatch("[!-~]+", url):
             return parts
     raise CrewtraceError(
-        "--forward needs a URL such as http://localhost:14318, or for gRPC grpc://jaeger:4317."
+        f"{flag} needs a URL such as http://localhost:14318, or for gRPC grpc://jaeger:4317."
         " With TLS, write https:// or grpcs://"
     )
 
 
-def _headers() -> dict[str, str]:
+def _headers(variable: str) -> dict[str, str]:
     """Written as OTEL_EXPORTER_OTLP_HEADERS is. That one may hold this sidecar's own token."""
     headers = {}
-    pairs = os.environ.get(HEADERS_VARIABLE, "").strip(" \t\r\n\"'").split(",")
+    pairs = os.environ.get(variable, "").strip(" \t\r\n\"'").split(",")
     for number, pair in enumerate(filter(str.strip, pairs), 1):
         name, sign, value = (unquote(part).strip() for part in pair.partition("="))
         if not (sign and re.fullmatch(r"[A-Za-z0-9_.-]+", name) and re.fullmatch("[ -~]*", value)):
             raise CrewtraceError(
-                f"header {number} in {HEADERS_VARIABLE} is not name=value in ASCII. Write"
+                f"header {number} in {variable} is not name=value in ASCII. Write"
                 " authorization=Bearer TOKEN,x-scope-orgid=team"
             )
         headers[name.lower()] = value

@@ -13,6 +13,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.otlp import json_request
 from crewtrace.otlp.formats import read_file
 from crewtrace.otlp.span import Span, Unreadable
+from crewtrace.store import judgements
 from crewtrace.store.database import writing
 from crewtrace.store.merge import Added, merge
 
@@ -25,15 +26,19 @@ _MOST_PROBLEMS = 20  # named for each file; the rest are counted
 class Imported:
     added: Added = field(default_factory=Added)
     problems: list[str] = field(default_factory=list)  # each names a file, and a line if it can
+    bytes_read: int = 0
+    total_bytes: int = 0  # a pipe adds nothing to either
 
 
 def store_requests(store: str | Path | None, requests: Iterable[dict[str, Any]]) -> Added:
     """Store parsed OTLP/JSON requests, creating the store if need be."""
-    return _store(store, chain.from_iterable(map(json_request.decode, requests)), lambda _: None)
+    added = Added()
+    _store(store, chain.from_iterable(map(json_request.decode, requests)), added, lambda: None)
+    return added
 
 
 def import_files(
-    store: str | Path | None, paths: Sequence[Path], progress: Callable[[Added], None]
+    store: str | Path | None, paths: Sequence[Path], progress: Callable[[Imported], None]
 ) -> Imported:
     """Store every span that can be read, and name what cannot."""
     pricing.configured_prices()  # importing again would not mend costs stored without them
@@ -42,18 +47,21 @@ def import_files(
             raise CrewtraceError(f"{path} is a folder. Name the files in it, such as {path}/*.json")
         if not path.exists():
             raise CrewtraceError(f"{path} does not exist, so nothing was imported")
-    imported = Imported()
-    spans = chain.from_iterable(_spans(path, imported.problems) for path in paths)
+    imported = Imported(total_bytes=sum(path.stat().st_size for path in paths))
+    spans = chain.from_iterable(_spans(path, imported) for path in paths)
     if (first := next(spans, None)) is not None:  # files with no spans make no store
-        imported.added = _store(store, chain([first], spans), progress)
+        _store(store, chain([first], spans), imported.added, lambda: progress(imported))
     return imported
 
 
-def _spans(path: Path, problems: list[str]) -> Iterator[Span]:
+def _spans(path: Path, imported: Imported) -> Iterator[Span]:
+    problems, before = imported.problems, imported.bytes_read
     unreadable = found = 0
     try:
         with path.open("rb") as file:
             for part in read_file(file):
+                if not file.closed and file.seekable():
+                    imported.bytes_read = before + file.tell()
                 if not isinstance(part, Unreadable):
                     found += len(part)
                     yield from part
@@ -69,16 +77,15 @@ def _spans(path: Path, problems: list[str]) -> Iterator[Span]:
 
 
 def _store(
-    store: str | Path | None, spans: Iterable[Span], progress: Callable[[Added], None]
-) -> Added:
-    added = Added()
+    store: str | Path | None, spans: Iterable[Span], added: Added, progress: Callable[[], None]
+) -> None:
     with writing(store) as database:
         for batch in _batches(spans):
             database.connection.begin()
+            judgements.restore(database, batch)
             added += merge(database.connection, batch)
             database.connection.commit()
-            progress(added)
-    return added
+            progress()
 
 
 def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
@@ -91,7 +98,6 @@ def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
             yield batch
             batch, characters = [], 0
         batch.append(span)
-        characters += len(span.extras or "")
-        characters += sum([len(text) for text in span.attributes.values() if type(text) is str])
+        characters += span.characters()
     if batch:
         yield batch

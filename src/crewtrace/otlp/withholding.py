@@ -1,0 +1,68 @@
+"""A stored span without its prompts, answers and arguments, for sending elsewhere."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import from_json
+
+from crewtrace import conventions as names
+from crewtrace.otlp.dialects import facts_of
+from crewtrace.otlp.span import Attributes, Span, json_text
+
+_WITHHELD = "__REDACTED__"  # OpenInference's word, which leaves a rule undecided
+_OWN_CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
+# Other tools keep content under any name, so their text stays only under names known to hold none.
+_NOT_CONTENT = re.compile(
+    r"crewtrace\.(run\.\w+|case|experiment|cut|tool\.\w+|rule\.\w+|score\.\w+)"
+    r"|gen_ai\.(system|usage\..*|(operation|provider|agent|tool|task|workflow|evaluation)\.name"
+    r"|(request|response)\.model|response\.(id|finish_reasons)|agent\.id|tool\.(type|call\.id)"
+    r"|completion\.\d+\.finish_reason|evaluation\.score\.label|sdk\.version|execution\.mode)"
+    r"|llm\.(model_name|provider|system|finish_reason|token_count\..*|request\.type)"
+    r"|openinference\.span\.kind|(tool|agent|flow\.node)\.name|graph\.node\.id|task_name"
+    r"|mlflow\.(spanType|chat\.tokenUsage|llm\.(model|provider))|traceloop\.(span\.kind|entity\.name)"
+    r"|crewai\.(event_name|(crew|flow|method|task)\.name|agent\.(role|id))"
+    r"|ai\.(operationId|model\.\w+|toolCall\.(name|id)|response\.finishReason|telemetry\.functionId)"
+    r"|(error|exception)\.type|http\.(request\.)?method|server\.address|vcs\.ref\.head\.revision"
+)
+
+
+def without_content(span: Span, *, keep_tools: bool) -> Span:
+    facts = facts_of(span)
+    is_shown_tool = keep_tools and facts.kind == "tool"
+    shown = (facts.arguments_key, facts.output_key) if is_shown_tool else ()
+    if facts.own:
+        hidden = _OWN_CONTENT.difference(shown)
+        attributes = {key: value for key, value in span.attributes.items() if key not in hidden}
+    else:
+        attributes = _masked(span.attributes, shown)
+    extras = from_json(span.extras or "{}")
+    for holder in (*extras.get("events", ()), *extras.get("links", ())):
+        if "attributes" in holder:
+            holder["attributes"] = _masked(holder["attributes"], ())
+    message = span.status_message
+    if message and not is_shown_tool:  # errors quote arguments and answers
+        message = str(span.attributes.get(names.ERROR_TYPE, "error"))
+    return replace(
+        span,
+        attributes=attributes,
+        status_message=message,
+        extras=json_text(extras) if extras else None,
+    )
+
+
+def _masked(attributes: Attributes, shown: Collection[str | None]) -> Attributes:
+    """The names stay, since they tell which dialect a span is in."""
+    return {
+        key: value if key in shown or _tells_nothing(key, value) else _WITHHELD
+        for key, value in attributes.items()
+    }
+
+
+def _tells_nothing(key: str, value: Any) -> bool:
+    if isinstance(value, int | float):
+        return key not in _OWN_CONTENT and key not in ("input.value", "output.value")
+    return value in (None, "", "[]") or _NOT_CONTENT.fullmatch(key) is not None
