@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from crewtrace.sidecar import over_http
+from crewtrace.sidecar import metrics, over_http, pages, query
 from crewtrace.sidecar.activity import Activity
 
 
@@ -17,6 +17,9 @@ async def _health(_request: Request) -> Response:
 
 ROUTES: list[BaseRoute] = [
     *over_http.ROUTES,
+    *query.ROUTES,
+    *metrics.ROUTES,
+    *pages.ROUTES,
     Route("/healthz", _health),
 ]
 
@@ -26,4 +29,5 @@ def build(store: str | None, activity: Activity) -> Starlette:
     app = Starlette(routes=ROUTES)
     app.state.store = store
     app.state.activity = activity
+    app.state.tally = metrics.Tally(store)
     return app

@@ -20,8 +20,8 @@ Json = dict[str, Any]
 
 NO_SERVICE = "OTLPResourceNoServiceName"  # Jaeger's name for a resource that has none
 
-_KINDS = {1: "internal", 2: "server", 3: "client", 4: "producer", 5: "consumer"}
-_STATUSES = {1: "OK", STATUS_ERROR: "ERROR"}
+KINDS = {1: "internal", 2: "server", 3: "client", 4: "producer", 5: "consumer"}
+STATUSES = {1: "OK", STATUS_ERROR: "ERROR"}
 _SAFE_INTEGER = 2**53 - 1  # Jaeger writes larger ones as text, for JavaScript's sake
 # Tags that stand for fields of an OTLP span.
 _FIELD_TAGS = frozenset(
@@ -60,8 +60,8 @@ def _span(span: Span, origin: Json, process_id: str, last_seen: int) -> Json:
     fields = {
         "otel.scope.name": origin.get("scope"),
         "otel.scope.version": origin.get("scope_version"),
-        "span.kind": _KINDS.get(span.span_kind),
-        "otel.status_code": _STATUSES.get(span.status_code),
+        "span.kind": KINDS.get(span.span_kind),
+        "otel.status_code": STATUSES.get(span.status_code),
         "error": span.status_code == STATUS_ERROR,
         "otel.status_description": span.status_message,
         "w3c.tracestate": extras.get("trace_state"),
@@ -174,7 +174,7 @@ def _fields(span: Json, tags: Attributes) -> Json:
         "spanId": span["spanID"].zfill(16),
         "parentSpanId": parent.get("spanId") or span.get("parentSpanID", "").zfill(16),
         "name": span.get("operationName"),
-        "kind": tags["span.kind"] if tags.get("span.kind") in _KINDS.values() else None,
+        "kind": tags["span.kind"] if tags.get("span.kind") in KINDS.values() else None,
         "startTimeUnixNano": start_ns,
         "endTimeUnixNano": start_ns + int(span.get("duration") or 0) * 1000,
         "status": {

@@ -37,8 +37,14 @@ def render(report: Report, overview: Overview, store: str | None) -> str:
 
 
 def render_run(
-    tree: RunTree, violations: Sequence[tuple[str, Violation]] = (), store: str | None = None
+    tree: RunTree,
+    violations: Sequence[tuple[str, Violation]] = (),
+    store: str | None = None,
+    *,
+    undecided: Sequence[tuple[str, Violation]] = (),
+    list_url: str | None = None,
 ) -> str:
     """Each violation comes with its rule's name. Load the tree with its messages to show them."""
     marks = [Mark(rule, violation) for rule, violation in violations]
-    return page("run.html", view=waterfall(tree, marks, store))
+    marks += [Mark(rule, gap, "undecided") for rule, gap in undecided]
+    return page("run.html", view=waterfall(tree, marks, store), list_url=list_url)

@@ -7,7 +7,7 @@ import hashlib
 from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crewtrace import text
@@ -18,7 +18,7 @@ _STYLES = ("page.css", "report.css", "waterfall.css")
 
 
 def page(template: str, **context: object) -> str:
-    return _environment().get_template(template).render(context)
+    return environment().get_template(template).render(context)
 
 
 def fragment(template: str, **context: object) -> Markup:
@@ -26,9 +26,10 @@ def fragment(template: str, **context: object) -> Markup:
 
 
 @cache
-def _environment() -> Environment:
+def environment(*packages: str, more_style: str = "", form_action: str = "none") -> Environment:
+    """Templates of other `packages` can extend the frame."""
     environment = Environment(
-        loader=PackageLoader("crewtrace.report.html"),
+        loader=ChoiceLoader([PackageLoader(name) for name in ("crewtrace.report.html", *packages)]),
         autoescape=True,
         finalize=_visible,
         undefined=StrictUndefined,
@@ -44,11 +45,11 @@ def _environment() -> Environment:
         standing=standing,
         whereabouts=whereabouts,
     )
-    style, script = "".join(map(_asset, _STYLES)), _asset("reveal.js")
+    style, script = "".join(map(_asset, _STYLES)) + more_style, _asset("reveal.js")
     # Only these two texts may run or style, so even a slip in escaping could load nothing.
     policy = (
         f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
+        f"img-src data:; base-uri 'none'; form-action '{form_action}'"
     )
     environment.globals.update(style=Markup(style), script=Markup(script), policy=policy)
     return environment

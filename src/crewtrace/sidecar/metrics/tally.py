@@ -1,0 +1,97 @@
+"""Counting what reaches the store while the sidecar runs, however it came.
+
+The store's own sums would not do: a prune lowers them, which Prometheus takes for a restart.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import suppress
+
+from prometheus_client import Metric
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.sidecar.activity import Figures
+from crewtrace.sidecar.metrics import changes, own
+from crewtrace.sidecar.metrics.changes import Change, Place
+from crewtrace.sidecar.metrics.ledger import MOST_RUNS, Amounts, Ledger
+from crewtrace.sidecar.metrics.totals import Totals
+from crewtrace.store.database import reading
+
+_READ_FOR_S = 0.5  # in one scrape; the next goes on from there
+
+
+class Tally:
+    def __init__(self, store: str | None) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._ledger = Ledger()
+        self._totals = Totals()
+        self._waiting: dict[str, Change] = {}
+        now = time.time_ns()
+        self._place = Place(now, now)
+        with suppress(CrewtraceError):
+            self._note_earlier_runs()
+
+    def families(self, figures: Figures, *, is_scraper: bool) -> list[Metric]:
+        with self._lock:
+            try:
+                self._catch_up()
+                is_readable = True
+            except CrewtraceError:
+                is_readable = False
+            own.record(figures, self._totals)
+            return [
+                *self._totals.families(is_scraper=is_scraper),
+                own.gauge("store_readable", "0 while the counters cannot be updated.", is_readable),
+            ]
+
+    def _note_earlier_runs(self) -> None:
+        """So that a span which straggles in after a restart does not count its whole run again."""
+        with reading(self._store) as db:
+            after = changes.last_batch(db)
+            while (upto := changes.next_place(db, after)) != after:
+                for change in changes.runs(db, after, upto):
+                    if change.has_ended:
+                        self._ledger.news(change.run_id, change.amounts)
+                for run_id, amounts in changes.verdicts(db, after, upto).items():
+                    self._ledger.news(run_id, amounts)
+                after = upto
+        self._place = after
+
+    def _catch_up(self) -> None:
+        deadline = time.monotonic() + _READ_FOR_S
+        while self._read_batch():
+            if time.monotonic() > deadline:
+                return  # a waiting run's further spans may be among those still unread
+        now = time.time_ns()
+        for change in [each for each in self._waiting.values() if each.due_ns <= now]:
+            self._settle(change)
+
+    def _read_batch(self) -> bool:
+        """Whether there is more to read."""
+        with reading(self._store) as db:
+            after, upto = self._place, changes.next_place(db, self._place)
+            if upto == after:
+                return False
+            runs, verdicts = changes.runs(db, after, upto), changes.verdicts(db, after, upto)
+            has_more = changes.next_place(db, upto) != upto
+        self._place = upto
+        for change in runs:
+            self._waiting[change.run_id] = change
+            if not change.due_ns:
+                self._settle(change)
+            elif len(self._waiting) > MOST_RUNS:
+                self._settle(next(iter(self._waiting.values())))
+        for run_id, amounts in verdicts.items():
+            self._count(run_id, amounts)
+        return has_more
+
+    def _settle(self, change: Change) -> None:
+        del self._waiting[change.run_id]
+        self._count(change.run_id, change.amounts)
+
+    def _count(self, run_id: str, amounts: Amounts) -> None:
+        for entry, amount in self._ledger.news(run_id, amounts).items():
+            self._totals.add(*entry, amount)
