@@ -58,9 +58,8 @@ function traced<T>(
   attributes: Attributes,
   work: (span: Span) => Promise<T>,
 ): Promise<T> {
-  // The SDK's own start times are whole milliseconds, too coarse to put quick calls in order.
   const options = {
-    startTime: performance.now(),
+    startTime: now(),
     attributes: { "gen_ai.operation.name": operation, ...attributes },
   };
   return tracer.startActiveSpan(`${operation} ${subject}`, options, async (span) => {
@@ -71,7 +70,12 @@ function traced<T>(
       span.setStatus({ code: SpanStatusCode.ERROR, message: String(error) });
       throw error;
     } finally {
-      span.end(performance.now());
+      span.end(now());
     }
   });
+}
+
+// The SDK's own start times are whole milliseconds, too coarse to put quick calls in order.
+function now(): number {
+  return performance.timeOrigin + performance.now();
 }

@@ -1,0 +1,150 @@
+crewtrace_recording: 1
+crewai: 1.15.44
+model_calls:
+- asked:
+    model: scripted
+    tools: &id001
+      read_wire: (date) The stories filed on a date (YYYY-MM-DD), as JSON.
+    prompt:
+    - &id002
+      system: |-
+        You are Researcher. You copy facts exactly, and add none of your own.
+        Your personal goal is: Find out what happened today on the island of Quillmere
+    - &id003
+      user: |2-
+
+        Current Task: Read the wire for 2031-04-09.
+
+        This is the expected criteria for your final answer: One line for each story, with its headline, text and address.
+        you MUST return the actual complete content as the final answer, not a summary.
+  outcome:
+    tool_calls:
+    - name: read_wire
+      arguments:
+        date: '2031-04-09'
+  bills:
+  - model: scripted
+    usage:
+      input: 189
+      output: 29
+- asked:
+    model: scripted
+    tools: *id001
+    prompt:
+    - *id002
+    - *id003
+    - assistant: 'calls read_wire {"date": "2031-04-09"}'
+    - tool: '[{"headline": "Library waives fines", "text": "Readers brought back 730 late books.", "url":
+        "https://wire.example/117"}, {"headline": "Path reopens", "text": "The cliff path is safe to walk.",
+        "url": "https://wire.example/118"}]'
+  outcome:
+    returns: |-
+      * Library waives fines | Readers brought back 730 late books. | https://wire.example/117
+      * Path reopens | The cliff path is safe to walk. | https://wire.example/118
+  bills:
+  - model: scripted
+    usage:
+      input: 315
+      output: 41
+- asked:
+    model: scripted
+    format: Digest(date, stories)
+    prompt:
+    - system: |-
+        You are Editor. You write short, plain sentences.
+        Your personal goal is: Write a digest that can be read in a minute
+    - user: |2-
+
+        Current Task: Write the digest for 2031-04-09 from the researcher's notes.
+        Always include the URL for each figure.
+        Sum up each story in one sentence.
+
+
+        This is the expected criteria for your final answer: The day's digest.
+        you MUST return the actual complete content as the final answer, not a summary.
+        Format your final answer according to the following OpenAPI schema: {
+          "properties": {
+            "date": {
+              "title": "Date",
+              "type": "string"
+            },
+            "stories": {
+              "items": {
+                "properties": {
+                  "headline": {
+                    "title": "Headline",
+                    "type": "string"
+                  },
+                  "summary": {
+                    "title": "Summary",
+                    "type": "string"
+                  },
+                  "url": {
+                    "anyOf": [
+                      {
+                        "type": "string"
+                      },
+                      {
+                        "type": "null"
+                      }
+                    ],
+                    "default": null,
+                    "title": "Url"
+                  }
+                },
+                "required": [
+                  "headline",
+                  "summary",
+                  "url"
+                ],
+                "title": "Story",
+                "type": "object",
+                "additionalProperties": false
+              },
+              "minItems": 1,
+              "title": "Stories",
+              "type": "array"
+            }
+          },
+          "required": [
+            "date",
+            "stories"
+          ],
+          "title": "Digest",
+          "type": "object",
+          "additionalProperties": false
+        }
+
+        IMPORTANT: Preserve the original content exactly as-is. Do NOT rewrite, paraphrase, or modify the meaning of the content. Only structure it to match the schema format.
+
+        Do not include the OpenAPI schema in the final output. Ensure the final output does not include any code block markers like ```json or ```python.
+
+        This is the context you're working with:
+        * Library waives fines | Readers brought back 730 late books. | https://wire.example/117
+        * Path reopens | The cliff path is safe to walk. | https://wire.example/118
+
+        Provide your complete response:
+  outcome:
+    returns:
+      date: '2031-04-09'
+      stories:
+      - headline: Library waives fines
+        summary: Readers brought back 730 late books.
+        url: https://wire.example/117
+      - headline: Path reopens
+        summary: The cliff path is safe to walk.
+        url: https://wire.example/118
+    type: newsdesk.schema:Digest
+  bills:
+  - model: scripted
+    usage:
+      input: 572
+      output: 64
+tool_calls:
+- tool: read_wire
+  arguments:
+    date: '2031-04-09'
+  outcome:
+    returns: '[{"headline": "Library waives fines", "text": "Readers brought back 730 late books.", "url":
+      "https://wire.example/117"}, {"headline": "Path reopens", "text": "The cliff path is safe to walk.",
+      "url": "https://wire.example/118"}]'

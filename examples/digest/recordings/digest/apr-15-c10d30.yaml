@@ -1,0 +1,150 @@
+crewtrace_recording: 1
+crewai: 1.15.44
+model_calls:
+- asked:
+    model: scripted
+    tools: &id001
+      read_wire: (date) The stories filed on a date (YYYY-MM-DD), as JSON.
+    prompt:
+    - &id002
+      system: |-
+        You are Researcher. You copy facts exactly, and add none of your own.
+        Your personal goal is: Find out what happened today on the island of Quillmere
+    - &id003
+      user: |2-
+
+        Current Task: Read the wire for 2031-04-15.
+
+        This is the expected criteria for your final answer: One line for each story, with its headline, text and address.
+        you MUST return the actual complete content as the final answer, not a summary.
+  outcome:
+    tool_calls:
+    - name: read_wire
+      arguments:
+        date: '2031-04-15'
+  bills:
+  - model: scripted
+    usage:
+      input: 189
+      output: 29
+- asked:
+    model: scripted
+    tools: *id001
+    prompt:
+    - *id002
+    - *id003
+    - assistant: 'calls read_wire {"date": "2031-04-15"}'
+    - tool: '[{"headline": "Council passes its budget", "text": "The budget comes to 2.1 million shells.",
+        "url": "https://wire.example/129"}, {"headline": "Owl nests in the belfry", "text": "The bells
+        will rest.", "url": "https://wire.example/130"}]'
+  outcome:
+    returns: |-
+      * Council passes its budget | The budget comes to 2.1 million shells. | https://wire.example/129
+      * Owl nests in the belfry | The bells will rest. | https://wire.example/130
+  bills:
+  - model: scripted
+    usage:
+      input: 317
+      output: 43
+- asked:
+    model: scripted
+    format: Digest(date, stories)
+    prompt:
+    - system: |-
+        You are Editor. You write short, plain sentences.
+        Your personal goal is: Write a digest that can be read in a minute
+    - user: |2-
+
+        Current Task: Write the digest for 2031-04-15 from the researcher's notes.
+        Always include the URL for each figure.
+        Sum up each story in one sentence.
+
+
+        This is the expected criteria for your final answer: The day's digest.
+        you MUST return the actual complete content as the final answer, not a summary.
+        Format your final answer according to the following OpenAPI schema: {
+          "properties": {
+            "date": {
+              "title": "Date",
+              "type": "string"
+            },
+            "stories": {
+              "items": {
+                "properties": {
+                  "headline": {
+                    "title": "Headline",
+                    "type": "string"
+                  },
+                  "summary": {
+                    "title": "Summary",
+                    "type": "string"
+                  },
+                  "url": {
+                    "anyOf": [
+                      {
+                        "type": "string"
+                      },
+                      {
+                        "type": "null"
+                      }
+                    ],
+                    "default": null,
+                    "title": "Url"
+                  }
+                },
+                "required": [
+                  "headline",
+                  "summary",
+                  "url"
+                ],
+                "title": "Story",
+                "type": "object",
+                "additionalProperties": false
+              },
+              "minItems": 1,
+              "title": "Stories",
+              "type": "array"
+            }
+          },
+          "required": [
+            "date",
+            "stories"
+          ],
+          "title": "Digest",
+          "type": "object",
+          "additionalProperties": false
+        }
+
+        IMPORTANT: Preserve the original content exactly as-is. Do NOT rewrite, paraphrase, or modify the meaning of the content. Only structure it to match the schema format.
+
+        Do not include the OpenAPI schema in the final output. Ensure the final output does not include any code block markers like ```json or ```python.
+
+        This is the context you're working with:
+        * Council passes its budget | The budget comes to 2.1 million shells. | https://wire.example/129
+        * Owl nests in the belfry | The bells will rest. | https://wire.example/130
+
+        Provide your complete response:
+  outcome:
+    returns:
+      date: '2031-04-15'
+      stories:
+      - headline: Council passes its budget
+        summary: The budget comes to 2.1 million shells.
+        url: https://wire.example/129
+      - headline: Owl nests in the belfry
+        summary: The bells will rest.
+        url: https://wire.example/130
+    type: newsdesk.schema:Digest
+  bills:
+  - model: scripted
+    usage:
+      input: 574
+      output: 66
+tool_calls:
+- tool: read_wire
+  arguments:
+    date: '2031-04-15'
+  outcome:
+    returns: '[{"headline": "Council passes its budget", "text": "The budget comes to 2.1 million shells.",
+      "url": "https://wire.example/129"}, {"headline": "Owl nests in the belfry", "text": "The bells will
+      rest.", "url": "https://wire.example/130"}]'
