@@ -10,17 +10,29 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from crewtrace.capture.lifecycle import flush, instrument, uninstrument
-    from crewtrace.errors import CrewtraceError
+    from crewtrace.errors import BudgetExceeded, CrewtraceError, ToolBlocked
     from crewtrace.gate import check
     from crewtrace.recording.labels import label
     from crewtrace.rules.traced_run import Run
 
-__all__ = ["CrewtraceError", "Run", "check", "flush", "instrument", "label", "uninstrument"]
+__all__ = [
+    "BudgetExceeded",
+    "CrewtraceError",
+    "Run",
+    "ToolBlocked",
+    "check",
+    "flush",
+    "instrument",
+    "label",
+    "uninstrument",
+]
 
 # Imported on first use, so that a crew never loads the rule engine, nor a command the capture.
 _HOMES = {
+    "BudgetExceeded": "crewtrace.errors",
     "CrewtraceError": "crewtrace.errors",
     "Run": "crewtrace.rules.traced_run",
+    "ToolBlocked": "crewtrace.errors",
     "check": "crewtrace.gate",
     "flush": "crewtrace.capture.lifecycle",
     "instrument": "crewtrace.capture.lifecycle",

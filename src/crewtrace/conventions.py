@@ -99,6 +99,10 @@ EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"  # may quote content
 RULE_SEVERITY = "crewtrace.rule.severity"  # also tells our verdicts from other evaluators'
 RULE_SPAN_ID = "crewtrace.rule.span_id"  # the first offending span
 
+# On a tool call that the guard objected to, and on the top span of a run that passed a budget.
+GUARD_ACTION = "crewtrace.guard.action"  # blocked, stopped; in a dry run, would block, would stop
+GUARD_RULES = "crewtrace.guard.rules"  # their sentences
+
 # Content: what CREWTRACE_CONTENT and the export opt-in leave out.
 TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_RESULT})
 MESSAGE_CONTENT = frozenset(

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace import pricing, redaction
+from crewtrace.capture.guarding import Enforcement
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import labels, ledger, settings
 from crewtrace.recording.folding import LARGE_SPOOL
@@ -91,6 +92,7 @@ def launch(
     experiment: str | None,
     case: str | None,
     keep_stdout: bool,
+    enforcement: Enforcement | None = None,
 ) -> Outcome:
     """With `keep_stdout`, the program's standard output goes to standard error."""
     if problems := settings.read().problems:
@@ -113,6 +115,8 @@ def launch(
         }
         if case:
             environment[labels.CASE_VARIABLE] = case
+        if enforcement:
+            environment |= enforcement.as_variable()
         program = _start(command, environment, keep_stdout)
         with _passing_signals_to(program):
             code = _wait(program, location)

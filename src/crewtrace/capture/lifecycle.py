@@ -13,8 +13,10 @@ from pathlib import Path
 from re import Pattern
 from typing import TYPE_CHECKING
 
+from crewtrace.capture import guarding
 from crewtrace.capture.import_hook import ImportHook
 from crewtrace.capture.patches import Patches
+from crewtrace.errors import CrewtraceError
 from crewtrace.recording import ledger, settings
 from crewtrace.recording.faults import shielded, warn_once
 from crewtrace.recording.options import Options
@@ -36,15 +38,26 @@ def instrument(
     *,
     redact: str | Pattern[str] | Iterable[str | Pattern[str]] = (),
     tracer_provider: TracerProvider | None = None,
+    enforce: guarding.RulePaths | None = None,
+    dry_run: bool = False,
+    fail_open: bool = False,
 ) -> None:
     """Trace every crew, Flow and agent from now on. Call it before or after `import crewai`.
 
     `store` is the folder to write to: by default $CREWTRACE_STORE, or `.crewtrace`. `redact` adds
     regular expressions whose matches are never written. `tracer_provider` gets the spans as well.
     Calling it again patches nothing twice, and changes only what the call names.
+
+    `enforce` names rule files or folders for the guard, which blocks tool calls that would break
+    them and stops runs that pass their budgets. With `dry_run` it only says what it would do. With
+    `fail_open` it allows what it is unable to judge. Bad rules raise CrewtraceError.
     """
     global _options, _hook
     patterns = compile_patterns([redact] if isinstance(redact, str | Pattern) else redact)
+    if enforce is not None:
+        guarding.start(guarding.Enforcement.of(enforce, dry_run, fail_open))
+    elif dry_run or fail_open:
+        raise CrewtraceError("dry_run and fail_open are about the guard. Give `enforce` as well.")
     with shielded("starting"), _lock:
         options = _options or Options(Path.cwd())
         _options = replace(
@@ -68,6 +81,7 @@ def uninstrument() -> None:
         _options, _hook, _is_recording = None, None, False
         if hook:
             hook.remove()
+        guarding.stop()
         _unpatch_if_unused()
         if was_recording:
             _stop_recording()
@@ -100,7 +114,7 @@ def patched() -> Iterator[None]:
 
 def _unpatch_if_unused() -> None:
     global _patches
-    if _patches and not _is_recording and not _holders:
+    if _patches and not _is_recording and not _holders and not guarding.is_on():
         patches, _patches = _patches, None
         patches.undo()
 
@@ -114,6 +128,14 @@ def flush() -> None:
 
 
 def _activate() -> None:
+    """Tracing never raises. The guard does, rather than leave a crew unguarded."""
+    guarding.start_for_the_command()
+    _start_capture()
+    if guarding.is_on():
+        guarding.require_sight(_patches is not None)
+
+
+def _start_capture() -> None:
     global _patches, _is_recording
     with shielded("starting"):
         # Waits for another thread's `import crewai`, whose hook will want the lock.
@@ -128,7 +150,8 @@ def _activate() -> None:
             if (chosen := settings.read()).disabled:
                 for problem in chosen.problems:
                     warn_once(problem, problem)
-                return
+                if not guarding.is_on():
+                    return
             from crewtrace.capture.install import install
             from crewtrace.recording import recorder
 

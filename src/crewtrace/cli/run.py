@@ -35,21 +35,52 @@ def run(
         list[str] | None,
         typer.Option(metavar="RULES", help="Then judge this command's runs. Repeatable."),
     ] = None,
+    enforce: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RULES",
+            help="Block tool calls that break these, and stop runs over budget. Repeatable.",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run", help="With --enforce: run everything, and say what would be blocked."
+        ),
+    ] = False,
+    fail_open: Annotated[
+        bool,
+        typer.Option("--fail-open", help="With --enforce: allow what the guard cannot judge."),
+    ] = False,
 ) -> None:
     """Trace a program, `crewai run` included, with no change to its code."""
+    from crewtrace.capture.guarding import Enforcement
     from crewtrace.capture.launch import captured, launch
 
+    if not enforce and (dry_run or fail_open):
+        raise CrewtraceError("--dry-run and --fail-open are about the guard. Add --enforce RULES.")
+    enforcement = Enforcement.of(enforce, dry_run, fail_open) if enforce else None
+    if enforcement:
+        enforcement.guard()  # for its errors; each of the program's processes makes its own
     if check:
         from crewtrace.rules.loader import load
 
         load(check)  # a mistake in them is told before the program has spent any tokens
     outcome = launch(
-        command, store=store, experiment=experiment, case=case, keep_stdout=bool(check)
+        command,
+        store=store,
+        experiment=experiment,
+        case=case,
+        keep_stdout=bool(check),
+        enforcement=enforcement,
     )
     codes = set()
     if not outcome.runs:
         _say(f"nothing was captured: {outcome.why_nothing_was_captured()}")
         codes.add(_UNDECIDED if check else 0)
+    if enforcement and not outcome.crewai_imported:
+        _say("the guard never started, so no rule was enforced.")
+        codes.add(_UNDECIDED)
     for place, run_ids in outcome.runs.items():
         try:
             found = captured(place, run_ids)

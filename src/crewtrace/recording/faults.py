@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from types import TracebackType
 
+from crewtrace.errors import BudgetExceeded
 from crewtrace.redaction import redact
 from crewtrace.text import one_line
 
@@ -29,7 +30,10 @@ def described(error: BaseException) -> str:
 
 
 class shielded:
-    """Swallows what crewtrace's own code raises. Never run the user's code inside it."""
+    """Swallows what crewtrace's own code raises, but for the guard's stop.
+
+    Never run the user's code inside it.
+    """
 
     def __init__(self, doing: str) -> None:
         self._doing = doing
@@ -40,7 +44,7 @@ class shielded:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or isinstance(error, BudgetExceeded):
             return False
         warn_once(
             "fault", f"failed while {self._doing} ({described(error)}). The crew is not affected."

@@ -6,6 +6,7 @@ A span is spooled as it starts and again as it ends, which is how a killed run k
 
 from __future__ import annotations
 
+import copy
 import secrets
 import threading
 import time
@@ -18,7 +19,8 @@ from opentelemetry import context, trace
 
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
-from crewtrace.recording import labels, recorder, values
+from crewtrace.errors import BudgetExceeded
+from crewtrace.recording import labels, recorder, values, watchers
 from crewtrace.recording.faults import shielded
 from crewtrace.recording.handle import Handle
 from crewtrace.recording.record import Attributes, Record
@@ -52,6 +54,14 @@ class Run:
     lock: threading.RLock = field(default_factory=threading.RLock)
     has_lost_spans: bool = False
     failure: BaseException | None = None  # ends the run as an error even if the crew swallowed it
+    guards: tuple[watchers.Watcher, ...] = ()
+    stop: BudgetExceeded | None = None  # once set, nothing more starts and nothing returns
+
+    def stop_before(self, kind: Kind, span: LiveSpan) -> BudgetExceeded | None:
+        """The error to raise in place of the work. A copy, since each has its own traceback."""
+        for guard in self.guards:
+            guard.before(kind, span)
+        return self.stop and copy.copy(self.stop)
 
     def note_loss(self, kind: Kind) -> None:
         self.has_lost_spans = True
@@ -92,6 +102,9 @@ class LiveSpan:
             self.record.set(attributes)
         if self.transcript and not self.ended:
             self.transcript.set(attributes)
+        if self.run and not self.ended:
+            for guard in self.run.guards:
+                guard.noted(self, attributes)
 
     def end(self, error: BaseException | str | None = None) -> None:
         """Only the first call counts."""
@@ -104,6 +117,8 @@ class LiveSpan:
                 return
             if self.transcript:
                 self.transcript.error = error
+            for guard in self.run.guards if self.run else ():
+                guard.ended(self, error is not None)
             if self.writer is None:
                 return
             if self.run and self.is_root:
@@ -185,8 +200,11 @@ def start(
         _place(span, caller)
         if parent is None and kind in _STARTS_A_RUN:
             span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
+            span.run.guards = tuple(make(span) for make in watchers.makers)
         if span.run:
             span.run.open_spans[span] = None
+            for guard in span.run.guards:
+                guard.began(span, attributes)
         if parent and parent.transcript:
             span.transcript = parent.transcript.begin(kind, subject, attributes)
         if writer:

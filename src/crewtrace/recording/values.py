@@ -74,6 +74,13 @@ def recorded(key: str, value: object) -> tuple[Value, bool]:
     return text, cut
 
 
+def whole(key: str, value: object) -> tuple[str, bool]:
+    """Content as `recorded` spells it, with nothing redacted and no text shortened."""
+    plain = Plain(_parsed(value) if key in _JSON_KEYS else value)
+    is_text = isinstance(plain.data, str) and key not in _JSON_KEYS
+    return _encodable(plain.data if is_text else _encode(plain.data)), plain.cut
+
+
 def short_text(text: str, longest: int) -> str:
     """A name or an error message."""
     clean = redact(_encodable(text[: longest + _OVERLAP]))

@@ -174,6 +174,8 @@ def _label(node: Node, room: int) -> list[Piece]:
         notes.append((" mocked", "yellow"))
     if node.attributes.get(names.REPLAYED):
         notes.append((" replayed", "dim"))
+    if (action := node.attributes.get(names.GUARD_ACTION)) and action != outcome:
+        notes.append((f" (guard {flat(str(action))})", "yellow"))
     if span["retry"]:
         notes.append((" retry", "yellow"))
     if node.attributes.get(names.GUARDRAIL_PASSED) is False:
@@ -189,6 +191,9 @@ def _details(node: Node, run: Row, full: bool) -> Iterator[tuple[str, str | None
     span = node.span
     if node.parent is None and node.id != run["root_span_id"] and span["parent_span_id"]:
         yield "parent", f"{span['parent_span_id']} is missing, or leads back here", "yellow"
+    rules = node.attributes.get(names.GUARD_RULES) or []
+    for rule in rules if isinstance(rules, list) else [rules]:
+        yield "rule", str(rule), "yellow"
     yield "thought", node.attributes.get(names.THOUGHT), "italic"
     yield "args", unescaped(span["arguments"]), ""
     if span["kind"] == "tool":

@@ -4,6 +4,7 @@ The process may belong to another environment and another Python, without crewtr
 alone is lent to it, never the packages installed beside it, and this file suits any Python 3.
 """
 
+import os
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -45,3 +46,5 @@ finally:
             _start_capture()
         except Exception as error:
             sys.stderr.write("crewtrace: could not start capture: " + repr(error) + "\n")
+            if os.environ.get("_CREWTRACE_ENFORCE"):  # or the crew would run unguarded
+                os._exit(2)

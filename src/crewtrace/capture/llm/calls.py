@@ -143,8 +143,17 @@ def active() -> Call | None:
     return None
 
 
+def refuse_if_stopped() -> None:
+    """Before a model call has a span or costs anything. One that is under way may finish."""
+    span = spans.current()
+    is_guarded = span and span.run and span.run.guards and not active()
+    if is_guarded and span and span.run and (stop := span.run.stop_before("llm", span)):
+        raise stop from None
+
+
 def direct_request(dialect: Dialect, body: Any) -> Request:
     """A request that a tool or Flow method sends through a provider's SDK, or LiteLLM, itself."""
+    refuse_if_stopped()
     sent = _parsed(body)
     model = get(sent, "model")
     span = spans.start("llm", model or "unknown")

@@ -89,6 +89,7 @@ class ModelClasses:
     @contextmanager
     def _calling(self, llm: object, prompt: Any, method: Function) -> Iterator[list[Any]]:
         """Traces the block as one call, whose result the block puts in the list."""
+        calls.refuse_if_stopped()
         results: list[Any] = []
         call = token = error = None
         with shielded("starting a model call"):

@@ -12,7 +12,7 @@ from crewai import Agent
 from crewtrace import conventions as names
 from crewtrace.capture.structure import definition
 from crewtrace.capture.structure.kickoff import Kickoff, hands_over
-from crewtrace.capture.structure.seams import Seams, scoped
+from crewtrace.capture.structure.seams import Scope, Seams, scoped
 from crewtrace.capture.structure.work import Work, current_work
 from crewtrace.recording import spans
 
@@ -58,12 +58,16 @@ class OtherKinds:
                     self._patches.wrap(type(agent), method, scoped(_attempt))
 
 
-def _attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> Work | None:
+def _attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> Scope | None:
     inputs = {"task": task.description} | ({"context": context} if context else {})
     work = current_work()
     outer = spans.current()
     if outer is None or outer.run is None:
         return Kickoff("agent", role_of(agent), agent, inputs, definition.of_agent)
+    if outer.run.stop:  # CrewAI retries, but nothing is attempted
+        refused = Scope()
+        refused.guarded = outer
+        return refused
 
     attributes: dict[str, Any] = {names.INPUTS: inputs}
     parent = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import pkgutil
 from collections.abc import Callable
@@ -12,13 +13,16 @@ from opentelemetry import context
 
 from crewtrace.capture.patches import Function, Patches
 from crewtrace.conventions import Kind
+from crewtrace.errors import BudgetExceeded
 from crewtrace.recording.faults import shielded, warn_once
+from crewtrace.recording.spans import LiveSpan
 
 
 class Scope:
     """What surrounds one call. `context` is the OpenTelemetry context to make the call in."""
 
     context: context.Context | None = None
+    guarded: LiveSpan | None = None  # if the guard stops this span's run, the call raises
 
     def close(self, result: Any, error: BaseException | None) -> None:
         """Called once, when the call has returned or raised."""
@@ -88,6 +92,10 @@ class _Call:
             self._scope = opener(*args, **kwargs)
 
     def __enter__(self) -> _Call:
+        span = self._scope.guarded if self._scope else None
+        if span and span.run and (stop := span.run.stop_before(span.kind, span)):
+            self.__exit__(type(stop), stop, None)
+            raise stop from None
         if self._scope and self._scope.context is not None:
             self._token = context.attach(self._scope.context)
         return self
@@ -97,5 +105,14 @@ class _Call:
         if self._token is not None and not isinstance(error, GeneratorExit):
             context.detach(self._token)
         if self._scope:
+            stop = self._scope.guarded and _swallowed_stop(self._scope.guarded, error)
             with shielded("ending a span"):
-                self._scope.close(self.result, error)
+                self._scope.close(self.result, stop or error)
+            if stop:
+                raise stop from None
+
+
+def _swallowed_stop(span: LiveSpan, error: BaseException | None) -> BudgetExceeded | None:
+    """CrewAI turns errors into results, and into other errors. Ctrl-C and the like pass as is."""
+    is_ordinary = isinstance(error, Exception | None) and not isinstance(error, BudgetExceeded)
+    return copy.copy(span.run.stop) if span.run and is_ordinary else None

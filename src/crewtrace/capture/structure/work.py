@@ -18,6 +18,7 @@ from crewtrace.recording.faults import shielded
 from crewtrace.recording.spans import LiveSpan
 
 Failure = BaseException | str | None
+_STOPPABLE = ("crew", "flow", "method", "task", "agent")
 
 
 class Work(seams.Scope):
@@ -38,6 +39,8 @@ class Work(seams.Scope):
         self.span = spans.start(kind, subject, attributes, parent=parent)
         self.span.notes["work"] = self
         self.context = self.span.context()
+        if self.span.run and self.span.run.guards and kind in _STOPPABLE:
+            self.guarded = self.span
         self._open: dict[Work, None] = {}
         self._enclosing = _enclosing(self.span)
         if self._enclosing:

@@ -9,15 +9,23 @@ from __future__ import annotations
 
 from crewtrace.capture.patches import Patches
 from crewtrace.capture.structure.seams import missing as unseen_kinds
-from crewtrace.capture.tools import bodies, by_model, evidence, native, quiet_failures, react
+from crewtrace.capture.tools import (
+    bodies,
+    by_model,
+    evidence,
+    native,
+    quiet_failures,
+    react,
+    vetoes,
+)
 from crewtrace.capture.tools.seams import Seams
 from crewtrace.recording.faults import warn_once
 
 
 def install(patches: Patches) -> None:
     seams = Seams(patches)
-    # `native` imports the executors that `react` patches.
-    for part in (evidence, bodies, native, react, by_model, quiet_failures):
+    # `native` imports the executors that `react` and `vetoes` patch.
+    for part in (evidence, bodies, native, react, by_model, quiet_failures, vetoes):
         try:
             part.install(seams)
         except Exception as error:

@@ -60,6 +60,9 @@ def _watch(handle: Function, read_request: Callable[[dict[str, Any]], Request | 
                         args, kwargs = bound.args, bound.kwargs
         if call is None:
             return handle(*args, **kwargs)
+        if objection := call.ask_guard():
+            call.finish(str(objection), None)
+            return str(objection)
         return call.run(lambda: handle(*args, **kwargs))
 
     return wrapper

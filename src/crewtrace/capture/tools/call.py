@@ -18,6 +18,7 @@ from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.following import follow, reset_later
 from crewtrace.conventions import Outcome
+from crewtrace.errors import BudgetExceeded, ToolBlocked
 from crewtrace.recording import spans
 from crewtrace.recording.spans import LiveSpan
 
@@ -55,6 +56,8 @@ class ToolCall:
         self.answer_is_failure = False  # the body returns its failure as ordinary text
         self.answer_before_hooks: str | None = None
         self.format_reminder = ""
+        self.objection: BudgetExceeded | ToolBlocked | None = None  # the guard's
+        self._has_asked_guard = False
         self._returned: Any = None
         self._hooked: tuple[Any, Any] | None = None
         self.span = spans.start(
@@ -90,12 +93,29 @@ class ToolCall:
 
     def run(self, work: Callable[[], Any]) -> Any:
         """Do the whole of the call inside its span, and end the span."""
+        if objection := self.ask_guard():
+            self.skip(str(objection))
+            raise objection
         return follow(work, self.enter, self.finish)
+
+    def ask_guard(self) -> BudgetExceeded | ToolBlocked | None:
+        """Why the call must not go ahead. Ask once the hooks have had their say."""
+        run = self.span.run
+        if run and run.guards and not self._has_asked_guard:
+            self._has_asked_guard = True
+            self._record_progress()
+            objections = (guard.objection(self.span) for guard in run.guards)
+            stop = run.stop_before("tool", self.span)
+            self.objection = stop or next(filter(None, objections), None)
+        return self.objection
 
     def execute(self, body: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the tool's body once. Every execution of every kind of tool passes through here."""
         if self.in_body:
             return body(*args, **kwargs)
+        # CrewAI runs a body again after an error, and that error may have been the run's stop.
+        if objection := self.ask_guard() or (self.span.run and self.span.run.stop):
+            raise copy.copy(objection)
 
         def work() -> Any:
             result = interception.tool_body(self, body)(*args, **kwargs)
@@ -159,6 +179,8 @@ class ToolCall:
         self.span.end()
 
     def _outcome(self, answer: Any, error: BaseException | str | None) -> Outcome:
+        if self.objection:
+            return "blocked"
         failed = error is not None or self.failure is not None
         if self.executions:
             return "error" if failed else "ok"

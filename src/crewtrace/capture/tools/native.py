@@ -56,6 +56,8 @@ def _watch_call(execute: Function) -> Function:
 
         def settle(result: Any, error: BaseException | None) -> None:
             fields = {} if result is None else result if isinstance(result, dict) else vars(result)
+            if call.objection and fields:
+                _answer_with(str(call.objection), fields)
             call.finish(fields.get("result"), error)
             is_final = getattr(fields.get("original_tool"), "result_as_answer", False)
             if error is not None or (is_final and not fields.get("tool_failure")):
@@ -64,6 +66,15 @@ def _watch_call(execute: Function) -> Function:
         return follow(lambda: execute(*args, **kwargs), call.enter, settle)
 
     return wrapper
+
+
+def _answer_with(objection: str, fields: dict[str, Any]) -> None:
+    """In place of CrewAI's own words. With no tool beside it, it is never the final answer."""
+    fields |= {"result": objection, "from_cache": False}
+    if "tool_message" in fields:
+        fields["tool_message"]["content"], fields["result_as_answer"] = objection, False
+    else:
+        fields["original_tool"] = None
 
 
 def _note_batch(should_parallelize: Function) -> Function:

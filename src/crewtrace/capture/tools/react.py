@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
@@ -41,6 +40,8 @@ class _Action:
 
     def settle(self, result: Any, error: BaseException | None) -> None:
         call = self._call or ToolCall(self._name, self._input, parent=self._parent)
+        if call.objection and result is not None:
+            result.result, result.result_as_answer = str(call.objection), False
         call.finish(getattr(result, "result", None), error)
 
 
@@ -50,12 +51,8 @@ _unparsed: ContextVar[_Action | None] = ContextVar("crewtrace.unparsed_action", 
 def install(seams: Seams) -> None:
     """Call after the executors are imported: each holds the functions under its own name."""
     find("crewai.lite_agent")
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("crewai.")]
     for name in _FUNCTIONS:
-        holders = [module for module in modules if name in getattr(module, "__dict__", ())]
-        for module in holders:
-            seams.wrap_if_present(module, name, _watch_action)
-        if not holders and name == _FUNCTIONS[0]:
+        if not seams.wrap_everywhere(name, _watch_action) and name == _FUNCTIONS[0]:
             seams.missing.append(f"{_HOME}.{name}")
     seams.wrap(_TOOL_USAGE, "parse_tool_calling", _watch_parsing)
     seams.wrap_if_present(find(_TOOL_USAGE), "_remember_format", _note_reminder)

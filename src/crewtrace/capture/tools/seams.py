@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,14 @@ class Seams:
 
     def wrap_if_present(self, owner: object, name: str, make_wrapper: MakeWrapper) -> bool:
         return owner is not None and self._patches.wrap(owner, name, make_wrapper)
+
+    def wrap_everywhere(self, name: str, make_wrapper: MakeWrapper) -> bool:
+        """A function, in each of CrewAI's modules that has imported it so far."""
+        modules = [each for path, each in list(sys.modules.items()) if path.startswith("crewai.")]
+        holders = [module for module in modules if name in getattr(module, "__dict__", ())]
+        for module in holders:
+            self.wrap_if_present(module, name, make_wrapper)
+        return bool(holders)
 
     def wrap(self, path: str, name: str, make_wrapper: MakeWrapper) -> None:
         if not self.wrap_if_present(find(path), name, make_wrapper):

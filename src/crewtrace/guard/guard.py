@@ -1,0 +1,123 @@
+"""A set of rules that is being enforced, and what the program is told about it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import Any
+
+import duckdb
+
+from crewtrace import conventions as names
+from crewtrace.errors import CrewtraceError
+from crewtrace.guard.bans import Ban
+from crewtrace.guard.enforced import Enforced
+from crewtrace.guard.live import LiveScope, LiveVocabulary
+from crewtrace.guard.timing import Split, split
+from crewtrace.guard.view import PARTS
+from crewtrace.guard.watch import Watch
+from crewtrace.recording.faults import logger, warn_once
+from crewtrace.recording.spans import LiveSpan
+from crewtrace.rules import names as rule_names
+from crewtrace.rules.rule import Rule
+from crewtrace.rules.scope import NameCheck
+from crewtrace.text import count, one_line
+
+_MOST_REMEMBERED = 1024
+_COLUMNS = {
+    names.TOOL_ARGUMENTS: ("arguments", "arguments_digest"),
+    names.TOOL_RESULT: ("output",),
+}
+
+
+class Guard:
+    def __init__(self, rules: Sequence[Rule], *, dry_run: bool, fail_open: bool) -> None:
+        self.is_dry_run, self.fails_open = dry_run, fail_open
+        self._splits = [split(rule) for rule in rules]
+        self.rules = [_prepared(each) for each in self._splits if each.bans or each.ceilings]
+        self.budgets = [(each, budget) for each in self.rules for budget in each.budgets]
+        self.concerning = lru_cache(_MOST_REMEMBERED)(self._concerning)
+        self._content_of = lru_cache(_MOST_REMEMBERED)(self._content_read)
+        self._met: set[tuple[object, ...]] = set()
+
+    def __call__(self, root: LiveSpan) -> Watch:
+        return Watch(self, root)
+
+    def notice(self) -> str:
+        """What it will do, and what it leaves to `check`."""
+        verb = "is trying out" if self.is_dry_run else "enforces"
+        opening = f"the guard {verb} {len(self.rules):,} of {count(len(self._splits), 'rule')}"
+        if self.is_dry_run:
+            opening += ", and will block and stop nothing"
+        left = [
+            f"\n  {one_line(each.rule.name)} "
+            f"({'in part: ' * bool(each.bans or each.ceilings)}{each.afterwards})"
+            for each in self._splits
+            if each.afterwards
+        ]
+        afterwards = " Only `crewtrace check` can judge these, afterwards:" if left else ""
+        return f"{opening}.{afterwards}{''.join(left)}"
+
+    def report(self, action: str, rules: Sequence[str]) -> None:
+        """A dry run has nothing else to show. Otherwise the agent or the caller has been told."""
+        log = logger.warning if self.is_dry_run else logger.info
+        log("crewtrace: the guard %s: %s", action, "; ".join(map(one_line, rules)))
+
+    def content_to_keep(self, span: LiveSpan) -> Collection[str]:
+        if span.kind == "tool":
+            return self._content_of(str(span.subject))
+        return (names.INPUTS,) if span.is_root else ()
+
+    def meet(self, vocabulary: LiveVocabulary, definition: dict[str, Any]) -> None:
+        """Once for each crew: its names show misspellings, and say what globs stand for."""
+        key = tuple(tuple(definition.get(part) or ()) for part in ("tools", "tasks", "agents"))
+        if (definition["name"], key) in self._met or len(self._met) >= _MOST_REMEMBERED:
+            return
+        self._met.add((definition["name"], key))
+        for enforced in self.rules:
+            _warn_of_misspellings(enforced.parts, vocabulary)
+            enforced.prepare(vocabulary)
+
+    def _concerning(self, tool: str) -> list[tuple[Enforced, list[Ban]]]:
+        pairs = ((each, [ban for ban in each.bans if ban.concerns(tool)]) for each in self.rules)
+        return [(each, bans) for each, bans in pairs if bans]
+
+    def _content_read(self, tool: str) -> list[str]:
+        read = frozenset().union(*(each.reads_calls_of(tool) for each in self.rules))
+        return [key for key, columns in _COLUMNS.items() if read.intersection(columns)]
+
+
+def _prepared(parts: Split) -> Enforced:
+    try:
+        enforced = Enforced(parts)
+        enforced.prepare(LiveVocabulary())
+    except (CrewtraceError, duckdb.Error) as error:
+        place = f"{parts.rule.place}: in '{one_line(parts.rule.name, 50)}'"
+        raise CrewtraceError(f"{place}: {one_line(str(error), 300)}") from None
+    return enforced
+
+
+class _Misspellings(NameCheck):
+    def unknown(self, name: str, noun: str, known: Collection[str]) -> None:
+        super().unknown(name, noun, known)
+        if name in self.typos:
+            self.typos[name] = (
+                f"the {noun} '{one_line(name)}', which this crew does not have. "
+                f"Did you mean '{one_line(rule_names.meant(name, known) or '')}'?"
+            )
+
+
+def _warn_of_misspellings(parts: Split, vocabulary: LiveVocabulary) -> None:
+    settings = parts.rule.settings
+    found = _Misspellings(settings.intended)
+    scope = LiveScope(vocabulary, found)
+    for noun in PARTS:
+        scope.named(getattr(settings, noun), noun)
+    for assertion in (*settings.when, *parts.bans):
+        assertion.compile(scope)
+    for name, problem in found.typos.items():
+        warn_once(
+            f"guard: {parts.rule.name} {name}",
+            f"{parts.rule.place}: '{one_line(parts.rule.name, 50)}' names {problem} The guard "
+            f"applies it as written. If it is right, add `intended: [{one_line(name)}]`.",
+        )

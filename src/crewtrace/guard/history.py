@@ -1,0 +1,125 @@
+"""What one run has done so far, as the rows that the store would make of it."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from crewtrace import conventions as names
+from crewtrace.otlp.content import Definitions
+from crewtrace.otlp.counting import count_once
+from crewtrace.otlp.span import STATUS_ERROR, Span
+from crewtrace.otlp.span_rows import Place, span_row
+from crewtrace.otlp.tree import parents_first
+from crewtrace.recording.spans import LiveSpan
+from crewtrace.recording.values import whole
+from crewtrace.rules.plan import Row
+
+RUN_ID = "run"
+Lineage = tuple[tuple[str, str], ...]
+
+_PLACES = ("crew", "flow", "method", "task", "agent")
+_CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
+
+
+class Entry:
+    """One span. Of its content, only the attributes in `kept` are held."""
+
+    def __init__(self, span: LiveSpan, lineage: Lineage, kept: Collection[str]) -> None:
+        self.kind, self.subject, self.lineage = span.kind, str(span.subject), lineage
+        self.kept = kept
+        self.is_undecided = span.kind == "tool"  # still waiting for the guard's word
+        self._id, self._start_ns = f"{span.record.span_id:016x}", span.record.start_ns
+        self._end_ns: int | None = None
+        self._open: LiveSpan | None = span
+        self._failed = False
+        self._attributes: dict[str, Any] = {names.KIND: self.kind, names.SUBJECT: self.subject}
+        self._cut: set[str] = set()
+        self._row: Row | None = None
+
+    @property
+    def end_ns(self) -> int | None:
+        """From the span while it is held: another thread may be in the middle of ending it."""
+        span = self._open
+        return span.record.end_ns if span else self._end_ns
+
+    @property
+    def elapsed_ns(self) -> int:
+        return (self.end_ns or time.time_ns()) - self._start_ns
+
+    @property
+    def was_blocked(self) -> bool:
+        return self._attributes.get(names.TOOL_OUTCOME) == "blocked"
+
+    def set(self, attributes: Mapping[str, Any]) -> None:
+        for key, value in attributes.items():
+            if value is None:
+                continue
+            if key in self.kept:
+                self._attributes[key], is_cut = whole(key, value)
+                self._cut = self._cut | {key} if is_cut else self._cut - {key}
+            elif key not in _CONTENT and isinstance(value, str | int | float):
+                self._attributes[key] = value
+
+    def end(self, failed: bool) -> None:
+        self._end_ns, self._failed = self.end_ns, failed
+        self._open = None  # and with it the prompts that it holds
+
+    def content(self, key: str) -> tuple[str | None, bool]:
+        return self._attributes.get(key), key in self._cut
+
+    def row(self) -> Row:
+        if self._row:
+            return self._row
+        is_final = self._open is None
+        span = Span(
+            trace_id=RUN_ID,
+            span_id=self._id,
+            parent_id=None,
+            name=self.subject,
+            span_kind=0,
+            start_ns=self._start_ns,
+            end_ns=self.end_ns,
+            status_code=STATUS_ERROR if self._failed else 0,
+            status_message=None,
+            attributes={**self._attributes, names.CUT: list(self._cut)},
+            extras=None,
+            origin="{}",
+        )
+        [node] = nodes = parents_first([span])
+        node.run_id = RUN_ID
+        count_once(nodes)
+        place = Place(lineage_json=json.dumps(self.lineage))
+        row = span_row(node, place, False, Definitions())._asdict()
+        self._row = row if is_final else None
+        return row
+
+
+class History:
+    """Threads add to it without a lock, so readers take a copy."""
+
+    def __init__(self, kept: Callable[[LiveSpan], Collection[str]]) -> None:
+        self._kept = kept
+        self._entries: dict[int, Entry] = {}
+        self.root: Entry | None = None
+
+    def begin(self, span: LiveSpan) -> Entry:
+        above = self.of(span.parent) if span.parent else None
+        # A rule's `crew` also goes by the run's name, which may be that of a lone agent.
+        lineage = above.lineage if above else (("crew", str(span.subject)),) * span.is_root
+        if span.kind in _PLACES:
+            lineage = (*lineage, (span.kind, str(span.subject)))
+        entry = self._entries[span.record.span_id] = Entry(span, lineage, self._kept(span))
+        self.root = entry if span.is_root else self.root
+        return entry
+
+    def of(self, span: LiveSpan) -> Entry | None:
+        return self._entries.get(span.record.span_id)
+
+    def entries(self, kind: str | None = None) -> list[Entry]:
+        return [entry for entry in list(self._entries.values()) if kind in (None, entry.kind)]
+
+    def forget(self) -> None:
+        self._entries, self.root = {}, None

@@ -1,0 +1,102 @@
+"""The engine's plan, scope and vocabulary, for a single run that is still going."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from crewtrace.guard.scratch import JUDGED, TOP
+from crewtrace.rules import names
+from crewtrace.rules.plan import Plan, Runs
+from crewtrace.rules.scope import NameCheck, Scope
+from crewtrace.rules.vocabulary import Noun, Vocabulary
+
+Asked = tuple[tuple[str, ...], tuple[Noun, ...]]  # patterns, and what they may be the names of
+
+
+class LivePlan(Plan):
+    """It runs nothing. With one run there is nothing to join on, and joins are most of the cost."""
+
+    def __init__(self) -> None:
+        self.runs, self.selected = "stored_runs", "TRUE"
+        self._tallies = defaultdict(dict)
+        self._columns = {}
+
+    def query(self) -> str:
+        """The run's row, with every column that was asked for."""
+        columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
+        tallies = "".join(
+            f", (SELECT {', '.join(f'{sql} AS {name}' for sql, name in aggregates.items())} "
+            f"FROM {source}) t{number}"
+            for number, (source, aggregates) in enumerate(self._tallies.items())
+        )
+        return f"(SELECT r.*{columns} FROM {self.runs} r{tallies})"
+
+
+class OneRun(Runs):
+    @property
+    def membership(self) -> str:
+        return "TRUE"
+
+
+class LiveVocabulary(Vocabulary):
+    """The names that the run has declared or used so far."""
+
+    def __init__(self) -> None:
+        self._definitions = []
+        self._used: dict[str, set[str]] = defaultdict(set)
+
+    def declare(self, definition: dict[str, Any]) -> None:
+        if definition not in self._definitions:
+            self._definitions.append(definition)
+
+    def use(self, kind: str, name: str) -> None:
+        self._used["crew" if kind == "flow" else kind].add(name)
+
+    def used(self, noun: Noun) -> set[str]:
+        return self._used[noun].copy()
+
+    def arguments(self, tools: Iterable[str]) -> set[str]:
+        return self.declared_arguments(tools)
+
+
+class LiveScope(Scope):
+    """It is given only the spans within the rule's scope, so its SQL suits every crew."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        name_check: NameCheck | None = None,
+        *,
+        judges_one_call: bool = False,
+    ) -> None:
+        self.live_plan = LivePlan()
+        self.asked: dict[Asked, None] = {}
+        self.judged_call = JUDGED if judges_one_call else None
+        super().__init__(self.live_plan, vocabulary, name_check or _Unchecked(()), {})
+
+    def named(self, patterns: Iterable[str], *nouns: Noun) -> set[str]:
+        patterns = tuple(patterns)
+        self.asked[patterns, nouns] = None
+        found = super().named(patterns, *nouns)
+        if nouns == ("tool",):  # as CrewAI will spell them, so that SQL is ready before any run
+            found |= {names.normalise(each) for each in patterns if not names.is_glob(each)}
+        return found
+
+    @property
+    def is_whole_run(self) -> bool:
+        return False
+
+    @property
+    def tool_calls(self) -> str:
+        return self.spans(self.judged_call) if self.judged_call else super().tool_calls
+
+    @property
+    def tops(self) -> str:
+        return self.spans(TOP)
+
+
+class _Unchecked(NameCheck):
+    def unknown(self, *_: object) -> None:
+        """Misspellings are looked for once for each crew, and not at each call."""

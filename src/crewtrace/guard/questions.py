@@ -1,0 +1,60 @@
+"""An assertion as a question that can be put again and again while runs go on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from crewtrace.guard.live import LiveScope, LiveVocabulary, OneRun
+from crewtrace.guard.scratch import RunSoFar, Scratch, words_in
+from crewtrace.rules import names
+from crewtrace.rules.assertions.base import Check
+from crewtrace.rules.scope import Scope
+from crewtrace.rules.vocabulary import Vocabulary
+
+_MOST_SPELLINGS = 64
+
+
+@dataclass(frozen=True)
+class Compiled:
+    check: Check
+    table: str
+    holds_column: str
+    tools: frozenset[str]  # those that it names
+
+    def holds(self, run: RunSoFar) -> bool | None:
+        [(answer,)] = Scratch(run).rows(f"SELECT {self.holds_column} FROM {self.table}")
+        return None if answer is None else bool(answer)
+
+    def findings(self, run: RunSoFar) -> list[str]:
+        runs = OneRun(Scratch(run), self.table, "TRUE")
+        return [finding.message for finding in self.check.explain(runs)]
+
+
+class Question:
+    """The SQL lists the names that the rule's patterns stand for, and depends on nothing else."""
+
+    def __init__(self, compile: Callable[[Scope], Check], *, of_one_call: bool = False) -> None:
+        self._compile, self._of_one_call = compile, of_one_call
+        self._by_names: dict[tuple[frozenset[str], ...], Compiled] = {}
+        scope = LiveScope(LiveVocabulary())
+        compile(scope)
+        self._asked = list(scope.asked)
+        self.ahead_of_time = self.compiled(LiveVocabulary())
+        self.reads = words_in(self.ahead_of_time.table)
+
+    def names_tool(self, tool: str) -> bool:
+        patterns = (each for group, nouns in self._asked if nouns == ("tool",) for each in group)
+        return any(names.matches(pattern, tool) for pattern in patterns)
+
+    def compiled(self, vocabulary: Vocabulary) -> Compiled:
+        scope = LiveScope(vocabulary, judges_one_call=self._of_one_call)
+        key = tuple(frozenset(scope.named(patterns, *nouns)) for patterns, nouns in self._asked)
+        if (compiled := self._by_names.get(key)) is None:
+            check = self._compile(scope)
+            holds = scope.plan.column(check.holds)
+            compiled = Compiled(check, scope.live_plan.query(), holds, frozenset().union(*key))
+            if len(self._by_names) >= _MOST_SPELLINGS:
+                self._by_names = {}
+            self._by_names[key] = compiled
+        return compiled

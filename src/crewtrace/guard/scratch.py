@@ -1,0 +1,110 @@
+"""An in-memory DuckDB that runs the engine's SQL over rows that come with each query.
+
+Planning a rule's query takes far longer than running it, so each is prepared once. Nothing of a
+run stays in the database, and so no run can see another's.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import duckdb
+from pydantic_core import to_json
+
+from crewtrace.guard.history import RUN_ID
+from crewtrace.rules.plan import Row
+from crewtrace.store import schema
+from crewtrace.store.database import Database
+from crewtrace.store.sql_text import literal
+
+JUDGED, TOP = "is_judged", "is_top"  # columns that the guard adds to the store's
+_MOST_PREPARED = 2000
+_CONFIG: dict[str, Any] = {"threads": 1, "enable_external_access": False}
+
+# The guard hears of every span, so nothing is missing. Totals come from the spans.
+_RUN = f"""SELECT '{RUN_ID}' AS run_id, '' AS root_span_id, 0 AS start_ns, 0 AS steps,
+    1 AS llm_calls, NULL::BIGINT AS input_tokens, TRUE AS tools_complete, TRUE AS llm_complete,
+    $2::VARCHAR AS status, $3::VARCHAR AS inputs, $4::BOOLEAN AS inputs_cut"""
+
+
+class RunSoFar(NamedTuple):
+    spans: Sequence[Row] = ()
+    status: str = "ok"  # or "incomplete", for what must stay true however the run goes on
+    inputs: str | None = None
+    inputs_cut: bool = False
+
+
+class _Shared:
+    """One for the process. A forked child makes its own, and leaves its parent's alone."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.connection = duckdb.connect(config=_CONFIG)
+        self.prepared: dict[str, str] = {}
+
+    def statement(self, sql: str) -> str:
+        if sql not in self.prepared:
+            if len(self.prepared) >= _MOST_PREPARED:
+                self.connection, self.prepared = duckdb.connect(config=_CONFIG), {}
+            shape = json.dumps([{name: _column_types()[name] for name in columns_in(sql)}])
+            spans = f"SELECT unnest(from_json($1::VARCHAR, '{shape}'), recursive := true)"
+            name = f"question{len(self.prepared)}"
+            self.connection.execute(
+                f"PREPARE {name} AS WITH stored_spans AS MATERIALIZED ({spans}), "
+                f"stored_runs AS NOT MATERIALIZED ({_RUN}) "
+                # The join makes every query take every parameter.
+                f"SELECT answer.* FROM ({sql}) answer, (SELECT 1 FROM stored_runs)"
+            )
+            self.prepared[sql] = name
+        return self.prepared[sql]
+
+
+@cache
+def _shared(_process: int) -> _Shared:
+    return _Shared()
+
+
+class Scratch(Database):
+    def __init__(self, run: RunSoFar) -> None:
+        self._run = run
+        self._shared = _shared(os.getpid())
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        spans, status, inputs, inputs_cut = self._run
+        given = (_as_json(spans, columns_in(sql)), status, inputs, inputs_cut)
+        with self._shared.lock:
+            statement = self._shared.statement(sql)
+            self.connection = self._shared.connection
+            return super().rows(f"EXECUTE {statement}({', '.join(map(literal, given))})")
+
+    def dicts(self, sql: str) -> list[dict[str, Any]]:
+        with self._shared.lock:
+            return super().dicts(sql)
+
+
+def _as_json(spans: Iterable[Row], columns: Sequence[str]) -> str:
+    return to_json([{name: span.get(name) for name in columns} for span in spans]).decode()
+
+
+@lru_cache(maxsize=_MOST_PREPARED)
+def words_in(sql: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", sql))
+
+
+@lru_cache(maxsize=_MOST_PREPARED)
+def columns_in(sql: str) -> tuple[str, ...]:
+    return tuple(name for name in _column_types() if name in words_in(sql) or name == "run_id")
+
+
+@cache
+def _column_types() -> dict[str, str]:
+    with duckdb.connect(config=_CONFIG) as connection:
+        schema.migrate(connection, 0)
+        described = connection.execute("DESCRIBE stored_spans").fetchall()
+    return {name: type_ for name, type_, *_ in described} | {JUDGED: "BOOLEAN", TOP: "BOOLEAN"}

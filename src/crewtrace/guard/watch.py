@@ -1,0 +1,181 @@
+"""The guard's decisions for one run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from crewtrace import conventions as names
+from crewtrace.conventions import Kind
+from crewtrace.errors import BudgetExceeded, ToolBlocked
+from crewtrace.guard.bans import Undecided
+from crewtrace.guard.budgets import BILLED, Budget
+from crewtrace.guard.enforced import Enforced
+from crewtrace.guard.history import Entry, History
+from crewtrace.guard.live import LiveVocabulary
+from crewtrace.guard.view import View
+from crewtrace.recording.faults import described, warn_once
+from crewtrace.recording.spans import LiveSpan
+from crewtrace.text import one_line
+
+if TYPE_CHECKING:
+    from crewtrace.guard.guard import Guard
+
+_UNREADABLE = "a value that it reads is too large, or holds a mark of redaction"
+
+
+class Watch:
+    """A `Watcher`. Decisions are made one at a time, so that each call sees those before it."""
+
+    def __init__(self, guard: Guard, root: LiveSpan) -> None:
+        assert root.run
+        self._guard, self._root, self._run = guard, root, root.run
+        self._history = History(guard.content_to_keep)
+        self._vocabulary = LiveVocabulary()
+        self._views = {e: View(e.rule, self._history, self._vocabulary) for e in guard.rules}
+        self._lock = threading.RLock()
+        self._passed: dict[Budget, tuple[Enforced, str]] = {}
+        self._has_stopped = False
+        self._fault: Exception | None = None  # once something went unheard, nothing is certain
+
+    def began(self, span: LiveSpan, attributes: Mapping[str, Any]) -> None:
+        with self._listening():
+            self._vocabulary.use("crew" if span.is_root else span.kind, str(span.subject))
+            self._vocabulary.use(span.kind, str(span.subject))
+            self._history.begin(span).set(attributes)
+            if definition := attributes.get(names.DEFINITION):
+                self._vocabulary.declare(definition)
+                self._guard.meet(self._vocabulary, definition)
+
+    def noted(self, span: LiveSpan, attributes: Mapping[str, Any]) -> None:
+        with self._listening():
+            if entry := self._history.of(span):
+                entry.set(attributes)
+            if route := attributes.get(names.ROUTE):
+                self._vocabulary.use("label", route)
+
+    def ended(self, span: LiveSpan, failed: bool) -> None:
+        with self._listening():
+            if entry := self._history.of(span):
+                entry.end(failed)
+                entry.is_undecided = False
+                if entry.kept:
+                    entry.row()  # now, or one decision would pay for all of them
+            if span.kind == "llm":
+                self._review(BILLED, span)
+            if self._run.ended and not self._run.open_spans:
+                self._history.forget()
+
+    def before(self, kind: Kind, span: LiveSpan) -> None:
+        if self._has_stopped or not self._guard.budgets:
+            return
+        self._review(kind, span)
+        with self._lock:
+            for budget, (enforced, excess) in self._passed.items():
+                applies = not self._guard.fails_open
+                try:
+                    applies = enforced.applies(self._views[enforced], budget)
+                except Exception as error:
+                    self._complain(enforced, described(error))
+                if applies and not self._has_stopped:
+                    self._stop(enforced.rule.name, excess)
+        if self._run.stop and kind == "tool":
+            span.set({names.GUARD_ACTION: "blocked", names.GUARD_RULES: (self._run.stop.rule,)})
+
+    def objection(self, span: LiveSpan) -> ToolBlocked | None:
+        with self._lock:
+            call = self._history.of(span)
+            offences = dict(self._offences(str(span.subject), call))
+            if call and not (offences and not self._guard.is_dry_run):
+                call.is_undecided = False
+        if not offences:
+            return None
+        action = "would block" if self._guard.is_dry_run else "blocked"
+        span.set({names.GUARD_ACTION: action, names.GUARD_RULES: tuple(offences)})
+        self._guard.report(f"{action} a call of {one_line(str(span.subject))}", list(offences))
+        if self._guard.is_dry_run:
+            return None
+        return ToolBlocked(_for_the_agent(offences), next(iter(offences)))
+
+    def _offences(self, tool: str, call: Entry | None) -> Iterator[tuple[str, str]]:
+        for enforced, bans in self._guard.concerning(tool):
+            view = self._views[enforced]
+            for ban in bans:
+                try:
+                    if self._fault or call is None:
+                        raise self._fault or LookupError("the call's start went unheard")
+                    try:
+                        offence = ban.offence(call, view) if view.includes(call) else None
+                    except Undecided:
+                        if enforced.applies(view, ban):
+                            raise
+                        continue
+                    if offence is None or not enforced.applies(view, ban):
+                        continue
+                except Exception as error:
+                    reason = _UNREADABLE if isinstance(error, Undecided) else described(error)
+                    self._complain(enforced, reason)
+                    if self._guard.fails_open:
+                        continue
+                    offence = "The call could not be checked against it"
+                yield enforced.rule.name, offence
+                break
+
+    def _review(self, moment: str, span: LiveSpan) -> None:
+        for enforced, budget in self._guard.budgets:
+            if budget.is_due(moment) and budget not in self._passed:
+                with self._lock:
+                    if excess := self._excess(enforced, budget, span):
+                        self._passed[budget] = enforced, excess
+
+    def _excess(self, enforced: Enforced, budget: Budget, span: LiveSpan) -> str | None:
+        view = self._views[enforced]
+        try:
+            if self._fault:
+                raise self._fault
+            entry = self._history.of(span)
+            return budget.excess(view, entry is not None and view.includes(entry))
+        except Undecided:
+            warn_once(
+                f"guard: unmetered {enforced.rule.name}",
+                f"the guard counts only part of the spending for '{one_line(enforced.rule.name)}': "
+                "a model call has no token counts, or its model no price. Make the model report "
+                "its usage, or give it a price in the file named by CREWTRACE_PRICES.",
+            )
+            return None
+        except Exception as error:
+            self._complain(enforced, described(error))
+            return None if self._guard.fails_open else "could not be checked against it"
+
+    def _stop(self, rule: str, excess: str) -> None:
+        self._has_stopped = True
+        action = "would stop" if self._guard.is_dry_run else "stopped"
+        self._root.set({names.GUARD_ACTION: action, names.GUARD_RULES: (rule,)})
+        self._guard.report(f"{action} a run that {excess}", [rule])
+        if not self._guard.is_dry_run and not self._run.stop:
+            message = f'the guard stopped the run under the rule "{rule}": it {excess}'
+            self._run.stop = BudgetExceeded(message, rule)
+
+    def _complain(self, enforced: Enforced, reason: str) -> None:
+        then = "lets the crew go on" if self._guard.fails_open else "takes it as broken"
+        warn_once(
+            f"guard: fault {enforced.rule.name}",
+            f"the guard could not apply '{one_line(enforced.rule.name)}' ({reason}), and {then}.",
+        )
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fault = error
+
+
+def _for_the_agent(offences: Mapping[str, str]) -> str:
+    broken = (
+        f'It breaks the rule "{rule}".' + (f" {detail}." if detail else "")
+        for rule, detail in offences.items()
+    )
+    return f"This call was blocked, and the tool did not run. {' '.join(broken)}"
