@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from crewtrace import conventions as names
+from crewtrace.otlp.content import is_cut
 from crewtrace.otlp.facts import Facts, Usage, text_of
+from crewtrace.otlp.strays import Fragments, same_response
 from crewtrace.otlp.tree import Node
 from crewtrace.pricing import cost_usd
 
@@ -11,7 +13,17 @@ from crewtrace.pricing import cost_usd
 def count_once(nodes: list[Node]) -> None:
     """Afterwards, adding up the facts of `nodes` (parents first) gives the true totals."""
     _merge_repeated_calls(nodes)
+    if not all(node.facts.own for node in nodes):
+        for kept, repeat in same_response([node for node in nodes if node.facts.kind == "llm"]):
+            _merge_model_calls(kept, [repeat])
+        _undo_running_totals(nodes)
     _drop_repeated_totals(nodes)
+    if sum(node.parent is None for node in nodes) > 1:
+        _drop_repeats_across_gaps(nodes)
+    for node in nodes:
+        if parent := node.parent:
+            is_total = parent.facts.kind != "llm" and parent.facts.usage is not None
+            node.covered = parent.covered or is_total
     for node in nodes:
         _price(node)
 
@@ -31,12 +43,24 @@ def _merge_repeated_calls(nodes: list[Node]) -> None:
             same = [n for n in inner if _could_repeat(facts, n.facts)]
             if facts.own or len(same) == 1:
                 for repeat in same:
+                    if not facts.own:
+                        _take_details(facts, repeat)
                     repeat.facts = Facts()
             inner = [node]
         elif facts.kind != "other":
             continue
         if node.parent and inner:
             inside.setdefault(node.parent, []).extend(inner)
+
+
+def _take_details(facts: Facts, inner: Node) -> None:
+    """A framework catches what the tool's own span saw it raise."""
+    if inner.failed and facts.outcome is None:
+        facts.outcome = "error"
+    if facts.arguments is None and not is_cut(inner.span, inner.facts.arguments_key):
+        facts.arguments, facts.arguments_cut = inner.facts.arguments, inner.facts.arguments_cut
+    if facts.output is None and not is_cut(inner.span, inner.facts.output_key):
+        facts.output = inner.facts.output
 
 
 def _could_repeat(outer: Facts, inner: Facts) -> bool:
@@ -86,10 +110,30 @@ def _drop_repeated_totals(nodes: list[Node]) -> None:
             inner.append(facts.usage)
         if inner:
             totals_below.setdefault(node.parent, []).append(total_of(inner))
+
+
+def _drop_repeats_across_gaps(nodes: list[Node]) -> None:
+    """Until the spans between them arrive, only their times say that one span is in another."""
+    fragments = Fragments(nodes)
     for node in nodes:
-        if parent := node.parent:
-            is_total = parent.facts.kind != "llm" and parent.facts.usage is not None
-            node.covered = parent.covered or is_total
+        facts = node.facts
+        if not facts.usage:
+            continue
+        for inner in fragments.maybe_inside(node):
+            if facts.kind != "llm":
+                facts.usage = facts.cost_usd = None
+                break
+            is_alike = inner.facts.usage and inner.facts.usage[:2] == facts.usage[:2]
+            if is_alike and inner.facts.kind == "llm" and not inner.facts.own:
+                inner.facts = Facts()
+
+
+def _undo_running_totals(nodes: list[Node]) -> None:
+    counted: dict[str, Usage] = {}
+    for facts in (node.facts for node in nodes):
+        if facts.running_total and (so_far := facts.usage):
+            facts.usage = Usage(*map(_remainder, so_far, counted.get(facts.running_total, Usage())))
+            counted[facts.running_total] = so_far
 
 
 def _remainder(total: int | None, counted: int | None) -> int | None:

@@ -76,10 +76,10 @@ def fuller(kept: Span, other: Span) -> Span:
     """Of two copies of a span, the finished and fuller one, whichever came first."""
     if (kept.end_ns is None) != (other.end_ns is None):
         return other if kept.end_ns is None else kept
-    return kept if kept == other else max(kept, other, key=_fullness)
+    return kept if kept == other else max(kept, other, key=fullness)
 
 
-def _fullness(span: Span) -> tuple[int, int, str]:
+def fullness(span: Span) -> tuple[int, int, str]:
     rest = [getattr(span, name) for name in Span.__slots__ if name != "attributes"]
     text = json_text([sorted(span.attributes.items()), rest])
     return len(span.attributes), len(text), text

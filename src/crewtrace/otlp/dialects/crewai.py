@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crewtrace.otlp.dialects import genai
-from crewtrace.otlp.dialects.values import decoded, first_text
+from crewtrace.otlp.dialects.values import crewai_outcome, decoded, first_text
 from crewtrace.otlp.facts import Facts, text_of
 from crewtrace.otlp.span import Span
 
@@ -51,6 +51,7 @@ def read(span: Span) -> Facts | None:
         facts.inputs = None if inputs == "null" else inputs
     if kind in ("tool", "flow", "method") and isinstance(text := decoded(facts.output), str):
         facts.output = text
-    if attributes.get("crewai.tool.from_cache") is True:
-        facts.outcome = "cached"
+    if kind == "tool":
+        is_cached = attributes.get("crewai.tool.from_cache") is True
+        facts.outcome = "cached" if is_cached else crewai_outcome(facts.output)
     return facts

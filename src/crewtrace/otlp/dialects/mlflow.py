@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from crewtrace.otlp.dialects import genai
-from crewtrace.otlp.dialects.values import as_text, asks_for_tools, decoded, member, usage_of
+from crewtrace.otlp.dialects.values import (
+    as_text,
+    asks_for_tools,
+    crewai_outcome,
+    decoded,
+    member,
+    usage_of,
+)
 from crewtrace.otlp.facts import Facts
 from crewtrace.otlp.span import Attributes, Span
 
@@ -30,7 +37,6 @@ _USAGE = (
     ("cache_creation_input_tokens",),
     (),
 )
-_TOOL_FAILED = ("Error executing tool", "I encountered an error while trying to use the tool")
 
 
 def read(span: Span) -> Facts | None:
@@ -88,8 +94,6 @@ def _read_tool(attributes: Attributes, facts: Facts) -> None:
     if isinstance(inputs, dict) and ("tool_args" in inputs or "agent_action" in inputs):  # CrewAI
         inputs = member(member(inputs, "tool_args", "agent_action"), "tool_input")
         outputs = member(outputs, "result")
-        # CrewAI catches a tool's exception inside the span, and answers with its text.
-        if isinstance(outputs, str) and outputs.lstrip().startswith(_TOOL_FAILED):
-            facts.outcome = "error"
+        facts.outcome = crewai_outcome(outputs)
     facts.arguments_key, facts.arguments = _INPUTS, as_text(inputs)
     facts.output_key, facts.output = _OUTPUTS, as_text(outputs)

@@ -84,6 +84,8 @@ def _read_call(attributes: Attributes, facts: Facts) -> None:
 def _read_crewai(span: Span, facts: Facts) -> None:
     if facts.subject == span.name:
         facts.subject = span.name.removesuffix(".kickoff").removesuffix("._execute_core")
+    if facts.kind == "flow" and facts.subject == f"Flow_{span.attributes['flow_id']}":
+        facts.subject = "Flow"  # an id for a name would make each run a crew of its own
     # One span stands for a task and for the agent that does it.
     facts.task = first_text(span.attributes, "task_name", "task_description")[1]
     if facts.task is None and "task_id" in span.attributes:

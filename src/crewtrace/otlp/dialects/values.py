@@ -67,6 +67,14 @@ def asks_for_tools(finish_reason: object, answer: object) -> bool:
     )
 
 
+def crewai_outcome(result: object) -> str | None:
+    """CrewAI answers for a tool that raised or was blocked, and the span around it is `ok`."""
+    text = result.lstrip() if isinstance(result, str) else ""
+    if text.startswith(("Error executing tool:", "I encountered an error while trying to use")):
+        return "error"
+    return "blocked" if text.startswith("Tool execution blocked by hook") else None
+
+
 def unwrap_arguments(facts: Facts) -> None:
     """Leave the arguments as the tool got them, by name where the names are known."""
     text = facts.arguments
