@@ -143,7 +143,7 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
     # The store is let go before printing: a pager must not keep crews from folding.
     with reading(store) as db:
         _note_if_none_selected(db, selection)
-        result = run_query(db.connection, query, selection, as_json=form == RowFormat.json)
+        result = run_query(db, query, selection, as_json=form == RowFormat.json)
     out = console.stdout()
     if form == RowFormat.json:
         console.print_data(out, json_array(result.objects()))

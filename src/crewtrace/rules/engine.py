@@ -12,6 +12,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combining import all_hold, compile_all
+from crewtrace.rules.assertions.health import IdenticalCalls, note_blocked_repeats
 from crewtrace.rules.plan import Plan, Runs
 from crewtrace.rules.results import Violation
 from crewtrace.rules.rule import Rule
@@ -66,6 +67,8 @@ class Evaluation:
             doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
         checks = [assertion.compile(scope) for assertion in rule.assertions]
         check = all_hold(checks, scope)
+        if any(isinstance(each, IdenticalCalls) for each in rule.assertions):
+            note_blocked_repeats(scope, rule.name)
         # Other keys beside `each_call` wait for its trigger too.
         applies = self.plan.column(
             " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])

@@ -42,7 +42,7 @@ class Plan:
         self._columns: dict[str, str] = {}
 
     def table(self, query: str) -> str:
-        name = f"scratch{next(_table_numbers)}"
+        name = scratch_name()
         self.db.execute(f"CREATE TEMP TABLE {name} AS {query}")
         return name
 
@@ -134,6 +134,10 @@ class Runs:
     @property
     def membership(self) -> str:
         return f"run_id IN (SELECT run_id FROM {self.table} r WHERE {self.condition})"
+
+
+def scratch_name() -> str:
+    return f"scratch{next(_table_numbers)}"
 
 
 def _as_named(aggregates: dict[str, str]) -> str:

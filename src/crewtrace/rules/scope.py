@@ -36,7 +36,15 @@ class NameCheck:
             self.notes[name] = absent
 
 
+def is_task_and_agent(tasks: Iterable[str]) -> str:
+    """OpenInference has one span for a task and the agent that does it, stored as the agent's."""
+    is_both = "kind = 'agent' AND (suffix(name, '._execute_core') OR suffix(name, '.execute'))"
+    return f"({is_both} AND {is_in('task', tasks)})"
+
+
 class Scope:
+    judged_call: str | None = None  # the guard's: SQL for the one call, of one run, to judge
+
     def __init__(
         self,
         plan: Plan,
@@ -111,7 +119,10 @@ class Scope:
         is_kind = (
             f"(kind IN ('crew', 'flow') OR {is_root})" if noun == "crew" else f"kind = '{noun}'"
         )
-        return self.spans(f"{is_kind} AND {is_in('subject', subjects)} AND status != 'skipped'")
+        is_named = f"{is_kind} AND {is_in('subject', subjects)}"
+        if noun == "task":
+            is_named = f"({is_named} OR {is_task_and_agent(subjects)})"
+        return self.spans(f"{is_named} AND status != 'skipped'")
 
     @property
     def without_top(self) -> gaps.Gap:

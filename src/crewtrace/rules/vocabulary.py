@@ -35,16 +35,19 @@ class Vocabulary:
     def arguments(self, tools: Iterable[str]) -> set[str]:
         """The top-level arguments of these tools."""
         tools = set(tools)
-        declared = {
+        calls = self._plan.spans(f"kind = 'tool' AND {is_in('subject', tools)}")
+        used = self._plan.db.rows(f"SELECT DISTINCT unnest(json_keys(arguments)) FROM {calls}")
+        return self.declared_arguments(tools) | {name for (name,) in used}
+
+    def declared_arguments(self, tools: Iterable[str]) -> set[str]:
+        tools = set(tools)
+        return {
             argument
             for definition in self._definitions
             for name, tool in (definition.get("tools") or {}).items()
             if name in tools
             for argument in tool.get("arguments") or ()
         }
-        calls = self._plan.spans(f"kind = 'tool' AND {is_in('subject', tools)}")
-        used = self._plan.db.rows(f"SELECT DISTINCT unnest(json_keys(arguments)) FROM {calls}")
-        return declared | {name for (name,) in used}
 
     def agents_with(self, tools: Iterable[str]) -> set[str]:
         wanted = set(tools)

@@ -46,10 +46,10 @@ def connected(
     try:
         if write:
             location.create()
-        with _turn(location, write, OWN_WAIT_S if wait else 0):
+        with turn(location, write, OWN_WAIT_S if wait else 0):
             if write and not location.database.exists():
                 _create(location.database)
-            with closing(_connect(write)) as connection:
+            with closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
                 if write:
                     version = schema.stored_version(connection, location.database)
@@ -62,7 +62,7 @@ def connected(
 
 
 @contextmanager
-def _turn(location: Location, write: bool, wait_s: float) -> Iterator[None]:
+def turn(location: Location, write: bool, wait_s: float) -> Iterator[None]:
     """DuckDB's own lock is not enough: processes that race to open a file can lose commits."""
     path = location.spool / "lock"
     descriptor = None
@@ -85,7 +85,7 @@ def _turn(location: Location, write: bool, wait_s: float) -> Iterator[None]:
         yield
 
 
-def _connect(write: bool) -> duckdb.DuckDBPyConnection:
+def connect(write: bool) -> duckdb.DuckDBPyConnection:
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -104,7 +104,7 @@ def _create(path: Path) -> None:
     draft = path.with_name(f"{path.name}.new")
     for leftover in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
         leftover.unlink(missing_ok=True)
-    with closing(_connect(write=True)) as connection:
+    with closing(connect(write=True)) as connection:
         connection.execute(f"ATTACH {literal(str(draft))} AS store ({FOR_WRITING}); USE store")
         draft.chmod(0o600)
         schema.migrate(connection, 0)

@@ -168,7 +168,7 @@ def write_file(path: Path, form: str, batches: Iterable[Batch]) -> None:
         with ExitStack() as stack:
             # As private as the store, since it holds the same prompts.
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-            file: BinaryIO = stack.enter_context(open(descriptor, "wb"))
+            file: BinaryIO = stack.enter_context(os.fdopen(descriptor, "wb"))
             if path.suffix.lower() == ".gz":
                 file = cast(BinaryIO, stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0)))
             WRITERS[form](file, batches)

@@ -15,13 +15,11 @@ from typing import TYPE_CHECKING
 from crewtrace.store import spool
 from crewtrace.store.frames import Piece, pieces
 from crewtrace.store.location import Location
-from crewtrace.store.sql_text import literal
 from crewtrace.text import count
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
     from crewtrace.otlp.span import Span
+    from crewtrace.store.database import Database
 
 _BATCH_BYTES = 16 << 20
 _log = logging.getLogger("crewtrace")
@@ -31,30 +29,27 @@ def fold_if_free(location: Location) -> bool:
     """Fold now, unless another process has the database. False means the spans still wait."""
     if not spool.pending_files(location):
         return True
-    from crewtrace.store.access import StoreBusy, connected
+    from crewtrace.store.access import StoreBusy
+    from crewtrace.store.database import folded
 
     try:
-        with connected(location, write=True, wait=False) as connection:
-            fold(connection, location)
+        with folded(location, wait=False):
+            return True
     except StoreBusy:
         return False
-    return True
 
 
-def fold(connection: DuckDBPyConnection, location: Location) -> None:
+def fold(database: Database, location: Location) -> None:
     files = [spool.seal(path) for path in spool.pending_files(location)]
     if not files:
         return
-    from crewtrace.store.merge import merge
-
     for batch in _batches(files):
         spans: list[Span] = []
         damage = {path: _read(path, spans) for path in batch}
-        connection.begin()
-        merge(connection, spans)
-        for path in filter(spool.is_sealed, batch):  # an open file may end in a write under way
-            _record(connection, path, damage[path])
-        connection.commit()
+        with database.transaction():
+            database.merge(spans)
+            for path in filter(spool.is_sealed, batch):  # an open file may end in a write under way
+                _record(database, path, damage[path])
         for path in filter(spool.is_sealed, batch):
             path.unlink()
 
@@ -91,14 +86,12 @@ def _read(path: Path, spans: list[Span]) -> list[Piece]:
     return damage
 
 
-def _record(connection: DuckDBPyConnection, path: Path, damage: list[Piece]) -> None:
+def _record(database: Database, path: Path, damage: list[Piece]) -> None:
     if not damage:
         return
-    name, size = literal(path.name), sum(piece.size for piece in damage)
-    connection.execute(
-        f"DELETE FROM stored_damage WHERE file = {name};"
-        f"INSERT INTO stored_damage VALUES ({name}, {len(damage)}, {size}, {time.time_ns()})"
-    )
+    size = sum(piece.size for piece in damage)
+    row = {"file": path.name, "frames": len(damage), "bytes": size, "found_ns": time.time_ns()}
+    database.put("stored_damage", [row], key=["file"])
     _log.warning(
         "crewtrace: skipped %s (%s) in %s, as a kill or a full disk leaves. The rest is stored.",
         count(len(damage), "damaged frame"),

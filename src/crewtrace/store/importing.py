@@ -15,7 +15,7 @@ from crewtrace.otlp.formats import read_file
 from crewtrace.otlp.span import Span, Unreadable
 from crewtrace.store import judgements
 from crewtrace.store.database import writing
-from crewtrace.store.merge import Added, merge
+from crewtrace.store.merge import Added
 
 BATCH_SPANS = 8192
 _BATCH_CHARACTERS = 32 << 20
@@ -81,10 +81,9 @@ def _store(
 ) -> None:
     with writing(store) as database:
         for batch in _batches(spans):
-            database.connection.begin()
-            judgements.restore(database, batch)
-            added += merge(database.connection, batch)
-            database.connection.commit()
+            with database.transaction():
+                judgements.restore(database, batch)
+                added += database.merge(batch)
             progress()
 
 

@@ -128,14 +128,10 @@ def _row(event: Event, trace_id: str) -> _Score | _Verdict | None:
     return None
 
 
-def _add(db: Database, table: str, identity: Iterable[str], rows: dict[Any, Any]) -> None:
+def _add(db: Database, table: str, identity: Collection[str], rows: dict[Any, Any]) -> None:
     if not rows:
         return
-    import pyarrow
-
-    db.connection.register("given", pyarrow.Table.from_pylist([r._asdict() for r in rows.values()]))
-    db.execute(
-        f"INSERT INTO {table} BY NAME"
-        f" SELECT * FROM given ANTI JOIN {table} USING ({', '.join(identity)})"
-    )
-    db.connection.unregister("given")
+    of_runs = is_in("run_id", {row.run_id for row in rows.values()})
+    stored = set(db.rows(f"SELECT {', '.join(identity)} FROM {table} WHERE {of_runs}"))
+    given = (row._asdict() for row in rows.values())
+    db.put(table, [row for row in given if tuple(map(row.get, identity)) not in stored])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.store.address import PASSWORD_VARIABLE, SCHEMES, Server, server_at
 
 DEFAULT_FOLDER = ".crewtrace"
 DATABASE_NAME = "traces.duckdb"
@@ -18,12 +19,23 @@ class Location:
     database: Path
     spool: Path
     lone: bool = False  # named by its database file, so the folder is the user's own
+    in_clickhouse: bool = False  # embedded in the folder `database`, unless there is a server
+    server: Server | None = None
 
     def __str__(self) -> str:
+        """What `locate` takes to give this again. It never holds a password."""
+        if self.in_clickhouse:
+            return str(self.server or f"chdb://{self.folder}")
         return str(self.database if self.lone else self.folder)
 
+    def environment(self) -> dict[str, str]:
+        """What another process needs besides that."""
+        password = self.server and self.server.password
+        return {PASSWORD_VARIABLE: password} if password else {}
+
     def exists(self) -> bool:
-        return self.database.exists() or self.spool.exists()
+        """Whether a server has the store is known only on asking it."""
+        return bool(self.server) or self.database.exists() or self.spool.exists()
 
     def create(self) -> None:
         """Make the folders, private to their owner and ignored by git. Raises OSError."""
@@ -47,10 +59,26 @@ def locate(store: str | Path | None = None) -> Location:
     """The store named, or else $CREWTRACE_STORE, or else .crewtrace. Nothing is created."""
     given = str(store or os.environ.get("CREWTRACE_STORE", "").strip() or DEFAULT_FOLDER)
     if "://" in given:
-        scheme = given.partition("://")[0]
-        raise CrewtraceError(f"a store is a folder or a .duckdb file, not a {scheme}:// address")
+        return _in_clickhouse(given.strip())
     path = Path(given).expanduser().resolve()
     if os.path.isfile(path) or (path.suffix.lower() == ".duckdb" and not os.path.isdir(path)):  # noqa: PTH112, PTH113
         spool = "spool" if path.name == DATABASE_NAME else f"{path.name}.spool"
         return Location(path.parent, path, path.parent / spool, lone=True)
     return Location(path, path / DATABASE_NAME, path / "spool")
+
+
+def _in_clickhouse(address: str) -> Location:
+    scheme, _, rest = address.partition("://")
+    server = None
+    if scheme.lower() in SCHEMES:
+        server = server_at(scheme.lower(), rest)
+        folder = server.folder
+    elif scheme.lower() == "chdb" and rest:
+        folder = Path(rest).expanduser().resolve()
+    else:
+        raise CrewtraceError(
+            "a store is a folder, a .duckdb file, clickhouse://HOST/DATABASE or chdb://FOLDER,"
+            f" not this {scheme}:// address"
+        )
+    # A DuckDB store in the same folder must not take these spans.
+    return Location(folder, folder / "chdb", folder / "clickhouse.spool", False, True, server)

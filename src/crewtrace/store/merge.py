@@ -64,7 +64,7 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
 
     Call it inside a transaction. Only rows that differ are rewritten, as deleting frees no space.
     """
-    traces = _by_trace(spans)
+    traces = by_trace(spans)
     earlier = _load(connection, traces)
     added, definitions = Added(), Definitions()
     span_rows: list[SpanRow] = []
@@ -76,7 +76,7 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
     for trace_id, arrived in traces.items():
         stored = earlier.rows.get(trace_id, {})
         kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
-        changed = sum(_keep(kept, span) for span in arrived.values())
+        changed = sum(keep(kept, span) for span in arrived.values())
         added += Added(spans=changed, offered=len(arrived))
         if not changed:
             continue
@@ -107,14 +107,14 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
     return added
 
 
-def _by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
+def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
-        _keep(traces[span.trace_id], span)
+        keep(traces[span.trace_id], span)
     return traces
 
 
-def _keep(spans: dict[str, Span], span: Span) -> bool:
+def keep(spans: dict[str, Span], span: Span) -> bool:
     """Whether `span` is new, or better than the copy it replaces."""
     kept = spans.get(span.span_id)
     if kept is not None and fuller(kept, span) is kept:

@@ -9,7 +9,7 @@ import duckdb
 from crewtrace.errors import CrewtraceError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-_VIEWS = Path(__file__).with_name("views.sql")
+VIEWS = Path(__file__).with_name("views.sql")
 
 
 def _steps() -> list[Path]:
@@ -43,5 +43,5 @@ def migrate(connection: duckdb.DuckDBPyConnection, version: int) -> None:
     for number, step in enumerate(_steps()[version:], version + 1):
         connection.execute(step.read_text("utf-8"))
         connection.execute(f"INSERT INTO stored_schema VALUES ({number})")
-    connection.execute(_VIEWS.read_text("utf-8"))
+    connection.execute(VIEWS.read_text("utf-8"))
     connection.commit()

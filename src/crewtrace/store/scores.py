@@ -45,16 +45,10 @@ def changed(db: Database, scores: Iterable[Score]) -> list[Score]:
 
 def save(store: str | Path | None, scores: Collection[Score]) -> int:
     """All of them or none. Gives the number that were new or changed."""
-    import pyarrow
-
     with writing(store) as db:
         if not (fresh := changed(db, scores)):
             return 0
-        db.connection.register("given", pyarrow.Table.from_pylist([s._asdict() for s in fresh]))
-        same = " AND ".join(f"stored_scores.{column} = given.{column}" for column in IDENTITY)
-        db.execute(
-            f"BEGIN; DELETE FROM stored_scores USING given WHERE {same};"
-            f"INSERT INTO stored_scores BY NAME SELECT *, {time.time_ns()} AS scored_ns FROM given;"
-            "COMMIT"
-        )
+        now = time.time_ns()
+        with db.transaction():
+            db.put("stored_scores", [s._asdict() | {"scored_ns": now} for s in fresh], key=IDENTITY)
         return len(fresh)

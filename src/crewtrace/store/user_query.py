@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.store.narrowing import VIEWS, Narrowing
 from crewtrace.store.selection import Selection
 
-VIEWS = ("runs", "spans", "llm_calls", "tool_calls", "scores")
+if TYPE_CHECKING:
+    from crewtrace.store.database import Database
+
 _NUMERIC = ("int", "float", "double", "decimal")
 
 
@@ -43,44 +44,24 @@ def _finite(digits: str) -> float | None:
     return number if math.isfinite(number := float(digits)) else None
 
 
-def run_query(
-    connection: duckdb.DuckDBPyConnection, query: str, selection: Selection, *, as_json: bool
-) -> Result:
+def run_query(db: Database, query: str, selection: Selection, *, as_json: bool) -> Result:
     """Every value comes as text: as DuckDB spells it, or as JSON."""
     try:
-        if not connection.extract_statements(query):
+        if not duckdb.extract_statements(query):
             raise CrewtraceError('The query is empty. Try: crewtrace sql "select * from runs"')
         selected = f"run_id IN (SELECT run_id FROM ({selection.sql()}) AS selected)"
-        is_narrow = selection != Selection()
-        with narrowed_views(connection, selected, selected) if is_narrow else nullcontext():
-            relation = connection.sql(query)
-            if relation is None:  # a statement with no result, such as COPY
+        narrowing = None if selection == Selection() else Narrowing(selected, selected)
+        with db.users_result(query, narrowing) as relation:
+            if relation is None:
                 return Result([], [], [])
-            types = [type_.id for type_ in relation.types]
+            names, types = relation.columns, [type_.id for type_ in relation.types]
             # DuckDB converts, since Python has no type for some of its values.
             values = [_as_text(f"#{n}", type_, as_json) for n, type_ in enumerate(types, start=1)]
             rows = relation.project(", ".join(values)).fetchall()
     except duckdb.Error as error:
         raise CrewtraceError(f"The query failed. {error}\n{_advice(error)}".strip()) from None
     numeric = [type_.endswith(_NUMERIC) for type_ in types]
-    return Result(_distinct(relation.columns), numeric, rows)
-
-
-@contextmanager
-def narrowed_views(connection: duckdb.DuckDBPyConnection, runs: str, spans: str) -> Iterator[None]:
-    """Hides each view behind a temporary one that has only the rows meeting a condition."""
-    [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
-    schema = '"' + catalog.replace('"', '""') + '".main'
-    for view in VIEWS:
-        condition = runs if view in ("runs", "scores") else spans
-        connection.execute(
-            f"CREATE TEMP VIEW {view} AS SELECT * FROM {schema}.{view} WHERE {condition}"
-        )
-    try:
-        yield
-    finally:
-        for view in VIEWS:
-            connection.execute(f"DROP VIEW IF EXISTS temp.main.{view}")
+    return Result(distinct(names), numeric, rows)
 
 
 def _as_text(column: str, type_: str, as_json: bool) -> str:
@@ -91,7 +72,7 @@ def _as_text(column: str, type_: str, as_json: bool) -> str:
     return f"CAST(to_json({column}) AS VARCHAR)"
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: list[str]) -> list[str]:
     taken: list[str] = []
     for name in names:
         candidates = (f"{name}_{number}" for number in range(1, len(names) + 1))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from crewtrace import conventions as names
 from crewtrace.store.database import Database, writing
-from crewtrace.store.sql_text import is_in, literal
+from crewtrace.store.sql_text import is_in
 
 
 class RunState(NamedTuple):
@@ -74,19 +74,8 @@ def save(
     store: str | Path | None, runs: Collection[RunState], verdicts: Collection[RunVerdict]
 ) -> None:
     """These runs' verdicts replace their earlier ones: all of them, or none."""
-    import pyarrow
-
     of_runs = is_in("run_id", {run.run_id for run in runs})
-    now = literal(time.time_ns())
-    with writing(store) as db:
-        db.execute("BEGIN")
-        for table, rows, more in (
-            ("stored_verdicts", verdicts, f", {now} AS checked_ns"),
-            ("stored_checks", runs, ""),
-        ):
-            db.execute(f"DELETE FROM {table} WHERE {of_runs}")
-            if rows:
-                given = pyarrow.Table.from_pylist([row._asdict() for row in rows])
-                db.connection.register("given", given)
-                db.execute(f"INSERT INTO {table} BY NAME SELECT *{more} FROM given")
-        db.execute("COMMIT")
+    with writing(store) as db, db.transaction():
+        now = {"checked_ns": time.time_ns()}
+        db.put("stored_verdicts", [each._asdict() | now for each in verdicts], within=of_runs)
+        db.put("stored_checks", [run._asdict() for run in runs], key=["run_id"])

@@ -23,6 +23,8 @@ class CallTable:
         self.scope = scope
         self.tools = tools
         self._calls = self._calls_of(tools)
+        if scope.judged_call:
+            self._calls = scope.spans(f"{scope.judged_call} AND {scope.is_tool(tools)}")
         self._joins: list[str] = []
 
     def arguments(self, fields: Mapping[str, Value]) -> list[Condition]:
@@ -42,10 +44,11 @@ class CallTable:
         return f"CASE WHEN {best} = 2 THEN TRUE WHEN {certain} THEN FALSE END"
 
     def source(self, conditions: Sequence[Condition]) -> str:
+        its_run = "TRUE" if self.scope.judged_call else "r.run_id = c.run_id"
         return (
             "(SELECT c.run_id, c.span_id, c.start_ns, c.subject, c.arguments, c.outcome, "
             f"{as_columns(conditions)} FROM {self._calls} c "
-            f"JOIN {self.scope.plan.runs} r ON r.run_id = c.run_id{''.join(self._joins)})"
+            f"JOIN {self.scope.plan.runs} r ON {its_run}{''.join(self._joins)})"
         )
 
     def _calls_of(self, tools: Sequence[str]) -> str:
@@ -53,6 +56,10 @@ class CallTable:
 
     def _beside(self, others: str, aggregate: str, condition: str = "TRUE") -> str:
         name = f"j{len(self._joins)}"
+        if self.scope.judged_call:  # one call needs no keys, and hashing them is most of the work
+            found = f"SELECT {aggregate} AS found FROM {self._calls} c, {others} o"
+            self._joins.append(f" CROSS JOIN ({found} WHERE {condition}) {name}")
+            return f"{name}.found"
         self._joins.append(
             f" LEFT JOIN (SELECT c.run_id, c.span_id, {aggregate} AS found FROM {self._calls} c "
             f"JOIN {others} o ON o.run_id = c.run_id WHERE {condition} GROUP BY 1, 2)"

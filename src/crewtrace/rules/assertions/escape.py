@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import threading
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -29,10 +28,9 @@ from crewtrace.rules.assertions.wording import value_text
 from crewtrace.rules.content import redacted
 from crewtrace.rules.fields import Text, as_list
 from crewtrace.rules.gaps import Gap
-from crewtrace.rules.plan import Runs
+from crewtrace.rules.plan import Runs, scratch_name
 from crewtrace.rules.scope import Scope
-from crewtrace.store.sql_text import literal
-from crewtrace.store.user_query import narrowed_views
+from crewtrace.store.narrowing import Narrowing
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
@@ -91,7 +89,7 @@ class Sql(Assertion):
         db = scope.plan.db
         try:
             table = self._violations(scope)
-        except duckdb.InterruptException:
+        except TimeoutError:
             raise CrewtraceError(
                 f"the query took over {MOST_SECONDS} seconds. Simplify it, or check fewer runs"
             ) from None
@@ -99,7 +97,7 @@ class Sql(Assertion):
             raise CrewtraceError(f"the query failed: {one_line(str(error), 400)}") from None
         if db.rows(f"SELECT count(*) FROM {table}")[0][0] > MOST_ROWS:
             raise CrewtraceError(f"the query gave over {MOST_ROWS:,} rows. Select only violations")
-        if "run_id" not in [name.lower() for name, *_ in db.rows(f"DESCRIBE {table}")]:
+        if "run_id" not in map(str.lower, db.column_names(table)):
             raise CrewtraceError(
                 "the query has no run_id column. Select the runs that break the rule"
             )
@@ -126,15 +124,9 @@ class Sql(Assertion):
     def _violations(self, scope: Scope) -> str:
         within = f"span_id IN (SELECT span_id FROM {scope.spans()})"
         spans = scope.plan.membership + ("" if scope.is_whole_run else f" AND {within}")
-        with narrowed_views(scope.plan.db.connection, scope.plan.membership, spans):
-            # As text, the query cannot close a bracket of ours.
-            query = f"SELECT * FROM query({literal(self.sql)}) LIMIT {MOST_ROWS + 1}"
-            alarm = threading.Timer(MOST_SECONDS, scope.plan.db.connection.interrupt)
-            alarm.start()
-            try:
-                return scope.plan.table(query)
-            finally:
-                alarm.cancel()
+        table, narrowing = scratch_name(), Narrowing(scope.plan.membership, spans)
+        scope.plan.db.users_table(table, self.sql, narrowing, MOST_ROWS + 1, MOST_SECONDS)
+        return table
 
     def _gaps(self, scope: Scope) -> Iterator[Gap]:
         def names(words: str) -> bool:

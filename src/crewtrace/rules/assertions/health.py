@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
 from pydantic import field_validator
 
+from crewtrace.conventions import GUARD_RULES
 from crewtrace.rules import gaps, names
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
@@ -17,7 +19,7 @@ from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import is_in, literal
-from crewtrace.text import one_line
+from crewtrace.text import count, one_line
 
 _NOT_BLOCKED = "coalesce(outcome, '') != 'blocked'"
 
@@ -193,6 +195,16 @@ class Retries(Measured):
     def figure(cls, scope: Scope) -> Figure:
         retried = scope.spans("retry")
         return Figure(scope.plan.count(retried), (*gaps.OF_RUN, gaps.NO_STEPS), crossing(retried))
+
+
+def note_blocked_repeats(scope: Scope, rule_name: str) -> None:
+    """They do not break the rule, and would otherwise go unmentioned."""
+    blocked = scope.spans("kind = 'tool' AND outcome = 'blocked'")
+    marked = f"SELECT attributes FROM {blocked} WHERE contains(attributes, '{GUARD_RULES}')"
+    rules = (json.loads(text).get(GUARD_RULES) for (text,) in scope.plan.db.rows(marked))
+    if found := sum(isinstance(each, list) and rule_name in each for each in rules):
+        note = f"the guard blocked {count(found, 'call')} under this rule; none counts as a repeat"
+        scope.name_check.notes[note] = note
 
 
 def _one_spelling(scope: Scope) -> str:

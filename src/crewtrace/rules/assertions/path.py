@@ -18,7 +18,7 @@ from crewtrace.rules.content import Content
 from crewtrace.rules.fields import Names
 from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs
-from crewtrace.rules.scope import Scope
+from crewtrace.rules.scope import Scope, is_task_and_agent
 from crewtrace.store.sql_text import is_in
 from crewtrace.text import listing, one_line
 
@@ -28,7 +28,8 @@ _RELEASE = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|\d{3,4}|latest)(-v\d+(:\d+)?)?$")
 
 def _is_place(scope: Scope, patterns: Names) -> str:
     found = scope.named(patterns, "method", "label", "task", "agent", "crew")
-    return f"coalesce({is_in('subject', found)} OR {is_in('route', found)}, FALSE)"
+    is_named = f"{is_in('subject', found)} OR {is_in('route', found)}"
+    return f"coalesce({is_named} OR {is_task_and_agent(found)}, FALSE)"
 
 
 class Visits(Assertion):

@@ -1,0 +1,1 @@
+"""A store in ClickHouse, on a server or embedded. A DuckDB store imports none of this."""

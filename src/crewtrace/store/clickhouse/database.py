@@ -1,0 +1,223 @@
+"""A ClickHouse store behind the face of a DuckDB one: it is asked in DuckDB's SQL."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from datetime import timezone
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+from sqlglot import exp
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store import access
+from crewtrace.store import schema as duckdb_schema
+from crewtrace.store.clickhouse import retention, schema
+from crewtrace.store.clickhouse.session import Session, TookTooLong
+from crewtrace.store.clickhouse.sql import terms
+from crewtrace.store.clickhouse.sql.parsing import Node, refusal, statements
+from crewtrace.store.clickhouse.sql.queries import Sources, Translator
+from crewtrace.store.clickhouse.sql.relations import Column, Relation, Table
+from crewtrace.store.clickhouse.sql.terms import Term, Untranslatable
+from crewtrace.store.database import CONFINE, Database
+from crewtrace.store.narrowing import Narrowing
+from crewtrace.store.user_query import distinct
+
+if TYPE_CHECKING:
+    from crewtrace.otlp.span import Span
+    from crewtrace.store.merge import Added
+
+_table_numbers = itertools.count()
+
+
+class ClickHouseDatabase(Database):
+    def __init__(self, session: Session, state: schema.State) -> None:
+        self.session = session
+        self.state = state
+        self._tables = schema.tables(session.database, retention.unexpired(state))
+        self._temporary: list[str] = []
+
+    def close(self) -> None:
+        """A server would hold the session's tables in memory until the session timed out."""
+        if self._temporary and self.session.location.server:
+            with suppress(CrewtraceError):
+                self.session.command(f"DROP TEMPORARY TABLE IF EXISTS {', '.join(self._temporary)}")
+
+    def execute(self, sql: str) -> None:
+        [node] = statements(sql)
+        if not (isinstance(node, exp.Create) and node.find(exp.TemporaryProperty)):
+            raise refusal(node)
+        self._keep(node.this.name, self._translated(node.expression))
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        [node] = statements(sql)
+        return self._fetched(self._translated(node))
+
+    def dicts(self, sql: str) -> list[dict[str, Any]]:
+        [node] = statements(sql)
+        relation = self._translated(node)
+        names = [column.name for column in relation.columns]
+        return [dict(zip(names, row, strict=True)) for row in self._fetched(relation)]
+
+    def column_names(self, table: str) -> list[str]:
+        return [column.name for column in self._tables[table].columns]
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """There are none. Each write can be made again, and the later ones rest on the earlier."""
+        return nullcontext()
+
+    def merge(self, spans: Iterable[Span]) -> Added:
+        from crewtrace.store.clickhouse.merge import merge
+
+        return merge(self.session, spans, self.state.oldest_ns)
+
+    def put(
+        self,
+        table: str,
+        rows: Sequence[Mapping[str, Any]],
+        *,
+        key: Sequence[str] = (),
+        within: str | None = None,
+    ) -> None:
+        """Rows replace each other by the table's own key. One insert does it all."""
+        names, key = self.column_names(table), schema.keys()[table]
+        given = {tuple(row[name] for name in key) for row in rows}
+        stored = self.dicts(f"SELECT * FROM {table} WHERE {within}") if within else []
+        stale = [row for row in stored if tuple(row[name] for name in key) not in given]
+        self.session.insert(
+            table,
+            {name: schema.types()[table][name] for name in [*names, "row_deleted"]},
+            [
+                [*(row[name] for name in names), is_deleted]
+                for is_deleted, each in enumerate((rows, stale))
+                for row in each
+            ],
+        )
+
+    @contextmanager
+    def users_result(
+        self, query: str, narrowing: Narrowing | None
+    ) -> Iterator[duckdb.DuckDBPyRelation | None]:
+        """The rows come from ClickHouse, and DuckDB gives them their names, types and spelling."""
+        import pyarrow
+
+        with _empty_store() as empty:
+            [node] = _one(query)
+            if isinstance(node, exp.Describe):
+                yield empty.sql(query)
+                return
+            shape, relation = self._users(empty, query, narrowing)
+            rows = self._fetched(relation)
+            columns = {f"c{n}": [row[n] for row in rows] for n in range(len(shape.columns))}
+            empty.register("fetched", pyarrow.table(columns))
+            names = (name.replace('"', '""') for name in shape.columns)
+            casts = (
+                f'CAST({column} AS {type_}) AS "{name}"'
+                for column, type_, name in zip(columns, shape.types, names, strict=True)
+            )
+            yield empty.sql(f"SELECT {', '.join(casts)} FROM fetched")
+
+    def users_table(
+        self, name: str, query: str, narrowing: Narrowing, most_rows: int, most_seconds: float
+    ) -> None:
+        with _empty_store() as empty:
+            shape, relation = self._users(empty, query, narrowing)
+            pairs = zip(distinct(shape.columns), relation.columns, strict=True)
+        columns = [Column(its_name, column.term) for its_name, column in pairs]
+        limited = Relation(
+            columns, lambda read: f"SELECT * FROM ({relation.sql(read)}) LIMIT {most_rows}"
+        )
+        try:
+            self._keep(name, limited, max_execution_time=most_seconds)
+        except TookTooLong:
+            raise TimeoutError from None
+
+    def _users(
+        self, empty: duckdb.DuckDBPyConnection, query: str, narrowing: Narrowing | None
+    ) -> tuple[duckdb.DuckDBPyRelation, Relation]:
+        """DuckDB judges the query first, so that a mistake reads the same on either engine."""
+        [node] = _one(query)
+        if not isinstance(node, exp.Query):
+            raise CrewtraceError(
+                "A ClickHouse store takes one SELECT or DESCRIBE, and is only read"
+            )
+        shape = empty.sql(query)
+        translator = Translator()
+        sources = schema.sources(translator, self._tables)
+        narrowed = {
+            view: partial(translator.query, statements(select)[0], sources, True)
+            for view, select in (narrowing.selects() if narrowing else {}).items()
+        }
+        relation = _bounded(translator, node, {**sources, **narrowed}, is_own=False)
+        if len(relation.columns) != len(shape.columns):
+            raise Untranslatable("this way of choosing columns")
+        return shape, relation
+
+    def _translated(self, node: Node) -> Relation:
+        translator = Translator()
+        return _bounded(translator, node, schema.sources(translator, self._tables), is_own=True)
+
+    def _keep(self, name: str, relation: Relation, **settings: object) -> None:
+        table = f"scratch{next(_table_numbers)}"
+        columns = [
+            Column(column.name, Term(f"k{n}", column.term.kind))
+            for n, column in enumerate(relation.columns)
+        ]
+        listed = ", ".join(f"{c.term.sql} AS k{n}" for n, c in enumerate(relation.columns))
+        self._temporary.append(table)
+        self.session.command(
+            f"CREATE TEMPORARY TABLE {table} ENGINE = Memory"
+            f" AS SELECT {listed} FROM ({relation.whole()})",
+            **settings,
+        )
+        self._tables[name.lower()] = Table(table, columns)
+
+    def _fetched(self, relation: Relation) -> list[tuple[Any, ...]]:
+        readers = [(n, _reader(c.term.kind)) for n, c in enumerate(relation.columns)]
+        needed = [(n, reader) for n, reader in readers if reader]
+        rows = []
+        for found in self.session.rows(relation.whole()):
+            row = list(found)
+            for n, reader in needed:
+                row[n] = None if row[n] is None else reader(row[n])
+            rows.append(tuple(row))
+        return rows
+
+
+def _one(query: str) -> list[Node]:
+    if len(found := statements(query)) != 1:
+        raise CrewtraceError("A ClickHouse store takes one statement at a time")
+    return found
+
+
+def _bounded(translator: Translator, node: Node, sources: Sources, *, is_own: bool) -> Relation:
+    try:
+        return translator.query(node, sources, is_own)
+    except RecursionError:
+        raise CrewtraceError("the query is nested too deep. Flatten it") from None
+
+
+def _reader(kind: str) -> Callable[[Any], Any] | None:
+    """What turns ClickHouse's value into the one that DuckDB's client would give."""
+    if kind.endswith(terms.LIST):
+        item = _reader(kind.removesuffix(terms.LIST))
+        return item and (lambda items: [None if each is None else item(each) for each in items])
+    readers: dict[str, Callable[[Any], Any]] = {
+        terms.BOOL: bool,
+        terms.JSON: terms.unmarked,
+        terms.STRUCT: lambda text: json.loads(terms.unmarked(text)),
+        terms.TIME: lambda t: t.astimezone(timezone.utc).replace(tzinfo=None) if t.tzinfo else t,
+    }
+    return readers.get(kind)
+
+
+@contextmanager
+def _empty_store() -> Iterator[duckdb.DuckDBPyConnection]:
+    with closing(access.connect(write=False)) as connection:
+        duckdb_schema.migrate(connection, 0)
+        connection.execute(CONFINE)
+        yield connection

@@ -1,0 +1,188 @@
+"""The tables in ClickHouse: their versioned steps, for one server or a cluster, and their state."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store import schema as duckdb_schema
+from crewtrace.store.clickhouse.session import MEANING, Session
+from crewtrace.store.clickhouse.sql import terms
+from crewtrace.store.clickhouse.sql.parsing import Node, statements
+from crewtrace.store.clickhouse.sql.queries import Sources, Translator
+from crewtrace.store.clickhouse.sql.relations import Column, Table
+from crewtrace.store.clickhouse.sql.terms import Term, quoted
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+LOCAL = "_local"  # ends the name of each shard's own part of a table
+
+_TABLE = re.compile(
+    r"CREATE TABLE IF NOT EXISTS (?P<name>\w+) (?P<columns>\(\s*(?P<first>\w+).*?\n\))"
+    r" ENGINE = (?P<engine>.*)",
+    re.DOTALL,
+)
+_COLUMN = re.compile(r"^    (\w+) (\w+(?:\([^)]*\))?)", re.MULTILINE)
+_KINDS = {"String": terms.TEXT, "Float64": terms.FLOAT, "UInt8": terms.BOOL, "Int64": terms.INT}
+
+
+@dataclass(frozen=True)
+class State:
+    version: int
+    now_ns: int  # by the server's clock
+    cluster: str | None = None
+    keep_ns: int | None = None
+
+    @property
+    def oldest_ns(self) -> int | None:
+        """What began before this has expired, though ClickHouse may not have deleted it yet."""
+        return None if self.keep_ns is None else self.now_ns - self.keep_ns
+
+
+def steps() -> list[Path]:
+    return sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))
+
+
+def state(session: Session) -> State:
+    settings = session.named("stored_settings")
+    if not session.rows(f"EXISTS TABLE {settings}")[0][0]:
+        return State(0, 0)
+    [(now_ns, pairs)] = session.rows(
+        "SELECT toUnixTimestamp64Nano(now64(9)), groupArray((name, value))"
+        f" FROM {settings} FINAL WHERE value != ''"
+    )
+    values = dict(pairs)
+    version, keep_ns = int(values.get("version", 0)), values.get("keep_ns")
+    if version > len(steps()):
+        raise CrewtraceError(
+            f"{session.location} has schema version {version}, and this crewtrace reads up to"
+            f" {len(steps())}. Upgrade crewtrace; nothing is lost"
+        )
+    return State(version, now_ns, values.get("cluster"), keep_ns and int(keep_ns))
+
+
+def migrate(session: Session, found: State) -> State:
+    if found.version == len(steps()):
+        return found
+    # A user who may not create databases can still be given one.
+    has_database = session.rows(f"EXISTS DATABASE `{session.database}`")[0][0]
+    for statement in list(ddl(session.database, found.cluster, found.version))[has_database:]:
+        session.command(statement)
+    return state(session)
+
+
+def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[str]:
+    """The version is written last, so that a migration which was cut short is made again."""
+    everywhere = on_cluster(cluster)
+    yield f"CREATE DATABASE IF NOT EXISTS `{database}`{everywhere}"
+    for table in _tables(after):
+        name, body = f"`{database}`.{table['name']}", table["columns"]
+        if not cluster:
+            yield f"CREATE TABLE IF NOT EXISTS {name} {body} ENGINE = {table['engine']}"
+            continue
+        path = f"'/clickhouse/tables/{{shard}}/{database}/{table['name']}', '{{replica}}'"
+        engine = table["engine"].replace("(", f"({path}, ", 1).replace(", )", ")", 1)
+        yield (
+            f"CREATE TABLE IF NOT EXISTS {name}{LOCAL}{everywhere} {body}"
+            f" ENGINE = Replicated{engine}"
+        )
+        yield (
+            f"CREATE TABLE IF NOT EXISTS {name}{everywhere} AS {name}{LOCAL}\nENGINE ="
+            f" Distributed('{cluster}', '{database}', '{table['name']}{LOCAL}',"
+            f" cityHash64({table['first']}))"
+        )
+    for name in views():
+        yield f"CREATE OR REPLACE VIEW `{database}`.{name}{everywhere} AS {_view(database, name)}"
+    yield (
+        f"INSERT INTO `{database}`.stored_settings (name, value)"
+        f" SETTINGS distributed_foreground_insert = 1, async_insert = 0"
+        f" VALUES ('cluster', '{cluster or ''}'), ('version', '{len(steps())}')"
+    )
+
+
+def on_cluster(cluster: str | None) -> str:
+    if cluster and not re.fullmatch(r"[\w.{}-]+", cluster, re.ASCII):
+        raise CrewtraceError("a cluster's name has only letters, digits, _, - and dots")
+    return f" ON CLUSTER '{cluster}'" if cluster else ""
+
+
+def _tables(after: int = 0) -> Iterator[re.Match[str]]:
+    for step in steps()[after:]:
+        for statement in re.sub(r" *--.*", "", step.read_text("utf-8")).split(";")[:-1]:
+            if not (table := _TABLE.fullmatch(statement.strip())):
+                raise NotImplementedError(f"{step.name} has a statement with no form for a cluster")
+            yield table
+
+
+@cache
+def types() -> dict[str, dict[str, str]]:
+    """Each table's columns, and their types in ClickHouse."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for table in _tables():
+        found[table["name"]].update(_COLUMN.findall(table["columns"]))
+    return dict(found)
+
+
+@cache
+def keys() -> dict[str, list[str]]:
+    """The columns that tell a table's rows apart."""
+    orders = {table["name"]: table["engine"].partition("ORDER BY")[2] for table in _tables()}
+    return {
+        name: [word for word in re.findall(r"\w+", order) if word in types()[name]]
+        for name, order in orders.items()
+    }
+
+
+def tables(database: str, conditions: dict[str, str] | None = None) -> dict[str, Table]:
+    """As queries see them: one row for each key, without the columns that decide which."""
+    return {
+        name: Table(f"`{database}`.{name}", columns, True, (conditions or {}).get(name))
+        for name, columns in _columns().items()
+    }
+
+
+@cache
+def _columns() -> dict[str, list[Column]]:
+    def kind(type_: str) -> str:
+        return _KINDS[re.findall(r"\w+", type_)[-1]]
+
+    return {
+        table: [
+            Column(name, Term(f"`{name}`", kind(type_)))
+            for name, type_ in columns.items()
+            if not name.startswith("row_")
+        ]
+        for table, columns in types().items()
+    }
+
+
+@cache
+def views() -> dict[str, Node]:
+    """DuckDB's own definitions of them."""
+    created = statements(duckdb_schema.VIEWS.read_text("utf-8"))
+    return {each.this.name: each.expression for each in created}
+
+
+def sources(translator: Translator, known: dict[str, Table]) -> Sources:
+    stored = {name: partial(translator.table, table) for name, table in known.items()}
+    shown = {name: partial(translator.query, node, stored, True) for name, node in views().items()}
+    return stored | shown
+
+
+def _view(database: str, name: str) -> str:
+    """For those who query ClickHouse directly. crewtrace's own queries spell views out."""
+    translator = Translator()
+    relation = sources(translator, tables(database))[name]()
+    listed = ", ".join(f"{_shown(term)} AS `{column}`" for column, term in relation.columns)
+    settings = ", ".join(
+        f"{key} = {quoted(str(MEANING[key]))}" for key in ("join_use_nulls", "transform_null_in")
+    )
+    return f"SELECT {listed} FROM ({relation.whole()}) SETTINGS {settings}"
+
+
+def _shown(term: Term) -> str:
+    return terms.as_kind(term, terms.TEXT) if term.kind == terms.JSON else term.sql

@@ -1,0 +1,201 @@
+"""One conversation with ClickHouse through its official client, on a server or embedded."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store import access
+from crewtrace.store.address import PASSWORD_VARIABLE, Server
+from crewtrace.store.location import Location
+from crewtrace.text import one_line
+
+CONNECT_S = 5
+REPLY_S = 600
+
+# What the translated SQL means depends on these, so none is left to the server's defaults.
+MEANING = {
+    "join_use_nulls": 1,
+    "join_default_strictness": "ALL",
+    "transform_null_in": 0,
+    "aggregate_functions_null_for_empty": 0,
+    "empty_result_for_aggregation_by_empty_set": 0,
+    "enable_positional_arguments": 0,
+    "least_greatest_legacy_null_behavior": 0,
+    "use_variant_as_common_type": 0,
+    "short_circuit_function_evaluation": "force_enable",
+    "precise_float_parsing": 1,
+    "output_format_json_escape_forward_slashes": 0,
+    "use_query_cache": 0,
+    **dict.fromkeys(
+        [f"{limit}_overflow_mode" for limit in ("read", "result", "timeout", "set", "join")],
+        "throw",
+    ),
+    **dict.fromkeys(
+        [f"{limit}_overflow_mode" for limit in ("group_by", "sort", "distinct", "transfer")],
+        "throw",
+    ),
+    "skip_unavailable_shards": 0,
+}
+_SETTINGS = {
+    **MEANING,
+    "max_query_size": 1 << 30,
+    "max_ast_elements": 10_000_000,
+    "max_expanded_ast_elements": 10_000_000,
+    "max_parser_backtracks": 0,
+    "max_partitions_per_insert_block": 0,
+    "compile_expressions": 0,
+    # A writer must be able to read what it and others have just written.
+    "async_insert": 0,
+    "insert_deduplicate": 0,
+    "distributed_foreground_insert": 1,
+    "select_sequential_consistency": 1,
+    "load_balancing": "in_order",
+    "prefer_localhost_replica": 0,
+    "prefer_global_in_and_join": 1,  # other shards cannot see this session's tables
+}
+_OVER_HTTP = {"session_timeout": 3600, "wait_end_of_query": 1}
+_TIMEOUT, _DENIED = 159, (192, 193, 194, 516)
+_REASON = re.compile(r"DB::\w*Exception: (.*?)(?:: while executing|\. In scope|\(version |$)", re.S)
+
+# Its warnings repeat the error that it raises.
+logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
+
+
+class Unreachable(CrewtraceError):
+    """The server did not answer."""
+
+
+class TookTooLong(CrewtraceError):
+    """A query ran past the time that it was given."""
+
+
+class Session:
+    def __init__(self, client: Client, location: Location) -> None:
+        self._client = client
+        self.location = location
+        self.database = location.server.database if location.server else "crewtrace"
+
+    def named(self, table: str) -> str:
+        return f"`{self.database}`.{table}"
+
+    def rows(self, sql: str, **settings: object) -> Sequence[Any]:
+        with _explained(self.location):
+            return self._client.query(sql, settings=settings).result_rows
+
+    def command(self, sql: str, **settings: object) -> None:
+        with _explained(self.location):
+            self._client.command(sql, settings=settings)
+
+    def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            with _explained(self.location):
+                self._client.insert(
+                    self.named(table), rows, list(types), column_type_names=list(types.values())
+                )
+
+
+@contextmanager
+def opened(location: Location, *, wait: bool = True) -> Iterator[Session]:
+    with ExitStack() as stack:
+        if not location.server:
+            stack.enter_context(_engine.running(location, wait))
+        with _explained(location):
+            client = _to_server(location.server) if location.server else _to_engine(location)
+        yield Session(stack.enter_context(closing(client)), location)
+
+
+def _to_server(server: Server) -> Client:
+    return clickhouse_connect.get_client(
+        host=server.host,
+        port=server.port,
+        username=server.user,
+        password=server.password,
+        interface="https" if server.secure else "http",
+        connect_timeout=CONNECT_S,
+        send_receive_timeout=REPLY_S,
+        client_name="crewtrace",
+        autogenerate_session_id=True,
+        settings={**_SETTINGS, **_OVER_HTTP},
+    )
+
+
+def _to_engine(location: Location) -> Client:
+    path = str(location.database)
+    if "?" in path:
+        raise CrewtraceError(f"chdb cannot open a folder with ? in its path: {location.folder}")
+    return clickhouse_connect.get_client(interface="chdb", path=path, settings=_SETTINGS)
+
+
+class _Engine:
+    """chdb serves one folder at a time, to one process. That process's threads share it."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._location: Location | None = None
+        self._users = 0
+        self._held = ExitStack()
+
+    @contextmanager
+    def running(self, location: Location, wait: bool) -> Iterator[None]:
+        wait_s = access.OWN_WAIT_S if wait else 0
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._location in (None, location), wait_s):
+                raise CrewtraceError(
+                    f"cannot open {location} while {self._location} is open: a process can have"
+                    " one chdb store open at a time"
+                )
+            if not self._users:
+                location.create()
+                self._held.enter_context(access.turn(location, True, wait_s))
+            self._location, self._users = location, self._users + 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._users -= 1
+                if not self._users:
+                    self._location = None
+                    self._held.close()
+                    self._changed.notify_all()
+
+
+_engine = _Engine()
+
+
+@contextmanager
+def _explained(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except ClickHouseError as error:
+        # Without the cause, whose text and frames may hold the password.
+        raise _in_plain_words(error, location) from None
+
+
+def _in_plain_words(error: ClickHouseError, location: Location) -> CrewtraceError:
+    text, code = str(error), getattr(error, "code", None)
+    if location.server and location.server.password:
+        text = text.replace(location.server.password, "[password]")
+    reason = one_line(found[1].strip() if (found := _REASON.search(text)) else text, 400)
+    if code == _TIMEOUT:
+        return TookTooLong(f"{location} gave up on a query: {reason}")
+    if code in _DENIED:
+        return CrewtraceError(
+            f"{location} refused the user or password. Put the password in the address or in"
+            f" {PASSWORD_VARIABLE}. New spans wait in {location.spool}"
+        )
+    if location.server and (isinstance(error, OperationalError) or code is None):
+        return Unreachable(
+            f"cannot reach {location}: {reason}. The port is ClickHouse's HTTP one, usually 8123,"
+            f" or 8443 with clickhouses://. Nothing is lost: new spans wait in {location.spool}"
+        )
+    return CrewtraceError(f"ClickHouse at {location} says: {reason}")
