@@ -41,6 +41,7 @@ def inside(folder):
 def run_pytest(folder, *args):
     session, printed = Session(), io.StringIO()
     own = ["-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--capture=sys"]
+    own += ["-p", "no:unraisableexception"]  # it collects garbage for seconds
     own += [f"--basetemp={Path(folder).with_suffix('.temp')}", f"--rootdir={folder}"]
     current = os.environ.get("PYTEST_CURRENT_TEST", "")
     with inside(folder), redirect_stdout(printed), redirect_stderr(printed):

@@ -14,9 +14,18 @@ import sys
 import threading
 import time
 
+import grpc
 import httpx
 
+from crewtrace.otlp import json_request
+from crewtrace.otlp.encoding import to_protobuf
 from crewtrace.store.database import reading
+
+PROTOBUF = {"content-type": "application/x-protobuf"}
+
+
+def as_protobuf(*runs):
+    return to_protobuf(span for run in runs for span in json_request.decode(run.request()))
 
 
 def until(condition, timeout_s=60):
@@ -60,6 +69,18 @@ class Sidecar:
         for run in runs:
             request = run if isinstance(run, dict) else run.request()
             self.http.post("/v1/traces", json=request).raise_for_status()
+
+    def post(self, body, **headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.http.post("/v1/traces", content=body, headers=PROTOBUF | named)
+
+    def export(self, body, **options):
+        """One gRPC call. Gives the encoded answer."""
+        with grpc.insecure_channel(self.grpc_address) as channel:
+            call = channel.unary_unary(
+                "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+            )
+            return call(body, timeout=60, **options)
 
     def sql(self, query):
         with reading(self.store) as db:

@@ -67,7 +67,7 @@ class CrewTrace:
             with writing(self.store):  # nothing has run, so the views are empty
                 pass
         with reading(self.store) as db:
-            return run_query(db.connection, query, Selection(), as_json=True).objects()
+            return run_query(db, query, Selection(), as_json=True).objects()
 
 
 def _loaded(given: tuple[Rules, ...], keys: Mapping[str, Any]) -> list[Rule]:

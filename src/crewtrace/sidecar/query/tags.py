@@ -18,7 +18,11 @@ _VERDICTS = {"failed_rule": "fail", "undecided_rule": "undecided"}
 _VERDICT_COLUMNS = {
     names.EVALUATION_NAME: "rule",
     names.EVALUATION_LABEL: "verdict",
+    names.EVALUATION_VALUE: "CASE verdict WHEN 'pass' THEN '1' WHEN 'fail' THEN '0' END",
+    names.EVALUATION_EXPLANATION: "message",
     names.RULE_SEVERITY: "severity",
+    names.RULE_SPAN_ID: "span_id",
+    "event": literal(names.EVALUATION_EVENT),
 }
 _SPAN_COLUMNS = {
     "otel.status_description": "status_message",
@@ -65,9 +69,11 @@ def on_span(tags: dict[str, str]) -> list[str]:
         for key, value in tags.items()
         if key not in about_run and key not in _VERDICT_COLUMNS
     ]
-    if evaluation := {key: value for key, value in tags.items() if key in _VERDICT_COLUMNS}:
-        sent = " AND ".join(_holds("extras", *pair) for pair in evaluation.items())
-        found = " AND ".join(f"{_VERDICT_COLUMNS[k]} = {literal(v)}" for k, v in evaluation.items())
+    if logged := {key: value for key, value in tags.items() if key in _VERDICT_COLUMNS}:
+        sent = " AND ".join(f"({' OR '.join(_ways(*pair))})" for pair in logged.items())
+        if score := logged.get(names.EVALUATION_VALUE):
+            logged[names.EVALUATION_VALUE] = score.removesuffix(".0")
+        found = " AND ".join(f"{_VERDICT_COLUMNS[k]} = {literal(v)}" for k, v in logged.items())
         conditions.append(
             f"(({sent}) OR (parent_span_id IS NULL"
             f" AND run_id IN (SELECT run_id FROM stored_verdicts WHERE {found})))"
