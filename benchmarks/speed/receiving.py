@@ -1,0 +1,153 @@
+"""OTLP/HTTP until the spans can be queried, and the bytes that they then take: beside MLflow."""
+
+from __future__ import annotations
+
+import http.client
+import itertools
+import socket
+import sqlite3
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.speed import workload
+from benchmarks.speed.measuring import CREWTRACE, Figure, agree, environment, wait_for
+from benchmarks.speed.peers import python_of
+from crewtrace.store.database import reading
+from crewtrace.store.location import locate
+from crewtrace.store.spool import pending_files
+
+RUNS = 2000
+RUNS_PER_REQUEST = 20  # an SDK sends up to 512 spans at once
+
+
+def figures(folder: Path) -> Iterator[Figure]:
+    runs = list(workload.runs(RUNS_PER_REQUEST + RUNS))
+    requests = [
+        workload.as_protobuf(itertools.chain(*runs[n : n + RUNS_PER_REQUEST]))
+        for n in range(0, len(runs), RUNS_PER_REQUEST)
+    ]
+    sent = sorted(span.span_id for run in runs for span in run)
+    our_cpu, our_ids, our_bytes = _crewtrace(folder / "received", requests)
+    their_cpu, their_ids, their_bytes = _mlflow(folder / "mlflow", requests)
+    agree("the spans stored", sent=sent, crewtrace=our_ids, mlflow=their_ids)
+    timed = RUNS * workload.SPANS_PER_RUN
+    yield Figure(
+        "OTLP/HTTP until queryable",
+        f"{timed / our_cpu:,.0f} spans per CPU-second",
+        f"MLflow {timed / their_cpu:,.0f}",
+        their_cpu / our_cpu,
+        at_least=12,
+    )
+    yield Figure(
+        "bytes stored per span",
+        f"{our_bytes / len(sent):,.0f}",
+        f"MLflow {their_bytes / len(sent):,.0f}",
+        our_bytes / their_bytes,
+        at_most=0.1,
+    )
+
+
+def _crewtrace(store: Path, requests: list[bytes]) -> tuple[float, list[str], int]:
+    port = _free_port()
+    command = [*CREWTRACE, "serve", "--store", store, "--http-port", port, "--grpc-port", 0]
+    with _serving(command, port) as server:
+        # Any reading command would fold, at this process's cost, so wait for the sidecar's own.
+        cpu_s = _cpu_for(server, port, requests, lambda: not pending_files(locate(store)))
+    with reading(store) as db:
+        ids = [span_id for (span_id,) in db.rows("SELECT span_id FROM spans ORDER BY 1")]
+    return cpu_s, ids, _size(store)
+
+
+def _mlflow(folder: Path, requests: list[bytes]) -> tuple[float, list[str], int]:
+    folder.mkdir()
+    port, database = _free_port(), folder / "mlflow.db"
+    command = [
+        *(python_of("mlflow"), "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port),
+        *("--workers", 1, "--backend-store-uri", f"sqlite:///{database}"),
+        *("--artifacts-destination", folder / "artifacts"),
+    ]
+    # Its idle job runners would count against it. It commits before it answers.
+    with _serving(command, port, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
+        cpu_s = _cpu_for(server, port, requests, lambda: True)
+    with closing(sqlite3.connect(database)) as connection:
+        ids = [row[0] for row in connection.execute("SELECT span_id FROM spans ORDER BY 1")]
+    return cpu_s, ids, _size(folder)
+
+
+def _cpu_for(
+    server: psutil.Process, port: int, requests: list[bytes], is_stored: Callable[[], bool]
+) -> float:
+    """The first request only warms the server up."""
+    marks = []
+    for part in (requests[:1], requests[1:]):
+        for request in part:
+            _post(port, request)
+        wait_for(is_stored, "the spans to be stored")
+        _wait_until_idle(server)
+        marks.append(_cpu(server))
+    return marks[1] - marks[0]
+
+
+def _wait_until_idle(server: psutil.Process) -> None:
+    for _ in range(100):
+        before = _cpu(server)
+        time.sleep(0.5)
+        if _cpu(server) - before < 0.05:
+            return
+
+
+def _cpu(server: psutil.Process) -> float:
+    return sum(sum(each.cpu_times()[:4]) for each in (server, *server.children(recursive=True)))
+
+
+def _post(port: int, request: bytes) -> None:
+    headers = {"Content-Type": "application/x-protobuf", "x-mlflow-experiment-id": "0"}
+    for _ in range(60):
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
+            connection.request("POST", "/v1/traces", request, headers)
+            answer = connection.getresponse()
+            if answer.status == 200:
+                return
+            if answer.status not in (429, 503):
+                raise SystemExit(f"port {port} answered {answer.status}: {answer.read()[:500]}")
+        time.sleep(1)
+    raise SystemExit(f"port {port} kept refusing spans")
+
+
+@contextmanager
+def _serving(command: list, port: int, **variables: str) -> Iterator[psutil.Process]:
+    server = psutil.Popen(
+        [str(word) for word in command],
+        env={**environment(), **variables},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        wait_for(lambda: _is_listening(port), f"a server on port {port}", 180)
+        yield server
+    finally:
+        family = [server, *server.children(recursive=True)]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        for process in psutil.wait_procs(family, timeout=30)[1]:
+            process.kill()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
