@@ -39,26 +39,25 @@ def stored_spans(db: Database, trace_ids: Iterable[str]) -> list[Span]:
 
 def _rebuilt(db: Database, trace_ids: Iterable[str]) -> list[tuple[Span, SpanRow]]:
     order = {trace_id: place for place, trace_id in enumerate(trace_ids)}
-    run = db.connection.execute
-    traces = run(
+    traces = db.rows(
         f"SELECT first_ns, last_ns, trace_id FROM stored_traces WHERE {is_in('trace_id', order)}"
         " ORDER BY first_ns"
-    ).fetchall()
+    )
     rows: list[SpanRow] = []
     for near in _close_in_time(traces):
         firsts, lasts, ids = zip(*near, strict=True)
         rows += map(
             SpanRow._make,
-            run(
+            db.rows(
                 f"SELECT {', '.join(SpanRow._fields)} FROM stored_spans"
                 f" WHERE start_ns BETWEEN {min(firsts)} AND {max(lasts)}"
                 f" AND {is_in('trace_id', ids)}"
-            ).fetchall(),
+            ),
         )
     rows.sort(key=lambda row: (order[row.trace_id], row.start_ns, row.span_id))
     digests = is_in("digest", {row.definition_digest for row in rows if row.definition_digest})
     definitions = dict(
-        run(f"SELECT digest, definition FROM stored_definitions WHERE {digests}").fetchall()
+        db.rows(f"SELECT digest, definition FROM stored_definitions WHERE {digests}")
     )
     return [(span_from(row, definitions), row) for row in rows]
 
@@ -76,11 +75,11 @@ def _close_in_time(traces: list[Any]) -> list[list[Any]]:
 def _verdict_events(db: Database, trace_ids: Iterable[str]) -> dict[tuple[str, str], list[Any]]:
     """By the trace and span id of each run's top span."""
     events = defaultdict(list)
-    for trace_id, top, *verdict, end_ns in db.connection.execute(
+    for trace_id, top, *verdict, end_ns in db.rows(
         "SELECT r.trace_id, root_span_id, rule, severity, verdict, span_id, message, end_ns"
         " FROM stored_verdicts v JOIN stored_runs r USING (run_id, trace_id)"
         f" WHERE {is_in('v.trace_id', trace_ids)} ORDER BY rule"
-    ).fetchall():
+    ):
         events[trace_id, top].append(verdict_event(end_ns, *verdict))
     return events
 

@@ -38,8 +38,7 @@ _STATE = ", ".join(RunState._fields)
 def unchecked(db: Database, most: int) -> list[RunState]:
     """Runs that were never judged, or have changed since. The newest come first."""
     rows = db.rows(
-        f"SELECT {_STATE} FROM stored_runs"
-        f" WHERE ({_STATE}) NOT IN (SELECT ({_STATE}) FROM stored_checks)"
+        f"SELECT {_STATE} FROM stored_runs ANTI JOIN stored_checks USING ({_STATE})"
         f" ORDER BY end_ns DESC LIMIT {most:d}"
     )
     return list(map(RunState._make, rows))

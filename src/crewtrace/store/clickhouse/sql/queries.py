@@ -160,7 +160,10 @@ class _Select:
 
     def _from(self, read: Collection[str]) -> str:
         read = {*read, *_NAME.findall("".join(after for *_, after in self._joined))}
-        parts = (f"{before}({each.sql(read)}){after}" for before, each, after in self._joined)
+        parts = (
+            f"{before}({each.sql(read)}) AS t{n}{after}"
+            for n, (before, each, after) in enumerate(self._joined)
+        )
         return " ".join(parts) or "system.one"
 
     def _source(self, node: Node, before: str, after: Callable[[Relation], str]) -> Relation:
