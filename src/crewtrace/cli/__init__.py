@@ -8,6 +8,7 @@ from crewtrace.cli import (  # noqa: F401
     baseline,
     browse,
     check,
+    clickhouse,
     demo,
     diff,
     doctor,

@@ -12,12 +12,20 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import Selection
 from crewtrace.text import one_line
 
+
+def _without_password(store: str | None) -> str | None:
+    from crewtrace.store.location import without_password
+
+    return without_password(store)
+
+
 Store = Annotated[
     str | None,
     typer.Option(
         "--store",
         metavar="PATH",
-        help="The store's folder, or a traces.duckdb file. "
+        callback=_without_password,
+        help="The store's folder, a traces.duckdb file, or a clickhouse:// or chdb:// address. "
         "Default: $CREWTRACE_STORE, or .crewtrace",
     ),
 ]

@@ -45,7 +45,11 @@ def prune(
     """Remove the oldest traces for good, and give the disk space back."""
     from crewtrace.store import pruning
 
-    if (asked := retention(older_than, max_size)) is None:
+    if (older_than or "").strip().lower() == "never" and max_size is None:
+        asked: Retention | None = pruning.Retention(pruning.NEVER)
+    else:
+        asked = retention(older_than, max_size)
+    if asked is None:
         raise CrewtraceError("say what to remove: --older-than 30d, --max-size 500MB, or both.")
     pruned = pruning.prune(store, asked, dry_run=dry_run)
     print(pruned.describe("Would remove" if dry_run else "Removed"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -42,7 +43,8 @@ class Folder:
             return
         self._unfolded = 0
         with shielded("folding the spool"), suppress(ImportError, OSError, CrewtraceError):
-            if pending_bytes(self._location) > 2 * LARGE_SPOOL:  # a backlog is not worth the wait
+            # Neither a server nor a backlog is worth the wait.
+            if self._location.in_clickhouse or pending_bytes(self._location) > 2 * LARGE_SPOOL:
                 self._fold_in_another_process()
             else:
                 from crewtrace.store.fold import fold_if_free
@@ -56,6 +58,7 @@ class Folder:
             with suppress(OSError):
                 self._child = subprocess.Popen(
                     [sys.executable, "-c", _FOLD_PROGRAM, str(self._location)],
+                    env=os.environ | self._location.environment(),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from crewtrace.sidecar.chores import Chore
 from crewtrace.sidecar.notices import Trouble, say
+from crewtrace.store.clickhouse.pruning import require_age
 from crewtrace.store.location import locate
 from crewtrace.store.pruning import Retention, prune
 from crewtrace.text import megabytes, seconds
@@ -23,6 +24,8 @@ class Retaining(Chore):
         super().__init__(Trouble("old traces are not being removed", "Pruning works again."))
         self._store = store
         self._database = locate(store).database
+        if locate(store).in_clickhouse:
+            require_age(retention)
         self._retention = retention
         self._next = 0.0
 

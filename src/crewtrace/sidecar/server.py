@@ -30,6 +30,7 @@ from crewtrace.sidecar.notices import say
 from crewtrace.sidecar.retaining import Retaining
 from crewtrace.sidecar.rule_files import RuleFiles
 from crewtrace.store.access import StoreBusy
+from crewtrace.store.clickhouse.opening import require_packages
 from crewtrace.store.database import writing
 from crewtrace.store.location import Location, locate
 from crewtrace.store.pruning import Retention
@@ -133,6 +134,8 @@ def _content() -> settings.Content:
 
 def _open_store(store: str | None, location: Location) -> None:
     """A database that is busy or out of reach can be waited for. A wrong file cannot."""
+    if location.in_clickhouse:
+        require_packages(embedded=not location.server)
     try:
         location.create()
         with writing(store):

@@ -60,11 +60,21 @@ def locate(store: str | Path | None = None) -> Location:
     given = str(store or os.environ.get("CREWTRACE_STORE", "").strip() or DEFAULT_FOLDER)
     if "://" in given:
         return _in_clickhouse(given.strip())
+    if given.lower().startswith(("clickhouse:", "clickhouses:", "chdb:")):
+        raise CrewtraceError(
+            f"{given.partition(':')[0]}: needs two slashes after it. In Python, give the address"
+            " as text: a Path drops one"
+        )
     path = Path(given).expanduser().resolve()
     if os.path.isfile(path) or (path.suffix.lower() == ".duckdb" and not os.path.isdir(path)):  # noqa: PTH112, PTH113
         spool = "spool" if path.name == DATABASE_NAME else f"{path.name}.spool"
         return Location(path.parent, path, path.parent / spool, lone=True)
     return Location(path, path / DATABASE_NAME, path / "spool")
+
+
+def without_password(store: str | None) -> str | None:
+    """Fit to be shown. Within this process it still opens the store."""
+    return str(locate(store)) if store and "://" in store else store
 
 
 def _in_clickhouse(address: str) -> Location:

@@ -29,6 +29,7 @@ FROM stored_traces t LEFT JOIN (
 ORDER BY seen_ns DESC, t.trace_id
 """
 _TEXTS = "attributes arguments output input_messages output_messages system_instructions extras"
+NEVER = timedelta.max  # as an age, it lifts the retention of a ClickHouse store
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Pruned:
     judge_answers: int
     bytes_before: int
     bytes_after: int
+    goes_on: bool = False
 
     def describe(self, verb: str = "Removed") -> str:
         removed = f"{count(self.traces, 'trace')} with {count(self.runs, 'run')}"
@@ -53,6 +55,8 @@ class Pruned:
         text = f"{verb} {removed}, leaving {count(self.kept_runs, 'run')}."
         if self.bytes_after != self.bytes_before:
             text += f" Database: {megabytes(self.bytes_before)} to {megabytes(self.bytes_after)}."
+        if self.goes_on:
+            text += " ClickHouse goes on removing them at this age, until --older-than never."
         return text
 
 
@@ -67,6 +71,10 @@ def prune(
 ) -> Pruned:
     """A database over its limit is brought down to the share `fill` of it."""
     location = locate(store)
+    if location.in_clickhouse:
+        from crewtrace.store.clickhouse import pruning
+
+        return pruning.prune(location, retention, dry_run=dry_run)
     if not location.exists():
         with reading(store):  # raises the usual message
             pass
@@ -92,7 +100,7 @@ def prune(
         traces=len(removed),
         runs=sum(trace.runs for trace in removed),
         kept_runs=sum(trace.runs for trace in traces[:keep]),
-        judge_answers=_remove_judge_answers(location, stale_ns, dry_run),
+        judge_answers=remove_judge_answers(location, stale_ns, dry_run),
         bytes_before=before,
         bytes_after=after,
     )
@@ -144,7 +152,7 @@ def _removals(db: Database, traces: list[_Trace], cutoff_ns: int) -> dict[str, s
     }
 
 
-def _remove_judge_answers(location: Location, before_ns: int, dry_run: bool) -> int:
+def remove_judge_answers(location: Location, before_ns: int, dry_run: bool) -> int:
     """They quote the runs that they are about. One that is needed again is asked for again."""
     removed = 0
     for path in (location.spool / "judge").glob("*"):

@@ -98,6 +98,10 @@ class ClickHouseDatabase(Database):
             ],
         )
 
+    def keep_for(self, keep_ns: int | None) -> None:
+        if keep_ns != self.state.keep_ns:
+            retention.keep_for(self.session, self.state, keep_ns)
+
     @contextmanager
     def users_result(
         self, query: str, narrowing: Narrowing | None

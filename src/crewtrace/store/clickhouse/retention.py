@@ -27,28 +27,33 @@ def unexpired(state: schema.State) -> dict[str, str]:
 
 
 def keep_for(session: Session, state: schema.State, keep_ns: int | None) -> None:
-    """None keeps everything from now on."""
-    types = {"name": "String", "value": "String"}
+    """None keeps everything from now on. If this is cut short, the shorter age holds."""
     is_shorter = keep_ns is not None and keep_ns <= (state.keep_ns or keep_ns)
-    setting = [("keep_ns", "" if keep_ns is None else str(keep_ns))]
     if is_shorter:
-        session.insert("stored_settings", types, setting)
-    if not is_shorter and state.oldest_ns is not None:
-        # Or a run would come back into view without the spans that the TTL has taken.
-        _alter(session, state, "stored_runs", f"DELETE WHERE first_ns < {state.oldest_ns}")
+        _note(session, keep_ns)
+    grace_s = _GRACE_S + (keep_ns or 0) // 10**9
     for table, time in _TIMES.items():
         if keep_ns is not None:
-            seconds = f"intDiv({time}, 1000000000) + {keep_ns // 10**9 + _GRACE_S}"
-            change = f"MODIFY TTL toDateTime(least({seconds}, {_LAST_SECOND}), 'UTC')"
-            _alter(session, state, table, change)
-        elif state.keep_ns is not None:
+            second = f"least(intDiv({time}, 1000000000) + {grace_s}, {_LAST_SECOND})"
+            _alter(session, state, table, f"MODIFY TTL toDateTime({second}, 'UTC')")
+        elif "\nTTL " in session.rows(f"SHOW CREATE TABLE {_own(session, state, table)}")[0][0]:
             _alter(session, state, table, "REMOVE TTL")
+        if not is_shorter:
+            # Or a run would come back into view without the spans that the TTL has taken.
+            _alter(session, state, table, f"DELETE WHERE {time} < {state.oldest_ns}")
     if not is_shorter:
-        session.insert("stored_settings", types, setting)
+        _note(session, keep_ns)
+
+
+def _note(session: Session, keep_ns: int | None) -> None:
+    setting = "keep_ns", "" if keep_ns is None else str(keep_ns)
+    session.insert("stored_settings", {"name": "String", "value": "String"}, [setting])
+
+
+def _own(session: Session, state: schema.State, table: str) -> str:
+    return session.named(table) + (schema.LOCAL if state.cluster else "")
 
 
 def _alter(session: Session, state: schema.State, table: str, change: str) -> None:
-    name = session.named(table) + (schema.LOCAL if state.cluster else "")
-    session.command(
-        f"ALTER TABLE {name}{schema.on_cluster(state.cluster)} {change}", mutations_sync=2
-    )
+    name = _own(session, state, table) + schema.on_cluster(state.cluster)
+    session.command(f"ALTER TABLE {name} {change}", mutations_sync=2)

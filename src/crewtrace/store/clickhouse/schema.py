@@ -40,7 +40,7 @@ class State:
     @property
     def oldest_ns(self) -> int | None:
         """What began before this has expired, though ClickHouse may not have deleted it yet."""
-        return None if self.keep_ns is None else self.now_ns - self.keep_ns
+        return None if self.keep_ns is None else max(0, self.now_ns - self.keep_ns)
 
 
 def steps() -> list[Path]:
@@ -77,6 +77,8 @@ def migrate(session: Session, found: State) -> State:
 
 def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[str]:
     """The version is written last, so that a migration which was cut short is made again."""
+    if not re.fullmatch(r"[\w-]+", database, re.ASCII):
+        raise CrewtraceError("a database's name has only letters, digits, _ and -")
     everywhere = on_cluster(cluster)
     yield f"CREATE DATABASE IF NOT EXISTS `{database}`{everywhere}"
     for table in _tables(after):

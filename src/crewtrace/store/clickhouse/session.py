@@ -7,11 +7,12 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from urllib3 import Timeout
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import access
@@ -20,6 +21,7 @@ from crewtrace.store.location import Location
 from crewtrace.text import one_line
 
 CONNECT_S = 5
+GREETING_S = 15  # so that a server which hangs is soon known to be out
 REPLY_S = 600
 
 # What the translated SQL means depends on these, so none is left to the server's defaults.
@@ -115,18 +117,20 @@ def opened(location: Location, *, wait: bool = True) -> Iterator[Session]:
 
 
 def _to_server(server: Server) -> Client:
-    return clickhouse_connect.get_client(
+    client: Any = clickhouse_connect.get_client(
         host=server.host,
         port=server.port,
         username=server.user,
         password=server.password,
         interface="https" if server.secure else "http",
         connect_timeout=CONNECT_S,
-        send_receive_timeout=REPLY_S,
+        send_receive_timeout=GREETING_S,
         client_name="crewtrace",
         autogenerate_session_id=True,
         settings={**_SETTINGS, **_OVER_HTTP},
     )
+    client.timeout = Timeout(connect=CONNECT_S, read=REPLY_S)
+    return cast(Client, client)
 
 
 def _to_engine(location: Location) -> Client:
