@@ -53,10 +53,11 @@ class _Progress:
     def __init__(self) -> None:
         self._last = time.monotonic()
 
-    def note(self, done: str, share: float | None) -> None:
+    def note(self, done: str, share: float) -> None:
         if time.monotonic() - self._last >= _PROGRESS_EVERY_S:
             self._last = time.monotonic()
-            print(done if share is None else f"{done} ({min(share, 1):.0%})", file=sys.stderr)
+            # One JSON document is all read before its first span is stored.
+            print(f"{done} ({share:.0%})" if 0 < share < 1 else done, file=sys.stderr)
 
 
 @app.command("import")
@@ -77,7 +78,7 @@ def import_(
     progress = _Progress()
 
     def note(so_far: Imported) -> None:
-        share = so_far.bytes_read / so_far.total_bytes if so_far.total_bytes else None
+        share = so_far.bytes_read / so_far.total_bytes if so_far.total_bytes else 0
         progress.note(f"{count(so_far.added.offered, 'span')} read so far", share)
 
     imported = import_files(store, files, note)
@@ -138,11 +139,14 @@ def export(
     from crewtrace.recording import settings
     from crewtrace.sidecar.sending import Sender
     from crewtrace.store.exporting import Export, write_file
+    from crewtrace.store.location import locate
 
     if endpoint is not None and (output or form):
         raise CrewtraceError("--endpoint sends OTLP and writes no file. Drop -o and --format")
     sender = None if endpoint is None else Sender(endpoint)
     output = None if output == Path("-") else output
+    if output and output.resolve() == locate(store).database:
+        raise CrewtraceError(f"{output} is the store itself. Name another file with -o")
     form = form or _format_of(output)
     if (
         not (output or sender)
@@ -191,5 +195,5 @@ def _batches(selected: Export, content: Content) -> Iterator[Batch]:
             yield batch
         else:
             keep_tools = content == Content.tools
-            yield [(without_content(span, keep_tools=keep_tools), row) for span, row in batch]
+            yield [without_content(span, row, keep_tools=keep_tools) for span, row in batch]
         progress.note(f"{count(selected.spans, 'span')} exported so far", selected.share)

@@ -23,7 +23,7 @@ from crewtrace.otlp.span import (
 )
 from crewtrace.redaction import redact, redact_attribute
 
-MOST_NESTING = 32
+MOST_NESTING = 30  # protobuf stops at 100 messages deep, and a map's level takes three
 
 _HEX = re.compile("[0-9a-f]+")
 _SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
@@ -58,7 +58,7 @@ def naming_faults(form: str) -> Iterator[None]:
     except KeyError as error:
         raise Unreadable(f"not {form}: the field {error} is missing") from error
     except (AttributeError, TypeError, ValueError, OverflowError) as error:
-        raise Unreadable(f"not {form}: a field has the wrong type ({error})") from error
+        raise Unreadable(f"not {form}: a field has the wrong type ({error!s:.200})") from error
 
 
 def _origin(by_resource: Json, by_scope: Json) -> str:
@@ -147,10 +147,11 @@ def _number(holder: Json, field: str) -> int:
     value = holder.get(field)
     if not value:
         return 0
+    bits = 63 if field.endswith("Nano") else 32
     with suppress(ValueError, ArithmeticError):
-        if 0 <= (number := _integer(value)) <= LATEST_NS:
+        if 0 <= (number := _integer(value)) < 1 << bits:
             return number
-    raise Unreadable(f"{field} is {value!r:.60}, not a whole number from 0 to 2^63")
+    raise Unreadable(f"{field} is {value!r:.60}, not a whole number from 0 to 2^{bits}")
 
 
 def _integer(value: str | float) -> int:

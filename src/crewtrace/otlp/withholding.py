@@ -11,7 +11,9 @@ from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.otlp.dialects import facts_of
-from crewtrace.otlp.span import Attributes, Span, json_text
+from crewtrace.otlp.facts import Facts
+from crewtrace.otlp.span import Attributes, Span, json_text, present
+from crewtrace.otlp.span_rows import SpanRow
 
 _WITHHELD = "__REDACTED__"  # OpenInference's word, which leaves a rule undecided
 _OWN_CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
@@ -30,7 +32,7 @@ _NOT_CONTENT = re.compile(
 )
 
 
-def without_content(span: Span, *, keep_tools: bool) -> Span:
+def without_content(span: Span, row: SpanRow, *, keep_tools: bool) -> tuple[Span, SpanRow]:
     facts = facts_of(span)
     is_shown_tool = keep_tools and facts.kind == "tool"
     shown = (facts.arguments_key, facts.output_key) if is_shown_tool else ()
@@ -38,7 +40,9 @@ def without_content(span: Span, *, keep_tools: bool) -> Span:
         hidden = _OWN_CONTENT.difference(shown)
         attributes = {key: value for key, value in span.attributes.items() if key not in hidden}
     else:
-        attributes = _masked(span.attributes, shown)
+        attributes = _masked(span.attributes, shown) | _read_from_content(facts)
+        # Other tools may call a task by its description, which is a prompt.
+        row = row._replace(task=None, subject=None if row.kind == "task" else row.subject)
     extras = from_json(span.extras or "{}")
     for holder in (*extras.get("events", ()), *extras.get("links", ())):
         if "attributes" in holder:
@@ -46,12 +50,16 @@ def without_content(span: Span, *, keep_tools: bool) -> Span:
     message = span.status_message
     if message and not is_shown_tool:  # errors quote arguments and answers
         message = str(span.attributes.get(names.ERROR_TYPE, "error"))
-    return replace(
-        span,
-        attributes=attributes,
-        status_message=message,
-        extras=json_text(extras) if extras else None,
-    )
+    text = json_text(extras) if extras else None
+    return replace(span, attributes=attributes, status_message=message, extras=text), row
+
+
+def _read_from_content(facts: Facts) -> Attributes:
+    """Without these, a tool that failed would look fine, and a missing tool call go unnoticed."""
+    stated: Attributes = {names.TOOL_OUTCOME: facts.outcome, names.REFUSED: facts.refused}
+    if facts.kind == "llm" and facts.asked_for_tools:
+        stated[names.FINISH_REASONS] = ["tool_calls"]
+    return present(**stated)
 
 
 def _masked(attributes: Attributes, shown: Collection[str | None]) -> Attributes:

@@ -37,7 +37,7 @@ _OUTPUTS = {
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
     kind = _KINDS.get(span.name) or genai.kind_of(span)
-    if kind is None:
+    if kind is None or span.name == "execute mcp tool":  # in the agent's call, by another name
         return Facts()
     facts = genai.read_as(kind, span)
     facts.agent = text_of(attributes, "crewai.agent.role")
@@ -53,5 +53,5 @@ def read(span: Span) -> Facts | None:
         facts.output = text
     if kind == "tool":
         is_cached = attributes.get("crewai.tool.from_cache") is True
-        facts.outcome = "cached" if is_cached else crewai_outcome(facts.output)
+        facts.outcome = "cached" if is_cached else crewai_outcome(facts.output) or facts.outcome
     return facts

@@ -54,6 +54,7 @@ _OUTCOMES = get_args(names.Outcome)
 _REFUSAL = re.compile(
     r"4\d\d|(\w+\.)*(RateLimit|Authentication|PermissionDenied|BadRequest|NotFound)Error"
 )
+_REFUSAL_MESSAGE = re.compile(r"\bError code: 4\d\d\b")  # OpenAI's and Anthropic's clients
 
 
 def read(span: Span) -> Facts | None:
@@ -92,7 +93,7 @@ def read_as(kind: str, span: Span) -> Facts:
         _read_tool(attributes, facts)
         return facts
     if kind == "llm":
-        _read_call(attributes, facts)
+        _read_call(span, facts)
     else:
         _read_content(attributes, facts)
     if kind in ("llm", "agent", "crew", "other"):
@@ -109,9 +110,11 @@ def _read_tool(attributes: Attributes, facts: Facts) -> None:
     facts.delegation = attributes.get(names.TOOL_DELEGATION) is True
 
 
-def _read_call(attributes: Attributes, facts: Facts) -> None:
+def _read_call(span: Span, facts: Facts) -> None:
+    attributes = span.attributes
     facts.refused = attributes.get(names.REFUSED) is True or bool(
-        names.ERROR_TYPE in attributes and _REFUSAL.fullmatch(str(attributes[names.ERROR_TYPE]))
+        (names.ERROR_TYPE in attributes and _REFUSAL.fullmatch(str(attributes[names.ERROR_TYPE])))
+        or (span.status_message and _REFUSAL_MESSAGE.search(span.status_message, 0, 200))
     )
     facts.response_id = text_of(attributes, names.RESPONSE_ID)
     facts.asked_for_tools = asks_for_tools(

@@ -94,6 +94,6 @@ def _read_tool(attributes: Attributes, facts: Facts) -> None:
     if isinstance(inputs, dict) and ("tool_args" in inputs or "agent_action" in inputs):  # CrewAI
         inputs = member(member(inputs, "tool_args", "agent_action"), "tool_input")
         outputs = member(outputs, "result")
-        facts.outcome = crewai_outcome(outputs)
+        facts.outcome = crewai_outcome(outputs) or facts.outcome
     facts.arguments_key, facts.arguments = _INPUTS, as_text(inputs)
     facts.output_key, facts.output = _OUTPUTS, as_text(outputs)

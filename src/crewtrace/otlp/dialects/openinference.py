@@ -7,6 +7,7 @@ from crewtrace.otlp.dialects import genai
 from crewtrace.otlp.dialects.values import (
     as_text,
     asks_for_tools,
+    crewai_outcome,
     decoded,
     first_text,
     member,
@@ -63,6 +64,7 @@ def read(span: Span) -> Facts | None:
     if kind == "tool":
         if _INPUT in attributes:
             facts.arguments_key, facts.arguments = first_text(attributes, _INPUT)
+        facts.outcome = crewai_outcome(facts.output) or facts.outcome
         return facts
     facts.inputs_key, facts.inputs = first_text(attributes, _INPUT, "crew_inputs", "flow_inputs")
     facts.inputs = facts.inputs or None

@@ -18,6 +18,7 @@ from crewtrace.otlp.span import Span, Unreadable
 
 _FORMATS = (parquet, otlp_protobuf, console, json_documents)
 _GZIP = b"\x1f\x8b"
+_PACKED = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
 _BUFFER_BYTES = 1 << 20
 
 
@@ -28,6 +29,9 @@ def read_file(file: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
         stream = io.BufferedReader(cast(io.RawIOBase, source), _BUFFER_BYTES)
         if not (head := stream.peek(_BUFFER_BYTES)):
             yield Unreadable("the file is empty")
+            return
+        if packed := _PACKED.get(head[:4]):
+            yield Unreadable(f"the file is {packed}. Unpack it first")
             return
         # A program may log any amount before its first span.
         known = next((known for known in _FORMATS if known.recognises(head)), console)

@@ -35,6 +35,11 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
     found = False
     for number, text in _printed(stream):
         found = True
+        if len(text) > MOST_BYTES:
+            yield Unreadable(
+                f"line {number}: a span of more than {MOST_BYTES >> 20} MB in one piece"
+            )
+            continue
         try:
             yield spans_in(json.JSONDecoder().raw_decode(text.decode())[0]) or []
         except (ValueError, RecursionError):
@@ -53,7 +58,7 @@ def _printed(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
     before = b""
     body = bytearray()
     start = margin = 0
-    for number, line in enumerate(iter(lambda: stream.readline(MOST_BYTES), b""), 1):
+    for number, line in enumerate(iter(lambda: stream.readline(MOST_BYTES + 1), b""), 1):
         if line.isspace():
             continue
         if (new_margin := _margin(before, line)) is not None and (not body or new_margin <= margin):

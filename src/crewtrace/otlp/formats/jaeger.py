@@ -14,7 +14,7 @@ from crewtrace import conventions as names
 from crewtrace.otlp import json_request
 from crewtrace.otlp.content import parsed
 from crewtrace.otlp.encoding import key_values, to_json_request
-from crewtrace.otlp.span import STATUS_ERROR, Attributes, Span, json_text, untagged
+from crewtrace.otlp.span import STATUS_ERROR, Attributes, Span, Unreadable, json_text, untagged
 
 Json = dict[str, Any]
 
@@ -128,9 +128,17 @@ def to_exact_jaeger(spans: Sequence[Span]) -> Json:
     return trace
 
 
+def one_by_one(document: Any) -> list[Any]:
+    """A document for each of an answer's traces, so that a bad one costs only itself."""
+    traces = document.get("data") if isinstance(document, dict) else None
+    return [{"data": [each]} for each in traces] if isinstance(traces, list) else [document]
+
+
 def spans_in(document: Json) -> list[Span] | None:
     traces = [document] if "spans" in document and "traceID" in document else document.get("data")
     if not isinstance(traces, list):
+        if "data" in document and (errors := document.get("errors")):
+            raise Unreadable(f"not traces but an error from Jaeger: {errors!r:.200}")
         return None
     with json_request.naming_faults("Jaeger JSON"):
         return [

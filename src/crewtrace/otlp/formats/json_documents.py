@@ -69,10 +69,12 @@ def _items(opening: bytes, lines: Iterator[tuple[int, bytes]]) -> Iterator[Part]
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank, with their numbers."""
+    size = 0  # with the blank lines before it
     for number, line in enumerate(iter(lambda: stream.readline(MOST_BYTES + 1), b""), 1):
-        if len(line) > MOST_BYTES:
+        if (size := size + len(line)) > MOST_BYTES:
             raise _too_large(number)
         if (line := line.removeprefix(codecs.BOM_UTF8)) and not line.isspace():
+            size = 0
             yield number, line
 
 
@@ -115,13 +117,15 @@ def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
         except (RecursionError, ValueError):
             yield Unreadable(f"line {line}: the JSON is nested too deeply, or a number is too long")
             return
-        for request in document if isinstance(document, list) else [document]:
+        requests = document if isinstance(document, list) else jaeger.one_by_one(document)
+        for item, request in enumerate(requests, 1):
+            place = f"line {line}, item {item}" if len(requests) > 1 else f"line {line}"
             try:
                 yield _spans(request)
             except Unreadable as error:
-                yield Unreadable(f"line {line}: {error}")
+                yield Unreadable(f"{place}: {error}")
             except RecursionError:
-                yield Unreadable(f"line {line}: the JSON is nested too deeply")
+                yield Unreadable(f"{place}: the JSON is nested too deeply")
 
 
 def _spans(request: object) -> list[Span]:

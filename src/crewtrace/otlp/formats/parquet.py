@@ -39,7 +39,7 @@ def write(file: BinaryIO, batches: Iterable[Sequence[tuple[Span, SpanRow]]]) -> 
 
     fields = [(name, type_of(name)) for name in (*_SENT, *_UNDERSTOOD)]
     schema = pa.schema(fields, metadata={_VERSION_KEY: _VERSION})
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
         for batch in batches:
             columns = {name: [getattr(span, name) for span, _ in batch] for name in _SENT}
             columns |= {name: [getattr(row, name) for _, row in batch] for name in _UNDERSTOOD}
@@ -51,8 +51,11 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    if not stream.seekable():
+        yield Unreadable("Parquet cannot be read from a pipe. Save it as a file first")
+        return
     try:
-        table = pq.ParquetFile(stream)
+        table = pq.ParquetFile(stream, page_checksum_verification=True)
         # Another program drops the version when it filters the rows, and leaves the columns.
         if (table.schema_arrow.metadata or {}).get(_VERSION_KEY, _VERSION) != _VERSION:
             yield Unreadable("written by a newer crewtrace. Upgrade to read it")
@@ -63,8 +66,8 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
             for batch in table.iter_batches(_ROWS_AT_ONCE, columns=_SENT, use_threads=False):
                 for row in batch.to_pylist():
                     yield _spans(row, number := number + 1)
-    except pa.ArrowException as error:
-        yield Unreadable(f"the Parquet data is cut short or damaged ({error})")
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        yield Unreadable(f"the Parquet data is cut short or damaged ({str(error).strip():.200})")
 
 
 def _spans(row: dict[str, Any], number: int) -> list[Span] | Unreadable:
