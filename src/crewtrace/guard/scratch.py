@@ -77,11 +77,13 @@ class Scratch(Database):
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         spans, status, inputs, inputs_cut = self._run
-        given = (_as_json(spans, columns_in(sql)), status, inputs, inputs_cut)
+        texts = (_as_json(spans, columns_in(sql)), status, inputs)
+        # Without the casts the types differ from the prepared ones, and DuckDB plans it again.
+        given = "".join(f"{literal(text)}::VARCHAR, " for text in texts) + f"{inputs_cut}::BOOLEAN"
         with self._shared.lock:
             statement = self._shared.statement(sql)
             self.connection = self._shared.connection
-            return super().rows(f"EXECUTE {statement}({', '.join(map(literal, given))})")
+            return super().rows(f"EXECUTE {statement}({given})")
 
     def dicts(self, sql: str) -> list[dict[str, Any]]:
         with self._shared.lock:
