@@ -65,6 +65,7 @@ def a_run(tools=1, **labels):
 
 
 def queued(url, store, *runs):
+    locate(store).create()
     activity = Activity(locate(store))
     forwarding = Forwarding(Endpoint(url), locate(store), activity)
     for run in runs:

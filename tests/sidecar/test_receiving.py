@@ -21,7 +21,8 @@ from crewtrace.sidecar.intake import LARGEST_REQUEST
 from crewtrace.store.location import locate
 from crewtrace.store.spool import pending_files
 from tests.support.cli import crewtrace
-from tests.support.sidecar import Sidecar, as_protobuf, until
+from tests.support.programs import rotel
+from tests.support.sidecar import PROTOBUF, Sidecar, as_protobuf, until
 from tests.support.traces import RunBuilder
 
 JSON = "application/json"
@@ -87,6 +88,18 @@ def test_the_official_exporters_are_understood(sidecar, protocol):
         trace_id = f"{span.get_span_context().trace_id:032x}"
     provider.shutdown()
     assert sidecar.sql(f"SELECT input_tokens FROM runs WHERE trace_id = '{trace_id}'") == [(7,)]
+
+
+@pytest.mark.programs
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_an_independent_collector_is_understood(sidecar, tmp_path, protocol):
+    endpoint = sidecar.url if protocol == "http" else f"http://{sidecar.grpc_address}"
+    with rotel(tmp_path, endpoint, protocol) as collector:
+        body = as_protobuf(run := a_run(id=7))
+        sidecar.http.post(f"{collector}/v1/traces", content=body, headers=PROTOBUF)
+        until(lambda: stored(sidecar, run.id) == 3)
+    [(arguments,)] = sidecar.sql(f"SELECT arguments FROM tool_calls WHERE run_id = '{run.id}'")
+    assert json.loads(arguments) == {"id": 7}
 
 
 def test_an_empty_request_is_a_success(sidecar):

@@ -31,9 +31,13 @@ def test_the_same_rules_pass_it_and_catch_a_skipped_lookup(tmp_path):
 
     node("node_modules/typescript/bin/tsc")
     with Sidecar(tmp_path, "--rules", RULES) as sidecar:
-        for arguments in (["baseline"], ["same"], ["quick", "--skip-lookup"]):
-            endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": sidecar.url}
-            node("dist/main.js", "--experiment", *arguments, **endpoint)
+        for protocol, endpoint, *arguments in (
+            ("http/protobuf", sidecar.url, "baseline"),
+            ("http/json", sidecar.url, "same"),
+            ("grpc", f"http://{sidecar.grpc_address}", "quick", "--skip-lookup"),
+        ):
+            to = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
+            node("dist/main.js", "--experiment", *arguments, **to)
         until(lambda: sidecar.sql("SELECT count(DISTINCT run_id) FROM verdicts") == [(9,)])
         assert sidecar.sql(
             "SELECT experiment, rule, count(*) FROM verdicts JOIN runs USING (run_id)"

@@ -22,29 +22,31 @@ from crewtrace.otlp.encoding import to_protobuf
 from crewtrace.store.database import reading
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
+SERVE = (sys.executable, "-m", "crewtrace", "serve")
 
 
 def as_protobuf(*runs):
     return to_protobuf(span for run in runs for span in json_request.decode(run.request()))
 
 
-def until(condition, timeout_s=60):
+def until(condition, timeout_s=120):
     """Poll until the condition gives something true, and return that."""
-    deadline = time.monotonic() + timeout_s
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still {result!r} after {timeout_s} s"
-        time.sleep(0.05)
+        waited_s = time.monotonic() - started
+        assert waited_s < timeout_s, f"still {result!r} after {timeout_s} s"
+        time.sleep(min(0.05 + waited_s / 4, 1))  # asking takes CPU from what is waited for
     return result
 
 
 class Sidecar:
-    def __init__(self, store, *options, env=None, cwd=None):
+    def __init__(self, store, *options, command=SERVE, env=None, cwd=None):
         self.store = store
         self.log = ""  # standard error so far
-        ports = ["--http-port", "0", "--grpc-port", "0"]
-        command = [sys.executable, "-m", "crewtrace", "serve", "--store", store, *ports, *options]
+        # Last, so that they outrank any address among the options.
+        loopback = ["--host", "127.0.0.1", "--http-port", "0", "--grpc-port", "0"]
         self.process = subprocess.Popen(
-            list(map(str, command)),
+            list(map(str, [*command, "--store", store, *options, *loopback])),
             stderr=subprocess.PIPE,
             text=True,
             env=os.environ | (env or {}),

@@ -37,7 +37,9 @@ def _trace(request: Request) -> Json:
 
 
 def _search(request: Request) -> Json:
-    traces = _found(request, parameters.search(request.query_params))
+    store, given = request.app.state.store, request.query_params
+    named = list(dict.fromkeys(map(parameters.trace_id, given.getlist("traceID"))))
+    traces = _loaded(store, named or finding.find(store, parameters.search(given)))
     return _envelope(list(map(to_jaeger, traces)))
 
 
@@ -63,7 +65,8 @@ def _trace_v3(request: Request) -> Json:
 
 
 def _search_v3(request: Request) -> Json:
-    return _result(_found(request, parameters.search_v3(request.query_params)))
+    store, search = request.app.state.store, parameters.search_v3(request.query_params)
+    return _result(_loaded(store, finding.find(store, search)))
 
 
 def _one_trace(request: Request) -> list[Span]:
@@ -73,11 +76,10 @@ def _one_trace(request: Request) -> list[Span]:
     raise HTTPException(404, "trace not found")
 
 
-def _found(request: Request, search: parameters.Search) -> list[list[Span]]:
-    store = request.app.state.store
+def _loaded(store: str | None, trace_ids: list[str]) -> list[list[Span]]:
     traces: list[list[Span]] = []
     room = MOST_SPANS
-    for spans in finding.load(store, finding.find(store, search)):
+    for spans in finding.load(store, trace_ids):
         room -= len(spans)
         if room < 0 and traces:
             raise HTTPException(
