@@ -171,13 +171,11 @@ class ClickHouseDatabase(Database):
             Column(column.name, Term(f"k{n}", column.term.kind))
             for n, column in enumerate(relation.columns)
         ]
-        listed = ", ".join(f"{c.term.sql} AS k{n}" for n, c in enumerate(relation.columns))
+        listed = ", ".join(f"{term.sql} {_type(term.kind)}" for _, term in columns)
         self._temporary.append(table)
-        self.session.command(
-            f"CREATE TEMPORARY TABLE {table} ENGINE = Memory"
-            f" AS SELECT {listed} FROM ({relation.whole()})",
-            **settings,
-        )
+        # CREATE ... AS SELECT would plan the query twice.
+        self.session.command(f"CREATE TEMPORARY TABLE {table} ({listed}) ENGINE = Memory")
+        self.session.command(f"INSERT INTO {table} {relation.whole()}", **settings)
         self._tables[name.lower()] = Table(table, columns)
 
     def _fetched(self, relation: Relation) -> list[tuple[Any, ...]]:
@@ -203,6 +201,12 @@ def _bounded(translator: Translator, node: Node, sources: Sources, *, is_own: bo
         return translator.query(node, sources, is_own)
     except RecursionError:
         raise CrewtraceError("the query is nested too deep. Flatten it") from None
+
+
+def _type(kind: str) -> str:
+    if kind.endswith(terms.LIST):
+        return f"Array({_type(kind.removesuffix(terms.LIST))})"
+    return f"Nullable({'Int128' if kind == terms.INT else terms.TYPES[kind]})"  # a sum is so wide
 
 
 def _reader(kind: str) -> Callable[[Any], Any] | None:

@@ -12,6 +12,7 @@ from crewtrace.store.clickhouse.sql import aggregates, functions, json_functions
 from crewtrace.store.clickhouse.sql.aggregates import Call, Key
 from crewtrace.store.clickhouse.sql.parsing import Node, only, refusal
 from crewtrace.store.clickhouse.sql.relations import Names, Relation
+from crewtrace.store.clickhouse.sql.sharing import Sharing
 from crewtrace.store.clickhouse.sql.terms import (
     BOOL,
     JSON,
@@ -38,11 +39,18 @@ class Expressions:
         self.windowed = 0
         self.unnested: dict[str, str] = {}  # each list, and the name of its items
         self._windows, self._subquery, self._fresh, self._is_own = windows, subquery, fresh, is_own
+        self._sharing: Sharing | None = None
+        self._is_of_group = False  # rather than of one row
+
+    def share(self, sharing: Sharing, *, is_grouped: bool) -> None:
+        self._sharing, self._is_of_group = sharing, is_grouped
 
     def term(self, node: Node) -> Term:
-        if method := self._METHODS.get(type(node)):
-            return method(self, node)
-        return operators.applied(node, self.term)
+        before = self.aggregated, self.windowed
+        method = self._METHODS.get(type(node))
+        term = method(self, node) if method else operators.applied(node, self.term)
+        is_of_row = not self._is_of_group and before == (self.aggregated, self.windowed)
+        return self._sharing.term(node, term) if self._sharing and is_of_row else term
 
     def condition(self, node: Node) -> str:
         """For WHERE and its kin, where FALSE will do for NULL."""
@@ -132,7 +140,11 @@ class Expressions:
         if name in known:
             call, arguments = self._modifiers(node, call or Call())
             self.aggregated += call.window is None
-            return _called(name, known[name], call, *map(self.term, arguments))
+            outside = self._is_of_group
+            self._is_of_group = outside and call.window is not None
+            values = list(map(self.term, arguments))
+            self._is_of_group = outside
+            return _called(name, known[name], call, *values)
         if call:
             raise Untranslatable(f"the function {name}, with FILTER or OVER,")
         terms = [self.term(each) for each in node.expressions]

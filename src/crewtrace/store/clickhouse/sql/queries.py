@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +12,8 @@ from sqlglot import exp
 from crewtrace.store.clickhouse.sql.aggregates import Key
 from crewtrace.store.clickhouse.sql.expressions import Expressions
 from crewtrace.store.clickhouse.sql.parsing import Node, only, refusal
-from crewtrace.store.clickhouse.sql.relations import Column, Names, Relation, Table, named
+from crewtrace.store.clickhouse.sql.relations import NAME, Column, Names, Relation, Table, named
+from crewtrace.store.clickhouse.sql.sharing import Sharing
 from crewtrace.store.clickhouse.sql.terms import (
     NULL,
     Term,
@@ -25,7 +25,6 @@ from crewtrace.store.clickhouse.sql.terms import (
 
 Sources = Mapping[str, Callable[[], Relation]]  # tables, views and WITH queries, by name
 
-_NAME = re.compile(r"\bc\d+\b")
 _CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "qualify", "windows")
 _AROUND = ("with_", "distinct", "order", "limit", "offset")
 _JOINS = {
@@ -132,10 +131,16 @@ class _Select:
 
     def relation(self) -> Relation:
         node, expressions = self._node, self._expressions
-        if source := node.args.get("from_"):
-            self._names.star = list(self._source(source.this, "", lambda _: "").columns)
+        if first := node.args.get("from_"):
+            self._names.star = list(self._source(first.this, "", lambda _: "").columns)
         for join in node.args.get("joins") or ():
             self._join(join)
+        source: Callable[[Collection[str]], str] = self._from
+        if self._is_own:  # a user's functions may fail on the rows that a CASE keeps from them
+            columns = (c.term.sql for _, each, _ in self._joined for c in each.columns)
+            sharing = Sharing(node.expressions, columns, self._translator.fresh)
+            expressions.share(sharing, is_grouped=bool(node.args.get("group")))
+            source = partial(sharing.around, self._from)
         items = [item for each in node.expressions for item in self._items(each)]
         groups = self._groups(items)
         clauses = self._clause("where") + (f" GROUP BY {', '.join(groups)}" if groups else "")
@@ -148,7 +153,7 @@ class _Select:
             self._refuse_awkward_unnest(bool(groups))
             clauses = f" ARRAY JOIN {arrays}{clauses}"
         keeps_all = bool(distinct or (expressions.aggregated and not groups))
-        return _selecting(items, self._from, clauses, "DISTINCT " * bool(distinct), keeps_all)
+        return _selecting(items, source, clauses, "DISTINCT " * bool(distinct), keeps_all)
 
     def _refuse_awkward_unnest(self, is_grouped: bool) -> None:
         """ClickHouse unnests before it groups, and DuckDB after. Ours are of equal lengths."""
@@ -159,7 +164,7 @@ class _Select:
             raise Untranslatable("more than one unnest in a SELECT")
 
     def _from(self, read: Collection[str]) -> str:
-        read = {*read, *_NAME.findall("".join(after for *_, after in self._joined))}
+        read = {*read, *NAME.findall("".join(after for *_, after in self._joined))}
         parts = (
             f"{before}({each.sql(read)}) AS t{n}{after}"
             for n, (before, each, after) in enumerate(self._joined)
@@ -250,11 +255,11 @@ def _selecting(
     keeps_all: bool = False,
 ) -> Relation:
     def sql(wanted: Collection[str]) -> str:
-        read, kept = set(_NAME.findall(clauses)), []
+        read, kept = set(NAME.findall(clauses)), []
         for item in reversed(items):  # an item may use the alias of an earlier one
             name, kind = item.column.term.sql, item.column.term.kind
             if keeps_all or name in wanted or name in read:
-                read.update(_NAME.findall(item.sql))
+                read.update(NAME.findall(item.sql))
                 value = "CAST(NULL AS Nullable(Int32))" if kind == NULL else item.sql
                 kept.append(f"{value} AS {name}")
         listed = ", ".join(reversed(kept)) or "1"

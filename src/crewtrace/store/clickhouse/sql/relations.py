@@ -6,11 +6,14 @@ and each column reaches ClickHouse under a name of its own: c1, c2 and so on.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from crewtrace.store.clickhouse.sql.terms import Term, Untranslatable
+
+NAME = re.compile(r"\bc\d+\b")
 
 
 class Column(NamedTuple):
