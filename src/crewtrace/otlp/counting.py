@@ -12,6 +12,9 @@ from crewtrace.pricing import cost_usd
 
 def count_once(nodes: list[Node]) -> None:
     """Afterwards, adding up the facts of `nodes` (parents first) gives the true totals."""
+    if all(node.facts.own and (node.facts.kind == "llm" or not node.facts.usage) for node in nodes):
+        _price_all(nodes)  # crewtrace's spans alone repeat nothing
+        return
     _merge_repeated_calls(nodes)
     if not all(node.facts.own for node in nodes):
         for kept, repeat in same_response([node for node in nodes if node.facts.kind == "llm"]):
@@ -24,8 +27,13 @@ def count_once(nodes: list[Node]) -> None:
         if parent := node.parent:
             is_total = parent.facts.kind != "llm" and parent.facts.usage is not None
             node.covered = parent.covered or is_total
+    _price_all(nodes)
+
+
+def _price_all(nodes: list[Node]) -> None:
     for node in nodes:
-        _price(node)
+        if node.facts.usage or node.facts.refused:
+            _price(node)
 
 
 def _merge_repeated_calls(nodes: list[Node]) -> None:

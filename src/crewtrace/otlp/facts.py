@@ -25,6 +25,7 @@ class Facts:
     own: bool = False  # crewtrace made the span, so it repeats no other
     agent: str | None = None  # named by the span itself; an enclosing agent span comes first
     task: str | None = None  # on an agent's span that stands for its task as well
+    coworker: str | None = None  # who made this call, having no span; "" when that is unknown
     step: int | None = None
     skipped: bool = False
     retry: bool = False
@@ -65,6 +66,8 @@ def count_of(attributes: Attributes, *keys: str) -> int | None:
         value = attributes.get(key)
         if value is None or isinstance(value, bool):
             continue
+        if type(value) is int and 0 <= value <= _MOST:
+            return value
         try:
             number = float(value)
         except (TypeError, ValueError, OverflowError):

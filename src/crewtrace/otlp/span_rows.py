@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.otlp.content import Definitions, is_cut, is_withheld, parsed, value_digest
-from crewtrace.otlp.facts import Usage, text_of
+from crewtrace.otlp.facts import Facts, Usage, text_of
 from crewtrace.otlp.span import Attributes, Span, json_text
 from crewtrace.otlp.tree import Node
 
@@ -17,6 +18,7 @@ MOST_LINEAGE = 64  # beyond this depth, the middle of a lineage is left out
 
 _IN_LINEAGE = frozenset({"crew", "flow", "method", "task", "agent"})
 _MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
+_NO_MESSAGES = (None,) * len(_MESSAGES)
 _NO_USAGE = Usage()
 
 
@@ -81,31 +83,41 @@ class Place(NamedTuple):
     lineage: tuple[tuple[str, str | None], ...] = ()
     lineage_json: str = "[]"
 
-    def entering(self, node: Node) -> Place:
-        kind, subject = node.facts.kind, node.facts.subject
-        if kind == "step":
-            return Place(self.agent, self.task, node.facts.step, self.lineage, self.lineage_json)
-        if kind not in _IN_LINEAGE:
-            return self
-        lineage = self.lineage
-        task = subject if kind == "task" else node.facts.task or self.task
-        if kind != "task" and task != self.task:
-            lineage = (*lineage, ("task", task))
-        lineage = (*lineage[: MOST_LINEAGE - 1], (kind, subject))
-        agent = subject if kind == "agent" else self.agent
-        return Place(agent, task, self.step, lineage, json_text(lineage))
+    def entering(self, facts: Facts) -> Place:
+        if facts.kind == "step":
+            return Place(self.agent, self.task, facts.step, self.lineage, self.lineage_json)
+        if facts.kind in _IN_LINEAGE:
+            return _inside(self, facts.kind, facts.subject, facts.task)
+        return self
+
+
+@lru_cache(maxsize=256)  # every run of a crew passes through the same few
+def _inside(place: Place, kind: str, subject: str | None, named_task: str | None) -> Place:
+    lineage = place.lineage
+    task = subject if kind == "task" else named_task or place.task
+    if kind != "task" and task != place.task:
+        lineage = (*lineage, ("task", task))
+    lineage = (*lineage[: MOST_LINEAGE - 1], (kind, subject))
+    agent = subject if kind == "agent" else place.agent
+    return Place(agent, task, place.step, lineage, json_text(lineage))
 
 
 def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) -> SpanRow:
     span, facts = node.span, node.facts
     failed = node.failed
     outcome, executions = _tool_outcome(node) if facts.kind == "tool" else (None, None)
-    arguments, digest, arguments_cut = _arguments(node)
-    output = facts.output
     rest = span.attributes.copy()
-    messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
-    arguments_key = _move(rest, facts.arguments_key, arguments)
-    output_key = _move(rest, facts.output_key, output)
+    messages: Sequence[str | None] = _NO_MESSAGES
+    if not rest.keys().isdisjoint(_MESSAGES):
+        messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
+    arguments = digest = arguments_key = output_key = None
+    arguments_cut = output_cut = False
+    if facts.arguments is not None:
+        arguments, digest, arguments_cut = _arguments(facts.arguments, node)
+        arguments_key = _move(rest, facts.arguments_key, arguments)
+    if (output := facts.output) is not None:
+        output_key = _move(rest, facts.output_key, output)
+        output_cut = is_cut(span, facts.output_key) or is_withheld(output)
     definition = rest.get(names.DEFINITION)
     definition_digest = definitions.add(definition) if isinstance(definition, str) else None
     if definition_digest:
@@ -149,7 +161,7 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
         digest,
         arguments_cut,
         output,
-        output is not None and (is_cut(span, facts.output_key) or is_withheld(output)),
+        output_cut,
         span.parent_id if is_root else None,
         span.span_kind,
         span.status_code,
@@ -174,10 +186,8 @@ def _tool_outcome(node: Node) -> tuple[str | None, int | None]:
     return outcome, int(outcome in ("ok", "error")) if executions is None else executions
 
 
-def _arguments(node: Node) -> tuple[str | None, int | None, bool]:
-    if node.facts.arguments is None:
-        return None, None, False
-    text, value = parsed(node.facts.arguments)
+def _arguments(sent: str, node: Node) -> tuple[str, int | None, bool]:
+    text, value = parsed(sent)
     # Arguments that were withheld are as unknown to a rule as ones that were cut.
     if (
         node.facts.arguments_cut
@@ -188,9 +198,9 @@ def _arguments(node: Node) -> tuple[str | None, int | None, bool]:
     return text, value_digest(value), False
 
 
-def _move(attributes: Attributes, key: str | None, column: str | None) -> str | None:
+def _move(attributes: Attributes, key: str | None, column: str) -> str | None:
     """Take out an attribute that a column holds exactly, and say which it was."""
-    if key is None or column is None or attributes.get(key) != column:
+    if key is None or attributes.get(key) != column:
         return None
     del attributes[key]
     return key

@@ -1,0 +1,26 @@
+"""Strands Agents: the GenAI conventions, with content in events."""
+
+from __future__ import annotations
+
+from crewtrace.otlp.dialects import genai
+from crewtrace.otlp.dialects.values import asks_for_tools, decoded, message_text
+from crewtrace.otlp.facts import Facts, text_of
+from crewtrace.otlp.span import Span
+
+MARK = "gen_ai.event.start_time"
+
+
+def read(span: Span) -> Facts | None:
+    if (facts := genai.read(span)) is None:
+        return None
+    facts.provider = None  # it names itself, whichever model it calls
+    events = decoded(span.extras or "{}").get("events", ())
+    said = {event.get("name"): event.get("attributes", {}) for event in events}
+    choice = said.get("gen_ai.choice", {})
+    if facts.kind == "llm":
+        facts.asked_for_tools |= asks_for_tools(choice.get("finish_reason"), None)
+    elif facts.output is None and (answer := text_of(choice, "message")) is not None:
+        facts.output = message_text(decoded(answer)) or answer
+    if facts.kind == "tool" and facts.arguments is None:
+        facts.arguments = text_of(said.get("gen_ai.tool.message", {}), "content")
+    return facts
