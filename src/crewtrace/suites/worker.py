@@ -6,6 +6,7 @@ Where a fork is not safe, the worker runs one case itself and ends.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import multiprocessing
@@ -45,12 +46,14 @@ def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_repla
     except CrewtraceError as error:
         pipe.send((UNUSABLE, str(error)))
         _leave()
+    _import(["crewtrace.suites.performing"])
     while True:
         pipe.send((READY, None))
         job = pipe.recv()
         if not _can_fork():
             pipe.send((STARTED, os.getpid()))
             _perform(found, job)
+        gc.freeze()  # or each fork would copy and search all that CrewAI has loaded
         if (child := os.fork()) == 0:
             os.setpgid(0, 0)
             pipe.close()
@@ -82,10 +85,12 @@ def _perform(found: object, job: Job) -> NoReturn:
     try:
         _modules_file(job).touch()
         from crewtrace.capture.lifecycle import flush
+        from crewtrace.recording import ledger
         from crewtrace.suites import performing
 
         before = set(sys.modules)
         trouble = performing.perform(found, job)
+        os.environ[ledger.VARIABLE] = str(job.notes)  # the command folds once, not every case
         flush()
         late = [n for n in list(sys.modules) if n not in before]
         _modules_file(job).write_text(
