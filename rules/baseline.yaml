@@ -5,9 +5,6 @@ rules:
   tokens do not grow:
     tokens: at most 20% above baseline
 
-  model calls do not grow:
-    llm_calls: at most 30% above baseline
-
   runs complete as often as before:
     completes: true
     holds: as often as baseline
@@ -15,6 +12,15 @@ rules:
   tools work as often as before:
     tool_errors: 0
     holds: as often as baseline
+
+  # Warnings, because small counts swing widely from one run of the same crew to the next.
+  model calls do not grow:
+    llm_calls: at most 30% above baseline
+    severity: warn
+
+  tool calls do not grow:
+    tool_calls: at most 30% above baseline
+    severity: warn
 
   # A warning, because time depends on the provider's load and on the machine.
   runs do not get slower:

@@ -8,7 +8,7 @@ from crewtrace import check
 from crewtrace.yaml_file import YamlFile
 from tests.support.cli import crewtrace
 from tests.support.judging import calling, spending
-from tests.support.traces import save
+from tests.support.traces import RunBuilder, save
 
 SOURCE = """
 raise SystemExit("this file must never run")
@@ -129,13 +129,37 @@ def test_any_tool_name_stays_text(name):
     assert crewtrace("check").code == 0
 
 
-def test_a_saving_in_tokens_passes_and_growth_blocks():
+@pytest.mark.parametrize("packs", [(), ("--pack", "baseline")])
+def test_a_saving_in_tokens_passes_and_growth_blocks_by_one_rule(packs):
     write("baseline.json", "{}")
-    crewtrace("init", "--pack", "baseline")
+    crewtrace("init", *packs)
     for experiment, tokens in {"old": 1000, "less": 300, "more": 2000}.items():
         save(".crewtrace", spending(tokens, experiment=experiment))
     assert crewtrace("check", "--baseline", "old", "--experiment", "less").code == 0
-    assert crewtrace("check", "rules/starter.yaml", "--baseline", "old").code == 1
+    grown = check("rules", baseline="old")
+    assert (grown.exit_code, sum(rule.verdict == "fail" for rule in grown.rules)) == (1, 1)
+
+
+def test_more_calls_for_the_same_tokens_only_warn():
+    crewtrace("init", "--pack", "baseline")
+    for experiment, tools in {"old": "a", "new": "abc"}.items():
+        run = RunBuilder(experiment=experiment)
+        for tool in tools:
+            run.llm(input_tokens=900 // len(tools), output_tokens=0)
+            run.tool(tool)
+        save(".crewtrace", run.finish())
+    report = check("rules", baseline="old")
+    failed = {rule.name for rule in report.rules if rule.verdict == "fail"}
+    assert {"model calls do not grow", "tool calls do not grow"} <= failed
+    assert report.passed
+
+
+def test_the_workflow_runs_a_golden_set_if_there_is_one():
+    write("tests/my crew.suite.yml", "")
+    command = "crewtrace test 'tests/my crew.suite.yml'"
+    assert f"{command} --save-baseline" in crewtrace("init").stderr
+    steps = YamlFile(Path(".github/workflows/crewtrace.yml")).data["jobs"]["check"]["steps"]
+    assert [f"{command} --repeat" in step["run"] for step in steps if "id" in step] == [True]
 
 
 def test_the_general_packs_pass_a_healthy_crew_and_catch_a_loop():

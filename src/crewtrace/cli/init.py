@@ -26,7 +26,8 @@ def init(
 ) -> None:
     """Write starter rules for this project's tools, and a GitHub Actions workflow.
 
-    With stored runs, the rules are those of `crewtrace suggest`. No file is ever overwritten.
+    With stored runs, the rules are those of `crewtrace suggest`. With a NAME.suite.yaml, the
+    workflow runs that golden set. No file is ever overwritten.
     """
     from shlex import quote
 
@@ -40,11 +41,20 @@ def init(
     names = listing([one_line(tool) for tool in starter.tools])
     found = f"{count(len(starter.tools), 'tool')} in {starter.origin}: {names}"
     where = f" --store {quote(store)}" if store else ""
+    if starter.is_suite:
+        steps = (
+            "  1. See that the suite names these rules, with `rules: rules/`.\n"
+            f"  2. Freeze good runs:     {starter.command}{where} --save-baseline baseline.json\n"
+            f"  3. Check after a change: {starter.command}{where} --baseline baseline.json\n"
+        )
+    else:
+        steps = (
+            f"  1. Trace the crew:       crewtrace run{where} -- {starter.command}\n"
+            f"  2. Freeze a good run:    crewtrace baseline save{where} -o baseline.json\n"
+            f"  3. Check after a change: crewtrace check{where} --baseline baseline.json\n"
+        )
     print(
-        f"\nFound {found if starter.tools else f'no tool in {starter.origin}'}. Next:\n"
-        f"  1. Trace the crew:       crewtrace run{where} -- {starter.command}\n"
-        f"  2. Freeze a good run:    crewtrace baseline save{where} -o baseline.json\n"
-        f"  3. Check after a change: crewtrace check{where} --baseline baseline.json\n"
+        f"\nFound {found if starter.tools else f'no tool in {starter.origin}'}. Next:\n{steps}"
         "  4. Edit rules/starter.yaml, and commit rules/ and baseline.json.\n"
         f"  5. For CI, check the crew's command in {project.WORKFLOW},\n"
         "     and add the settings that its first lines name.",

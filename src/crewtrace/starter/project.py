@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
@@ -11,13 +13,15 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.names import did_you_mean
 from crewtrace.rules.packs import pack_names, pack_path
-from crewtrace.starter.rules_text import general_rules, suggested_rules
+from crewtrace.starter.rules_text import general_rules, near_baseline
 from crewtrace.starter.source_tools import tools_in_source
 from crewtrace.store.selection import Selection
 from crewtrace.suggest.mining import mine
+from crewtrace.suggest.rule_file import rule_file
 from crewtrace.text import count, one_line
 
 WORKFLOW = Path(".github/workflows/crewtrace.yml")
+_BASELINE = Path("baseline.json")
 _SCHEMA = "rules.schema.json"
 _HINT = f"# yaml-language-server: $schema={_SCHEMA}\n"
 
@@ -28,6 +32,7 @@ class Starter:
     tools: list[str]
     origin: str  # where the tools' names were read
     command: str  # how the crew is probably started
+    is_suite: bool  # the command is `crewtrace test`
     notes: list[str]  # about the stored runs
 
 
@@ -35,25 +40,25 @@ def prepare(packs: Iterable[str], store: str | None) -> Starter:
     """For the project in the current folder."""
     rules = Path(DEFAULT_FOLDER)
     chosen = {rules / f"{name}.yaml": pack_path(name) for name in map(_pack, packs)}
-    has_baseline = Path("baseline.json").exists()
+    on_tokens = [] if rules / "baseline.yaml" in chosen else [near_baseline(_BASELINE.exists())]
     mined = mine(store, Selection())
     if mined.runs:
         tools, unread, origin = mined.tools, set[str](), count(mined.runs, "stored run")
     else:
         (tools, unread), origin = tools_in_source(Path()), "the source"
     if mined.rules:
-        starter = suggested_rules(mined, has_baseline)
+        starter = rule_file(mined, on_tokens)
     else:
-        starter = general_rules(tools, unread, has_baseline)
-    command = _command()
-    workflow = files(__package__).joinpath("workflow.yml").read_text("utf-8")
+        starter = general_rules(tools, unread, on_tokens)
+    suite = _suite()
+    command = shlex.join(["crewtrace", "test", suite]) if suite else _command()
     texts = {
         rules / "starter.yaml": _HINT + starter,
         **{path: _HINT + pack.read_text("utf-8") for path, pack in chosen.items()},
         rules / _SCHEMA: files("crewtrace.rules").joinpath(_SCHEMA).read_text("utf-8"),
-        WORKFLOW: workflow.replace("%INSTALL%", _install()).replace("%COMMAND%", command),
+        WORKFLOW: _workflow(command, bool(suite)),
     }
-    return Starter(texts, sorted(tools), origin, command, mined.notes)
+    return Starter(texts, sorted(tools), origin, command, bool(suite), mined.notes)
 
 
 def create(path: Path, text: str) -> bool:
@@ -78,6 +83,20 @@ def _pack(typed: str) -> str:
         advice = did_you_mean(name, pack_names())
         raise CrewtraceError(f"there is no pack '{one_line(typed)}'. {advice}")
     return name
+
+
+def _workflow(command: str, is_suite: bool) -> str:
+    names = ("workflow.yml", "steps_for_a_suite.yml" if is_suite else "steps_for_a_command.yml")
+    frame, steps = (files(__package__).joinpath(name).read_text("utf-8") for name in names)
+    whole = frame.replace("      %STEPS%", textwrap.indent(steps, "      "))
+    return whole.replace("%INSTALL%", _install()).replace("%COMMAND%", command)
+
+
+def _suite() -> str | None:
+    """The first golden set whose name can be written in a workflow."""
+    paths = (path for place in (".", "tests") for path in sorted(Path(place).glob("*.suite.y*ml")))
+    names = (path.as_posix() for path in paths)
+    return next((name for name in names if name.isprintable() and "${{" not in name), None)
 
 
 def _command() -> str:

@@ -6,19 +6,14 @@ from collections.abc import Collection, Iterator
 
 from crewtrace.rules.names import normalise
 from crewtrace.suggest.evidence import FEWEST_RUNS
-from crewtrace.suggest.mining import Mined
-from crewtrace.suggest.rule_file import inline, rule_file
+from crewtrace.suggest.rule_file import inline
 from crewtrace.text import listing, one_line
 
 _DELEGATION = ("delegate_work_to_coworker", "ask_question_to_coworker")
 _MOST_TOOLS = 400  # listed twice, they still fit in one rule
 
 
-def suggested_rules(mined: Mined, has_baseline: bool) -> str:
-    return rule_file(mined, [_near_baseline(has_baseline)])
-
-
-def general_rules(tools: Collection[str], unread: Collection[str], has_baseline: bool) -> str:
+def general_rules(tools: Collection[str], unread: Collection[str], more: Collection[str]) -> str:
     """For a crew with too few runs to learn from."""
     tool = min(tools, default="your_tool")
     blocks = [
@@ -28,7 +23,7 @@ def general_rules(tools: Collection[str], unread: Collection[str], has_baseline:
         "  # If every run needs a tool, say so:\n"
         f"  # {inline(f'{one_line(tool)} always runs')}:\n  #   calls: {inline(tool)}",
         *_may_call(tools, unread),
-        _near_baseline(has_baseline),
+        *more,
     ]
     return (
         "# Each rule is a sentence, and the keys that must hold for every run. Edit freely.\n"
@@ -51,10 +46,10 @@ def _may_call(tools: Collection[str], unread: Collection[str]) -> Iterator[str]:
     )
 
 
-def _near_baseline(has_baseline: bool) -> str:
+def near_baseline(has_baseline: bool) -> str:
     until_then = (
-        "\n    # After `crewtrace baseline save -o baseline.json`, delete the next line so that"
-        "\n    # this rule blocks.\n    severity: warn"
+        "\n    # Once baseline.json is saved, delete the next line so that this rule blocks."
+        "\n    severity: warn"
     )
     rule = "  tokens stay near the baseline:\n    tokens: at most 20% above baseline"
     return rule + ("" if has_baseline else until_then)

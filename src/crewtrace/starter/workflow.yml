@@ -1,4 +1,4 @@
-# Runs the crew and checks its traces against rules/. In the repository's settings, add:
+# Runs the crew and checks its traces against the rules. In the repository's settings, add:
 #   the variable CREWTRACE_SOURCE, where to install crewtrace from: git+https://HOST/PATH@COMMIT,
 #     or the URL of a wheel. It is not on PyPI, so never install it by its bare name.
 #   the secret OPENAI_API_KEY, or your provider's key in its place below.
@@ -28,6 +28,9 @@ jobs:
     env:
       CREWAI_DISABLE_TELEMETRY: "true"
       CREWAI_TRACING_ENABLED: "false"
+      # .env is not in git, so copy its other settings here, such as MODEL.
+      # Repeats tell a regression from noise, and cost tokens.
+      REPEATS: ${{ github.event_name == 'pull_request' && 1 || 3 }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -44,25 +47,7 @@ jobs:
           uv pip install "crewtrace @ $CREWTRACE_SOURCE"
           echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
 
-      - name: Run the crew
-        id: crew
-        env:
-          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-          # Repeats tell a regression from noise, and cost tokens.
-          REPEATS: ${{ github.event_name == 'pull_request' && 1 || 3 }}
-        run: |
-          for _ in $(seq "$REPEATS"); do
-            crewtrace run --experiment "ci-$GITHUB_RUN_ID" -- %COMMAND%
-          done
-
-      - name: Check the rules
-        id: check
-        if: ${{ !cancelled() && steps.crew.outcome != 'skipped' }} # a crash is reported too
-        run: |
-          baseline=()
-          if [ -f baseline.json ]; then baseline=(--baseline baseline.json); fi
-          crewtrace check "${baseline[@]}" -o report.html -o junit.xml
-
+      %STEPS%
       - name: Keep the reports
         if: ${{ !cancelled() && steps.check.outcome != 'skipped' }}
         uses: actions/upload-artifact@v4
