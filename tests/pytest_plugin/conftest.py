@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.nested_pytest import run_pytest
+from tests.support.warm_workers import warm_workers
 
 TARGETS = Path(__file__).parents[1] / "suites" / "targets.py"
 
@@ -28,4 +29,5 @@ class Project:
 
 @pytest.fixture
 def project(tmp_path_factory):
-    return Project(tmp_path_factory.mktemp("project"))
+    with warm_workers():
+        yield Project(tmp_path_factory.mktemp("project"))

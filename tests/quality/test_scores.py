@@ -53,6 +53,12 @@ def test_a_persons_latest_score_counts_and_people_are_averaged(judge, run):
     assert judge("score: {tone: 4.5}").verdict == "pass"
 
 
+def test_a_scorer_is_the_same_however_an_accent_is_stored(judge, run):
+    imported(judge, f"run,name,value,by\n{run},tone,2,Zoe\u0308\n")
+    imported(judge, f"run,name,value,by\n{run},tone,4,Zo\xeb\n")
+    assert stored(judge, "value, scorer") == [(4, "Zo\xeb")]
+
+
 def test_yes_needs_everyone_to_say_yes(judge, run):
     score(judge, run, "approved", "Yes")
     assert judge.verdicts("score: {approved: yes}", "score: {approved: false}") == ["pass", "fail"]

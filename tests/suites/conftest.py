@@ -4,6 +4,13 @@ import pytest
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import loader
+from tests.support.warm_workers import warm_workers
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _warm_workers():
+    with warm_workers():
+        yield
 
 
 @pytest.fixture

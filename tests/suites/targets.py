@@ -28,6 +28,8 @@ def note(event):
 def weather(city: str) -> str:
     """Today's weather in a city."""
     note(f"tool {city}")
+    if city == "Atlantis":
+        raise LookupError("no such city")
     SEEN.append(city)
     return f"sunny in {city}, lookup {len(SEEN)}"
 
@@ -36,7 +38,9 @@ def model(prompt):
     if "Write up" in prompt.text:
         return "Report: " + re.findall(r"(?:sunny|rain|snow) in [\w ,]+", prompt.text)[-1]
     city = re.search(r"weather in (\w+)", prompt.text)[1]
-    if prompt.tool_results:
+    if city == "Loop":
+        time.sleep(0.1 if len(prompt.tool_results) < 3 else 60)
+    elif prompt.tool_results:
         return prompt.tool_results[-1]
     note(f"model {city}")
     return Reply(tools=[ToolCall("weather", {"city": city})], input_tokens=1000, output_tokens=10)

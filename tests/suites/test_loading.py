@@ -91,6 +91,7 @@ def test_every_mistake_is_reported_at_once_by_line(refusal):
         ("cases: {a: {requires: a}}", "a -> a"),
         ("cases: {a: {expect: {}}}", "this asserts nothing"),
         ("cases: {a: {given: {x: y}}}", "needs `only_tasks`"),
+        ("cases: {a: {only_tasks: y, given: {x: {path: x.md}}}}", "Did you mean `file`?"),
         ("cases: {a: {timeout: 0}}", "above zero"),
         ("cases: {a b: {}, a  b: {}}", "too. Rename one"),
         ("cases: gone.csv", "cannot read gone.csv"),
@@ -155,6 +156,9 @@ def test_rows_with_no_name_are_named_after_their_inputs(load):
         ("name,city\na,Zürich\n".encode("cp1252"), "not UTF-8"),
         ("name,city\na\x1b,Oslo\n", "c.csv:2: this case's name holds a control character"),
         ("name,city\n", "holds no case"),
+        ("name,amount\n,$\na,5\n", "c.csv:2: give this case a name"),
+        ("name,city,amount\na,Oslo,5\nTotal,,5\n", "c.csv:3: this looks like a row of totals"),
+        ("name,city\ncaf\xe9,Oslo\ncafe\u0301,Rome\n", "has a case named 'caf\xe9' too"),
     ],
 )
 def test_a_doubtful_table_is_refused_by_line(refusal, text, words):

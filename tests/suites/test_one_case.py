@@ -52,17 +52,3 @@ def test_a_module_that_kicks_off_when_imported_reaches_no_model(result):
     with pytest.raises(CrewtraceError, match="calls a model"):
         result("eager.py:forecast", "cases: {a: {}}", eager_py=module)
     assert not Path("events.log").exists()
-
-
-def test_a_task_is_given_what_an_earlier_one_gave_in_a_stored_run(result):
-    [run] = result("forecast", "cases: {a: {inputs: {city: Oslo}}}").run_ids
-    text = f"""
-        cases:
-          a:
-            only_tasks: write
-            given: {{look: {{run: "{run[:8]}"}}}}
-            expect: {{output: {{contains: Oslo}}}}
-    """
-    assert result("forecast", text).verdict == "pass"
-    with pytest.raises(CrewtraceError, match="finished no task 'see'"):
-        result("forecast", text.replace("look", "see"))

@@ -1,53 +1,17 @@
-"""`crewtrace test` on real crews, in real worker processes. Each command imports CrewAI once."""
+"""`crewtrace test` on real crews, in real worker processes."""
 
-import json
-import shutil
+import re
 import signal
 import subprocess
-import sys
-import textwrap
 import time
-from pathlib import Path
 
 import pytest
 
+from crewtrace.rules.judging import asking
+from crewtrace.suites import verdicts
+from tests.suites.project import Project
 from tests.support.cli import crewtrace
-
-TARGETS = Path(__file__).with_name("targets.py")
-
-
-class Project:
-    def __init__(self, folder, suite):
-        self.folder = folder
-        (folder / "src").mkdir()
-        shutil.copy(TARGETS, folder / "src")
-        self.write(suite)
-
-    def write(self, suite):
-        (self.folder / "suite.yaml").write_text(textwrap.dedent(suite))
-
-    def start(self, *flags):
-        return subprocess.Popen(
-            [sys.executable, "-m", "crewtrace", "test", "suite.yaml", "--format", "json", *flags],
-            cwd=self.folder,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-
-    def test(self, *flags):
-        command = self.start(*flags)
-        stdout, self.stderr = command.communicate(timeout=120)
-        assert stdout, self.stderr
-        self.code, self.report = command.returncode, json.loads(stdout)
-        self.verdicts = {case["name"]: case["verdict"] for case in self.report["cases"]}
-        self.reasons = {case["name"]: "\n".join(case["reasons"]) for case in self.report["cases"]}
-        return self
-
-    def events(self, kind):
-        log = self.folder / "events.log"
-        lines = log.read_text().splitlines() if log.exists() else []
-        return [line.split()[1] for line in lines if line.startswith(kind)]
+from tests.support.model_server import say
 
 
 def eventually(condition):
@@ -78,14 +42,6 @@ def troubled(tmp_path_factory):
           asks: {inputs: {city: ask}}
           hangs: {inputs: {city: hang}, timeout: 1s}
           last: {inputs: {city: Lima}, expect: {output: {contains: "Lima, lookup 1"}}}
-          mocked:
-            inputs: {city: Bern}
-            tools: {Weather: [{args: {city: Oslo}, returns: rain in Oslo}, {returns: snow in Bern}]}
-            expect: {output: {contains: snow in Bern}}
-          alone:
-            only_tasks: write
-            given: {look: rain in Cork}
-            expect: {output: {contains: rain in Cork}, never_visits: look}
     """
     return Project(tmp_path_factory.mktemp("troubled"), suite).test()
 
@@ -121,15 +77,6 @@ def test_a_case_waits_for_what_it_requires_and_is_skipped_if_that_fails(troubled
     assert troubled.reasons["needs a failure"] == "it requires 'wrong', which failed"
 
 
-def test_tools_are_mocked_and_tasks_run_alone(troubled):
-    assert troubled.verdicts["mocked"] == troubled.verdicts["alone"] == "pass"
-    assert "Bern" not in troubled.events("tool")
-
-
-def test_the_crews_own_output_goes_to_standard_error(troubled):
-    assert "chatter from the crew" in troubled.stderr
-
-
 def test_resuming_after_ctrl_c_pays_only_for_unfinished_and_changed_cases(tmp_path):
     suite = """
         target: targets:forecast
@@ -142,7 +89,9 @@ def test_resuming_after_ctrl_c_pays_only_for_unfinished_and_changed_cases(tmp_pa
     command = project.start()
     assert eventually(lambda: project.events("child"))
     command.send_signal(signal.SIGINT)
-    assert "--resume" in command.communicate(timeout=60)[1] and command.returncode == 130
+    stdout, stderr = command.communicate(timeout=60)
+    assert (command.returncode, stdout) == (130, "")
+    assert "--resume" in stderr and "chatter from the crew" in stderr
     assert eventually(lambda: has_ended(*project.events("child")))
 
     (tmp_path / "released").touch()
@@ -152,28 +101,42 @@ def test_resuming_after_ctrl_c_pays_only_for_unfinished_and_changed_cases(tmp_pa
     assert (project.code, project.report["runs"]) == (0, 3)
 
 
-def test_a_cap_stops_a_recording_and_a_replay_never_calls_out(tmp_path):
-    suite = """
-        target: targets:forecast
-        cases:
-          ../Oslo: {inputs: {city: Oslo}, expect: {tokens: at least 1010}}
-          changed: {inputs: {city: Rome}}
-          unrecorded: {inputs: {city: hang}}
-    """
-    project = Project(tmp_path, suite)
-    project.test("--record", "tapes", "--repeat", "2", "--max-tokens", "4.5k")
-    assert (project.code, project.verdicts["unrecorded"]) == (3, "skipped")
-    assert "--max-tokens is 4,500" in project.reasons["unrecorded"]
-    assert len(list((tmp_path / "tapes").glob("oslo-*"))) == 2
+def test_a_cap_stops_a_case_that_is_still_running(tmp_path):
+    suite = "{target: 'targets:forecast', cases: {loops: {inputs: {city: Loop}}, next: {}}}"
+    project = Project(tmp_path, suite).test("--max-tokens", "2.5k")
+    assert (project.code, set(project.verdicts.values())) == (3, {"skipped"})
+    assert "--max-tokens is 2,500" in project.reasons["next"]
 
-    (tmp_path / "events.log").unlink()
-    project.write(suite.replace("Rome", "Lima"))
-    project.test("--replay", "tapes", "--repeat", "3")
-    assert project.verdicts == {"../Oslo": "pass", "changed": "fail", "unrecorded": "fail"}
-    lines = [line.strip() for line in project.reasons["changed"].splitlines()]
-    assert any(line.startswith("-") and "Rome" in line for line in lines)
-    assert any(line.startswith("+") and "Lima" in line for line in lines)
-    assert "--record" in project.reasons["unrecorded"] and not project.events("")
+
+def test_judges_count_towards_the_cap_and_resuming_asks_only_the_rest(tmp_path, world, monkeypatch):
+    def grader(request):
+        tag = re.findall(r"Verdict (\w+)", request["messages"][-1]["content"])[-1]
+        return say(f"Reason: Fine.\nVerdict {tag}: yes")
+
+    monkeypatch.setenv("CREWTRACE_JUDGE_MODEL", "gpt-4o-mini")
+    monkeypatch.setenv("CREWTRACE_JUDGE_BASE_URL", world.server.base_url(grader))
+    monkeypatch.setattr(asking, "AT_ONCE", 1)
+    suite = """
+        target: targets:weather
+        rules: {plain: {judge: 'Is it plain?'}}
+        cases: {a: {inputs: {city: Oslo}}, b: {inputs: {city: Rome}}}
+    """
+    project = Project(tmp_path, suite).test("--max-cost", "$0.000001")
+    [bill] = world.server.ledger
+    assert f"gpt-4o-mini used {bill.prompt_tokens + bill.completion_tokens} tokens, for $" in (
+        project.stderr
+    )
+    assert (project.code, sorted(project.verdicts.values())) == (3, ["pass", "undecided"])
+    assert "not asked: the suite and its judges spent $" in "".join(project.reasons.values())
+    assert project.test("--resume").code == 0
+    assert (len(world.server.ledger), project.events("tool")) == (2, ["Oslo", "Rome"])
+
+
+def test_ctrl_c_while_judging_says_how_to_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(verdicts, "judge", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    project = Project(tmp_path, "{target: 'targets:weather', cases: {a: {inputs: {city: Oslo}}}}")
+    result = project.command("test", "suite.yaml")
+    assert result.code == 130 and "1 finished run kept. Add --resume" in result.stderr
 
 
 @pytest.mark.parametrize(

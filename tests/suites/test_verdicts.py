@@ -8,7 +8,7 @@ import pytest
 from crewtrace.report import as_json, html, junit, markdown, terminal
 from crewtrace.suites import baselines, verdicts
 from crewtrace.suites.attempt import Attempt, Trouble
-from crewtrace.suites.spending import Cap, Stop
+from crewtrace.suites.spending import Budget, Cap, Stop
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
 
@@ -117,10 +117,16 @@ def test_a_cap_counts_only_these_runs_and_says_when_it_is_blind(load):
     second.llm(cost=0.7)  # still going
     unpriced.llm(model="home-made")
     save(STORE, first.finish(), second, unpriced.finish())
-    assert Cap(dollars=1).reached(STORE, [first.id]) is None
-    assert "spent $1.10" in Cap(dollars=1).reached(STORE, [first.id, second.id]).reason
-    assert Cap(tokens=1000).reached(STORE, [unpriced.id]) is None
-    stop = Cap(dollars=1).reached(STORE, [unpriced.id])
+
+    def stop_after(*runs, **cap):
+        budget = Budget(Cap(**cap))
+        budget.count_runs(STORE, [each.id for each in runs])
+        return budget.stop()
+
+    assert stop_after(first, dollars=1) is None
+    assert "spent $1.10" in stop_after(first, second, dollars=1).reason
+    assert stop_after(unpriced, tokens=1000) is None
+    stop = stop_after(unpriced, dollars=1)
     assert "the price of home-made is not known" in stop.reason
     outcome = verdicts.Outcome("v1", 1, [Attempt("a", 1, (unpriced.id,))], stopped=stop)
     assert verdicts.judge(load("cases: {a: {}}"), outcome, STORE)[0].verdict == "undecided"

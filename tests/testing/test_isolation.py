@@ -133,3 +133,11 @@ def test_a_tool_alone_is_a_run_that_rules_can_check(world, traced, judge):
     assert run_tool(world.tool(), query="refunds") == "30 days"
     rules = judge.rules("calls: {tool: policy_lookup, args: {query: refunds}}\noutput: 30 days")
     assert crewtrace.check(rules, store=traced.store).passed
+
+
+def test_a_task_cannot_both_run_and_be_given():
+    with (
+        pytest.raises(crewtrace.CrewtraceError, match="given too"),
+        only_tasks("research", given={"Research": "x"}),
+    ):
+        pass

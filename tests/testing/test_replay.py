@@ -1,14 +1,17 @@
+import os
 from contextlib import nullcontext
 
 import pytest
 from crewai import LLM
 from crewai.events import crewai_event_bus
 from crewai.flow.flow import Flow, start
+from crewai.telemetry import Telemetry
 from crewai.tools import tool
 from openai import OpenAI
 
 import crewtrace
 from crewtrace.testing import mocked_tools, recording, replaying
+from crewtrace.testing.recordings import differences
 from tests.support.crews import DONE, LOOKUP, agent, crew, task
 from tests.support.model_server import by_turn
 from tests.support.scenarios import SCENARIOS
@@ -148,3 +151,36 @@ def test_a_bad_recording_is_refused(tmp_path, text, words):
         (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(crewtrace.CrewtraceError, match=words), replaying(tmp_path / "r.yaml"):
         pass
+
+
+def test_crewais_own_count_of_tokens_is_replayed(world, file):
+    counts = []
+    for block in (recording, replaying):
+        with block(file):
+            counts.append(crew(task(world.clerk())).kickoff().token_usage)
+    assert counts[0] == counts[1] and counts[0].total_tokens > 0
+
+
+def test_a_replay_turns_off_crewais_telemetry_and_fills_an_empty_key(file, monkeypatch):
+    with recording(file):
+        pass
+    monkeypatch.delenv("CREWAI_DISABLE_TELEMETRY")
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    with replaying(file):
+        assert Telemetry._is_telemetry_disabled() and os.environ["OPENAI_API_KEY"]
+    assert "CREWAI_DISABLE_TELEMETRY" not in os.environ and os.environ["OPENAI_API_KEY"] == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "shown"),
+    [
+        ("word " * 500 + "old", "word " * 500 + "new", ["word old", "word new"]),
+        ("a  b", "a\tb", ["- a  b", "+ a\\tb"]),
+        ("same", "same" + "\nmore" * 40, ["+ more", "and 11 more lines"]),
+    ],
+    ids=["far into a line", "spaces", "many lines"],
+)
+def test_a_diff_shows_the_change(before, after, shown):
+    lines = differences.from_nearest(["something else", before], after)
+    assert all(line.endswith(end) for line, end in zip(lines[-2:], shown, strict=True))
+    assert max(map(len, lines)) < 210

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,10 +47,10 @@ def test(
         str | None, typer.Option(metavar="TIME", help="Stop and fail a run after 90s, 5m, ...")
     ] = None,
     max_cost: Annotated[
-        str | None, typer.Option(metavar="USD", help="Stop the suite once it has spent this.")
+        str | None, typer.Option(metavar="USD", help="Stop once crews and judges have spent this.")
     ] = None,
     max_tokens: Annotated[
-        str | None, typer.Option(metavar="N", help="Stop the suite once it has used these.")
+        str | None, typer.Option(metavar="N", help="Stop once they have used these.")
     ] = None,
     record: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save model replies and tool results.")
@@ -81,6 +83,7 @@ def test(
     Exits 0 if they pass, 1 if one fails, 2 on bad input, and 3 if it cannot decide.
     """
     from crewtrace.rules import quantity
+    from crewtrace.rules.judging.bills import paid_by
     from crewtrace.suites import baselines, loader, runner, spending, verdicts
     from crewtrace.suites.suite import chooses
 
@@ -94,26 +97,27 @@ def test(
         repeat=repeat,
         jobs=jobs,
         timeout_s=spending.limit("--timeout", timeout, quantity.SECONDS),
-        cap=spending.Cap(
-            spending.limit("--max-cost", max_cost, quantity.DOLLARS),
-            spending.limit("--max-tokens", max_tokens, quantity.COUNT),
-        ),
         recordings=recordings,
         resume=resume,
         strict=strict,
     )
-    running = runner.Runner(suite, asked)
+    cap = spending.Cap(
+        spending.limit("--max-cost", max_cost, quantity.DOLLARS),
+        spending.limit("--max-tokens", max_tokens, quantity.COUNT),
+    )
+    budget = spending.Budget(cap)
+    running = runner.Runner(suite, asked, budget)
     baselines.require_usable(baseline, store, running.outcome.experiment)
     if save_baseline and patterns:
         raise CrewtraceError("a baseline holds every case. Leave out -k, or --save-baseline.")
-    outcome = _run(running, suite, resume)
 
     def is_wanted(name: str) -> bool:
         return name in suite.cases or any(chooses(each, name) for each in patterns or ())
 
     # Runs that are about to become the baseline have nothing else to be compared with.
     judged = verdicts.without_baseline(suite) if save_baseline and not baseline else suite
-    with verdicts.judges_kept(recordings):
+    with _resumable(running.outcome), paid_by(budget), verdicts.judges_kept(recordings):
+        outcome = _run(running, suite, resume)
         report, overview = verdicts.judge(
             judged,
             outcome,
@@ -191,10 +195,15 @@ def _run(running: Runner, suite: Suite, resume: bool) -> Outcome:
         _note(f"Keeping {kept}. Edits to the crew's own code since then are not noticed.")
     cases = count(len(suite.cases), "case")
     _note(f"Running {cases} of {suite.path} as experiment {one_line(outcome.experiment)}.")
+    with progress(suite, outcome) as on_attempt:
+        return running.run(on_attempt)
+
+
+@contextmanager
+def _resumable(outcome: Outcome) -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with progress(suite, outcome) as on_attempt:
-            return running.run(on_attempt)
+        yield
     except KeyboardInterrupt:
         kept = count(len(outcome.attempts), "finished run")
         _note(f"Interrupted, with {kept} kept. Add --resume to go on from here.")

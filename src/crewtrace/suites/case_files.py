@@ -22,6 +22,7 @@ MOST_BYTES = 20 << 20
 _HEADER_WITHIN = 20  # rows; a title or notes may come first
 _CASE_KEYS = ("inputs", "expect", "requires", "only_tasks", "given", "tools", "timeout")
 _NAMING = ("case", "case_name", "name")  # the first that a file has names its cases
+_TOTALS = ("total", "totals", "grand_total", "sum")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")
 _BAD_QUOTE = "a quote is not closed, text follows it, or a cell is over 128 kB"
 
@@ -102,6 +103,8 @@ def _table(text: str) -> Iterator[Row]:
         elif lacking and any(header[len(cells) :]):
             problem = f"this row has {count(len(cells), 'cell')}, and the header {len(header)}"
             yield Row(line, problems=[f"{problem}. Give every input, even an empty one"])
+        elif line == body[-1][0] and plain_key(cells[0].rstrip(":")) in _TOTALS and "" in cells:
+            yield Row(line, problems=["this looks like a row of totals. Remove it, or rename it"])
         elif cells != header:
             pairs = [(h, _cell_value(h, c)) for h, c in zip(header, cells, strict=False) if h]
             row = _row(line, pairs)
@@ -208,7 +211,7 @@ def _row(line: int, pairs: Sequence[tuple[str, Any]]) -> Row:
         elif is_given and not _put(row.body, path, value):
             row.problems.append(f"'{one_line(heading, 40)}' is also given by another column")
     inputs = row.body.get("inputs")
-    if not row.name.strip() and isinstance(inputs, dict):
+    if naming is None and isinstance(inputs, dict):
         # Unlike a row's number, this still pairs with the baseline after the file is sorted.
         row.name = _name_from(inputs)
     return row

@@ -15,6 +15,10 @@ from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
 _MOST_BYTES = 5 << 20
+_NOT_QUITE = {
+    **dict.fromkeys(("path", "file_path", "filename", "from_file", "flie", "fiel"), "file"),
+    **dict.fromkeys(("run_id", "from_run", "stored_run"), "run"),
+}
 _ANSWER = "expected `returns` or `raises`, with `args` if it is only for some calls"
 
 
@@ -47,6 +51,11 @@ def _output(value: Any, info: ValidationInfo) -> str | StoredRun:
             return _text_of(str(named), info)
         if plain_key(key) == "run":
             return StoredRun(str(named).strip().lower())
+        if meant := _NOT_QUITE.get(plain_key(key)):
+            raise ValueError(
+                f"'{key}' would be part of the output. Did you mean `{meant}`? "
+                "If it is the output, write it as JSON in quotes"
+            )
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -93,6 +93,9 @@ def _stand_in(job: Job, stack: ExitStack) -> None:
 
 def _kick_off(made: Any, inputs: dict[str, Any]) -> Trouble | None:
     try:
+        if target.is_tool(made):
+            testing.run_tool(made, **inputs)
+            return None
         result = made.kickoff(inputs=inputs)
         if getattr(made, "stream", False) is True:
             for _chunk in result:  # nothing runs until the stream is read

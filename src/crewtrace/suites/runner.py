@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crewtrace.recording import labels
@@ -16,7 +16,7 @@ from crewtrace.suites import verdicts
 from crewtrace.suites.attempt import Attempt, Job, Recordings
 from crewtrace.suites.journal import Journal
 from crewtrace.suites.pool import Pool
-from crewtrace.suites.spending import Cap
+from crewtrace.suites.spending import Budget
 from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Case, Suite
 from crewtrace.suites.verdicts import Outcome
@@ -33,7 +33,6 @@ class Options:
     repeat: int = 1
     jobs: int = 1
     timeout_s: float | None = None  # in place of the suite's and the cases' own
-    cap: Cap = field(default_factory=Cap)
     recordings: Recordings | None = None
     resume: bool = False
     strict: bool = False
@@ -46,9 +45,9 @@ def new_experiment() -> str:
 class Runner:
     """Nothing is started until `run`. `outcome` is kept up to date as cases end."""
 
-    def __init__(self, suite: Suite, options: Options) -> None:
+    def __init__(self, suite: Suite, options: Options, budget: Budget) -> None:
         refuse_bad_settings()
-        self._suite, self._options = suite, options
+        self._suite, self._options, self._budget = suite, options, budget
         self._store = str(locate(options.store))
         self._setups = {n: resolved(case, self._store) for n, case in suite.cases.items()}
         self._journal = Journal(suite, self._store, options.recordings)
@@ -123,6 +122,9 @@ class Runner:
         """Queues the cases whose requirements have passed, and skips those whose have not."""
         while self._waiting:
             self._judge({name for case in self._waiting.values() for name in case.requires})
+            if stop := self._budget.stop():  # the judges of those cases have used the rest
+                self.outcome.stopped = stop
+                return
             done = {(each.case, each.repeat) for each in self.outcome.attempts}
             before = len(self._waiting)
             for case in list(self._waiting.values()):
@@ -153,10 +155,11 @@ class Runner:
             self._verdicts |= {name: case.verdict for name, case in found.items()}
 
     def _watch_spending(self, pool: Pool, *, has_news: bool) -> None:
-        cap, recordings = self._options.cap, self._options.recordings
-        if not cap or (recordings and recordings.replay):
+        recordings = self._options.recordings
+        if not self._budget.is_capped or (recordings and recordings.replay):
             return
         if has_news or (pool.jobs and time.monotonic() - self._cap_checked > _CAP_CHECK_S):
             running = [run for job in pool.jobs for run in job.run_ids()]
-            self.outcome.stopped = cap.reached(self._store, [*self._paid_for, *running])
+            self._budget.count_runs(self._store, [*self._paid_for, *running])
+            self.outcome.stopped = self._budget.stop()
             self._cap_checked = time.monotonic()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import NamedTuple
 
 from crewtrace.baseline.sources import is_among
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import quantity
+from crewtrace.rules.judging.bills import Bill
 from crewtrace.store.database import NoStore, reading
 from crewtrace.text import count, dollars, one_line
 
@@ -33,45 +34,70 @@ class Stop(NamedTuple):
     is_blind: bool = False  # what was spent is not known, so the cap may have been passed
 
 
-@dataclass(frozen=True)
-class Cap:
+class Cap(NamedTuple):
     dollars: float | None = None
     tokens: float | None = None
 
-    def __bool__(self) -> bool:
-        return self.dollars is not None or self.tokens is not None
 
-    def reached(self, store: str, run_ids: Sequence[str]) -> Stop | None:
-        """Why nothing more may be run after these runs, finished or not."""
-        try:
-            with reading(store) as db:
-                since = f"(SELECT min(first_ns) FROM stored_runs WHERE {is_among(run_ids)})"
-                billed = "kind = 'llm' AND status = 'ok'"
-                [(cost, tokens, unpriced, uncounted)] = db.rows(
-                    f"""SELECT coalesce(sum(cost_usd), 0),
-                        coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0),
-                        min(CASE WHEN {billed} AND cost_usd IS NULL THEN coalesce(model, '?') END),
-                        min(CASE WHEN {billed} AND input_tokens + output_tokens IS NULL
-                            THEN coalesce(model, '?') END)
-                    FROM stored_spans WHERE start_ns >= {since} AND {is_among(run_ids)}"""
+class Budget:
+    """What one command's crews and judges have spent, held against its cap."""
+
+    def __init__(self, cap: Cap) -> None:
+        self._cap = cap
+        self._crews: list[Bill] = []
+        self._judges: list[Bill] = []
+
+    @property
+    def is_capped(self) -> bool:
+        return any(self._cap)
+
+    def count_runs(self, store: str, run_ids: Sequence[str]) -> None:
+        """All the command's runs so far, finished or not."""
+        since = f"(SELECT min(first_ns) FROM stored_runs WHERE {is_among(run_ids)})"
+        billed = "kind = 'llm' AND status = 'ok'"
+        with suppress(NoStore), reading(store) as db:
+            rows = db.rows(
+                f"""SELECT coalesce(model, '?'),
+                    coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0),
+                    coalesce(sum(cost_usd), 0),
+                    count(CASE WHEN {billed} AND input_tokens + output_tokens IS NULL THEN 1 END),
+                    count(CASE WHEN {billed} AND cost_usd IS NULL THEN 1 END)
+                FROM stored_spans WHERE start_ns >= {since} AND {is_among(run_ids)}
+                GROUP BY 1 ORDER BY 1"""
+            )
+            self._crews = [
+                Bill(model, None if uncounted else tokens, None if unpriced else cost)
+                for model, tokens, cost, uncounted, unpriced in rows
+            ]
+
+    def pay(self, bill: Bill) -> None:
+        self._judges.append(bill)
+
+    def refusal(self) -> str | None:
+        stop = self.stop()
+        return stop.reason if stop else None
+
+    def stop(self) -> Stop | None:
+        """Why nothing more may be spent."""
+        cap, bills = self._cap, [*self._crews, *self._judges]
+        tokens = sum(bill.tokens or 0 for bill in bills)
+        cost = sum(bill.dollars or 0 for bill in bills)
+        who = "the suite and its judges" if self._judges else "the suite"
+        if cap.tokens and tokens >= cap.tokens:
+            return Stop(
+                f"{who} used {count(tokens, 'token')}, and --max-tokens is {cap.tokens:,.0f}"
+            )
+        if cap.dollars and cost >= cap.dollars:
+            return Stop(f"{who} spent {dollars(cost)}, and --max-cost is {dollars(cap.dollars)}")
+        for bill in bills if self.is_capped else ():
+            model = one_line(bill.model)
+            if bill.tokens is None:
+                reason = f"the cap cannot be kept: {model} did not report its token usage"
+                return Stop(reason, is_blind=True)
+            if cap.dollars and bill.dollars is None:
+                return Stop(
+                    f"--max-cost cannot be kept: the price of {model} is not known. "
+                    "Give it in the file that CREWTRACE_PRICES names, or use --max-tokens",
+                    is_blind=True,
                 )
-        except NoStore:
-            return None
-        if self.tokens is not None and tokens >= self.tokens:
-            return Stop(
-                f"the suite used {count(tokens, 'token')}, and --max-tokens is {self.tokens:,.0f}"
-            )
-        if self.dollars is not None and cost >= self.dollars:
-            return Stop(
-                f"the suite spent {dollars(cost)}, and --max-cost is {dollars(self.dollars)}"
-            )
-        if uncounted:
-            reason = f"the cap cannot be kept: {one_line(uncounted)} did not report its token usage"
-            return Stop(reason, is_blind=True)
-        if self.dollars is not None and unpriced:
-            return Stop(
-                f"--max-cost cannot be kept: the price of {one_line(unpriced)} is not known. "
-                "Give it in the file that CREWTRACE_PRICES names, or use --max-tokens",
-                is_blind=True,
-            )
         return None

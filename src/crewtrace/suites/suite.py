@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -93,4 +94,4 @@ def chooses(pattern: str, name: str) -> bool:
 
 
 def tidy_name(name: object) -> str:
-    return " ".join(str(name).split())
+    return unicodedata.normalize("NFC", " ".join(str(name).split()))

@@ -1,4 +1,4 @@
-"""Finds the Crew or Flow that a suite names, and makes one for a case."""
+"""Finds the Crew, Flow or tool that a suite names, and makes one for a case."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +15,7 @@ from crewtrace.capture.lifecycle import instrument
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.rules import user_code
+from crewtrace.testing.recordings.environment import offline_environment
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
@@ -33,7 +34,8 @@ def load(name: str, folder: Path, store: str, is_replay: bool) -> object:
     instrument(store)
     interception.models.append(refuse)
     try:
-        with _keys_for(is_replay):
+        # A module may make its LLMs as it is imported.
+        with offline_environment() if is_replay else nullcontext():
             found = user_code.resolve(name, folder).target
     except ValueError as error:
         if not called:
@@ -55,21 +57,10 @@ def load(name: str, folder: Path, store: str, is_replay: bool) -> object:
     return found
 
 
-def _keys_for(is_replay: bool) -> AbstractContextManager[None]:
-    """A module may make its LLMs as it is imported, and a replay needs no key."""
-    if not is_replay:
-        return nullcontext()
-    import crewai  # noqa: F401 (first: capture cannot start while its own modules are loading)
-
-    from crewtrace.testing.recordings.offline import placeholder_keys
-
-    return placeholder_keys()
-
-
 @contextmanager
 def borrowed(found: Any) -> Iterator[object]:
     """For a process that runs many cases: a Crew or Flow object is left as it was found."""
-    if not _can_start(found):
+    if not _can_start(found) or is_tool(found):
         yield found
     elif hasattr(found, "tasks"):
         yield found.copy()
@@ -98,7 +89,9 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
     """A column headed `Policy ID` fills {policy_id}, or {policyId} if the crew spells it so."""
     if not headings:
         return inputs
-    if hasattr(made, "fetch_inputs"):
+    if is_tool(made):
+        declared = made.args_schema.model_fields
+    elif hasattr(made, "fetch_inputs"):
         declared = made.fetch_inputs()
     else:
         declared = made.state if isinstance(made.state, dict) else type(made.state).model_fields
@@ -115,15 +108,21 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
     return {spelt(key): value for key, value in inputs.items()}
 
 
+def is_tool(found: object) -> bool:
+    from crewai.tools import BaseTool
+
+    return isinstance(found, BaseTool)
+
+
 def _can_start(found: object) -> bool:
     from crewai import Crew
 
     is_flow = hasattr(found, "kickoff_async") and hasattr(type(found), "state")
-    return isinstance(found, Crew) or (is_flow and not inspect.isclass(found))
+    return isinstance(found, Crew) or is_tool(found) or (is_flow and not inspect.isclass(found))
 
 
 def _is_no_target(found: object) -> str:
     return (
-        f"is of type {type(found).__name__}. Name a Crew, a Flow, a @CrewBase class, "
+        f"is of type {type(found).__name__}. Name a Crew, a Flow, a @CrewBase class, a tool, "
         "or a function of no arguments that returns one"
     )

@@ -11,6 +11,7 @@ from crewtrace import conventions
 from crewtrace.capture.patches import Function
 from crewtrace.capture.structure.definition import task_name
 from crewtrace.capture.tools.following import shaped_like
+from crewtrace.errors import CrewtraceError
 from crewtrace.recording import spans
 from crewtrace.rules import names
 from crewtrace.testing.kickoffs import before_kickoffs
@@ -32,6 +33,11 @@ def only_tasks(*tasks: str, given: Mapping[str, str] | None = None) -> Iterator[
     from crewai.tasks.conditional_task import ConditionalTask
 
     plan = _Isolation(tasks, given or {})
+    for name in given or ():
+        if names.normalise(name) in map(names.normalise, tasks):
+            raise CrewtraceError(
+                f"the task {one_line(name)} is to run, and its output is given too. Keep one."
+            )
     with before_kickoffs(plan.meet_crew) as patches, plan.mishaps.raised_at_the_end():
         patches.wrap(Task, "_execute_core", plan.skipping)
         patches.wrap(Task, "_aexecute_core", plan.skipping)

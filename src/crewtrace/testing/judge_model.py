@@ -13,32 +13,42 @@ from crewai import LLM
 from crewai.events import crewai_event_bus
 from opentelemetry import context, trace
 
+from crewtrace.capture.llm.models import model_of, provider_of, remember_keys
 from crewtrace.recording.record import Record
 from crewtrace.recording.spans import LiveSpan
-from crewtrace.redaction import remember_secret
+from crewtrace.rules.judging import bills
+from crewtrace.rules.judging.bills import Bill
 from crewtrace.rules.judging.endpoint import Endpoint
 
 _NO_KEY = "none"  # clients refuse to start without a key, and would look for the user's own
 _JUDGING = context.create_key("crewtrace.judging")
 
 
-def caller(endpoint: Endpoint) -> Callable[[Any], str]:
+def caller(endpoint: Endpoint, pay: Callable[[Bill], None]) -> Callable[[Any], str]:
     """A function from messages to the reply's text, for any number of threads."""
     _keep_quiet()
     building = threading.Lock()
-    models: dict[float | None, Any] = {}
+    # By temperature. An LLM keeps only a running total, so each serves one call at a time.
+    idle: dict[float | None, list[Any]] = {}
 
     def reply(messages: Any, temperature: float | None) -> str:
         with building:
-            if temperature not in models:
-                models[temperature] = LLM(**_settings(endpoint), temperature=temperature)
-                remember_secret(getattr(models[temperature], "api_key", None))
-        return str(models[temperature].call(messages) or "")
+            spare = idle.setdefault(temperature, [])
+            llm = spare.pop() if spare else LLM(**_settings(endpoint), temperature=temperature)
+            remember_keys(llm)
+        before = _counts(llm)
+        try:
+            text = str(llm.call(messages) or "")
+            used = (now - then for now, then in zip(_counts(llm), before, strict=True))
+            pay(bills.priced(model_of(llm) or endpoint.model, provider_of(llm), *used))
+            return text
+        finally:
+            spare.append(llm)
 
     def call(messages: Any) -> str:
         token = context.attach(context.set_value(_JUDGING, True, _unrecorded()))
         try:
-            return reply(messages, None if None in models else 0)
+            return reply(messages, None if None in idle else 0)
         except Exception as error:
             if "temperature" not in str(error):  # reasoning models refuse to be given one
                 raise
@@ -51,6 +61,11 @@ def caller(endpoint: Endpoint) -> Callable[[Any], str]:
 
 def is_judging() -> bool:
     return bool(context.get_value(_JUDGING))
+
+
+def _counts(llm: Any) -> tuple[int, int, int]:
+    total = llm.get_token_usage_summary()
+    return total.prompt_tokens, total.completion_tokens, total.cached_prompt_tokens
 
 
 @cache

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 
 from crewtrace.redaction import redact
-from crewtrace.rules.judging import replies
+from crewtrace.rules.judging import bills, replies
 from crewtrace.rules.judging.endpoint import URL_VARIABLE, Endpoint
 from crewtrace.rules.judging.question import Question
 from crewtrace.rules.judging.replies import Judgement, NoVerdict
@@ -30,27 +30,46 @@ class _Unanswered(NoVerdict):
     """The fault is the endpoint's, not the question's."""
 
 
+class _Tab:
+    def __init__(self) -> None:
+        self.paid: list[bills.Bill] = []
+        self._payer = bills.payer.get()
+
+    def pay(self, bill: bills.Bill) -> None:
+        self.paid.append(bill)
+        if self._payer:
+            self._payer.pay(bill)
+
+    def refusal(self) -> NoVerdict | None:
+        reason = self._payer and self._payer.refusal()
+        return NoVerdict(f"the judge was not asked: {reason}") if reason else None
+
+
 def ask(endpoint: Endpoint, questions: Collection[Question], keep: Keep) -> dict[str, Outcome]:
     """Outcomes by digest. `keep` gets each judgement as it comes, so that Ctrl-C loses none."""
-    model = one_line(endpoint.model)
+    model, tab = one_line(endpoint.model), _Tab()
+    if refusal := tab.refusal():
+        return {question.digest: refusal for question in questions}
     _say(f"Asking {model} to judge {count(len(questions), 'output')}")
     outcomes: dict[str, Outcome] = {}
     last_note = time.monotonic()
-    for question, outcome in _outcomes(endpoint, deque(questions), keep):
+    for question, outcome in _outcomes(endpoint, deque(questions), keep, tab):
         outcomes[question.digest] = outcome
         if time.monotonic() - last_note >= _PROGRESS_EVERY_S:
             last_note = time.monotonic()
             _say(f"{model}: {len(outcomes):,} of {len(questions):,}")
+    if tab.paid:
+        _say(f"{model} {bills.summary(tab.paid)}")
     return outcomes
 
 
 def _outcomes(
-    endpoint: Endpoint, waiting: deque[Question], keep: Keep
+    endpoint: Endpoint, waiting: deque[Question], keep: Keep, tab: _Tab
 ) -> Iterator[tuple[Question, Outcome]]:
     # The one place where rules reach CrewAI. It is declared in the import contracts.
     from crewtrace.testing.judge_model import caller
 
-    call = caller(endpoint)
+    call = caller(endpoint, tab.pay)
     done: queue.SimpleQueue[tuple[Question, Outcome]] = queue.SimpleQueue()
     deadlines: dict[Question, float] = {}
     failures: list[NoVerdict] = []
@@ -64,6 +83,9 @@ def _outcomes(
             done.put((question, outcome))
 
     while deadlines or (waiting and len(failures) < _FAILURES_IN_A_ROW):
+        if waiting and (refusal := tab.refusal()):
+            yield waiting.popleft(), refusal
+            continue
         # After a failure, the calls under way say whether it is worth starting more.
         if waiting and len(deadlines) < (1 if failures else AT_ONCE):
             deadlines[question := waiting.popleft()] = time.monotonic() + endpoint.timeout_s

@@ -85,8 +85,8 @@ def _score(fields: Mapping[str, str], runs: _Runs) -> Score:
     subject = "" if kind == scores.WHOLE_RUN else runs.part(run_id, kind, text[kind])
     source: Source = "model" if text.get("source", "").lower() == "model" else "person"
     reason = redaction.redact(text.get("reason", "")) or None
-    name = plain_key(unicodedata.normalize("NFC", text["name"]))
-    return Score(run_id, kind, subject, "", name, source, text.get("by", ""), value, reason)
+    name, by = (unicodedata.normalize("NFC", text.get(key, "")) for key in ("name", "by"))
+    return Score(run_id, kind, subject, "", plain_key(name), source, by, value, reason)
 
 
 def _value(typed: str) -> float:

@@ -1,9 +1,8 @@
-"""Keeps a replay from needing a key, or from reaching a model by a way that is not recorded."""
+"""Keeps a replay from reaching a model by a way that is not recorded."""
 
 from __future__ import annotations
 
 import importlib.util
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,27 +13,12 @@ from crewtrace.capture.tools.following import shaped_like
 from crewtrace.testing.mishaps import Mishaps
 from crewtrace.text import one_line
 
-_PLACEHOLDER = "replay"
-_KEYED = "OPENAI ANTHROPIC GEMINI AZURE DEEPSEEK OPENROUTER CEREBRAS DASHSCOPE GROQ MISTRAL"
 _SENDERS = {
     "httpx": ("Client", "AsyncClient"),
     "httpx2": ("Client", "AsyncClient"),
     "requests": ("Session",),
     "botocore.httpsession": ("URLLib3Session",),
 }
-
-
-@contextmanager
-def placeholder_keys() -> Iterator[None]:
-    """Some LLM classes refuse to be made without a key."""
-    unset = [name for each in _KEYED.split() if (name := f"{each}_API_KEY") not in os.environ]
-    os.environ.update(dict.fromkeys(unset, _PLACEHOLDER))
-    try:
-        yield
-    finally:
-        for name in unset:
-            if os.environ.get(name) == _PLACEHOLDER:
-                del os.environ[name]
 
 
 @contextmanager

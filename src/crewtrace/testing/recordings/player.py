@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import threading
 from collections import defaultdict, deque
@@ -24,10 +23,10 @@ from crewtrace.capture.tools.call import ToolCall
 from crewtrace.capture.tools.following import shaped_like
 from crewtrace.testing.mishaps import Mishaps
 from crewtrace.testing.mocks import in_place_of
-from crewtrace.testing.recordings import file, offline, outcomes, questions
+from crewtrace.testing.recordings import differences, file, offline, outcomes, questions
+from crewtrace.testing.recordings.environment import offline_environment
 from crewtrace.text import one_line
 
-_MOST_DIFF_LINES = 30
 _Entry = TypeVar("_Entry")
 
 
@@ -43,7 +42,7 @@ def playing(path: Path) -> Iterator[Mishaps]:
     """The caller must look at what it gives: the crew may have swallowed a miss."""
     player = _Player(path)
     with (
-        offline.placeholder_keys(),
+        offline_environment(),
         patched(),
         offline.no_model_requests(player.mishaps),
         interception.intercepting(player.model, player.tool),
@@ -113,15 +112,8 @@ class _Player:
             advice += f" It was made with CrewAI {self._crewai}, and this is {installed}."
         if not recorded:
             return f"{self._path} has no further answer to {what}. {advice}"
-        now = key.split("\n")
-        nearest = max(
-            (other.split("\n") for other in recorded),
-            key=lambda other: difflib.SequenceMatcher(None, other, now).quick_ratio(),
-        )
-        changed = [line for line in difflib.unified_diff(nearest, now, n=1) if line[0] != "@"][2:]
-        shown = [f"{line[0]} {one_line(line[1:], 400)}" for line in changed[:_MOST_DIFF_LINES]]
         opening = f"{self._path} has no answer to {what}. Against the nearest that it has:"
-        return "\n".join([opening, *shown, advice])
+        return "\n".join([opening, *differences.from_nearest(recorded, key), advice])
 
 
 def _billed(call: Call, bill: file.Bill) -> Answer:
@@ -132,4 +124,22 @@ def _billed(call: Call, bill: file.Bill) -> Answer:
     request.error = None if bill.error is None else RuntimeError(bill.error)
     asked = dict.fromkeys((names.SUBJECT, names.REQUEST_MODEL), bill.model)
     request.span.set({**asked, names.PROVIDER: bill.provider, names.REPLAYED: True})
+    _count(call.llm, usage)
     return answer
+
+
+def _count(llm: object, usage: Usage) -> None:
+    """So that CrewAI's own `token_usage` says what it said when the call was recorded."""
+    totals = getattr(llm, "_token_usage", {})
+    tokens = (usage.input or 0) + (usage.output or 0)
+    counts = {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "cached_prompt_tokens": usage.cached,
+        "cache_creation_tokens": usage.cache_write,
+        "reasoning_tokens": usage.reasoning,
+        "total_tokens": tokens,
+        "successful_requests": int(tokens > 0),
+    }
+    for name in counts.keys() & totals.keys():
+        totals[name] += counts[name] or 0

@@ -1,0 +1,55 @@
+"""Every snippet of the pages on testing, run in order in one project."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from crewtrace.testing.recordings import file
+from tests.support.cli import crewtrace
+from tests.support.nested_pytest import inside, run_pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+UNNAMED = {"markdown": "late.md", "csv": "orders.csv", "yaml": "recording.yaml"}
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+
+
+def command(folder, line):
+    if "4f2a9c" in line:
+        [run] = crewtrace("runs", "--last", 1, "--format", "json").json()
+        line = line.replace("4f2a9c", run["run_id"])
+    program, *args = shlex.split(line, comments=True)
+    if program == "pytest":
+        session = run_pytest(folder, *args)
+        code, printed = session.code, session.output
+    else:
+        result = crewtrace(*args)
+        code, printed = result.code, result.stdout + result.stderr
+    assert code == (1 if line.endswith("# exits 1") else 0), f"{line}\n{printed}"
+    return printed
+
+
+@pytest.mark.parametrize("page", ["replay.md", "isolation.md", "golden-sets.md", "pytest.md"])
+def test_the_page_runs_as_written(page, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "helpdesk.py").write_text(blocks("replay.md")[0][1])
+    printed = ""
+    with inside(folder):
+        for kind, block in blocks(page):
+            if named := re.match(r"# (\S+)\n", block):
+                (folder / named[1]).write_text(block)
+            elif kind in UNNAMED:
+                (folder / UNNAMED[kind]).write_text(block)
+            elif kind == "python":
+                exec(block, {})
+            elif kind == "sh":
+                printed = "".join(command(folder, line) for line in block.splitlines())
+            else:
+                for line in block.splitlines():
+                    assert " ".join(line.split()) in " ".join(printed.split())
+    if page == "replay.md":
+        assert file.read(folder / "recording.yaml").tool_calls[0].tool == "order_status"
