@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -33,6 +32,7 @@ class Entry:
         self.is_undecided = span.kind == "tool"  # still waiting for the guard's word
         self._id, self._start_ns = f"{span.record.span_id:016x}", span.record.start_ns
         self._end_ns: int | None = None
+        self.clock = span.record.clock
         self._open: LiveSpan | None = span
         self._failed = False
         self._attributes: dict[str, Any] = {names.KIND: self.kind, names.SUBJECT: self.subject}
@@ -47,7 +47,7 @@ class Entry:
 
     @property
     def elapsed_ns(self) -> int:
-        return (self.end_ns or time.time_ns()) - self._start_ns
+        return (self.end_ns or self.clock.now_ns()) - self._start_ns
 
     @property
     def was_blocked(self) -> bool:

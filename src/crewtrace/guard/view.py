@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 
 from crewtrace import conventions as names
@@ -65,4 +64,4 @@ def as_judged(entry: Entry) -> Row:
 
 
 def as_top_until_now(entry: Entry) -> Row:
-    return {**entry.row(), TOP: True, "end_ns": entry.end_ns or time.time_ns()}
+    return {**entry.row(), TOP: True, "end_ns": entry.end_ns or entry.clock.now_ns()}

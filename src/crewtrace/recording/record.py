@@ -14,6 +14,7 @@ from opentelemetry.trace import SpanKind
 
 from crewtrace import conventions as names
 from crewtrace.recording import values
+from crewtrace.recording.clock import Clock
 from crewtrace.recording.faults import shielded
 from crewtrace.recording.settings import Content
 from crewtrace.recording.values import Value
@@ -39,6 +40,7 @@ class Record:
     links: list[tuple[int, int, Attributes]] = field(default_factory=list)
     cut: tuple[str, ...] = ()
     as_exported: Attributes | None = None  # attributes that differ outside the local store
+    clock: Clock = field(default_factory=Clock)  # one for a whole run
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():

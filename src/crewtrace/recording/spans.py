@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import secrets
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
 from crewtrace.recording import labels, recorder, values, watchers
+from crewtrace.recording.clock import Clock
 from crewtrace.recording.faults import shielded
 from crewtrace.recording.handle import Handle
 from crewtrace.recording.record import Attributes, Record
@@ -112,7 +112,7 @@ class LiveSpan:
             return
         self.ended = True
         with shielded("ending a span"):
-            self.record.end_ns = max(time.time_ns(), self.record.start_ns)
+            self.record.end_ns = max(self.record.clock.now_ns(), self.record.start_ns)
             if self.run and not _leave(self, self.run):
                 return
             if self.transcript:
@@ -186,12 +186,14 @@ def start(
         parent = None
 
     writer = parent.writer if parent else recorder.current()
+    clock = parent.record.clock if parent else Clock()
     record = Record(
         trace_id=0,
         span_id=secrets.randbits(64) or 1,
         parent_id=None,
         name=kind,
-        start_ns=time.time_ns(),
+        start_ns=clock.now_ns(),
+        clock=clock,
         content=writer.settings.content if writer else "none",
         span_kind=trace.SpanKind.CLIENT if kind == "llm" else trace.SpanKind.INTERNAL,
     )
