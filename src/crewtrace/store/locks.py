@@ -9,26 +9,42 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
 
 _POLL_S = 0.01
+_in_use: set[int] = set()
 
 
 @contextmanager
 def locked(descriptor: int, *, shared: bool, wait_s: float = 0) -> Iterator[bool]:
     """Says whether the lock was had in time. The descriptor is closed with the block."""
+    _in_use.add(descriptor)
     try:
         yield _acquire(descriptor, shared, time.monotonic() + wait_s)
     finally:
         try:
             if sys.platform != "win32":
-                # Closing is not enough: a child forked meanwhile would keep the lock alive.
+                # Closing is not enough: a child forked by C code would keep the lock alive.
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
         finally:
+            _in_use.discard(descriptor)
             os.close(descriptor)
+
+
+def _disown() -> None:
+    """A forked child shares its parent's locks, and would keep them if the parent were killed."""
+    for descriptor in _in_use:
+        with suppress(OSError), Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)
+    _in_use.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown)
 
 
 def _acquire(descriptor: int, shared: bool, deadline: float) -> bool:
