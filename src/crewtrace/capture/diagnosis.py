@@ -23,7 +23,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.recording import faults, losses, settings
 from crewtrace.store import spool
 from crewtrace.store.database import reading
-from crewtrace.store.location import Location, locate
+from crewtrace.store.location import LOSSES_NAME, Location, locate
 from crewtrace.text import count, listing, seconds
 
 _OLDEST_CREWAI = (1, 10)
@@ -230,7 +230,7 @@ def _losses(location: Location) -> Iterator[Finding]:
         "losses",
         f"{count(sum(loss.spans for loss in noted), 'span')}, last {_ago(noted[-1].time)} "
         f"({listing(reasons, 3)}). Fix the cause, then delete "
-        f"{location.folder / losses.FILE_NAME}.",
+        f"{location.folder / LOSSES_NAME}.",
     )
 
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-FILE_NAME = "losses.jsonl"
+from crewtrace.store.location import LOSSES_NAME
+
 _VERSION = 1
 _LARGEST_FILE = 1 << 20
 
@@ -23,7 +24,7 @@ class Loss:
 def note(folder: Path, spans: int, reason: str) -> bool:
     """False when even this cannot be written."""
     entry = {"version": _VERSION, "time": time.time(), "spans": spans, "reason": reason}
-    with suppress(OSError), (folder / FILE_NAME).open("ab", 0) as file:
+    with suppress(OSError), (folder / LOSSES_NAME).open("ab", 0) as file:
         if file.tell() < _LARGEST_FILE:
             file.write(b"\n" + json.dumps(entry).encode())  # the last line may have been torn
             return True
@@ -33,7 +34,7 @@ def note(folder: Path, spans: int, reason: str) -> bool:
 def read(folder: Path) -> list[Loss]:
     losses = []
     with suppress(OSError):
-        for line in (folder / FILE_NAME).read_bytes().splitlines():
+        for line in (folder / LOSSES_NAME).read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
                 losses.append(Loss(float(entry["time"]), int(entry["spans"]), str(entry["reason"])))

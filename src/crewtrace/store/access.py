@@ -25,6 +25,7 @@ FOR_WRITING = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
 _IN_USE = re.compile(
     "Could not set lock|already open|used by another process|file handle conflict|already attached"
 )
+_NO_ROOM = re.compile("No space left on device|quota exceeded")
 _HOLDER = re.compile(r"(?:held|open) in\s+(.+?\(PID \d+\))")
 
 
@@ -38,6 +39,15 @@ class StoreBusy(CrewtraceError):
         )
 
 
+class DiskFull(CrewtraceError):
+    def __init__(self, location: Location) -> None:
+        super().__init__(
+            f"cannot write to the store {location}: the disk is full. Nothing is lost that was"
+            " stored or spooled. Free some space and try again; a prune needs room for a copy of"
+            " what it keeps"
+        )
+
+
 @contextmanager
 def connected(
     location: Location, *, write: bool, wait: bool = True
@@ -47,8 +57,10 @@ def connected(
         if write:
             location.create()
         with turn(location, write, OWN_WAIT_S if wait else 0):
-            if write and not location.database.exists():
-                _create(location.database)
+            if write:
+                discard_draft(location.database)  # a killed prune leaves a copy of the store
+                if not location.database.exists():
+                    _create(location.database)
             with closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
                 if write:
@@ -58,6 +70,8 @@ def connected(
     except (OSError, duckdb.Error) as error:
         if not write:
             raise  # from the caller's own queries
+        if _NO_ROOM.search(str(error)):
+            raise DiskFull(location) from error
         raise CrewtraceError(f"cannot write to the store {location}: {error}") from error
 
 
@@ -99,17 +113,26 @@ def connect(write: bool) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def draft_of(database: Path) -> Path:
+    """Where the file's successor is built: beside the real file, if this is a link to it."""
+    return Path(f"{database.resolve()}.new")
+
+
+def discard_draft(database: Path) -> None:
+    for suffix in ("", ".wal"):
+        Path(f"{draft_of(database)}{suffix}").unlink(missing_ok=True)
+
+
 def _create(path: Path) -> None:
     """Build the file under another name, so that a kill never leaves half a database."""
-    draft = path.with_name(f"{path.name}.new")
-    for leftover in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
-        leftover.unlink(missing_ok=True)
+    draft = draft_of(path)
+    Path(f"{path}.wal").unlink(missing_ok=True)
     with closing(connect(write=True)) as connection:
         connection.execute(f"ATTACH {literal(str(draft))} AS store ({FOR_WRITING}); USE store")
         draft.chmod(0o600)
         schema.migrate(connection, 0)
         connection.execute("CHECKPOINT store")
-    draft.rename(path)
+    draft.rename(path.resolve())
 
 
 def _attach(
@@ -123,6 +146,8 @@ def _attach(
             connection.execute(f"ATTACH {path} AS store ({options}); USE store")
             return
         except duckdb.Error as error:
+            if _NO_ROOM.search(str(error)):
+                raise DiskFull(location) from error
             if not _IN_USE.search(str(error)):
                 raise CrewtraceError(f"cannot open {location.database}: {error}") from error
             if time.monotonic() >= deadline:

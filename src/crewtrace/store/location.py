@@ -11,6 +11,7 @@ from crewtrace.store.address import PASSWORD_VARIABLE, SCHEMES, Server, server_a
 
 DEFAULT_FOLDER = ".crewtrace"
 DATABASE_NAME = "traces.duckdb"
+LOSSES_NAME = "losses.jsonl"
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,23 @@ class Location:
 
     def create(self) -> None:
         """Make the folders, private to their owner and ignored by git. Raises OSError."""
-        if self.spool.is_dir():
+        if self.spool.is_dir() and not _is_unused(self.spool):
             return
         self.folder.mkdir(mode=0o777 if self.lone else 0o700, parents=True, exist_ok=True)
         # A folder that holds other things is not ours to hide.
-        if not self.lone and not any(self.folder.iterdir()):
+        if not self.lone and _is_unused(self.folder):
             _hide(self.folder)
         self.spool.mkdir(mode=0o700, exist_ok=True)
         _hide(self.spool)
+
+
+def _is_unused(folder: Path) -> bool:
+    """Empty, or as a crew leaves it when the disk is too full to make a store."""
+    with os.scandir(folder) as entries:
+        return all(
+            entry.name == LOSSES_NAME or (entry.name == ".gitignore" and not entry.stat().st_size)
+            for entry in entries
+        )
 
 
 def _hide(folder: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crewtrace.store.access import FOR_WRITING
+from crewtrace.store.access import FOR_WRITING, discard_draft, draft_of
 from crewtrace.store.database import Database
 from crewtrace.store.location import Location
 from crewtrace.store.sql_text import literal
@@ -28,18 +28,18 @@ def draft(db: Database, location: Location) -> Iterator[Draft]:
         yield copy
     finally:
         with suppress(OSError):
-            copy.discard()
+            discard_draft(location.database)
 
 
 class Draft:
     def __init__(self, db: Database, database: Path) -> None:
         self._db = db
-        self._database = database
-        self._path = database.with_name(f"{database.name}.new")
+        self._database = database.resolve()
+        self._path = draft_of(database)
 
     def write(self, removals: Mapping[str, str]) -> int:
         """Copy all but the rows that meet their table's condition. Gives the copy's size."""
-        self.discard()
+        discard_draft(self._database)
         self._db.execute(f"ATTACH {literal(str(self._path))} AS draft (TYPE duckdb, {FOR_WRITING})")
         shutil.copymode(self._database, self._path)
         self._db.execute("COPY FROM DATABASE store TO draft (SCHEMA)")
@@ -61,10 +61,6 @@ class Draft:
         # Detached first, so that the old file's log can never be applied to the new one.
         self._db.execute("CHECKPOINT store; USE memory; DETACH store")
         self._path.replace(self._database)
-
-    def discard(self) -> None:
-        for path in (self._path, Path(f"{self._path}.wal")):
-            path.unlink(missing_ok=True)
 
 
 def _quoted(name: str) -> str:
