@@ -10,6 +10,7 @@ from typing import NamedTuple
 # Not UTF-8, so no text inside a payload can pose as the start of a frame.
 MARKER = b"\xff\xc0crew\xfe\xc1"
 _HEADER = struct.Struct(f"<{len(MARKER)}sII")
+_MOST_PASSES = 16  # over the data, spent on checksums that fail
 
 
 class Piece(NamedTuple):
@@ -24,23 +25,29 @@ def frame(payload: bytes) -> bytes:
 
 def pieces(data: bytes) -> Iterator[Piece]:
     """Every sound frame and every damaged one. After damage, reading resumes at the next marker."""
-    offset = 0
+    offset, allowance = 0, _MOST_PASSES * len(data)
     while offset < len(data):
-        payload = _payload_at(data, offset)
-        if payload is not None:
-            end = offset + _HEADER.size + len(payload)
-        elif (end := data.find(MARKER, offset + 1)) < 0:
+        payload = None
+        if claim := _claim_at(data, offset):
+            start, end, checksum = claim
+            # False headers can each claim the rest of the data. Once they have cost too much,
+            # a frame is believed only if no other starts inside it.
+            if allowance > 0 or data.find(MARKER, start, end) < 0:
+                payload = data[start:end]
+                if zlib.crc32(payload) != checksum:
+                    payload, allowance = None, allowance - (end - start)
+        if payload is None and (end := data.find(MARKER, offset + 1)) < 0:
             end = len(data)
         yield Piece(offset, end - offset, payload)
         offset = end
 
 
-def _payload_at(data: bytes, offset: int) -> bytes | None:
+def _claim_at(data: bytes, offset: int) -> tuple[int, int, int] | None:
+    """Where a header here says that its payload starts and ends, and its checksum."""
     start = offset + _HEADER.size
     if start > len(data):
         return None
     marker, length, checksum = _HEADER.unpack_from(data, offset)
     if marker != MARKER or start + length > len(data):
         return None
-    payload = data[start : start + length]
-    return payload if zlib.crc32(payload) == checksum else None
+    return start, start + length, checksum
