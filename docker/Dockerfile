@@ -5,7 +5,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY rules rules
 COPY src src
 RUN python -m venv /opt/crewtrace
-RUN /opt/crewtrace/bin/pip install --no-cache-dir .
+RUN /opt/crewtrace/bin/pip install --no-cache-dir '.[clickhouse]'
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home crewtrace && install -d -o crewtrace -m 700 /data

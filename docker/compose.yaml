@@ -80,5 +80,42 @@ services:
     ports:
       - 127.0.0.1:3000:3000
 
+  # docker compose -f docker/compose.yaml up --build fleet-sidecar
+  clickhouse:
+    profiles: [clickhouse]
+    image: clickhouse/clickhouse-server:26.11
+    environment:
+      CLICKHOUSE_USER: crewtrace
+      CLICKHOUSE_PASSWORD: &password ${CREWTRACE_CLICKHOUSE_PASSWORD:-crewtrace}
+    volumes:
+      - clickhouse:/var/lib/clickhouse
+    ports:
+      - 127.0.0.1:8123:8123
+
+  fleet-sidecar:
+    <<: *crewtrace
+    profiles: [clickhouse]
+    command:
+      - crewtrace
+      - serve
+      - --host=0.0.0.0
+      - --no-auth
+      - --rules=/etc/crewtrace/rules/underwriting.yaml
+      - --older-than=30d
+    environment:
+      CREWTRACE_STORE: clickhouse://crewtrace@clickhouse:8123/crewtrace
+      CREWTRACE_CLICKHOUSE_PASSWORD: *password
+      CREWTRACE_SPOOL_DIR: /data
+    volumes:
+      - spool:/data
+      - ../rules:/etc/crewtrace/rules:ro
+    ports:
+      - 127.0.0.1:14317:4317
+      - 127.0.0.1:14318:4318
+    depends_on: [clickhouse]
+    restart: unless-stopped
+
 volumes:
   traces:
+  clickhouse:
+  spool:
