@@ -5,6 +5,7 @@ from __future__ import annotations
 from crewtrace import conventions as names
 from crewtrace.otlp.content import is_cut
 from crewtrace.otlp.facts import Facts, Usage, text_of
+from crewtrace.otlp.mending import mend
 from crewtrace.otlp.strays import Fragments, same_response
 from crewtrace.otlp.tree import Node
 from crewtrace.pricing import cost_usd
@@ -17,6 +18,7 @@ def count_once(nodes: list[Node]) -> None:
         return
     _merge_repeated_calls(nodes)
     if not all(node.facts.own for node in nodes):
+        mend(nodes)
         for kept, repeat in same_response([node for node in nodes if node.facts.kind == "llm"]):
             _merge_model_calls(kept, [repeat])
         _undo_running_totals(nodes)

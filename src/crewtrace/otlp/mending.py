@@ -7,7 +7,7 @@ from crewtrace.otlp.facts import Facts
 from crewtrace.otlp.tree import Node
 
 _STRUCTURE = frozenset({"crew", "flow", "method", "task", "agent"})
-_NEVER_FAILS = 'openai_agents"'  # how the scopes end whose top span is `ok` whatever happened
+_AGENTS_SDK = '.openai_agents"'  # the end of the scope's name, in OpenInference and Traceloop
 
 
 def mend(nodes: list[Node]) -> None:
@@ -16,7 +16,7 @@ def mend(nodes: list[Node]) -> None:
         _drop_second_descriptions(nodes)
     if any(node.facts.delegation and not node.facts.own for node in nodes):
         _name_coworkers(nodes)
-    if _NEVER_FAILS in nodes[0].span.origin:
+    if any(_AGENTS_SDK in origin for origin in {node.span.origin for node in nodes}):
         _fail_with_the_last_agent(nodes)
 
 
@@ -53,8 +53,16 @@ def _name_coworkers(nodes: list[Node]) -> None:
 
 
 def _fail_with_the_last_agent(nodes: list[Node]) -> None:
-    """In OpenAI's Agents SDK each agent hands over to the next, so the last one's end is the run's."""
-    top = nodes[0]
-    agents = [node for node in nodes[1:] if node.facts.kind == "agent"]
-    if agents and max(agents, key=lambda node: node.span.end_ns or 0).failed:
-        top.facts.outcome = "error"
+    """The span around a run of OpenAI's Agents SDK is `ok` even when the run raised."""
+    top_of: dict[Node | None, Node] = {}
+    last: dict[Node, Node] = {}
+    for node in nodes:
+        if top := top_of.get(node.parent):
+            top_of[node] = top
+            if node.facts.kind == "agent":
+                last[top] = max(last.get(top, node), node, key=lambda it: it.span.end_ns or 0)
+        elif _AGENTS_SDK in node.span.origin:
+            top_of[node] = node
+    for top, agent in last.items():
+        if agent.failed:
+            top.facts.outcome = "error"

@@ -88,6 +88,8 @@ class Place(NamedTuple):
             return Place(self.agent, self.task, facts.step, self.lineage, self.lineage_json)
         if facts.kind in _IN_LINEAGE:
             return _inside(self, facts.kind, facts.subject, facts.task)
+        if facts.coworker is not None:
+            return _inside(self, "agent", facts.coworker or None, None)
         return self
 
 

@@ -9,6 +9,8 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pydantic_core import from_json
+
 from crewtrace.otlp.span import LATEST_NS
 from crewtrace.otlp.tree import Node
 
@@ -17,19 +19,47 @@ _CLOCK_SLACK_NS = 1_000_000
 
 
 def same_response(calls: list[Node]) -> Iterator[tuple[Node, Node]]:
-    """Pairs from two instrumentations with one reply's id at one time; the one to keep first."""
-    by_id: dict[str, list[Node]] = defaultdict(list)
+    """Pairs that two instrumentations made of one reply at one time; the one to keep first."""
+    if len({call.span.origin for call in calls}) < 2:
+        return
+    alike: dict[object, list[Node]] = defaultdict(list)
+    described_by = {call: {call.span.origin} for call in calls}
     for call in sorted(calls, key=lambda node: not node.facts.own):
-        if call.facts.response_id is None:
-            continue
-        earlier = by_id[call.facts.response_id]
-        for other in earlier[-_MOST_COMPARED:]:
-            at_once = other.span.start_ns <= _end(call) and call.span.start_ns <= _end(other)
-            if at_once and other.span.origin != call.span.origin and not call.facts.own:
+        facts = call.facts
+        keys = [key for key in (facts.response_id, facts.usage and facts.usage[:2]) if key]
+        for other in (node for key in keys for node in alike[key][-_MOST_COMPARED:]):
+            is_new = not facts.own and call.span.origin not in described_by[other]
+            if is_new and _is_one_reply(other, call):
+                described_by[other].add(call.span.origin)
                 yield other, call
                 break
         else:
-            earlier.append(call)
+            for key in keys:
+                alike[key].append(call)
+
+
+def _is_one_reply(one: Node, other: Node) -> bool:
+    """Given that they have one id or one usage."""
+    first, second = sorted((one, other), key=lambda node: node.span.start_ns)
+    if one.facts.response_id and other.facts.response_id:
+        is_same = one.facts.response_id == other.facts.response_id
+        return is_same and second.span.start_ns <= _end(first)
+    # Without ids, one has to wrap the other in one process, and not be waiting for its tool's call.
+    is_within = second.span.start_ns < _end(first) and _end(second) <= _end(first) + _CLOCK_SLACK_NS
+    return is_within and _resource(one) == _resource(other) and not _is_under(second, first)
+
+
+def _resource(node: Node) -> object:
+    return from_json(node.span.origin).get("resource")
+
+
+def _is_under(node: Node, outer: Node) -> bool:
+    above = node.parent
+    for _ in range(_MOST_COMPARED):
+        if above is None or above is outer:
+            break
+        above = above.parent
+    return above is not None
 
 
 class Fragments:

@@ -13,10 +13,12 @@ from crewtrace.otlp.dialects import (
     adk,
     crewai,
     genai,
+    langsmith,
     mlflow,
     openinference,
     openlit,
     own,
+    strands,
     traceloop,
     vercel,
 )
@@ -34,6 +36,9 @@ _DIALECTS = (  # the most particular first
     (openlit.MARK, openlit.read),
     (adk.MARK, adk.read),
     (vercel.MARK, vercel.read),
+    (langsmith.MARK, langsmith.read),
+    (strands.MARK, strands.read),
+    (openinference.USAGE_MARK, openinference.read),
 )
 _SUMMARIES = ("execute_tool (merged", "tool failure")  # of calls, by Google's ADK and by CrewAI
 _DELEGATION = re.compile(

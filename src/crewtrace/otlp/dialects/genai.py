@@ -10,9 +10,15 @@ import re
 from typing import get_args
 
 from crewtrace import conventions as names
-from crewtrace.otlp.dialects.values import answer_in, asks_for_tools, first_text, usage_of
+from crewtrace.otlp.dialects.values import (
+    answer_in,
+    asks_for_tools,
+    events_of,
+    first_text,
+    usage_of,
+)
 from crewtrace.otlp.facts import Facts, count_of, text_of
-from crewtrace.otlp.span import Attributes, Span
+from crewtrace.otlp.span import STATUS_ERROR, Attributes, Span
 
 _KINDS = {
     "chat": "llm",
@@ -44,6 +50,7 @@ _USAGE = (
         names.CACHE_WRITE_TOKENS,
         "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write_input_tokens",
     ),
     (names.REASONING_TOKENS, "gen_ai.usage.reasoning_tokens", "llm.usage.reasoning_tokens"),
 )
@@ -54,7 +61,7 @@ _OUTCOMES = get_args(names.Outcome)
 _REFUSAL = re.compile(
     r"4\d\d|(\w+\.)*(RateLimit|Authentication|PermissionDenied|BadRequest|NotFound)Error"
 )
-_REFUSAL_MESSAGE = re.compile(r"\bError code: 4\d\d\b")  # OpenAI's and Anthropic's clients
+_REFUSAL_MESSAGE = re.compile(r"\b(Error code|status_code): 4\d\d\b")  # as clients word it
 
 
 def read(span: Span) -> Facts | None:
@@ -112,14 +119,20 @@ def _read_tool(attributes: Attributes, facts: Facts) -> None:
 
 def _read_call(span: Span, facts: Facts) -> None:
     attributes = span.attributes
-    facts.refused = attributes.get(names.REFUSED) is True or bool(
-        (names.ERROR_TYPE in attributes and _REFUSAL.fullmatch(str(attributes[names.ERROR_TYPE])))
-        or (span.status_message and _REFUSAL_MESSAGE.search(span.status_message, 0, 200))
-    )
+    is_failure = span.status_code == STATUS_ERROR or names.ERROR_TYPE in attributes
+    facts.refused = attributes.get(names.REFUSED) is True or (is_failure and _was_refused(span))
     facts.response_id = text_of(attributes, names.RESPONSE_ID)
     facts.asked_for_tools = asks_for_tools(
         attributes.get(names.FINISH_REASONS) or attributes.get("gen_ai.completion.0.finish_reason"),
         attributes.get(names.OUTPUT_MESSAGES) or attributes.get("gen_ai.completion.0.content"),
+    )
+
+
+def _was_refused(span: Span) -> bool:
+    raised = (event.get("attributes", {}) for event in events_of(span))
+    messages = (span.status_message, *(text_of(each, "exception.message") for each in raised))
+    return bool(_REFUSAL.fullmatch(str(span.attributes.get(names.ERROR_TYPE)))) or any(
+        _REFUSAL_MESSAGE.search(message, 0, 200) for message in messages if message
     )
 
 
@@ -139,5 +152,7 @@ def _read_content(attributes: Attributes, facts: Facts) -> None:
     facts.inputs = text_of(attributes, facts.inputs_key)
     if names.OUTPUT in attributes:
         facts.output_key, facts.output = names.OUTPUT, text_of(attributes, names.OUTPUT)
+    elif "final_result" in attributes:  # Pydantic AI
+        facts.output_key, facts.output = first_text(attributes, "final_result")
     elif (messages := text_of(attributes, names.OUTPUT_MESSAGES)) is not None:
         facts.output_key, facts.output = names.OUTPUT_MESSAGES, answer_in(messages)

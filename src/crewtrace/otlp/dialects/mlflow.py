@@ -10,6 +10,7 @@ from crewtrace.otlp.dialects.values import (
     asks_for_tools,
     crewai_outcome,
     decoded,
+    langchain_answer,
     member,
     usage_of,
 )
@@ -65,7 +66,7 @@ def read(span: Span) -> Facts | None:
         facts.subject = as_text(decoded(attributes.get("description"))) or span.name
     inputs = decoded(attributes.get(_INPUTS))
     facts.inputs_key, facts.inputs = _INPUTS, as_text(member(inputs, "inputs") or None)
-    facts.output_key, facts.output = _OUTPUTS, as_text(member(outputs, "raw"))
+    facts.output_key, facts.output = _OUTPUTS, langchain_answer(as_text(member(outputs, "raw")))
     return facts
 
 
@@ -96,4 +97,4 @@ def _read_tool(attributes: Attributes, facts: Facts) -> None:
         outputs = member(outputs, "result")
         facts.outcome = crewai_outcome(outputs) or facts.outcome
     facts.arguments_key, facts.arguments = _INPUTS, as_text(inputs)
-    facts.output_key, facts.output = _OUTPUTS, as_text(outputs)
+    facts.output_key, facts.output = _OUTPUTS, langchain_answer(as_text(outputs))

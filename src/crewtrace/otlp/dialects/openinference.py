@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from crewtrace import conventions as names
 from crewtrace.otlp.dialects import genai
 from crewtrace.otlp.dialects.values import (
@@ -10,6 +12,7 @@ from crewtrace.otlp.dialects.values import (
     crewai_outcome,
     decoded,
     first_text,
+    langchain_answer,
     member,
     usage_of,
 )
@@ -17,6 +20,7 @@ from crewtrace.otlp.facts import Facts
 from crewtrace.otlp.span import Attributes, Span
 
 MARK = "openinference.span.kind"
+USAGE_MARK = "llm.token_count.prompt"  # an SDK drops a span's oldest attributes past 128
 
 _INPUT, _OUTPUT = "input.value", "output.value"
 _KINDS = {
@@ -40,12 +44,13 @@ _USAGE = tuple(
         "completion_details.reasoning",
     )
 )
+_METHOD = re.compile(r"\.(kickoff|_execute_core|run)$")  # the last is smolagents'
 _ANSWER = "llm.output_messages.0.message"
 
 
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
-    stated = str(attributes[MARK]).upper()
+    stated = str(attributes.get(MARK) or _unstated_kind(span)).upper()
     if stated in ("EMBEDDING", "RERANKER"):
         return Facts()
     kind = _KINDS.get(stated) or next((v for k, v in _CHAINS.items() if k in attributes), "other")
@@ -60,7 +65,8 @@ def read(span: Span) -> Facts | None:
         _read_call(attributes, facts)
         return facts
     if _OUTPUT in attributes:
-        facts.output_key, facts.output = first_text(attributes, _OUTPUT)
+        facts.output_key, output = first_text(attributes, _OUTPUT)
+        facts.output = langchain_answer(output)
     if kind == "tool":
         if _INPUT in attributes:
             facts.arguments_key, facts.arguments = first_text(attributes, _INPUT)
@@ -71,6 +77,11 @@ def read(span: Span) -> Facts | None:
     if kind != "other":
         _read_crewai(span, facts)
     return facts
+
+
+def _unstated_kind(span: Span) -> str:
+    is_reply = "llm.token_count.completion" in span.attributes
+    return genai.kind_of(span) or ("LLM" if is_reply else "EMBEDDING")
 
 
 def _read_call(attributes: Attributes, facts: Facts) -> None:
@@ -85,7 +96,7 @@ def _read_call(attributes: Attributes, facts: Facts) -> None:
 
 def _read_crewai(span: Span, facts: Facts) -> None:
     if facts.subject == span.name:
-        facts.subject = span.name.removesuffix(".kickoff").removesuffix("._execute_core")
+        facts.subject = _METHOD.sub("", span.name)
     if facts.kind == "flow" and facts.subject == f"Flow_{span.attributes['flow_id']}":
         facts.subject = "Flow"  # an id for a name would make each run a crew of its own
     # One span stands for a task and for the agent that does it.

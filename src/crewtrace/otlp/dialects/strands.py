@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crewtrace.otlp.dialects import genai
-from crewtrace.otlp.dialects.values import asks_for_tools, decoded, message_text
+from crewtrace.otlp.dialects.values import asks_for_tools, decoded, events_of, message_text
 from crewtrace.otlp.facts import Facts, text_of
 from crewtrace.otlp.span import Span
 
@@ -14,8 +14,7 @@ def read(span: Span) -> Facts | None:
     if (facts := genai.read(span)) is None:
         return None
     facts.provider = None  # it names itself, whichever model it calls
-    events = decoded(span.extras or "{}").get("events", ())
-    said = {event.get("name"): event.get("attributes", {}) for event in events}
+    said = {event.get("name"): event.get("attributes", {}) for event in events_of(span)}
     choice = said.get("gen_ai.choice", {})
     if facts.kind == "llm":
         facts.asked_for_tools |= asks_for_tools(choice.get("finish_reason"), None)

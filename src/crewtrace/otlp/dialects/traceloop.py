@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from crewtrace import conventions as names
 from crewtrace.otlp.dialects import genai
-from crewtrace.otlp.dialects.values import as_text, decoded, first_text, member
+from crewtrace.otlp.dialects.values import as_text, decoded, first_text, langchain_answer, member
 from crewtrace.otlp.facts import Facts, text_of
 from crewtrace.otlp.span import Span
 
@@ -56,9 +56,6 @@ def _given(text: str | None) -> str | None:
 
 def _result(text: str | None) -> str | None:
     result = decoded(text)
-    if isinstance(result, dict) and "kwargs" in result:
-        result = member(result, "output", "outputs")
-        if isinstance(result, dict) and "lc" in result:  # a LangChain message
-            result = member(result.get("kwargs"), "content")
-        return as_text(result)
+    if isinstance(result, dict) and "kwargs" in result:  # a LangChain callback's
+        return langchain_answer(as_text(member(result, "output", "outputs")))
     return result if isinstance(result, str) else text

@@ -11,10 +11,11 @@ from typing import Any
 from pydantic_core import from_json
 
 from crewtrace.otlp.facts import Facts, Usage, count_of, text_of
-from crewtrace.otlp.span import Attributes, json_text
+from crewtrace.otlp.span import Attributes, Span, json_text
 
 _LONGEST_LITERAL = 100_000  # characters; Python's parser needs many times that in memory
 _WRAPPED = re.compile(r"""\s*(?:"|\{\s*(?:'|"(?:args|kwargs|input_str)"))""")
+_LANGCHAIN = re.compile(r'\{"(?:messages|outputs?|type|lc|content)":')
 _CALL_KEYS = frozenset({"args", "kwargs", "sanitize_inputs_outputs"})  # the last is smolagents'
 # A finish reason, a part of a message, or the words of an agent that calls tools in plain text.
 _TOOL_REASON = re.compile("tool_call|tool-call|tool_use|function_call")
@@ -46,6 +47,10 @@ def first_text(attributes: Attributes, *keys: str) -> tuple[str | None, str | No
         if (text := text_of(attributes, key)) is not None:
             return key, text
     return None, None
+
+
+def events_of(span: Span) -> list[dict[str, Any]]:
+    return list(from_json(span.extras or "{}").get("events", ()))
 
 
 def usage_of(attributes: Attributes, keys: tuple[tuple[str, ...], ...]) -> Usage | None:
@@ -110,6 +115,27 @@ def _by_name(call: Any) -> Any:
             return _from_text(positional[0])
         return {"args": positional, **named} if positional else named
     return call
+
+
+def langchain_answer(text: str | None) -> str | None:
+    """Out of a message, or the last of a graph's messages, of which the first is the question."""
+    if text is None or not _LANGCHAIN.match(text):
+        return text
+    value = member(decoded(text), "output", "outputs")
+    if isinstance(value, dict) and isinstance(messages := value.get("messages"), list) and messages:
+        value = messages[-1]
+    message = member(value, "kwargs", "data")
+    if isinstance(message, dict) and message.get("type") in ("ai", "tool") and "content" in message:
+        content = message["content"]
+        return as_text(content) if (plain := message_text(content)) is None else plain
+    return text
+
+
+def message_text(content: Any) -> str | None:
+    """Text, or a list of blocks that are all text."""
+    with suppress(LookupError, TypeError):
+        return content if isinstance(content, str) else "".join(block["text"] for block in content)
+    return None
 
 
 def answer_in(messages: str) -> str:

@@ -16,6 +16,8 @@ _USAGE = (
     (),
     ("ai.usage.reasoningTokens",),
 )
+_ARGUMENTS = ("ai.toolCall.args", "ai.toolCall.input")
+_RESULTS = ("ai.toolCall.result", "ai.toolCall.output")
 _LOOPS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 
 
@@ -25,8 +27,8 @@ def read(span: Span) -> Facts | None:
     if operation == "ai.toolCall":
         facts = genai.read_as("tool", span)
         facts.subject = first_text(attributes, "ai.toolCall.name")[1] or facts.subject
-        facts.arguments_key, facts.arguments = first_text(attributes, "ai.toolCall.args")
-        facts.output_key, text = first_text(attributes, "ai.toolCall.result")
+        facts.arguments_key, facts.arguments = first_text(attributes, *_ARGUMENTS)
+        facts.output_key, text = first_text(attributes, *_RESULTS)
         facts.output = result if isinstance(result := decoded(text), str) else text
         return facts
     if not operation.startswith(_LOOPS):
