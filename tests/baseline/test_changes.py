@@ -95,6 +95,20 @@ def test_a_swollen_result_is_charged_to_its_tool_and_not_to_later_ones(judge):
     }
 
 
+def test_an_agent_whose_role_is_filled_in_by_the_case_is_one_agent(judge):
+    roles = ("{topic} Analyst", "{topic} Senior Analyst", "Chief Analyst", "[{topic}] Clerk")
+    runs = []
+    for topic in ("tea", "jam"):
+        run = RunBuilder(case=topic, definition={"agents": {role: {} for role in roles}})
+        for size, role in enumerate((*roles, "Undeclared"), start=1):
+            with run.agent(role.format(topic=topic)):
+                run.llm(size, 0)
+        runs.append(run.finish())
+    before, _ = profiles(judge, *runs)
+    expected = dict(zip((*roles, "Undeclared"), range(1, 6), strict=True))
+    assert [case.tokens["agent"] for case in before.cases.values()] == [expected] * 2
+
+
 def test_missing_usage_is_not_a_saving(judge):
     blind = RunBuilder(experiment="v2")
     with blind.task("decide"):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import json
-from collections import defaultdict
-from collections.abc import Collection
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, model_validator
@@ -13,6 +16,7 @@ from crewtrace.rules.plan import Plan
 
 Definition = dict[str, Any]  # see docs/spans.md
 Spender = Literal["task", "agent", "tool"]
+_PLACEHOLDER = re.compile(r"\{[A-Za-z_][\w-]*\}")
 
 
 class CaseProfile(BaseModel):
@@ -46,6 +50,9 @@ def of(plan: Plan) -> Profile:
     runs = f"(SELECT *, coalesce(case_id, '') AS case_name FROM {plan.runs})"
     definitions, places = _definitions(plan, runs)
     models, tokens, sequences = _models(plan, runs), _tokens(plan, runs), _sequences(plan, runs)
+    for name, spent in tokens.items():
+        if "agent" in spent:
+            spent["agent"] = _by_role(spent["agent"], [definitions[n] for n in places[name]])
     cases = {
         name: CaseProfile(
             definitions=tuple(sorted(places[name])),
@@ -113,6 +120,19 @@ def _tokens(plan: Plan, runs: str) -> dict[str, dict[Spender, dict[str, int]]]:
     for case, spender, name, spent in plan.db.rows(query):
         tokens[case].setdefault(spender, {})[name] = round(spent / sizes[case])
     return tokens
+
+
+def _by_role(tokens: dict[str, int], definitions: Iterable[Definition]) -> dict[str, int]:
+    """`{topic} Analyst` is one agent, whatever each case filled in."""
+    agents = (each.get("agents") for each in definitions)
+    roles = sorted({role for each in agents if isinstance(each, dict) for role in each})
+    globs = {role: "*".join(map(glob.escape, _PLACEHOLDER.split(role))) for role in roles}
+    totals: Counter[str] = Counter()
+    for name, spent in tokens.items():
+        fitting = [role for role in roles if fnmatchcase(name, globs[role])]
+        closest = max(fitting, key=lambda role: (role == name, len(globs[role])), default=name)
+        totals[closest] += spent
+    return dict(sorted(totals.items()))
 
 
 def _tool_tokens(plan: Plan) -> str:

@@ -30,14 +30,17 @@ _WORDS: dict[CaseVerdict, str] = {
 
 
 def summary(report: SuiteReport) -> str:
+    shared = without_own_rules(report)
+    return _of_cases(report) + (f"; {phrases.summary(shared)}" if shared.rules else "")
+
+
+def _of_cases(report: SuiteReport) -> str:
     tally = Counter(
         "tolerated" if each.tolerated else _WORDS[each.verdict] for each in report.cases
     )
     words = (*_WORDS.values(), "tolerated")
     counts = ", ".join(f"{tally[word]:,} {word}" for word in words if tally[word])
-    shared = without_own_rules(report)
-    rules = f"; {phrases.summary(shared)}" if shared.rules else ""
-    return f"{count(len(report.cases), 'case')}: {counts}{rules}"
+    return f"{count(len(report.cases), 'case')}: {counts}"
 
 
 def lines(report: SuiteReport, width: int) -> Iterator[Text]:
@@ -117,6 +120,10 @@ def as_one_check(report: SuiteReport, overview: Overview) -> tuple[SuiteReport, 
     names = {rule.name for rule in shared}
     own = [rule for rule in report.rules if rule.name not in names]
     tallies = {name: each for name, each in overview.tallies.items() if name in names}
+    for ending in (rule for rule in shared if rule.name == RUNS_TO_ITS_END):
+        cut_short = Counter(each.case for each in ending.violations)
+        ran = (case for case in report.cases if case.run_ids)
+        tallies[ending.name] = {c.name: Tally(len(c.run_ids), cut_short[c.name], 0) for c in ran}
     merged: dict[str, Tally] = {}
     for rule in own:
         for case, tally in overview.tallies.get(rule.name, {}).items():
@@ -124,7 +131,7 @@ def as_one_check(report: SuiteReport, overview: Overview) -> tuple[SuiteReport, 
     unrun = (
         f"case {c.name} was skipped: {c.message}" for c in report.cases if c.verdict == "skipped"
     )
-    messages = (*report.messages, summary(report), *map(str, report.untaken))
+    messages = (*report.messages, _of_cases(report), *map(str, report.untaken))
     rules = (*shared, _merged(own, merged)) if own else shared
     return (
         replace(report, rules=rules, messages=(*messages, *list(unrun)[:_MOST_EXPLAINED])),
