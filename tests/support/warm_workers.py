@@ -1,21 +1,36 @@
 """A suite's workers, forked from one process that has imported CrewAI for the whole session.
 
-They are real processes still, but their environment is that of the first test to use one.
+They are real processes still, with the folder and environment of the test that starts them.
 """
 
 import multiprocessing
+import os
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
 from crewtrace.suites import pool
 
+# What CrewAI imports when it first meets a Flow or an OpenAI model.
+_LATE = ("crewai.memory.storage.lancedb_storage", "openai.resources")
+
+
+def _start(environment, target, args):
+    os.environ.clear()
+    os.environ.update(environment)
+    target(*args)
+
 
 @contextmanager
 def warm_workers():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["crewai", "crewtrace.suites.performing", "crewtrace.testing.scripted_llm"]
+        ["crewai", "crewtrace.suites.performing", "crewtrace.testing.scripted_llm", *_LATE]
     )
-    with mock.patch.object(pool, "multiprocessing", SimpleNamespace(get_context=lambda _: context)):
+
+    def process(target, args):
+        return context.Process(target=_start, args=(dict(os.environ), target, args))
+
+    warm = SimpleNamespace(Pipe=context.Pipe, Process=process)
+    with mock.patch.object(pool, "multiprocessing", SimpleNamespace(get_context=lambda _: warm)):
         yield

@@ -6,8 +6,9 @@ import re
 from crewtrace.testing import Prompt, ToolCall
 from newsdesk.schema import Digest, Story
 
-_NOTE = re.compile(r"^\* (.+) \| (.+) \| (\S+)$", re.MULTILINE)
-_ASKS_FOR_URLS = re.compile(r"\b(include|give|add|cite|keep)\b[^.\n]*\b(URL|link)s?\b", re.I)
+# These look only for the crew's own words, since CrewAI's wording around them may change.
+_NOTE = re.compile(r"\* (.+) \| (.+) \| (none|https://[\w./]+\w)")
+_ASKS_FOR_URLS = re.compile(r"\b(URL|link)s? (for|of) (each|every) figure", re.IGNORECASE)
 
 
 def researcher(prompt: Prompt) -> ToolCall | str:
@@ -29,4 +30,4 @@ def editor(prompt: Prompt) -> Digest:
 
 
 def _date(prompt: Prompt) -> str:
-    return re.findall(r"\d{4}-\d\d-\d\d", prompt.text)[0]
+    return re.findall(r"for (\d{4}-\d\d-\d\d)", prompt.text)[0]
