@@ -38,7 +38,9 @@ class NameCheck:
 
 def is_task_and_agent(tasks: Iterable[str]) -> str:
     """OpenInference has one span for a task and the agent that does it, stored as the agent's."""
-    is_both = "kind = 'agent' AND (suffix(name, '._execute_core') OR suffix(name, '.execute'))"
+    is_both = (
+        "kind = 'agent' AND (ends_with(name, '._execute_core') OR ends_with(name, '.execute'))"
+    )
     return f"({is_both} AND {is_in('task', tasks)})"
 
 

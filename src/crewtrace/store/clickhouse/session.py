@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError, ProgrammingError
 from urllib3 import Timeout
 
 from crewtrace.errors import CrewtraceError
@@ -20,6 +20,7 @@ from crewtrace.store.address import PASSWORD_VARIABLE, Server
 from crewtrace.store.location import Location
 from crewtrace.text import one_line
 
+TESTED_WITH = "26.11"
 CONNECT_S = 5
 GREETING_S = 15  # so that a server which hangs is soon known to be out
 REPLY_S = 600
@@ -67,14 +68,14 @@ _SETTINGS = {
 }
 _OVER_HTTP = {"session_timeout": 3600, "wait_end_of_query": 1}
 _TIMEOUT, _DENIED = 159, (192, 193, 194, 516)
-_REASON = re.compile(r"DB::\w*Exception: (.*?)(?:: while executing|\. In scope|\(version |$)", re.S)
+_UNKNOWN = (46, 47, 115)  # a function, a column or a setting
+_CODE = re.compile(r"Code: (\d+)")
+_REASON = re.compile(
+    r"DB::\w*Exception: (.*?)(?:: while executing|\. In scope|, e\.what|\(version |$)", re.S
+)
 
 # Its warnings repeat the error that it raises.
 logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
-
-
-class Unreachable(CrewtraceError):
-    """The server did not answer."""
 
 
 class TookTooLong(CrewtraceError):
@@ -111,7 +112,7 @@ def opened(location: Location, *, wait: bool = True) -> Iterator[Session]:
     with ExitStack() as stack:
         if not location.server:
             stack.enter_context(_engine.running(location, wait))
-        with _explained(location):
+        with _explained(location, is_greeting=True):
             client = _to_server(location.server) if location.server else _to_engine(location)
         yield Session(stack.enter_context(closing(client)), location)
 
@@ -177,16 +178,19 @@ _engine = _Engine()
 
 
 @contextmanager
-def _explained(location: Location) -> Iterator[None]:
+def _explained(location: Location, *, is_greeting: bool = False) -> Iterator[None]:
     try:
         yield
     except ClickHouseError as error:
         # Without the cause, whose text and frames may hold the password.
-        raise _in_plain_words(error, location) from None
+        raise _in_plain_words(error, location, is_greeting) from None
 
 
-def _in_plain_words(error: ClickHouseError, location: Location) -> CrewtraceError:
-    text, code = str(error), getattr(error, "code", None)
+def _in_plain_words(
+    error: ClickHouseError, location: Location, is_greeting: bool
+) -> CrewtraceError:
+    text = str(error)
+    code = int(numbered[1]) if (numbered := _CODE.search(text)) else None
     if location.server and location.server.password:
         text = text.replace(location.server.password, "[password]")
     reason = one_line(found[1].strip() if (found := _REASON.search(text)) else text, 400)
@@ -197,8 +201,17 @@ def _in_plain_words(error: ClickHouseError, location: Location) -> CrewtraceErro
             f"{location} refused the user or password. Put the password in the address or in"
             f" {PASSWORD_VARIABLE}. New spans wait in {location.spool}"
         )
+    if (
+        location.server
+        and is_greeting
+        and (code in _UNKNOWN or isinstance(error, ProgrammingError))
+    ):
+        return CrewtraceError(
+            f"{location} cannot be used: {reason}. crewtrace is tested with ClickHouse"
+            f" {TESTED_WITH}, and its user must be free to change a query's settings"
+        )
     if location.server and (isinstance(error, OperationalError) or code is None):
-        return Unreachable(
+        return CrewtraceError(
             f"cannot reach {location}: {reason}. The port is ClickHouse's HTTP one, usually 8123,"
             f" or 8443 with clickhouses://. Nothing is lost: new spans wait in {location.spool}"
         )

@@ -27,10 +27,14 @@ TYPES = {
 # ClickHouse reads 7.0 as 7, and refuses NaN, huge integers and trailing commas. So inside a JSON
 # value those numbers are strings that begin with a mark, which Unicode keeps out of real text.
 MARK = "\ufdd0"
-_AWKWARD = r"\d\.0+\b|\d{20}|,\s*[\]}]|[:,\[\s-](?i:nan|inf)|^(?i:nan|inf)"
+_AWKWARD = r"\d\.0+\b|\d{19}|\d[eE]\+?\d{3}|,\s*[\]}]|[:,\[\s-](?i:nan|inf)|^(?i:nan|inf)"
+_HUGE = (
+    r"(?:-?\b[1-9]\d{19,}|-9(?:[3-9]\d|2[3-9])\d{16})(?:\.\d+)?(?:[eE][+-]?\d+)?"
+    r"|-?\b\d+(?:\.\d+)?[eE]\+?(?:30[89]|3[1-9]\d|[4-9]\d\d|[1-9]\d{3,})"
+)
 _TOKENS = (
-    r'("(?:[^"\\]|\\.)*")|,\s*([\]}])'
-    r"|(-?\b(?:0|[1-9]\d*)\.0)0*\b|(-?\b(?:[1-9]\d{19,}(?:\.\d+)?|(?i:nan|inf(?:inity)?)))\b"
+    r'("(?:[^"\\]|\\.)*"|\.\d+)|,\s*([\]}])'  # text and fractions are passed over
+    rf"|(-?\b(?:0|[1-9]\d*)\.0)0*\b|({_HUGE}|-?\b(?i:nan|inf(?:inity)?))\b"
 )
 # The client looks for words such as INSERT INTO in a query's text, even between quotes.
 _NOT_PLAIN = re.compile(rb"[^\w.,:|^$*+?()\[\]]")
