@@ -1,9 +1,11 @@
 import random
 import time
 from collections import Counter
+from unittest.mock import AsyncMock
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.requests import Request
 from starlette.testclient import TestClient
 
 from crewtrace.sidecar import app
@@ -151,6 +153,23 @@ def test_a_scraper_sees_a_first_failure_rise_from_zero(metrics, tmp_path):
     judge(tmp_path, run, "fail")
     seen = [metrics.scrape(h).sum("rule_verdicts_total") for h in (None, SCRAPER, SCRAPER, None)]
     assert seen == [1, 0, 1, 1]
+
+
+def test_a_scrape_that_was_given_up_does_not_use_up_the_zero(metrics, tmp_path, monkeypatch):
+    judge(tmp_path, ordinary(), "fail")
+    metrics.scrape()
+    with monkeypatch.context() as gone:
+        gone.setattr(Request, "is_disconnected", AsyncMock(return_value=True))
+        metrics.scrape(SCRAPER)
+    assert [metrics.scrape(SCRAPER).sum("rule_verdicts_total") for _ in range(2)] == [0, 1]
+
+
+def test_a_scraper_is_answered_while_the_store_is_busy(metrics, tmp_path):
+    save(tmp_path, ordinary())
+    with writing(tmp_path):
+        assert metrics.scrape(SCRAPER).sum("sidecar_store_readable") == 1  # it has not given up
+        assert metrics.sum("runs_total") is None
+    assert metrics.scrape().sum("runs_total") == 1
 
 
 def test_a_verdict_counts_again_only_if_it_changes(metrics, tmp_path):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from prometheus_client import Metric
@@ -17,6 +18,7 @@ from crewtrace.sidecar.metrics import changes, own
 from crewtrace.sidecar.metrics.changes import Change, Place
 from crewtrace.sidecar.metrics.ledger import MOST_RUNS, Amounts, Ledger
 from crewtrace.sidecar.metrics.totals import Totals
+from crewtrace.sidecar.notices import Trouble
 from crewtrace.store.database import reading
 
 _READ_FOR_S = 0.5  # in one scrape; the next goes on from there
@@ -25,7 +27,11 @@ _READ_FOR_S = 0.5  # in one scrape; the next goes on from there
 class Tally:
     def __init__(self, store: str | None) -> None:
         self._store = store
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # of the totals; never held while the store is read
+        self._reader = ThreadPoolExecutor(1, "crewtrace-metrics")
+        self._update: Future[None] | None = None
+        self._is_readable = True
+        self._trouble = Trouble("the metrics stand still", "The metrics are current again.")
         self._ledger = Ledger()
         self._totals = Totals()
         self._waiting: dict[str, Change] = {}
@@ -34,18 +40,35 @@ class Tally:
         with suppress(CrewtraceError):
             self._note_earlier_runs()
 
-    def families(self, figures: Figures, *, is_scraper: bool) -> list[Metric]:
+    def update(self, wait_s: float | None) -> None:
+        """A busy store must not fail the scrape, so the reading goes on after the wait is over."""
         with self._lock:
-            try:
-                self._catch_up()
-                is_readable = True
-            except CrewtraceError:
-                is_readable = False
+            if self._update is None or self._update.done():
+                self._update = self._reader.submit(self._try_to_catch_up)
+        wait([self._update], wait_s)
+
+    def families(self, figures: Figures, *, is_scraper: bool) -> list[Metric]:
+        readable = "0 while the counters cannot be updated."
+        with self._lock:
             own.record(figures, self._totals)
             return [
                 *self._totals.families(is_scraper=is_scraper),
-                own.gauge("store_readable", "0 while the counters cannot be updated.", is_readable),
+                own.gauge("store_readable", readable, self._is_readable),
             ]
+
+    def scraped(self) -> None:
+        with self._lock:
+            self._totals.scraped()
+
+    def _try_to_catch_up(self) -> None:
+        try:
+            self._catch_up()
+        except Exception as error:
+            self._is_readable = False
+            self._trouble.began(error)
+        else:
+            self._is_readable = True
+            self._trouble.ended()
 
     def _note_earlier_runs(self) -> None:
         """So that a span which straggles in after a restart does not count its whole run again."""
@@ -93,5 +116,6 @@ class Tally:
         self._count(change.run_id, change.amounts)
 
     def _count(self, run_id: str, amounts: Amounts) -> None:
-        for entry, amount in self._ledger.news(run_id, amounts).items():
-            self._totals.add(*entry, amount)
+        with self._lock:
+            for entry, amount in self._ledger.news(run_id, amounts).items():
+                self._totals.add(*entry, amount)

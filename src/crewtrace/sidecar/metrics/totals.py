@@ -29,6 +29,7 @@ class Totals:
         self._cells: dict[Family, dict[Labels, dict[Cell, float]]] = {f: {} for f in FAMILIES}
         self._values: dict[str, set[str]] = defaultdict(set)
         self._scraped: set[tuple[Family, Labels]] = set()
+        self._shown_as_zero: set[tuple[Family, Labels]] = set()
 
     def add(self, family: Family, labels: Labels, cell: Cell, amount: float) -> None:
         self._cells_of(family, labels)[cell] += amount
@@ -42,9 +43,14 @@ class Totals:
             shown = dict(by_labels)
             if is_scraper:
                 new = {labels for labels in shown if (family, labels) not in self._scraped}
-                self._scraped.update((family, labels) for labels in new)
+                self._shown_as_zero.update((family, labels) for labels in new)
                 shown.update(dict.fromkeys(new, {}))  # noqa: RUF024
             yield (_histogram if family.buckets else _counter)(family, shown)
+
+    def scraped(self) -> None:
+        """The scraper was still there to take its answer."""
+        self._scraped |= self._shown_as_zero
+        self._shown_as_zero.clear()
 
     def _cells_of(self, family: Family, given: Labels) -> dict[Cell, float]:
         by_labels = self._cells[family]
