@@ -38,6 +38,10 @@ _KEY_SHAPES = (
     r"|AIza[\w-]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|ABSK[A-Za-z0-9+/=]{40,}"
     r"|eyJ[\w-]{8,500}\.eyJ[\w-]{8,}\.[\w-]*"
 )
+_KEY_STARTS = (
+    r"sk-|gsk_|xai-|pplx-|hf_|r8_|fw_|npm_|gh[pousr]_|[sr]k_(?:live|test)_|nvapi-|tvly-|pcsk_|lsv2_"
+    r"|github_pat_|glpat-|xox[abeprs]-|ya29\.|AIza|AKIA|ASIA|ABSK|eyJ"
+)
 _KEY_ANYWHERE = re.compile(_KEY_SHAPES, re.ASCII)
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 _KEY = re.compile(rf"{_WORD_START}(?P<secret>{_KEY_SHAPES})", re.ASCII)
@@ -130,6 +134,25 @@ def remember_secret(value: object) -> None:
     forms = {form for secret in list(_remembered) for form in (secret, json.dumps(secret)[1:-1])}
     _literals = tuple(sorted(forms, key=len, reverse=True))
     _redact_short.cache_clear()
+
+
+def signs_of_a_secret(end_of_name: str) -> str | None:
+    """An RE2 pattern for bytes, which is found in whatever redacting would change.
+
+    `end_of_name` matches what follows a field's name. None when the user has set patterns,
+    since RE2 may read those differently.
+    """
+    if not _configured:
+        configure()
+    names = f"(?:{'|'.join(_NAME_ENDINGS)})(?:word|wd|phrase)?"
+    signs = [
+        "PRIVATE KEY",
+        r"://[^ /:@]*:[^ /]+@",
+        rf"(?:{_KEY_STARTS})[\w+/=-]{{8}}",
+        rf"""(?i:bearer |{names}\\*["']?[\t-\r\x1c- ]*(?:[:=]|{end_of_name}))""",
+        *("".join(f"\\x{byte:02x}" for byte in os.fsencode(secret)) for secret in _literals),
+    ]
+    return None if _patterns else "|".join(signs)
 
 
 def redact(text: str) -> str:

@@ -61,6 +61,34 @@ def test_a_secret_is_found_wherever_it_is(place):
     assert b"[REDACTED]" in payload
 
 
+FRAGMENTS = [
+    *("sk-", "sk-proj-", "gsk_", "xai-", "pplx-", "hf_", "r8_", "fw_", "csk-", "npm_", "gho_"),
+    *("rk_live_", "nvapi-", "tvly-", "pcsk_", "lsv2_", "github_pat_", "glpat-", "xoxb-", "ya29."),
+    *(
+        "AIza",
+        "ABSK",
+        "eyJa1b2c3d4.eyJa1b2c3d4.",
+        "Bearer ",
+        "db://me:",
+        "-----BEGIN PRIVATE KEY-----",
+    ),
+    *("API_KEY=", 'password\\": \\"', "Cookie\t: ", "passphrase = ", "secret:", "é our own word "),
+]
+NAMES = ["note", "X-Api-Key", "db.passwd", "http.authorization", "gen_ai.tool.call.arguments"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_quick_look_misses_nothing_that_redacting_finds(name, monkeypatch):
+    monkeypatch.setattr(redaction, "_literals", ("é our own word",))
+    for fragment in ["", *FRAGMENTS]:
+        text = f"{fragment}{'A1b2C3d4E5' * 9}" + '@db\\"'
+        [_, span], _ = protobuf.decode(
+            cleaned(request({"attributes": [pair(name, string_value=text)]}), "all").payload
+        )
+        assert span.attributes[name] == redaction.redact_attribute(name, text)
+        assert span.attributes[name] != text or not fragment
+
+
 @pytest.mark.parametrize("trace_id", [b"", b"short", bytes(16)])
 def test_a_span_with_no_valid_trace_id_is_left_out(trace_id):
     result = cleaned(request({"trace_id": trace_id}), "all")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 from crewtrace.cli import (  # noqa: F401
@@ -27,6 +28,8 @@ from crewtrace.text import printable
 
 
 def main() -> None:
+    # Spans come by the thousand and form no cycles. Looking for some takes a tenth of a fold.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="crewtrace")
     except CrewtraceError as error:

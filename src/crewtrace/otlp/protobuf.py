@@ -64,15 +64,6 @@ def _span(span: trace_pb2.Span, origin: str) -> Span | None:
     sound_ids = len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
     if not sound_ids or start_ns > LATEST_NS or end_ns > LATEST_NS:
         return None
-    extras = present(
-        events=span.events and [_event(event) for event in span.events],
-        links=span.links and [_link(link) for link in span.links],
-        trace_state=span.trace_state,
-        flags=span.flags,
-        dropped_attributes=span.dropped_attributes_count,
-        dropped_events=span.dropped_events_count,
-        dropped_links=span.dropped_links_count,
-    )
     return Span(
         trace_id.hex(),
         span_id.hex(),
@@ -84,8 +75,25 @@ def _span(span: trace_pb2.Span, origin: str) -> Span | None:
         status.code,
         status.message or None,
         _attributes(span.attributes),
-        json_text(extras) if extras else None,
+        _extras(span),
         origin,
+    )
+
+
+def _extras(span: trace_pb2.Span) -> str | None:
+    dropped = span.dropped_attributes_count, span.dropped_events_count, span.dropped_links_count
+    if not (span.events or span.links or span.trace_state or any(dropped)):
+        return f'{{"flags":{flags}}}' if (flags := span.flags) else None
+    return json_text(
+        present(
+            events=[_event(event) for event in span.events],
+            links=[_link(link) for link in span.links],
+            trace_state=span.trace_state,
+            flags=span.flags,
+            dropped_attributes=dropped[0],
+            dropped_events=dropped[1],
+            dropped_links=dropped[2],
+        )
     )
 
 

@@ -30,7 +30,7 @@ def trace_rows(
     rows = []
     for node in nodes:
         is_root = node in roots
-        place = places[node] = places[None if is_root else node.parent].entering(node)
+        place = places[node] = places[None if is_root else node.parent].entering(node.facts)
         rows.append(span_row(node, place, is_root, definitions))
     return rows, [run.row(definitions) for run in runs]
 
@@ -40,8 +40,11 @@ def _runs(nodes: list[Node]) -> list[Run]:
     trace_id = nodes[0].span.trace_id
     for node in nodes:
         inherited = node.parent.run_id if node.parent else None
-        stated = text_of(node.span.attributes, names.RUN_ID)
-        node.run_id = _run_id(stated) if stated and stated != inherited else inherited
+        node.run_id = inherited
+        if node.span.attributes.get(names.RUN_ID) != inherited and (
+            stated := text_of(node.span.attributes, names.RUN_ID)
+        ):
+            node.run_id = _run_id(stated)
     named = {node.run_id for node in nodes} - {None}
     # Around runs of ours, another tool's agent span only describes the same kickoff again.
     makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import NamedTuple
 
 from pydantic_core import from_json
@@ -180,7 +181,7 @@ class Run:
 
     def _label(self, key: str) -> str | None:
         """From the top span, or else any span, or else the resource."""
-        for node in (*self.tops, *self.nodes):
+        for node in chain(self.tops, self.nodes):
             if key in node.span.attributes:
                 return text_of(node.span.attributes, key)
         origin = (self.root or self.nodes[0]).span.origin
@@ -191,7 +192,9 @@ class Run:
         found = [
             text
             for node in self.nodes
-            if (text := text_of(node.span.attributes, names.DEFINITION)) and definitions.add(text)
+            if names.DEFINITION in node.span.attributes
+            and (text := text_of(node.span.attributes, names.DEFINITION))
+            and definitions.add(text)
         ]
         return definitions.add(found[0], *sorted(set(found) - {found[0]})) if found else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from crewtrace import conventions as names
 from crewtrace.otlp.dialects import facts_of
@@ -31,10 +32,13 @@ class Node:
 
 def parents_first(spans: Iterable[Span]) -> list[Node]:
     """In order of starting, but never a span before its parent, whatever the clocks say."""
-    by_start = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
+    by_start = sorted(spans, key=attrgetter("start_ns", "span_id"))
     nodes: dict[str | None, Node] = {span.span_id: Node(span, facts_of(span)) for span in by_start}
     placed: dict[str | None, Node] = {}
-    for first in nodes.values():
+    for first_id, first in nodes.items():
+        if first_id not in placed and (parent := placed.get(first.span.parent_id)):
+            first.parent, placed[first_id] = parent, first
+            continue
         waiting: dict[str, Node] = {}
         node: Node | None = first
         while node and node.span.span_id not in placed and node.span.span_id not in waiting:

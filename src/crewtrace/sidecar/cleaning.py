@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
@@ -13,10 +14,10 @@ from crewtrace import conventions as names
 from crewtrace.otlp.span import LATEST_NS, Unreadable
 from crewtrace.recording import values
 from crewtrace.recording.settings import Content
-from crewtrace.redaction import redact_attribute
+from crewtrace.redaction import redact_attribute, signs_of_a_secret
 from crewtrace.sidecar.survey import Survey, survey
 
-_SHORT = 200  # bytes; most attributes this short come again in the next request
+_END_OF_KEY = r"\x12|$"  # in an encoded KeyValue, the value's tag comes next or came before
 
 
 class Cleaned(NamedTuple):
@@ -47,17 +48,23 @@ def span_count(request: TracesData) -> int:
 
 def _is_clean(found: Survey) -> bool:
     return all(_text(text) == text for text in found.texts) and all(
-        _is_short_pair_clean(pair) if len(pair) <= _SHORT else _is_pair_clean(pair)
-        for pair in found.attributes
+        map(_is_pair_clean, _doubtful(found.attributes))
     )
+
+
+def _doubtful(pairs: list[bytes]) -> set[bytes]:
+    """One pass of RE2 clears nearly all of a request, many times quicker than redacting it."""
+    if (signs := signs_of_a_secret(_END_OF_KEY)) is None:
+        return set(pairs)
+    encoded = pa.array(pairs, pa.binary())
+    is_long = pc.greater(pc.binary_length(encoded), values.LONGEST_VALUE)
+    has_a_sign = pc.match_substring_regex(encoded, signs)
+    return set(encoded.filter(pc.or_(is_long, has_a_sign)).to_pylist())
 
 
 def _is_pair_clean(encoded: bytes) -> bool:
     pair = KeyValue.FromString(encoded)
     return not _clean_value(pair.key, pair.value, set())
-
-
-_is_short_pair_clean = lru_cache(maxsize=8192)(_is_pair_clean)
 
 
 def _text(text: str) -> str:

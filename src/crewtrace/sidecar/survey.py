@@ -1,8 +1,8 @@
-"""The distinct values in an OTLP request, found without visiting its spans in Python.
+"""The values in an OTLP request, found without visiting its spans in Python.
 
 Protobuf merges the repeats of a singular message, and appends those of a repeated field. So a
 schema with OTLP's field numbers, in which every message is singular and every value is repeated,
-reads a whole request as a few columns. Attributes stay encoded, which makes them hashable.
+reads a whole request as a few columns. Attributes stay encoded.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _MESSAGES = {
 
 @dataclass(frozen=True)
 class Survey:
-    attributes: set[bytes]  # encoded KeyValues, from every level
+    attributes: list[bytes]  # encoded KeyValues, from every level
     texts: set[str]  # names, status messages and the like
     trace_ids: set[bytes]
     is_sound: bool  # every span has valid ids and times
@@ -47,7 +47,7 @@ def survey(payload: bytes, spans: int) -> Survey:
     holders = (by_resource.resource, scope, span, span.event, span.link)
     trace_ids = set(span.trace_ids)
     return Survey(
-        attributes=set(chain.from_iterable(holder.attributes for holder in holders)),
+        attributes=list(chain.from_iterable(holder.attributes for holder in holders)),
         texts={
             *chain(by_resource.schemas, by_scope.schemas, scope.names, scope.versions),
             *chain(span.names, span.states, span.status.messages),

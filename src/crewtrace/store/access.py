@@ -13,15 +13,14 @@ import duckdb
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import schema
-from crewtrace.store.location import Location
+from crewtrace.store.location import ROW_GROUP_SPANS, Location
 from crewtrace.store.locks import locked
 from crewtrace.store.sql_text import literal
 
 OWN_WAIT_S = 30.0  # for another crewtrace process, which will let go
 OTHER_WAIT_S = 3.0  # for another program, such as a DuckDB shell left open
 
-# Small row groups keep time ranges narrow, and bound what a small fold compresses again.
-FOR_WRITING = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
+FOR_WRITING = f"STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE {ROW_GROUP_SPANS}"
 _IN_USE = re.compile(
     "Could not set lock|already open|used by another process|file handle conflict|already attached"
 )

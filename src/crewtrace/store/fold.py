@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crewtrace.store import spool
 from crewtrace.store.frames import Piece, pieces
-from crewtrace.store.location import Location
+from crewtrace.store.location import ROW_GROUP_SPANS, Location
 from crewtrace.text import count
 
 if TYPE_CHECKING:
     from crewtrace.otlp.span import Span
     from crewtrace.store.database import Database
 
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 32 << 20
 _log = logging.getLogger("crewtrace")
 
 
@@ -39,51 +40,56 @@ def fold_if_free(location: Location) -> bool:
         return False
 
 
-def fold(database: Database, location: Location) -> None:
-    files = [spool.seal(path) for path in spool.pending_files(location)]
-    if not files:
-        return
-    for batch in _batches(files):
-        spans: list[Span] = []
-        damage = {path: _read(path, spans) for path in batch}
+@dataclass
+class _Batch:
+    """One commit. It stops short of a row group, or DuckDB would write it twice to close gaps."""
+
+    spans: list[Span] = field(default_factory=list)
+    size: int = 0
+    finished: dict[Path, list[Piece]] = field(default_factory=dict)  # with their damage
+
+    def has_room_for(self, spans: list[Span]) -> bool:
+        return len(self.spans) + len(spans) <= ROW_GROUP_SPANS and self.size < _BATCH_BYTES
+
+    def commit(self, database: Database) -> None:
+        if not (self.spans or self.finished):
+            return
         with database.transaction():
-            database.merge(spans)
-            for path in filter(spool.is_sealed, batch):  # an open file may end in a write under way
-                _record(database, path, damage[path])
-        for path in filter(spool.is_sealed, batch):
+            database.merge(self.spans)
+            for path, damage in self.finished.items():
+                _record(database, path, damage)
+        for path in self.finished:
             path.unlink()
 
 
-def _batches(files: list[Path]) -> Iterator[list[Path]]:
-    batch: list[Path] = []
-    size = 0
-    for path in files:
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(path)
-        size += path.stat().st_size
-    yield batch
+def fold(database: Database, location: Location) -> None:
+    batch = _Batch()
+    for path in [spool.seal(path) for path in spool.pending_files(location)]:
+        damage = []
+        for piece in pieces(path.read_bytes()):
+            spans, is_damaged = _decoded(piece)
+            if is_damaged:
+                damage.append(piece)
+            if not batch.has_room_for(spans):
+                batch.commit(database)
+                batch = _Batch()
+            batch.spans += spans
+            batch.size += piece.size
+        if spool.is_sealed(path):  # an open file may end in a write under way
+            batch.finished[path] = damage
+    batch.commit(database)
 
 
-def _read(path: Path, spans: list[Span]) -> list[Piece]:
-    """Add the file's spans to `spans`, and return what could not be read."""
+def _decoded(piece: Piece) -> tuple[list[Span], bool]:
+    """Its spans, and whether any of it could not be read."""
     from crewtrace.otlp.protobuf import decode
     from crewtrace.otlp.span import Unreadable
 
-    damage = []
-    for piece in pieces(path.read_bytes()):
-        if piece.payload is None:
-            damage.append(piece)
-            continue
-        try:
-            decoded, invalid = decode(piece.payload)
-        except Unreadable:
-            decoded, invalid = [], 1
-        spans += decoded
-        if invalid:
-            damage.append(piece)
-    return damage
+    if piece.payload is not None:
+        with suppress(Unreadable):
+            spans, invalid = decode(piece.payload)
+            return spans, invalid > 0
+    return [], True
 
 
 def _record(database: Database, path: Path, damage: list[Piece]) -> None:

@@ -15,9 +15,10 @@ from crewtrace.otlp.formats import read_file
 from crewtrace.otlp.span import Span, Unreadable
 from crewtrace.store import judgements
 from crewtrace.store.database import writing
+from crewtrace.store.location import ROW_GROUP_SPANS
 from crewtrace.store.merge import Added
 
-BATCH_SPANS = 8192
+BATCH_SPANS = ROW_GROUP_SPANS - 256  # with room for the rest of a trace
 _BATCH_CHARACTERS = 32 << 20
 _MOST_PROBLEMS = 20  # named for each file; the rest are counted
 

@@ -12,6 +12,8 @@ from crewtrace.store.address import PASSWORD_VARIABLE, SCHEMES, Server, server_a
 DEFAULT_FOLDER = ".crewtrace"
 DATABASE_NAME = "traces.duckdb"
 LOSSES_NAME = "losses.jsonl"
+# Small row groups keep time ranges narrow, and bound what a small fold compresses again.
+ROW_GROUP_SPANS = 8192
 
 
 @dataclass(frozen=True)
