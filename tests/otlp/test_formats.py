@@ -90,7 +90,13 @@ def test_a_bad_jaeger_trace_costs_only_itself():
     bad = good | {"traceID": "beef", "processes": {}}
     spans, (problem,) = read(json.dumps({"data": [bad, good]}).encode())
     assert essence(spans) == essence(SPANS)
-    assert problem == "line 1, item 1: not Jaeger JSON: the field 'p1' is missing"
+    assert problem == "line 1, item 1: not Jaeger JSON: the field 'p1' is missing, in the span '2'"
+
+
+def test_a_bad_span_in_a_long_document_is_named():
+    text = json.dumps(DOCUMENTS["Tempo 2"], indent=2).replace("0.5", '"n/a"')
+    spans, (problem,) = read(text.encode())
+    assert spans == [] and problem.endswith("'n/a'), in the span 'AAAAAAAAAAI='")
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ _NOT_CONTENT = re.compile(
     r"|completion\.\d+\.finish_reason|evaluation\.score\.label|sdk\.version|execution\.mode)"
     r"|llm\.(model_name|provider|system|finish_reason|token_count\..*|request\.type)"
     r"|openinference\.span\.kind|(tool|agent|flow\.node)\.name|graph\.node\.id|task_name"
-    r"|langsmith\.span\.kind"
+    r"|langsmith\.span\.kind|flow_id"
     r"|mlflow\.(spanType|chat\.tokenUsage|llm\.(model|provider))|traceloop\.(span\.kind|entity\.name)"
     r"|crewai\.(event_name|(crew|flow|method|task)\.name|agent\.(role|id))"
     r"|ai\.(operationId|model\.\w+|toolCall\.(name|id)|response\.finishReason|telemetry\.functionId)"

@@ -141,11 +141,15 @@ def spans_in(document: Json) -> list[Span] | None:
             raise Unreadable(f"not traces but an error from Jaeger: {errors!r:.200}")
         return None
     with json_request.naming_faults("Jaeger JSON"):
-        return [
-            _span_from(span, span.get("process") or trace["processes"][span["processID"]])
-            for trace in traces
-            for span in trace["spans"]
-        ]
+        return [_named_on_fault(span, trace) for trace in traces for span in trace["spans"]]
+
+
+def _named_on_fault(span: Json, trace: Json) -> Span:
+    try:
+        with json_request.naming_faults("Jaeger JSON"):
+            return _span_from(span, span.get("process") or trace["processes"][span["processID"]])
+    except Unreadable as error:
+        raise Unreadable(f"{error}, in the span {span.get('spanID')!r:.40}") from None
 
 
 def _span_from(span: Json, process: Json) -> Span:

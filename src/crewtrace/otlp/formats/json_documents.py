@@ -123,7 +123,7 @@ def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
             try:
                 yield _spans(request)
             except Unreadable as error:
-                yield Unreadable(f"{place}: {error}")
+                yield Unreadable(f"{place}: {error}{_culprit(request)}")
             except RecursionError:
                 yield Unreadable(f"{place}: the JSON is nested too deeply")
 
@@ -143,6 +143,20 @@ def _spans(request: object) -> list[Span]:
         f"not traces: expected resourceSpans (OTLP), batches (Tempo) or data (Jaeger),"
         f" and found {found}"
     )
+
+
+def _culprit(request: object) -> str:
+    """Names the first bad OTLP span, since a line number is no help within a large document."""
+    waiting = [request]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict) and "spanId" in value:
+            try:
+                json_request.decode({"resourceSpans": [{"scopeSpans": [{"spans": [value]}]}]})
+            except Unreadable:
+                return f", in the span {value['spanId']!r:.40}"
+        elif isinstance(value, dict | list):
+            waiting += reversed(value.values() if isinstance(value, dict) else value)
+    return ""
 
 
 def _in_camel_case(value: Any) -> Any:
