@@ -1,11 +1,13 @@
 # From the project's root: docker build -f docker/Dockerfile -t crewtrace .
 FROM python:3.11-slim-bookworm AS build
+RUN pip install --no-cache-dir uv==0.13.15
+ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY rules rules
 COPY src src
-RUN python -m venv /opt/crewtrace
-RUN /opt/crewtrace/bin/pip install --no-cache-dir '.[clickhouse]'
+RUN uv venv --no-python-downloads --python python /opt/crewtrace
+RUN uv pip install --python /opt/crewtrace '.[clickhouse]'
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home crewtrace && install -d -o crewtrace -m 700 /data
