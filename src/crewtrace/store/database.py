@@ -15,7 +15,7 @@ import duckdb
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import schema
-from crewtrace.store.access import connected
+from crewtrace.store.access import OWN_WAIT_S, connected, turn
 from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, locate
 from crewtrace.store.narrowing import Narrowing, narrowed_views
@@ -175,7 +175,8 @@ def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnecti
             return connection
         stack.close()
     if not _is_writable(location):
-        location = _copy(location, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        with turn(location, False, OWN_WAIT_S):  # others may be able to write, and be folding
+            location = _copy(location, Path(stack.enter_context(tempfile.TemporaryDirectory())))
     with connected(location, write=True) as connection:
         fold(Database(connection), location)
     return stack.enter_context(connected(location, write=False))
