@@ -1,6 +1,6 @@
 # Signs that a run went wrong, whatever it answered. These suit any crew as they are.
 rules:
-  every run completes:
+  no run crashes or is cut short:
     completes: true
 
   every run gives an answer:
@@ -10,8 +10,9 @@ rules:
   # CrewAI hands a tool's error to the model and carries on, so the run still completes.
   tools do not keep failing:
     tool_errors: at most 2
+    holds: in 90% of runs
 
-  no tool call fails:
+  tools never fail:
     tool_errors: 0
     severity: warn
 

@@ -83,6 +83,11 @@ def test_two_files_need_no_store(diff, judge):
     assert from_files.stdout == diff("old", "new", "--rules", "rules.yaml").stdout
 
 
+def test_without_rules_it_says_why_no_case_is_named(diff):
+    assert "--rules" in diff("old", "new").stderr
+    assert diff("old", "new", "--rules", "rules.yaml").stderr == ""
+
+
 def test_no_change_is_said_plainly_and_an_unknown_side_is_refused(diff):
     assert "nothing in the prompts" in diff("old", "old").stdout
     assert diff("old", "nwe").code == 2

@@ -5,6 +5,7 @@ import jsonschema
 import pytest
 
 from crewtrace import check
+from crewtrace.rules.packs import pack_names
 from crewtrace.yaml_file import YamlFile
 from tests.support.cli import crewtrace
 from tests.support.judging import calling, spending
@@ -168,6 +169,16 @@ def test_the_general_packs_pass_a_healthy_crew_and_catch_a_loop():
     assert crewtrace("check").code == 0
     save(".crewtrace", calling(*["lookup"] * 5))
     assert crewtrace("check", "rules/loops.yaml").code == 1
+
+
+@pytest.mark.parametrize("stored", [0, 12])
+def test_every_pack_can_be_added_beside_the_starter_rules(stored):
+    save(".crewtrace", *(calling("lookup", case=str(n)) for n in range(stored)))
+    crewtrace("init")
+    crewtrace("init", *(f"--pack={name}" for name in pack_names()))
+    assert len(list(Path("rules").glob("*.yaml"))) == len(pack_names()) + 1
+    result = crewtrace("check")
+    assert result.code != 2, result.stderr
 
 
 def test_nothing_is_overwritten():

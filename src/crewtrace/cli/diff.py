@@ -50,6 +50,9 @@ def diff(
         sides.append(sources.snapshot(name, store, loaded, selection))
         if not sides[-1].cases:
             raise CrewtraceError(f"{one_line(name)} has no {selection.describe()}.")
+    if not sides[0].rules.keys() & sides[1].rules.keys():
+        advice = "To see which cases broke or were fixed, name rules or a suite with --rules."
+        typer.echo(f"No rule has results on both sides. {advice}", err=True)
     found = difference.between(*sides)
     out = console.stdout()
     if format is Format.json:

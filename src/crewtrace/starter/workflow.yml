@@ -28,9 +28,9 @@ jobs:
     env:
       CREWAI_DISABLE_TELEMETRY: "true"
       CREWAI_TRACING_ENABLED: "false"
-      # .env is not in git, so copy its other settings here, such as MODEL.
       # Repeats tell a regression from noise, and cost tokens.
       REPEATS: ${{ github.event_name == 'pull_request' && 1 || 3 }}
+      # .env is not in git, so copy its other settings here, such as MODEL.
     steps:
       - uses: actions/checkout@v4
         with:
