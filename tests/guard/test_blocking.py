@@ -213,7 +213,7 @@ def test_it_reads_what_the_store_never_gets(guarded, monkeypatch, variable):
 
 def test_a_dry_run_only_says_what_it_would_do(guarded, caplog):
     guarded.enforce(LOOKUP_FIRST, "steps: at most 1", dry_run=True)
-    guarded.run([REFUND, LOOKUP, REFUND])
+    guarded.run([call("refund", query="P-2"), LOOKUP, REFUND])
     assert guarded.calls() == ["refund ok", "policy_lookup ok", "refund ok"]
     assert guarded.marks() == [
         ("crew", "would stop", ["rule 1"]),

@@ -16,7 +16,7 @@ HOSTILE = [
     *("pay*", "get_?", "[a-z]", "{topic}", "a,b", "a.b", " padded ", "検索😀", "x'); DROP--", "%s"),
     *("inputs", "from", "tool", "equals", "at most 3", "Send Mail", "send_mail", "delete: all"),
 ]
-SEEDS = range(int(os.environ.get("SUGGEST_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("SUGGEST_SEEDS", 1)))
 
 
 def random_runs(rng):

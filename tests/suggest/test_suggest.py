@@ -1,6 +1,5 @@
 import json
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -103,7 +102,8 @@ def test_few_runs_few_cases_and_the_order_of_lookups_make_no_rule(suggest):
 
 def test_one_case_alone_gives_rules_with_a_warning(suggest):
     found = suggest(refund(1) for _ in range(5))
-    assert "fewer than 3 cases" in found.notes and "same" not in str(found.having("each_call"))
+    assert "fewer than 3 cases" in found.notes and not found.having("args")
+    assert [body["preceded_by"] for body in found.having("preceded_by")] == ["get_order"]
     assert "every run calls get_order and issue_refund" in found.rules
 
 
@@ -229,12 +229,14 @@ def test_a_tools_effect_is_guessed_from_its_name(tool, effect):
     assert effect_of(tool) == effect
 
 
-def test_the_holdout_benchmark_counts_a_rule_that_breaks(tmp_path):
+def test_the_holdout_benchmark_counts_a_rule_that_breaks(tmp_path, monkeypatch, capsys):
     runs = [refund(n, experiment=name) for name in "ab" for n in range(5)]
     runs.append(refund(9, card="x", experiment="b"))
     traces = tmp_path / "traces.jsonl"
     traces.write_text("\n".join(json.dumps(run.request()) for run in runs))
     script = Path(__file__).parents[2] / "benchmarks/suggest_holdout.py"
-    done = subprocess.run([sys.executable, script, traces], capture_output=True, text=True)
-    assert "fail: issue_refund takes its card from get_order (1 of 6)" in done.stdout
-    assert done.stdout.count("fail:") == 1 and done.returncode == 0
+    monkeypatch.setattr("sys.argv", [script.name, str(traces)])
+    assert runpy.run_path(str(script))["main"]() == 0
+    printed = capsys.readouterr().out
+    assert "fail: issue_refund takes its card from get_order (1 of 6)" in printed
+    assert printed.count("fail:") == 1

@@ -9,7 +9,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from crewtrace.guard.history import Entry
-from crewtrace.guard.questions import Question
+from crewtrace.guard.live import OneCall, Undecided
+from crewtrace.guard.questions import Compiled, Question
 from crewtrace.guard.scratch import RunSoFar
 from crewtrace.guard.timing import limit_of
 from crewtrace.guard.view import View, as_judged
@@ -22,10 +23,6 @@ from crewtrace.rules.assertions.order import EachCall
 from crewtrace.rules.vocabulary import Vocabulary
 
 Offence = str | None  # None when the call is innocent; or else any detail that the agent can use
-
-
-class Undecided(Exception):
-    """A value that the assertion reads is not all there."""
 
 
 class Ban(ABC):
@@ -89,15 +86,15 @@ class _OfOneCall(Ban):
             if other.subject in compiled.tools and other is not call
             if not isinstance(self._assertion, OnlyCalls)
         ]
-        run = view.so_far(self.question, [*others, as_judged(call)])
-        if not _is_broken(compiled.holds(run)):
-            return None
-        return compiled.findings(run)[0] if isinstance(self._assertion, EachCall) else ""
+        return self._ask(compiled, view.so_far(self.question, [*others, as_judged(call)]))
 
     def prepare(self, vocabulary: Vocabulary) -> None:
-        super().prepare(vocabulary)
+        self._ask(self.question.compiled(vocabulary), RunSoFar())
+
+    def _ask(self, compiled: Compiled, run: RunSoFar) -> Offence:
         if isinstance(self._assertion, EachCall):
-            self.question.compiled(vocabulary).findings(RunSoFar())
+            return next(iter(compiled.findings(run, OneCall)), None)
+        return "" if _is_broken(compiled.holds(run)) else None
 
 
 class _Repeats(Ban):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crewtrace.guard.bans import Undecided
+from crewtrace.guard.live import Undecided
 from crewtrace.guard.questions import Question
 from crewtrace.guard.scratch import RunSoFar
 from crewtrace.guard.timing import limit_of

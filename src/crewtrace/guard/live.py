@@ -8,11 +8,15 @@ from typing import Any
 
 from crewtrace.guard.scratch import JUDGED, TOP
 from crewtrace.rules import names
-from crewtrace.rules.plan import Plan, Runs
+from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
 
 Asked = tuple[tuple[str, ...], tuple[Noun, ...]]  # patterns, and what they may be the names of
+
+
+class Undecided(Exception):
+    """A value that the assertion reads is not all there."""
 
 
 class LivePlan(Plan):
@@ -38,6 +42,18 @@ class OneRun(Runs):
     @property
     def membership(self) -> str:
         return "TRUE"
+
+
+class OneCall(OneRun):
+    """For an explanation that lists the calls at fault. It is then the verdict too."""
+
+    def rows_in(self, source: str, columns: str, condition: str = "TRUE") -> list[Row]:
+        rows = self.db.dicts(
+            f"SELECT run_id, span_id, {columns}, {condition} AS is_at_fault FROM {source}"
+        )
+        if any(row["is_at_fault"] is None for row in rows):
+            raise Undecided
+        return [row for row in rows if row["is_at_fault"]]
 
 
 class LiveVocabulary(Vocabulary):

@@ -26,8 +26,8 @@ class Compiled:
         [(answer,)] = Scratch(run).rows(f"SELECT {self.holds_column} FROM {self.table}")
         return None if answer is None else bool(answer)
 
-    def findings(self, run: RunSoFar) -> list[str]:
-        runs = OneRun(Scratch(run), self.table, "TRUE")
+    def findings(self, run: RunSoFar, about: type[OneRun] = OneRun) -> list[str]:
+        runs = about(Scratch(run), self.table, "TRUE")
         return [finding.message for finding in self.check.explain(runs)]
 
 

@@ -55,11 +55,11 @@ class _Shared:
             shape = json.dumps([{name: _column_types()[name] for name in columns_in(sql)}])
             spans = f"SELECT unnest(from_json($1::VARCHAR, '{shape}'), recursive := true)"
             name = f"question{len(self.prepared)}"
+            uses_all = "stored_runs" in words_in(sql)  # a query must use every parameter
+            asks = sql if uses_all else f"SELECT answer.* FROM ({sql}) answer, stored_runs"
             self.connection.execute(
                 f"PREPARE {name} AS WITH stored_spans AS MATERIALIZED ({spans}), "
-                f"stored_runs AS NOT MATERIALIZED ({_RUN}) "
-                # The join makes every query take every parameter.
-                f"SELECT answer.* FROM ({sql}) answer, (SELECT 1 FROM stored_runs)"
+                f"stored_runs AS NOT MATERIALIZED ({_RUN}) {asks}"
             )
             self.prepared[sql] = name
         return self.prepared[sql]

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded, ToolBlocked
-from crewtrace.guard.bans import Undecided
 from crewtrace.guard.budgets import BILLED, Budget
 from crewtrace.guard.enforced import Enforced
 from crewtrace.guard.history import Entry, History
-from crewtrace.guard.live import LiveVocabulary
+from crewtrace.guard.live import LiveVocabulary, Undecided
 from crewtrace.guard.view import View
 from crewtrace.recording.faults import described, warn_once
 from crewtrace.recording.spans import LiveSpan
