@@ -1,8 +1,10 @@
 """`crewtrace test` on real crews, in real worker processes."""
 
+import os
 import re
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -53,7 +55,7 @@ def troubled(tmp_path_factory):
         ("exits", "exited with code 0"),
         ("segfaults", "killed by signal 11"),
         ("asks", "asked a person for input"),
-        ("hangs", "time limit of 1.0s"),
+        ("hangs", "time limit of 1.0s\n  crewtrace show "),
     ],
 )
 def test_a_case_that_breaks_off_fails_with_no_rule_to_say_so(troubled, case, words):
@@ -130,6 +132,28 @@ def test_judges_count_towards_the_cap_and_resuming_asks_only_the_rest(tmp_path, 
     assert "not asked: the suite and its judges spent $" in "".join(project.reasons.values())
     assert project.test("--resume").code == 0
     assert (len(world.server.ledger), project.events("tool")) == (2, ["Oslo", "Rome"])
+
+
+def test_on_a_terminal_the_crews_output_is_printed_above_the_bar(load):
+    load("cases: {a: {}}")
+    program = """
+import os, subprocess
+from crewtrace.suites import loader, progress, verdicts
+with progress.progress(loader.load("suite.yaml"), verdicts.Outcome("v1", 1)):
+    subprocess.run("echo '[bold]chatter' >&2; printf 'last words' >&2", shell=True)
+os.write(2, b"report")
+"""
+    screen, terminal = os.openpty()
+    variables = os.environ | {"TERM": "xterm"}
+    subprocess.run([sys.executable, "-c", program], stderr=terminal, env=variables, check=True)
+    drawn = ""
+    while not drawn.endswith("report"):
+        drawn += os.read(screen, 1 << 16).decode(errors="replace")
+    os.close(terminal), os.close(screen)
+    lines = [line.rpartition("\x1b[2K")[2] for line in drawn.split("\r\n")]
+    assert "0/1" in drawn and any(line.endswith("[bold]chatter") for line in lines)
+    assert not any("0/1" in line for line in lines if "chatter" in line or "last words" in line)
+    assert "last words" in drawn
 
 
 def test_ctrl_c_while_judging_says_how_to_go_on(tmp_path, monkeypatch):

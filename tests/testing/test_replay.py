@@ -17,9 +17,10 @@ from tests.support.model_server import by_turn
 from tests.support.scenarios import SCENARIOS
 
 SHAPE = """
-select kind, subject, s.status, agent, outcome, s.input_tokens, s.cached_tokens, count(*) n
+select experiment, kind, subject, s.status, agent, outcome, s.input_tokens, s.cached_tokens,
+    count(*) n, bool_and(s.span_id in (select span_id from llm_calls where replayed)) replayed
 from stored_spans s join stored_runs r using (run_id)
-where experiment = '{}' and kind != 'other' group by all order by all
+where kind != 'other' group by all order by all
 """
 
 
@@ -39,14 +40,17 @@ def test_a_replay_gives_the_same_trace_with_no_request_and_no_tool(name, world, 
         with failing, crewtrace.label(experiment=experiment), block(file):
             program(world)
         crewai_event_bus.flush()
-        return traced.sql(SHAPE.format(experiment))
 
-    live = perform("live", recording)
+    perform("live", recording)
     requests, executions = len(world.server.ledger), len(world.executed)
-    assert perform("again", replaying) == live
+    perform("again", replaying)
     assert (len(world.server.ledger), len(world.executed)) == (requests, executions)
-    again = "run_id in (select run_id from runs where experiment = 'again')"
-    assert traced.sql(f"select bool_and(replayed) r from llm_calls where {again}") == [{"r": True}]
+    shapes = {"live": [], "again": []}
+    for row in traced.sql(SHAPE):
+        experiment = row.pop("experiment")
+        assert row.pop("replayed") == (experiment == "again" and row["kind"] == "llm")
+        shapes[experiment].append(row)
+    assert shapes["again"] == shapes["live"] != []
 
 
 def test_a_changed_prompt_fails_with_a_diff_and_never_calls_out(world, traced, file):

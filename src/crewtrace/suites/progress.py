@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
+from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.text import Text
 
 from crewtrace.report import console
 from crewtrace.suites.attempt import Attempt
 from crewtrace.suites.suite import Suite
 from crewtrace.suites.verdicts import Outcome, trouble_of
 from crewtrace.text import one_line
+
+# Not the end of the pipe, which a process that outlives its case may hold open.
+_END = "\0crewtrace\n"
 
 
 @contextmanager
@@ -30,14 +38,41 @@ def progress(suite: Suite, outcome: Outcome) -> Iterator[Callable[[Attempt], Non
         )
         bar.update(task, completed=done, total=total)
         trouble = trouble_of(suite.cases[attempt.case], attempt)
-        if trouble or not out.is_terminal:
+        if trouble or not bar.live.is_started:
             ending = f": {one_line(trouble)}" if trouble else ""
             out.print(f"[{done}/{total}] {one_line(attempt.case)}{ending}", style="dim")
 
-    if out.is_terminal:
-        bar.start()
-    try:
+    with ExitStack() as stack:
+        if out.is_terminal and sys.stderr.isatty():
+            stack.enter_context(_relayed(out))
+            stack.enter_context(bar)
         yield on_attempt
-    finally:
-        if out.is_terminal:
-            bar.stop()
+
+
+@contextmanager
+def _relayed(out: Console) -> Iterator[None]:
+    """What workers write to standard error is printed above the bar, and not through it."""
+    source, sink = os.pipe()
+
+    def relay() -> None:
+        with os.fdopen(source, encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                if text := line.removesuffix(_END):
+                    out.print(Text.from_ansi(text.removesuffix("\n")), soft_wrap=True)
+                if text != line:
+                    return
+
+    thread = threading.Thread(target=relay, daemon=True)
+    before = out.file
+    with os.fdopen(os.dup(2), "w", encoding=out.encoding, errors="replace") as terminal:
+        out.file = terminal
+        os.dup2(sink, 2)
+        thread.start()
+        try:
+            yield
+        finally:
+            os.dup2(terminal.fileno(), 2)
+            with suppress(OSError), os.fdopen(sink, "w") as last:
+                last.write(_END)
+            thread.join()
+            out.file = before

@@ -125,8 +125,14 @@ def judge(
         )
     troubles = {c.name: list(_troubles(c, attempts[c.name], runs, outcome.repeat)) for c in ran}
     findings = _findings(rules, checked.rules, overview, store)
+    # What rules say of a run that broke off follows from that, and would bury the cause.
+    findings |= {
+        name: [_broken_off(attempt, message, runs, store) for attempt, message in own]
+        for name, own in troubles.items()
+        if own
+    }
     cases = tuple(
-        _case(case, outcome, attempts[case.name], troubles, findings[case.name], runs)
+        _case(case, outcome, attempts[case.name], findings[case.name], runs)
         for case in suite.cases.values()
     )
     results = (_ending(suite, troubles, runs), *checked.rules)
@@ -170,16 +176,29 @@ def _troubles(
             yield attempt, f"repeat {attempt.repeat}: {trouble}" if repeats > 1 else trouble
 
 
+def _violation(attempt: Attempt, message: str, runs: Mapping[str, Row]) -> Violation | None:
+    if not (stored := [runs[run] for run in attempt.run_ids if run in runs]):
+        return None
+    ids = {key: stored[-1][key] for key in ("run_id", "trace_id")}
+    return Violation(**ids, span_id=stored[-1]["root_span_id"], case=attempt.case, message=message)
+
+
+def _broken_off(
+    attempt: Attempt, message: str, runs: Mapping[str, Row], store: str | None
+) -> _Finding:
+    violation = _violation(attempt, message, runs)
+    whole_run = violation and show_command(replace(violation, span_id=None), store)
+    return _Finding("fail", f"{message}\n  {whole_run}" if whole_run else message)
+
+
 def _ending(
     suite: Suite, troubles: Mapping[str, list[tuple[Attempt, str]]], runs: Mapping[str, Row]
 ) -> RuleResult:
     violations, messages = [], []
     for case, own in troubles.items():
         for attempt, message in own:
-            if stored := [runs[run] for run in attempt.run_ids if run in runs]:
-                ids = {key: stored[-1][key] for key in ("run_id", "trace_id")}
-                span_id = stored[-1]["root_span_id"]
-                violations.append(Violation(**ids, span_id=span_id, case=case, message=message))
+            if violation := _violation(attempt, message, runs):
+                violations.append(violation)
             else:
                 messages.append(f"case {one_line(case)}: {message}")
     return RuleResult(
@@ -245,7 +264,6 @@ def _case(
     case: Case,
     outcome: Outcome,
     attempts: Sequence[Attempt],
-    troubles: Mapping[str, list[tuple[Attempt, str]]],
     findings: Sequence[_Finding],
     runs: Mapping[str, Row],
 ) -> CaseResult:
@@ -253,8 +271,6 @@ def _case(
     if not attempts:
         reason = outcome.skipped.get(case.name) or f"it was not run: {stopped}"
         return CaseResult(name=case.name, verdict="skipped", reasons=(reason,), source=case.place)
-    # What rules say of a run that broke off follows from that, and would bury the cause.
-    findings = [_Finding("fail", message) for _, message in troubles[case.name]] or findings
     if len(attempts) < outcome.repeat:
         short = f"only {len(attempts):,} of {count(outcome.repeat, 'repeat')} ran: {stopped}"
         findings = [*findings, _Finding("undecided", short)]
