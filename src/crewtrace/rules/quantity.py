@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 from crewtrace.text import dollars, one_line, seconds
 
@@ -186,7 +187,9 @@ def _amount(text: str, unit: Unit) -> float:
             f"cannot read `{one_line(text)}` as an amount such as {unit.example}. A quantity is a "
             "number, `at most N`, `at least N`, `between A and B` or `within N% of baseline`"
         )
-    amount = round(sum(_number(t[1], t[2], unit) * unit.suffixes[t[2]] for t in terms), 9)
+    # In floats, 8.06 million is not a whole number.
+    parts = (_number(t[1], t[2], unit) * Decimal(str(unit.suffixes[t[2]])) for t in terms)
+    amount = float(sum(parts))
     if amount < 0 and not unit.signed:
         raise ValueError(f"`{text}` cannot be negative")
     if unit.whole and amount != int(amount):
@@ -194,13 +197,13 @@ def _amount(text: str, unit: Unit) -> float:
     return amount
 
 
-def _number(digits: str, suffix: str, unit: Unit) -> float:
+def _number(digits: str, suffix: str, unit: Unit) -> Decimal:
     if re.fullmatch(r"-?[1-9]\d{0,2}([,_' ]\d{3})+(\.\d+)?|\d+(_\d+)+", digits):
-        return float(re.sub("[,_' ]", "", digits))
+        return Decimal(re.sub("[,_' ]", "", digits))
     dotted_thousands = unit.whole and not suffix and re.fullmatch(r"\d{1,3}(\.\d{3})+", digits)
     if dotted_thousands or not re.fullmatch(r"-?\d*\.?\d+(e.+)?", digits):
         raise ValueError(
             f"`{digits}` is ambiguous. Write thousands with a comma or nothing (60,000), "
             "and decimals with a point (0.5)"
         )
-    return float(digits)
+    return Decimal(digits)
