@@ -108,6 +108,20 @@ def test_a_size_that_nothing_fits_in_removes_nothing(store):
     assert rows(store, "SELECT count(*) FROM runs") == [(3,)]
 
 
+def test_the_copy_that_a_killed_prune_leaves_goes_at_the_next_write(store):
+    shutil.copy(store / "traces.duckdb", store / "traces.duckdb.new")
+    save(store, aged(0))
+    assert [path.name for path in store.glob("traces*")] == ["traces.duckdb"]
+
+
+def test_a_linked_database_is_pruned_where_it_lies(store, tmp_path):
+    real = (store / "traces.duckdb").rename(tmp_path / "elsewhere.duckdb")
+    (store / "traces.duckdb").symlink_to(real)
+    crewtrace("prune", "--older-than", "30d", "--store", store)
+    assert (store / "traces.duckdb").is_symlink()
+    assert rows(real, "SELECT count(*) FROM runs") == [(2,)]
+
+
 _DIES = """
 import os, pathlib, sys
 from crewtrace.cli import main

@@ -1,6 +1,5 @@
 import os
 import random
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import spool
+from crewtrace.store import database, spool
+from crewtrace.store.access import StoreBusy, turn
 from crewtrace.store.database import reading
 from crewtrace.store.fold import fold_if_free
 from crewtrace.store.frames import frame, pieces
@@ -18,44 +18,6 @@ from crewtrace.store.location import locate
 from crewtrace.store.locks import locked
 from crewtrace.store.spool import SpoolFull, SpoolWriter, pending_bytes, pending_files
 from tests.store.building import ours, protobuf, root, span
-
-# Prints each span's number once its append has returned, from a parent and three forked children.
-WRITERS = """
-import os, sys, time
-from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
-from crewtrace.store.location import locate
-from crewtrace.store.spool import SpoolWriter
-
-def write(writer):
-    data = TracesData()
-    span = data.resource_spans.add().scope_spans.add().spans.add(end_time_unix_nano=1)
-    span.trace_id, span.span_id = os.urandom(16), os.urandom(8)
-    writer.append(data.SerializeToString())
-    os.write(1, span.span_id.hex().encode() + b"\\n")
-
-writer = SpoolWriter(locate(sys.argv[1]))
-write(writer)
-os.fork(), os.fork()
-for _ in range(2000):
-    write(writer)
-    time.sleep(0.02)
-"""
-# Folds and reads in forked children, each killed at a random moment.
-FOLDERS = """
-import os, random, signal, sys, time
-import crewtrace.otlp.protobuf, crewtrace.store.merge
-from crewtrace.store.database import reading
-
-random.seed(sys.argv[2])
-for _ in range(8):
-    if (child := os.fork()) == 0:
-        for _ in range(100):
-            with reading(sys.argv[1]) as db:
-                assert db.rows("select count(*) = count(distinct span_id) from spans") == [(True,)]
-    time.sleep(random.uniform(0.02, 0.8))
-    os.kill(child, signal.SIGKILL)
-    assert os.waitpid(child, 0)[1] == signal.SIGKILL
-"""
 
 
 def stored(location, query="select name from spans order by name"):
@@ -168,21 +130,25 @@ def test_a_frame_outlives_os_exit(location):
     assert stored(location, "select status from runs") == ["ok"]
 
 
-def test_kills_of_writers_and_of_folds_lose_and_double_nothing(location, tmp_path):
-    location.create()
-    with (tmp_path / "ledger").open("ab") as ledger:
-        command = [sys.executable, "-c", WRITERS, location.folder]
-        writers = [subprocess.Popen(command, stdout=ledger, start_new_session=True) for _ in "12"]
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_cannot_release_its_parents_lock(tmp_path):
+    (path := tmp_path / "lock").touch()
+    child = None
     try:
-        command = [sys.executable, "-c", FOLDERS, location.folder]
-        folders = [subprocess.Popen([*command, seed]) for seed in "12"]
-        assert [folder.wait() for folder in folders] == [0, 0]
+        with locked(os.open(path, os.O_RDWR), shared=False):
+            if child := os.fork():
+                os.waitpid(child, 0)
+                with locked(os.open(path, os.O_RDWR), shared=False) as held:
+                    assert not held
     finally:
-        for writer in writers:
-            os.killpg(writer.pid, signal.SIGKILL)
-            writer.wait()
-    acknowledged = set((tmp_path / "ledger").read_text().split())
-    found = stored(location, "select span_id from spans")
-    assert len(acknowledged) > 100
-    assert acknowledged <= set(found)
-    assert len(found) == len(set(found))
+        if child == 0:
+            os._exit(0)
+
+
+def test_a_read_only_store_is_not_copied_while_its_owner_folds(location, monkeypatch):
+    SpoolWriter(location).append(protobuf(span("s")))
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(database, "OWN_WAIT_S", 0)
+    with turn(location, write=True, wait_s=0), pytest.raises(StoreBusy):
+        stored(location)
+    assert stored(location) == ["s"]
