@@ -1,7 +1,7 @@
 """How a kill is aimed, and how it is known where it landed.
 
-Workers mark the phase that they are in, in shared memory. The first to enter the phase that the
-parent is aiming at says so. What a dead worker's marks show is where the kill really landed.
+Workers mark the phase that they are in, in shared memory. The worker that the parent aims at says
+when it enters the phase. What a dead worker's marks show is where the kill really landed.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Aim(NamedTuple):
 
     phase: str
     moment: Literal["start", "within", "end"]
-    slots: range
+    slots: range  # one of them is drawn
 
 
 class Board:
@@ -38,19 +38,19 @@ class Board:
         self._marks = FORK.RawArray("b", slots * len(PHASES))
         self._took_s = FORK.RawArray("d", [0.02] * len(PHASES))
         self._aim = FORK.RawValue("i", -1)  # one word, so that it is never read half changed
-        self._aimed_slots = FORK.RawArray("i", 2)
+        self._target = FORK.RawValue("i")
         self._aims = 0
         self._calls, self._caller = os.pipe()
 
-    def aim(self, aim: Aim) -> None:
+    def aim(self, aim: Aim, slot: int) -> None:
         self._aims += 1
-        self._aimed_slots[:] = aim.slots.start, aim.slots.stop
+        self._target.value = slot
         point = PHASES.index(aim.phase) * len(_MOMENTS) + _MOMENTS.index(aim.moment)
         self._aim.value = self._aims * _PER_AIM + point
 
     def aimed_at(self, slot: int) -> str:
         """The phase that this slot's worker is wanted in."""
-        aim = self._aim.value if slot in range(*self._aimed_slots) else -1
+        aim = self._aim.value if slot == self._target.value else -1
         return PHASES[aim % _PER_AIM // len(_MOMENTS)] if aim >= 0 else ELSEWHERE
 
     def caller(self, wait_s: float) -> int | None:
@@ -89,7 +89,8 @@ class Board:
     def _reach(self, slot: int, index: int, moment: str) -> None:
         aim = self._aim.value
         is_here = aim >= 0 and aim % _PER_AIM == index * len(_MOMENTS) + _MOMENTS.index(moment)
-        if is_here and slot in range(*self._aimed_slots):
+        # A migration is done once, by whoever comes first.
+        if is_here and (slot == self._target.value or PHASES[index] == "migration"):
             os.write(self._caller, _CALL.pack(aim, slot))
             while moment != "within" and self._aim.value == aim:
                 time.sleep(0.002)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 import shutil
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from benchmarks.faults.clock import Clock
 from benchmarks.faults.ledger import Ledger, audit
 from benchmarks.faults.phases import ELSEWHERE, PHASES, Aim, Board
 from benchmarks.faults.processes import (
+    FORK,
     PATIENCE_S,
     Failed,
     command,
@@ -27,14 +29,13 @@ from benchmarks.faults.processes import (
     start,
     wait_for,
 )
+from crewtrace.sidecar.chores import Folding
 from crewtrace.store import database, schema
 from crewtrace.store.database import reading
 
 ROLES = (*["recorder"] * 6, "crew", "crew", "reader", "reader", "pruner", "sidecar", "client")
 RECORDERS, CREWS, READERS, SIDECAR = range(6), range(6, 8), range(8, 10), range(11, 12)
 PRUNER, ANYONE = range(10, 11), range(SIDECAR.stop)
-OTHERS = range(SIDECAR.start)  # the sidecar folds most often, and is slow to start again
-_READERS_PHASES = ("fold", "commit", "checkpoint", "migration")
 _ONE_KILL_IN = 50  # is followed by a step of the clock
 
 # Of every 100 kills. Each phase has an aim that cannot miss.
@@ -43,20 +44,21 @@ _SHARES = {
     Aim("append", "end", RECORDERS): 16,
     Aim("append", "end", CREWS): 3,
     Aim("append", "end", SIDECAR): 2,
-    Aim("fold", "within", OTHERS): 11,
-    Aim("fold", "end", OTHERS): 1,
+    Aim("fold", "within", READERS): 8,
+    Aim("fold", "within", RECORDERS): 3,
+    Aim("fold", "end", READERS): 1,
     Aim("fold", "within", SIDECAR): 2,
-    Aim("commit", "start", OTHERS): 2,
-    Aim("commit", "within", OTHERS): 3,
-    Aim("commit", "end", OTHERS): 4,
-    Aim("checkpoint", "start", OTHERS): 2,
-    Aim("checkpoint", "within", OTHERS): 9,
-    Aim("migration", "within", ANYONE): 5,
-    Aim("migration", "end", ANYONE): 2,
-    Aim("prune: copy", "within", OTHERS): 4,
-    Aim("prune: copy", "end", OTHERS): 1,
-    Aim("prune: swap", "within", OTHERS): 2,
-    Aim("prune: swap", "end", OTHERS): 1,
+    Aim("commit", "start", READERS): 2,
+    Aim("commit", "within", READERS): 3,
+    Aim("commit", "end", READERS): 4,
+    Aim("checkpoint", "start", READERS): 2,
+    Aim("checkpoint", "within", READERS): 9,
+    Aim("migration", "within", READERS): 5,
+    Aim("migration", "end", READERS): 2,
+    Aim("prune: copy", "within", PRUNER): 4,
+    Aim("prune: copy", "end", PRUNER): 1,
+    Aim("prune: swap", "within", PRUNER): 2,
+    Aim("prune: swap", "end", PRUNER): 1,
     Aim(ELSEWHERE, "within", RECORDERS): 11,
     Aim(ELSEWHERE, "within", ANYONE): 5,
 }
@@ -85,6 +87,7 @@ class Storm:
         schema.MIGRATIONS = Path(shutil.copytree(schema.MIGRATIONS, folder / "migrations"))
         self.landed: Counter[str] = Counter()
         self.victims: Counter[str] = Counter()
+        self.audits = FORK.RawArray("i", len(ROLES))
 
     def blow(self, aims: Sequence[Aim]) -> str:
         writers.add_stale_run(self._store)
@@ -96,6 +99,8 @@ class Storm:
             wait_for(lambda: self._ledger.promises() or self._check_workers(), "the first span")
             for number, aim in enumerate(aims):
                 self._strike(aim)
+                if number % 100 == 99:
+                    print(f"{number + 1:,} kills", file=sys.stderr)
                 if number % _ONE_KILL_IN == _ONE_KILL_IN // 5:
                     self._clock.step_back(self._rng.uniform(1, 3600))
             self._check_workers()
@@ -108,7 +113,7 @@ class Storm:
     def _strike(self, aim: Aim) -> None:
         share, slot = self._rng.random(), self._rng.choice(aim.slots)
         if aim.phase != ELSEWHERE:
-            self._board.aim(aim)
+            self._board.aim(aim, slot)
             if aim.phase == "migration":
                 self._add_migration()
             slot = self._await_caller(aim)
@@ -151,49 +156,57 @@ class Storm:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         self._board.watch(slot)
         writers.trace_into(self._store)
-        turn: Callable[[random.Random], None] = getattr(self, f"_as_{ROLES[slot]}")
+        turn = getattr(self, f"_as_{ROLES[slot]}")
         while True:
-            turn(rng)
+            turn(slot, rng)
 
-    def _as_recorder(self, rng: random.Random) -> None:
-        is_whole = writers.record(self._ledger, rng, lambda: time.sleep(rng.uniform(0, 0.4)))
-        expect(is_whole, "spans were dropped")
-        if rng.random() < 0.02:
-            crewtrace.flush()
-        if rng.random() < 0.01:
+    def _as_recorder(self, slot: int, rng: random.Random) -> None:
+        def between_calls() -> None:
+            self._rest(slot, rng.uniform(0, 2))
+            if self._board.aimed_at(slot) == "fold" or rng.random() < 0.005:
+                crewtrace.flush()
+
+        expect(writers.record(self._ledger, rng, between_calls), "spans were dropped")
+        if rng.random() < 0.03:
             expect(in_child(writers.record, self._ledger, rng), "a fork's spans were dropped")
 
-    def _as_crew(self, rng: random.Random) -> None:
+    def _as_crew(self, slot: int, rng: random.Random) -> None:
         expect(writers.kick_off(self._ledger), "spans were dropped")
         if rng.random() < 0.1:
             crewtrace.flush()
-        self._rest(rng.uniform(2, 12), unless="append", among=CREWS)
+        self._rest(slot, rng.uniform(5, 20))
 
-    def _as_reader(self, rng: random.Random) -> None:
-        self._rest(rng.uniform(1, 10), unless=_READERS_PHASES, among=READERS)
+    def _as_reader(self, slot: int, rng: random.Random) -> None:
+        self._rest(slot, rng.uniform(0, 10))
         audit(self._store, self._ledger.promises(last_bytes=30_000))
+        self.audits[slot] += 1
 
-    def _as_sidecar(self, _: random.Random) -> None:
+    def _as_sidecar(self, slot: int, rng: random.Random) -> None:
+        step = Folding.step
+
+        def throttled(folding: Folding) -> float:
+            self._rest(slot, rng.uniform(0, 10))
+            return step(folding)
+
+        Folding.step = throttled
         self._sidecar.serve()
         raise Failed("the sidecar stopped")
 
-    def _as_pruner(self, rng: random.Random) -> None:
-        self._rest(rng.uniform(5, 30), unless="prune", among=PRUNER)
+    def _as_pruner(self, slot: int, rng: random.Random) -> None:
+        self._rest(slot, rng.uniform(5, 30))
         writers.add_stale_run(self._store)
         expect(main_with(*writers.PRUNE, "--store", self._store) == 0, "prune failed")
 
-    def _as_client(self, rng: random.Random) -> None:
+    def _as_client(self, slot: int, rng: random.Random) -> None:
         self._sidecar.send(self._ledger, rng, insist=True)
-        time.sleep(rng.uniform(0, 0.5))
+        self._rest(SIDECAR[0], rng.uniform(0, 2))
 
-    def _rest(self, seconds: float, unless: str | tuple[str, ...], among: range) -> None:
-        """Work is throttled, but a kill is not kept waiting."""
+    def _rest(self, slot: int, seconds: float) -> None:
+        """Work is throttled, but a kill that is aimed at this slot is not kept waiting."""
         deadline = time.monotonic() + seconds
-        time.sleep(seconds / 50)
-        while time.monotonic() < deadline and not self._board.aimed_at(among.start).startswith(
-            unless
-        ):
-            time.sleep(0.03)
+        time.sleep(0.04)
+        while time.monotonic() < deadline and self._board.aimed_at(slot) == ELSEWHERE:
+            time.sleep(0.04)
 
     def _final_audit(self) -> str:
         promises = self._ledger.promises()
@@ -221,7 +234,8 @@ def kills(folder: Path, rng: random.Random, long: bool) -> str:
     expect(not missed, f"no kill landed in: {', '.join(sorted(missed))}")
     landed = ", ".join(f"{phase} {storm.landed[phase]}" for phase in (*PHASES, ELSEWHERE))
     victims = ", ".join(f"{role} {number}" for role, number in storm.victims.most_common())
-    return f"{len(aims):,} kills; {kept}\nlanded in: {landed}\nof: {victims}"
+    audits = f"audits while it ran: {sum(storm.audits)}"
+    return f"{len(aims):,} kills; {kept}\n{audits}\nlanded in: {landed}\nof: {victims}"
 
 
 def planted(folder: Path, rng: random.Random, long: bool) -> str:
@@ -241,7 +255,9 @@ def planted(folder: Path, rng: random.Random, long: bool) -> str:
         database.Database.merge = bug
         (place := folder / bug.__name__).mkdir()
         try:
-            Storm(place, rng, [*RECORDERS, READERS[0]]).blow([Aim("commit", moment, ANYONE)] * 2)
+            Storm(place, rng, [*RECORDERS, READERS[0]]).blow(
+                [Aim("commit", moment, READERS[:1])] * 2
+            )
         except Failed as failure:
             expect(words in str(failure), f"{bug.__name__} gave another failure: {failure}")
             return f"a fold that {bug.__name__.replace('_', ' ')}: {words}"
