@@ -46,6 +46,11 @@ def test_json_may_be_indented_and_saved_on_windows(name, indent):
     assert_whole(text.replace("\n", "\r\n").encode("utf-8-sig"))
 
 
+def test_protobuf_is_known_however_it_starts():
+    spans = [replace(SPANS[0], origin=json.dumps({"resource": {"k" * 5000: 1}}))]
+    assert essence(read(exported("otlp", spans))[0]) == essence(spans)
+
+
 def each_line(change):
     return "".join(map(change, console().splitlines(keepends=True)))
 

@@ -190,6 +190,8 @@ def test_a_file_is_private_and_a_failed_export_leaves_the_earlier_one(store, tmp
     result = crewtrace("export", "--store", store, "-o", file)
     assert (result.code, "No space left" in result.stderr) == (2, True)
     assert file.read_bytes() == before and list(tmp_path.iterdir()) == [file]
+    result = crewtrace("export", "--store", store, "--format", "otlp")
+    assert (result.code, "standard output: No space left" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

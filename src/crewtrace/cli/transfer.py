@@ -135,10 +135,10 @@ def export(
     run: options.Run = None,
 ) -> None:
     """Write stored runs to a file, or send them to an OTLP endpoint."""
-    from crewtrace.otlp.formats.writing import WRITERS, pieces
+    from crewtrace.otlp.formats.writing import pieces
     from crewtrace.recording import settings
     from crewtrace.sidecar.sending import Sender
-    from crewtrace.store.exporting import Export, write_file
+    from crewtrace.store.exporting import Export, write_file, write_out
     from crewtrace.store.location import locate
 
     if endpoint is not None and (output or form):
@@ -166,7 +166,7 @@ def export(
     elif output:
         write_file(output, form.value, batches)
     else:
-        WRITERS[form.value](sys.stdout.buffer, batches)
+        write_out(form.value, batches)
     amount = f"{count(selected.spans, 'span')} and {count(len(selected.run_ids), 'run')}"
     if destination := sender.name if sender else output:
         print(f"Exported {amount} to {printable(str(destination))}", file=sys.stderr)

@@ -31,7 +31,8 @@ def to_protobuf(spans: Iterable[Span]) -> bytes:
         _fill(by_scope.scope.attributes, origin.get("scope_attributes", {}))
         for span in members:
             _add_span(by_scope, span)
-    return request.SerializeToString()
+    payload: bytes = request.SerializeToString()
+    return payload
 
 
 def to_json_request(spans: Iterable[Span]) -> Json:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -156,6 +157,16 @@ class Export:
                     top, [judgements.event(top.end_ns or top.start_ns, each) for each in found]
                 )
         return batch
+
+
+def write_out(form: str, batches: Iterable[Batch]) -> None:
+    try:
+        WRITERS[form](sys.stdout.buffer, batches)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise  # the reader has had enough, and the command ends quietly
+    except OSError as error:
+        raise CrewtraceError(f"cannot write to standard output: {error.strerror}") from error
 
 
 def write_file(path: Path, form: str, batches: Iterable[Batch]) -> None:

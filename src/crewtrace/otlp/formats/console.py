@@ -107,7 +107,7 @@ def spans_in(span: Json) -> list[Span] | None:
             "events": [_event(event) for event in span.get("events") or ()],
             "links": [_link(link) for link in span.get("links") or ()],
         }
-        described = key_values(resource.get("attributes", resource))
+        described = key_values(resource.get("attributes", resource) or {})
         return [json_request.decode_one(fields, described, {}, resource.get("schema_url"))]
 
 

@@ -18,7 +18,7 @@ _FIRST_FIELD = b"\n"  # the tag of resource_spans. No length within the limit st
 def recognises(head: bytes) -> bool:
     # Text may start with a line end too, but never holds the tag of a second field.
     is_framed = head[:1] < b"\x09" and head[4:5] == _FIRST_FIELD
-    return (head.startswith(_FIRST_FIELD) or is_framed) and b"\x12" in head[:1024]
+    return (head.startswith(_FIRST_FIELD) or is_framed) and b"\x12" in head
 
 
 def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
