@@ -145,6 +145,7 @@ def test_jaegers_own_ui_draws_an_export_with_its_verdicts(browser, jaeger, tmp_p
     assert crewtrace("export", "-o", export, "--store", store).code == 0
 
     page = browser.new_page()
+    page.route(lambda url: not url.startswith(str(jaeger.base_url)), lambda font: font.abort())
     page.set_default_timeout(120_000)
     page.goto(f"{jaeger.base_url}/search")
     page.get_by_text("JSON File").click()

@@ -144,6 +144,7 @@ rules:
     )
     notes = live.checking.introduction()[1:]
     assert [note.split("'")[1] for note in notes] == ["band", "mixed", "mostly"]
+    assert live.activity.figures().rules == (("mixed", "error"), ("mostly", "warn"))
     live.spool(good := calling("lookup"), bad := calling("delete_account"))
     live.wait(1)
     assert live.verdicts(good) == {"mixed": "undecided", "mostly": "pass"}

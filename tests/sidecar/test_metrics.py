@@ -155,6 +155,14 @@ def test_a_scraper_sees_a_first_failure_rise_from_zero(metrics, tmp_path):
     assert seen == [1, 0, 1, 1]
 
 
+def test_a_rule_has_its_zero_before_its_first_verdict(metrics, tmp_path):
+    metrics.activity.rules = (("looks up", "error"),)
+    assert metrics.scrape(SCRAPER).sum("rule_verdicts_total", rule="looks up") == 0
+    judge(tmp_path, ordinary(), "fail")
+    metrics.scrape()
+    assert metrics.scrape(SCRAPER).sum("rule_verdicts_total", verdict="fail") == 1
+
+
 def test_a_scrape_that_was_given_up_does_not_use_up_the_zero(metrics, tmp_path, monkeypatch):
     judge(tmp_path, ordinary(), "fail")
     metrics.scrape()

@@ -22,6 +22,7 @@ class Figures:
     forward_backlog_bytes: int
     forward_drops: dict[str, int]  # spans, by reason
     rule_reload_failures: int
+    rules: tuple[tuple[str, str], ...]  # the name and severity of each that gives verdicts
 
 
 class Activity:
@@ -36,6 +37,7 @@ class Activity:
         self._dropped: Counter[str] = Counter()
         self._reload_failures = 0
         self.forward_queue: Location | None = None
+        self.rules: tuple[tuple[str, str], ...] = ()
 
     def accepted(self, spans: int) -> None:
         with self._lock:
@@ -70,4 +72,5 @@ class Activity:
                 forward_backlog_bytes=backlog,
                 forward_drops=dict(self._dropped),
                 rule_reload_failures=self._reload_failures,
+                rules=self.rules,
             )

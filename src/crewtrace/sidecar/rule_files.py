@@ -25,7 +25,7 @@ class RuleFiles:
         self._store = store
         self._activity = activity
         self._loaded = self._last_seen = self._stamp()
-        self.rules = self._load()
+        self._take_up(self._load())
 
     def summary(self) -> list[str]:
         lines = [f"{count(len(self.rules), 'rule')} from {', '.join(map(str, self._paths))}"]
@@ -42,12 +42,16 @@ class RuleFiles:
             return
         self._loaded = stamp
         try:
-            self.rules = self._load()
+            self._take_up(self._load())
         except CrewtraceError as error:
             self._activity.reload_failed()
             say(f"warning: the rules have changed but are invalid, so the old ones stay.\n{error}")
         else:
             say("Reloaded " + "\n".join(self.summary()))
+
+    def _take_up(self, rules: list[Rule]) -> None:
+        self.rules = rules
+        self._activity.rules = run_by_run.severities(rules)
 
     def _load(self) -> list[Rule]:
         rules = loader.load(self._paths)

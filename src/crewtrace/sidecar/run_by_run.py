@@ -33,6 +33,11 @@ def limitation(rule: Rule) -> str | None:
     return None
 
 
+def severities(rules: Sequence[Rule]) -> tuple[tuple[str, str], ...]:
+    """The name and severity of each rule that gives verdicts."""
+    return tuple((rule.name, _severity(rule)) for rule in rules if has_results(rule))
+
+
 def try_out(db: Database, rules: Sequence[Rule]) -> None:
     """Some mistakes, such as bad SQL, show only against a database. Raises CrewtraceError."""
     Evaluated(_plan(db, "FALSE"), [_without_bands(r) for r in rules if has_results(r)], {})
@@ -87,9 +92,12 @@ def _of_rule(rule: Rule, compiled: Compiled, evaluation: Evaluation) -> Iterator
 def _verdict(
     rule: Rule, run_id: str, trace_id: str, verdict: str, span_id: str | None, *messages: str
 ) -> RunVerdict:
-    severity = rule.settings.severity if rule.settings.holds == 1 else "warn"
     message = "; ".join(messages).encode(errors="replace").decode() or None
-    return RunVerdict(run_id, trace_id, rule.name, severity, verdict, span_id, message)
+    return RunVerdict(run_id, trace_id, rule.name, _severity(rule), verdict, span_id, message)
+
+
+def _severity(rule: Rule) -> str:
+    return rule.settings.severity if rule.settings.holds == 1 else "warn"
 
 
 def _plan(db: Database, condition: str) -> Plan:

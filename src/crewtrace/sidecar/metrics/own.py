@@ -12,6 +12,8 @@ from crewtrace.sidecar.metrics.totals import Totals
 def record(figures: Figures, totals: Totals) -> None:
     totals.set(catalogue.ACCEPTED, (), figures.spans_accepted)
     totals.set(catalogue.RELOAD_FAILURES, (), figures.rule_reload_failures)
+    for rule in figures.rules:  # so that its very first failure is a rise from 0
+        totals.add(catalogue.VERDICTS, rule, "fail", 0)
     for family, by_reason in (
         (catalogue.REJECTED, figures.spans_rejected),
         (catalogue.REFUSED, figures.requests_refused),
