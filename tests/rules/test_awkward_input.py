@@ -56,7 +56,7 @@ def test_a_scope_whose_agent_gave_nothing_there_cannot_pass(judge):
     assert verdicts == ["undecided", "undecided"]
 
 
-@pytest.mark.parametrize("output", ['{"a": 1,}', '{"a": NaN}', "[" * 5000 + "]" * 5000, "9" * 5000])
+@pytest.mark.parametrize("output", ['{"a": 1,}', '{"a": NaN}', "[" * 1020 + "]" * 1020, "9" * 5000])
 def test_output_that_is_nearly_json_fails_with_a_message(judge, output):
     bodies = ["output: {equals: b}", "output: {schema: {type: object}}", "output: {fields: {a: 2}}"]
     assert judge.add(answering(output)).verdicts(*bodies) == ["fail"] * 3

@@ -1,4 +1,4 @@
-"""Each engine against the naive reading: many random rules on many random runs, run by run."""
+"""The engine against the naive reading: many random rules on many random runs, run by run."""
 
 import json
 import random
@@ -15,9 +15,11 @@ from crewtrace.store.database import reading
 from crewtrace.store.selection import Selection
 from tests.rules import naive
 from tests.rules.random_runs import TOOLS, as_spans, killed, random_run, with_data_hidden
+from tests.support.clickhouse_server import BOTH_ENGINES, emptied
 from tests.support.traces import save
 
-SEED, RUNS, RULES_A_KEY = 1, 50, 5
+SEED, RUNS, RULES_A_KEY, RULES_AT_ONCE = 1, 50, 5, 10
+WORDS = {1: "pass", 2: "fail", 3: "undecided", None: None}
 
 
 def random_assertion(rng, key=None, depth=0):
@@ -108,18 +110,17 @@ def random_rules(rng):
             yield rule
 
 
-def stored_engine(folder, rule_file, runs):
-    """For each rule: every run's verdict, and the runs that it gave a violation for."""
-    save(folder, *runs)
-    with reading(folder) as db:
-        for rule in load([rule_file]):
+def answers(store, rules):
+    """For each rule: every run's verdict, and its violations."""
+    with reading(store) as db:
+        for start in range(0, len(rules), RULES_AT_ONCE):
             evaluation = Evaluation(Plan(db, Selection()))
-            compiled = evaluation.compile(rule)
+            compiled = [evaluation.compile(rule) for rule in rules[start : start + RULES_AT_ONCE]]
             evaluation.execute()
-            words = {1: "pass", 2: "fail", 3: "undecided", None: None}
-            rows = evaluation.runs.rows(compiled.state)
-            verdicts = {row["run_id"]: words[row[compiled.state]] for row in rows}
-            yield verdicts, {violation.run_id for violation in evaluation.violations(compiled)}
+            rows = evaluation.runs.rows(*{each.state for each in compiled})
+            for each in compiled:
+                verdicts = {row["run_id"]: WORDS[row[each.state]] for row in rows}
+                yield verdicts, evaluation.violations(each)
 
 
 def write_rules(path, rules):
@@ -128,23 +129,41 @@ def write_rules(path, rules):
 
 
 class Trial:
-    def __init__(self, engine, folder):
+    def __init__(self, folder):
         rng = random.Random(SEED)
         whole = [random_run(rng) for _ in range(RUNS)]
         hidden = [with_data_hidden(run, rng) for run in whole]
         self.runs = [*whole, *hidden, *(killed(run, rng) for run in hidden[::3] + whole[::3])]
         self.rules = list(random_rules(rng))
         self.store = folder / "store"
-        spans = [as_spans(run) for run in self.runs]
-        self.ids = [run.id for run in spans]
-        answers = list(engine(self.store, write_rules(folder / "rules.yaml", self.rules), spans))
-        self.verdicts = [[found[run_id] for run_id in self.ids] for found, _ in answers]
-        self.explained = [explained for _, explained in answers]
+        self.spans = [as_spans(run) for run in self.runs]
+        self.ids = [run.id for run in self.spans]
+        self.loaded = list(load([write_rules(folder / "rules.yaml", self.rules)]))
+        save(self.store, *self.spans)
+        self.answers = list(answers(self.store, self.loaded))
+        self.verdicts = [[found[run_id] for run_id in self.ids] for found, _ in self.answers]
+        self.explained = [{each.run_id for each in violations} for _, violations in self.answers]
 
 
-@pytest.fixture(scope="module", params=[stored_engine])
-def trial(request, tmp_path_factory):
-    return Trial(request.param, tmp_path_factory.mktemp("trial"))
+@pytest.fixture(scope="module")
+def trial(tmp_path_factory):
+    return Trial(tmp_path_factory.mktemp("trial"))
+
+
+def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store):
+    save(emptied(embedded_store), *trial.spans)
+    chosen = [
+        n
+        for n in range(len(trial.rules))
+        if BOTH_ENGINES or n % RULES_A_KEY == n // RULES_A_KEY % RULES_A_KEY
+    ]
+    found = answers(embedded_store, [trial.loaded[n] for n in chosen])
+    differences = [
+        (trial.rules[n], {*theirs[1]} ^ {*trial.answers[n][1]})
+        for n, theirs in zip(chosen, found, strict=True)
+        if theirs != trial.answers[n]
+    ]
+    assert not differences, "\n".join(map(str, differences))
 
 
 def test_the_engine_agrees_with_the_naive_reading(trial):

@@ -6,6 +6,7 @@ It has what the official client needs: a password, sessions, settings, and compr
 import base64
 import contextlib
 import itertools
+import os
 import re
 import ssl
 import subprocess
@@ -17,6 +18,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+BOTH_ENGINES = bool(os.environ.get("BOTH_ENGINES"))
 USER, PASSWORD = "crew", "s3cret/p@ss"
 _OF_HTTP = re.compile(
     "session_.*|database|query_id|query|.*http.*|wait_end_of_query|client_protocol_version"
@@ -46,13 +48,34 @@ class Server:
         return f"{scheme}://{USER}:{PASSWORD}@127.0.0.1:{self.port}/store{next(_databases)}"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def clickhouse(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CREWTRACE_SPOOL_DIR", str(tmp_path_factory.mktemp("spools")))
         server = Server(tmp_path_factory.mktemp("clickhouse"))
         yield server
         server.kill()
+
+
+@pytest.fixture(scope="module")
+def embedded_store(tmp_path_factory):
+    """Held open, since the engine takes longer to start than a test to run."""
+    from crewtrace.store.database import writing
+
+    with writing(store := f"chdb://{tmp_path_factory.getbasetemp() / 'embedded'}"):
+        yield store
+
+
+def emptied(store):
+    from crewtrace.store.database import writing
+
+    with writing(store) as db:
+        for (table,) in db.session.rows(
+            f"SELECT name FROM system.tables WHERE database = '{db.session.database}'"
+            " AND total_rows > 0 AND name != 'stored_settings'"
+        ):
+            db.session.command(f"TRUNCATE TABLE {db.session.named(table)}")
+    return store
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -269,5 +269,7 @@ def _required(
         "{'subject': o.subject, 'arguments': o.arguments, 'outcome': o.outcome, "
         "'later': o.start_ns >= c.end_ns, 'earlier': o.end_ns <= c.start_ns}"
     )
-    nearest = table.other([tool], f"arg_min({other}, abs(o.start_ns - c.start_ns))")
+    # As text of one width, with the id after it, so that a tie always goes the same way.
+    distance = f"({10**18} + abs(o.start_ns - c.start_ns) // 10) || o.span_id"
+    nearest = table.other([tool], f"arg_min({other}, {distance})")
     return Condition(table.exists([tool], f"{timing} AND {match}"), say, nearest)
