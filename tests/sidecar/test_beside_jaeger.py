@@ -5,10 +5,11 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from crewtrace.store import verdicts
 from tests.support.cli import crewtrace
 from tests.support.programs import jaeger as running_jaeger
 from tests.support.sidecar import Sidecar, until
-from tests.support.traces import RunBuilder
+from tests.support.traces import RunBuilder, save
 
 pytestmark = pytest.mark.programs
 
@@ -137,11 +138,10 @@ def test_the_answers_are_the_same(jaeger, sidecar, path, size):
 
 @pytest.mark.browser
 def test_jaegers_own_ui_draws_an_export_with_its_verdicts(browser, jaeger, tmp_path):
-    (rules := tmp_path / "rules.yaml").write_text("rules:\n  no quotes: {never_calls: quote}")
     store, export = tmp_path / "store", tmp_path / "run.jaeger.json"
-    with Sidecar(store, "--rules", rules) as checking:
-        checking.send(run := a_run(30, "quote"))  # Jaeger's server has never seen this one
-        until(lambda: checking.sql("SELECT * FROM verdicts"))
+    save(store, run := a_run(30, "quote"))  # Jaeger's server has never seen this one
+    failed = verdicts.RunVerdict(run.id, run.id, "no quotes", "error", "fail", None, "it quoted")
+    verdicts.save(store, [verdicts.RunState(run.id, 4, "ok", 0)], [failed])
     assert crewtrace("export", "-o", export, "--store", store).code == 0
 
     page = browser.new_page()

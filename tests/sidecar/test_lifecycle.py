@@ -51,13 +51,12 @@ def test_a_kill_loses_nothing_that_was_acknowledged(tmp_path):
     assert len(stored) == len(set(stored))
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_it_with_its_work_done(tmp_path, how):
+def test_a_signal_stops_it_with_its_work_done(tmp_path):
     (rules := tmp_path / "rules.yaml").write_text("rules:\n  ends: {completes: true}")
     store = tmp_path / "store"
     with Sidecar(store, "--rules", rules, env={"CREWTRACE_CONTENT": "none"}) as sidecar:
         sidecar.send(RunBuilder().finish(output="private"))
-        assert sidecar.stop(how) == 0
+        assert sidecar.stop(signal.SIGTERM) == 0
     assert "Stopped." in sidecar.log
     assert sidecar.sql("SELECT output FROM runs") == [(None,)]
     if "next start" not in sidecar.log:  # a slow machine may run out of time
@@ -104,6 +103,7 @@ def test_retention_is_applied_while_it_runs(tmp_path):
     with Sidecar(tmp_path, "--older-than", "30d", "--max-size", "1GB") as sidecar:
         until(lambda: "Removed 1 trace" in sidecar.log)
         sidecar.send(later := RunBuilder(started=datetime.now(timezone.utc)).finish())
+        assert sidecar.stop(signal.SIGINT) == 0
     assert sorted(run_ids(tmp_path)) == sorted([recent.id, later.id])
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.browser import visit
-from tests.support.sidecar import Sidecar, until
+from tests.support.sidecar import Sidecar, as_protobuf, until
 from tests.support.traces import RunBuilder
 
 HOSTILE = "\"'><img src=x onerror=alert(1)></option></select><script>alert(2)</script>&amp;"
@@ -29,9 +29,10 @@ def sidecar(tmp_path_factory):
     (folder / "rules.yaml").write_text(RULES)
     with Sidecar(folder / "store", "--rules", folder / "rules.yaml") as sidecar:
         assert "No run has arrived yet" in sidecar.http.get("/").text
-        sidecar.send(*(run(f"case {number}") for number in range(52)))
-        sidecar.send(run("skips", "quote", "v2"))
-        sidecar.send(run(HOSTILE, experiment=HOSTILE, name=HOSTILE + "\u202e", error=HOSTILE))
+        runs = [run(f"case {number}") for number in range(52)]
+        runs.append(run("skips", "quote", "v2"))
+        runs.append(run(HOSTILE, experiment=HOSTILE, name=HOSTILE + "\u202e", error=HOSTILE))
+        sidecar.post(as_protobuf(*runs)).raise_for_status()
         until(lambda: sidecar.sql("SELECT count(*) FROM verdicts") == [(108,)])
         yield sidecar
 

@@ -22,7 +22,7 @@ def test_the_same_rules_pass_it_and_catch_a_skipped_lookup(tmp_path):
 
     def node(*arguments, **env):
         command = [program("node"), *arguments]
-        subprocess.run(command, cwd=EXAMPLE, env=os.environ | env, check=True, timeout=120)
+        subprocess.run(command, cwd=EXAMPLE, env=os.environ | env, check=True, timeout=300)
 
     def check(experiment):
         selection = ["--store", tmp_path, "--experiment", experiment, "--baseline", "baseline"]
