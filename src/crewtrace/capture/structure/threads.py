@@ -10,7 +10,10 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import Context
+from functools import partial
 from threading import Thread
+from types import BuiltinMethodType
 from typing import Any
 
 from opentelemetry import context
@@ -80,6 +83,8 @@ def _carrying(function: Function) -> Function:
 
 def _carrying_jobs(original: Function) -> Function:
     def submit(pool: object, job: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if _brings_its_context(job):
+            return original(pool, job, *args, **kwargs)
         here, in_a_span = _Here(), spans.current() is not None
 
         def resume(*_: Any, **__: Any) -> Scope:
@@ -90,6 +95,12 @@ def _carrying_jobs(original: Function) -> Function:
         return original(pool, scoped(resume)(job), *args, **kwargs)
 
     return submit
+
+
+def _brings_its_context(job: object) -> bool:
+    """As asyncio's and CrewAI's own jobs do, a hundred times a kickoff."""
+    function = job.func if type(job) is partial else job
+    return type(function) is BuiltinMethodType and type(function.__self__) is Context
 
 
 def _lending_to_thread(original: Function) -> Function:
