@@ -135,8 +135,8 @@ def _spans(request: object) -> list[Span]:
         return json_request.decode(request)
     if "resource_spans" in request:
         return json_request.decode(_in_camel_case(request))
-    for shape in (tempo, jaeger, console):
-        if (spans := shape.spans_in(request)) is not None:
+    for spans_in in (tempo.spans_in, jaeger.spans_in, console.spans_in):
+        if (spans := spans_in(request)) is not None:
             return spans
     found = listing([repr(key[:40]) for key in request], 3)
     raise Unreadable(
