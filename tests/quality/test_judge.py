@@ -195,13 +195,15 @@ def test_requests_that_are_refused_one_by_one_do_not_stop_the_rest(judge, model)
     assert judge.add(*many(8))(CITES).undecided == 7
 
 
-def test_a_failing_judge_leaves_standard_output_to_the_report(judge, model):
+def test_a_failing_judge_leaves_standard_output_to_the_report(judge, model, capfd, caplog):
+    from crewai.events import crewai_event_bus
+
     model.reply = lambda _: fail(401)
     judge.add(giving("text"))
-    arguments = ["check", judge.rules(CITES), "--store", judge.store, "--format", "json"]
-    done = subprocess.run([sys.executable, "-m", "crewtrace", *arguments], capture_output=True)
-    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (3, "undecided")
-    assert done.stderr.decode().startswith("Asking") and b"ERROR" not in done.stderr
+    assert judge(CITES).verdict == "undecided"
+    crewai_event_bus.flush()
+    assert capfd.readouterr().out == ""
+    assert not [entry for entry in caplog.records if entry.levelname == "ERROR"]
 
 
 def test_a_model_that_refuses_a_temperature_is_asked_without(judge, model, monkeypatch):

@@ -7,6 +7,7 @@ Where a fork is not safe, the worker runs one case itself and ends.
 from __future__ import annotations
 
 import gc
+import gc
 import importlib
 import json
 import multiprocessing
@@ -54,6 +55,7 @@ def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_repla
             pipe.send((STARTED, os.getpid()))
             _perform(found, job)
         gc.freeze()  # or each fork would copy and search all that CrewAI has loaded
+        gc.freeze()  # or a collection in the fork would walk, and so copy, all of CrewAI
         if (child := os.fork()) == 0:
             os.setpgid(0, 0)
             pipe.close()
