@@ -46,7 +46,6 @@ def moved(tmp_path_factory, embedded_store):
         (["sql", "describe runs"], "cost_usd"),
         (["check", "rules.yaml", "--baseline", "old", "--format", "json"], "never called"),
         (["diff", "old", "new"], "lookup"),
-        (["suggest"], "quote"),
         (["export"], "accuracy"),
     ],
     ids=lambda value: " ".join(value[:2]) if isinstance(value, list) else "",

@@ -4,10 +4,13 @@ import subprocess
 
 import pytest
 
+from crewtrace.recording.folding import Folder
+from crewtrace.store.location import locate
+from crewtrace.store.spool import SpoolWriter, pending_files
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import PASSWORD, Server
 from tests.support.judging import calling
-from tests.support.sidecar import Sidecar, until
+from tests.support.sidecar import Sidecar, as_protobuf, until
 from tests.support.traces import save
 
 RULES = "rules:\n  looks up:\n    calls: lookup\n"
@@ -93,3 +96,14 @@ def test_tls_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
         assert "there is no store" in crewtrace("runs", "--store", store).stderr
     finally:
         server.kill()
+
+
+def test_a_crew_leaves_the_sending_to_another_process(clickhouse):
+    location = locate(store := clickhouse.new_store())
+    SpoolWriter(location).append(as_protobuf(run := calling("lookup")))
+    folder = Folder(location)
+    folder.spooled(1)
+    folder.fold_now()
+    assert pending_files(location)
+    until(lambda: not pending_files(location))
+    assert run.id in crewtrace("runs", "--format", "json", "--store", store).stdout

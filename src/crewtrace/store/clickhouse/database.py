@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import timezone
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -66,9 +66,10 @@ class ClickHouseDatabase(Database):
     def column_names(self, table: str) -> list[str]:
         return [column.name for column in self._tables[table].columns]
 
-    def transaction(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
         """There are none. Each write can be made again, and the later ones rest on the earlier."""
-        return nullcontext()
+        yield
 
     def merge(self, spans: Iterable[Span]) -> Added:
         from crewtrace.store.clickhouse.merge import merge

@@ -40,13 +40,13 @@ _MEMBERS = "JSONExtractKeysAndValuesRaw(ifNull({}, '')).2"
 
 class _Step(NamedTuple):
     key: str | None = None  # of an object
-    index: int | None = None  # of an array. A JSON pointer's number is either.
+    item: int | None = None  # of an array. A JSON pointer's number is either.
     every: str | None = None  # a wildcard: _ITEMS or _MEMBERS
 
 
 def _steps(path: Term) -> list[_Step]:
     if isinstance(path.constant, int):
-        return [_Step(index=path.constant)]
+        return [_Step(item=path.constant)]
     text = constant_text(path)
     if text.startswith("/"):
         keys = (key.replace("~1", "/").replace("~0", "~") for key in text.split("/")[1:])
@@ -63,7 +63,7 @@ def _steps(path: Term) -> list[_Step]:
         if "*" in (step["index"], step["bare"]):
             steps.append(_Step(every=_ITEMS if step["index"] else _MEMBERS))
         elif step["index"]:
-            steps.append(_Step(index=int(step["index"])))
+            steps.append(_Step(item=int(step["index"])))
         else:
             steps.append(_Step(step["bare"] or re.sub(r"\\(.)", r"\1", step["quoted"])))
     return steps
@@ -71,10 +71,10 @@ def _steps(path: Term) -> list[_Step]:
 
 def _down(value: str, step: _Step) -> str:
     """The raw JSON there, or ''. Given a number, ClickHouse would count an object's members too."""
-    if step.index is None:
+    if step.item is None:
         return f"JSONExtractRaw({value}, {quoted(step.key or '')})"
     by_key = "''" if step.key is None else _down("x", _Step(step.key))
-    return let(value, f"if(JSONType(x) = 'Array', JSONExtractRaw(x, {step.index + 1}), {by_key})")
+    return let(value, f"if(JSONType(x) = 'Array', JSONExtractRaw(x, {step.item + 1}), {by_key})")
 
 
 def _follow(value: str, steps: list[_Step]) -> Term:

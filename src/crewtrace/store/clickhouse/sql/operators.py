@@ -72,7 +72,7 @@ def chain(node: Node) -> Iterator[Node]:
     while type(node) is kind:
         operands.append(node.expression)
         node = node.this
-    return reversed([*operands, node])
+    yield from reversed([*operands, node])
 
 
 def _literal(node: Node, _: Translate) -> Term:
