@@ -46,7 +46,7 @@ def page(db: Database, filters: dict[str, str], before: tuple[int, str] | None) 
     matching = f"FROM stored_runs WHERE {' AND '.join(map(_condition, filters.items())) or 'TRUE'}"
     [(total,)] = db.rows(f"SELECT count(*) {matching}")
     if before:
-        start_ns, run_id = map(literal, before)
+        start_ns, run_id = literal(before[0]), literal(before[1])
         matching += f" AND (start_ns < {start_ns} OR (start_ns = {start_ns} AND run_id < {run_id}))"
     rows = db.dicts(
         f"SELECT {_COLUMNS} {matching} ORDER BY start_ns DESC, run_id DESC LIMIT {PAGE_SIZE + 1}"
