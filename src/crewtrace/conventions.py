@@ -105,6 +105,13 @@ GUARD_RULES = "crewtrace.guard.rules"  # their sentences
 
 # Content: what CREWTRACE_CONTENT and the export opt-in leave out.
 TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_RESULT})
+# Where other instrumentations, whose spans may be inside a run, keep prompts and answers.
+FOREIGN_CONTENT = (
+    *("gen_ai.prompt", "gen_ai.completion", "gen_ai.content.", "gen_ai.tool.definitions"),
+    *("input.value", "output.value", "llm.input_messages", "llm.output_messages", "llm.prompt"),
+    *("llm.tools", "traceloop.entity.input", "traceloop.entity.output", "retrieval.documents"),
+    *("mlflow.spanInputs", "mlflow.spanOutputs", "exception.message", "exception.stacktrace"),
+)
 MESSAGE_CONTENT = frozenset(
     {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, INPUTS, OUTPUT, FLOW_STATE, THOUGHT}
 )

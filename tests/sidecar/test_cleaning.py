@@ -141,7 +141,8 @@ def test_content_is_kept_only_as_far_as_asked(content, kept):
         error="MODEL_ERROR", attributes={names.INPUT_MESSAGES: "PROMPT", "input.value": "FOREIGN"}
     )
     event = {"name": "gen_ai.choice", "attributes": [pair("message", string_value="EVENT")]}
-    payload = cleaned(as_protobuf(run.finish()) + request({"events": [event]}), content).payload
+    foreign = {"events": [event], "attributes": [pair("acme.question", string_value="FOREIGN")]}
+    payload = cleaned(as_protobuf(run.finish()) + request(foreign), content).payload
     words = ("ARGUMENT", "TOOL_ERROR", "PROMPT", "FOREIGN", "MODEL_ERROR", "EVENT")
     assert {word for word in words if word.encode() in payload} == kept
 

@@ -1,4 +1,4 @@
-"""A stored span without its prompts, answers and arguments, for sending elsewhere."""
+"""A span without its prompts, answers and arguments."""
 
 from __future__ import annotations
 
@@ -34,16 +34,24 @@ _NOT_CONTENT = re.compile(
 
 
 def without_content(span: Span, row: SpanRow, *, keep_tools: bool) -> tuple[Span, SpanRow]:
+    if not facts_of(span).own:  # other tools may call a task by its description, which is a prompt
+        row = row._replace(task=None, subject=None if row.kind == "task" else row.subject)
+    return withheld(span, keep_tools=keep_tools), row
+
+
+def withheld(span: Span, *, keep_tools: bool) -> Span:
     facts = facts_of(span)
     is_shown_tool = keep_tools and facts.kind == "tool"
     shown = (facts.arguments_key, facts.output_key) if is_shown_tool else ()
     if facts.own:
         hidden = _OWN_CONTENT.difference(shown)
-        attributes = {key: value for key, value in span.attributes.items() if key not in hidden}
+        attributes = {
+            key: value
+            for key, value in span.attributes.items()
+            if key not in hidden and not key.startswith(names.FOREIGN_CONTENT)
+        }
     else:
         attributes = _masked(span.attributes, shown) | _read_from_content(facts)
-        # Other tools may call a task by its description, which is a prompt.
-        row = row._replace(task=None, subject=None if row.kind == "task" else row.subject)
     extras = from_json(span.extras or "{}")
     for holder in (*extras.get("events", ()), *extras.get("links", ())):
         if "attributes" in holder:
@@ -52,7 +60,7 @@ def without_content(span: Span, row: SpanRow, *, keep_tools: bool) -> tuple[Span
     if message and not is_shown_tool:  # errors quote arguments and answers
         message = str(span.attributes.get(names.ERROR_TYPE, "error"))
     text = json_text(extras) if extras else None
-    return replace(span, attributes=attributes, status_message=message, extras=text), row
+    return replace(span, attributes=attributes, status_message=message, extras=text)
 
 
 def _read_from_content(facts: Facts) -> Attributes:

@@ -27,13 +27,6 @@ _JSON_KEYS = frozenset(
     | {names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
 )
 _MESSAGE_KEYS = names.MESSAGE_CONTENT | {names.DEFINITION}
-# Where other instrumentations, whose spans may be inside a run, keep prompts and answers.
-_FOREIGN_CONTENT = (
-    *("gen_ai.prompt", "gen_ai.completion", "gen_ai.content.", "gen_ai.tool.definitions"),
-    *("input.value", "output.value", "llm.input_messages", "llm.output_messages", "llm.prompt"),
-    *("llm.tools", "traceloop.entity.input", "traceloop.entity.output", "retrieval.documents"),
-    *("mlflow.spanInputs", "mlflow.spanOutputs", "exception.message", "exception.stacktrace"),
-)
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -42,7 +35,7 @@ def is_allowed(key: str, content: Content) -> bool:
         return True
     if key in names.TOOL_CONTENT:
         return content == "tools"
-    return key not in _MESSAGE_KEYS and not key.startswith(_FOREIGN_CONTENT)
+    return key not in _MESSAGE_KEYS and not key.startswith(names.FOREIGN_CONTENT)
 
 
 def is_event_allowed(name: str, content: Content) -> bool:

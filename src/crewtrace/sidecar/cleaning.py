@@ -11,7 +11,10 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from crewtrace import conventions as names
+from crewtrace.otlp.encoding import to_protobuf
+from crewtrace.otlp.protobuf import decode
 from crewtrace.otlp.span import LATEST_NS, Unreadable
+from crewtrace.otlp.withholding import withheld
 from crewtrace.recording import values
 from crewtrace.recording.settings import Content
 from crewtrace.redaction import redact_attribute, signs_of_a_secret
@@ -28,6 +31,14 @@ class Cleaned(NamedTuple):
 
 
 def cleaned(payload: bytes, content: Content) -> Cleaned:
+    request = _redacted(payload)
+    if content == "all":
+        return request
+    spans = [withheld(span, keep_tools=content == "tools") for span in decode(request.payload)[0]]
+    return request._replace(payload=to_protobuf(spans))
+
+
+def _redacted(payload: bytes) -> Cleaned:
     """Most requests need no change, and are written as they came."""
     try:
         request = TracesData.FromString(payload)  # the same message on the wire
@@ -35,9 +46,9 @@ def cleaned(payload: bytes, content: Content) -> Cleaned:
         raise Unreadable(f"not OTLP protobuf: {error}") from error
     sent = span_count(request)
     found = survey(payload, sent)
-    if found.is_sound and content == "all" and _is_clean(found):
+    if found.is_sound and _is_clean(found):
         return Cleaned(payload, sent, 0, found.trace_ids)
-    _clean_request(request, content)
+    _clean_request(request)
     kept = span_count(request)
     return Cleaned(request.SerializeToString(), kept, sent - kept, found.trace_ids)
 
@@ -71,18 +82,18 @@ def _text(text: str) -> str:
     return text and values.short_text(text, values.LONGEST_ERROR)
 
 
-def _clean_request(request: TracesData, content: Content) -> None:
+def _clean_request(request: TracesData) -> None:
     request.DiscardUnknownFields()
     for by_resource in request.resource_spans:
         _clean_texts(by_resource, "schema_url")
-        _clean_attributes(by_resource.resource, content)
+        _clean_attributes(by_resource.resource)
         for by_scope in by_resource.scope_spans:
             _clean_texts(by_scope, "schema_url")
             _clean_texts(by_scope.scope, "name", "version")
-            _clean_attributes(by_scope.scope, content)
+            _clean_attributes(by_scope.scope)
             _keep(by_scope.spans, [span for span in by_scope.spans if _is_valid(span)])
             for span in by_scope.spans:
-                _clean_span(span, content)
+                _clean_span(span)
 
 
 def _is_valid(span: Span) -> bool:
@@ -91,28 +102,17 @@ def _is_valid(span: Span) -> bool:
     return has_ids and max(span.start_time_unix_nano, span.end_time_unix_nano) <= LATEST_NS
 
 
-def _clean_span(span: Span, content: Content) -> None:
-    if content != "all":
-        _keep(span.events, [e for e in span.events if values.is_event_allowed(e.name, content)])
-        _withhold_error(span, content)
+def _clean_span(span: Span) -> None:
     _clean_texts(span, "name", "trace_state")
     _clean_texts(span.status, "message")
-    if cut := _clean_attributes(span, content):
+    if cut := _clean_attributes(span):
         _mark_as_cut(span, cut)
     for event in span.events:
         _clean_texts(event, "name")
-        _clean_attributes(event, content)
+        _clean_attributes(event)
     for link in span.links:
         _clean_texts(link, "trace_state")
-        _clean_attributes(link, content)
-
-
-def _withhold_error(span: Span, content: Content) -> None:
-    """Error messages quote arguments and answers, so without content only the type is told."""
-    if span.status.message:
-        texts = {pair.key: pair.value.string_value for pair in span.attributes}
-        if not (content == "tools" and names.TOOL_NAME in texts):
-            span.status.message = texts.get(names.ERROR_TYPE) or "error"
+        _clean_attributes(link)
 
 
 def _mark_as_cut(span: Span, keys: set[str]) -> None:
@@ -136,13 +136,10 @@ def _clean_texts(message: Any, *fields: str) -> None:
             setattr(message, field, clean)
 
 
-def _clean_attributes(holder: Any, content: Content) -> set[str]:
+def _clean_attributes(holder: Any) -> set[str]:
     """Gives the keys whose values were cut."""
-    pairs = holder.attributes
-    if content != "all":
-        _keep(pairs, [pair for pair in pairs if values.is_allowed(pair.key, content)])
     cut = set()
-    for pair in pairs:
+    for pair in holder.attributes:
         cut_within: set[str] = set()
         _clean_value(pair.key, pair.value, cut_within)
         if cut_within:
