@@ -10,7 +10,7 @@ import pytest
 import crewtrace
 from crewtrace import conventions as names
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.recording import spans
+from crewtrace.recording import faults, spans
 
 SEEDS = range(int(os.environ.get("GUARD_SEEDS", 1)))
 TOOLS = ["lookup", "look_back", "refund"]
@@ -88,6 +88,7 @@ class Trial:
             with crewtrace.label(case=str(number)):
                 for _ in range(runs):
                     play(rng)
+        assert not any("guard" in fault for fault in faults.counts), faults.counts
         self.calls = guarded.traced.sql(
             "select s.*, case_id from stored_spans s join runs using (run_id) "
             "where kind = 'tool' order by start_ns"

@@ -14,6 +14,7 @@ from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import Noun
 
 PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
+_LATER_NS = 2**62
 
 
 class View:
@@ -57,6 +58,12 @@ class View:
         subjects = LiveScope(self.vocabulary).named(patterns, noun)
         kinds = ("crew", "flow") if noun == "crew" else (noun,)
         return any(kind in kinds and name in subjects for kind, name in lineage)
+
+
+def as_neighbour(entry: Entry) -> Row:
+    """A call that is still running will end later. With no end, the engine would be in doubt."""
+    row = entry.row()
+    return row if row["end_ns"] else {**row, "end_ns": _LATER_NS}
 
 
 def as_judged(entry: Entry) -> Row:
