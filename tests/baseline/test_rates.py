@@ -129,3 +129,9 @@ def test_the_p_value_is_that_of_every_reshuffling_within_cases(cases):
 def test_pass_k_needs_no_baseline_and_counts_only_passes(judge, outcomes, pass_k):
     result = judge.add(*runs("new", outcomes))("tokens: at most 100")
     assert result.pass_k == pytest.approx(pass_k)
+
+
+def test_a_share_does_not_present_undecided_runs_as_broken(judge):
+    result = judge.add(spending(1), spending(None))("tokens: at most 5\nholds: in 90% of runs")
+    assert result.verdict == "undecided"
+    assert result.messages == ("held in 1 of 2 runs (50.0%), and may have in 1 more; expected 90%",)

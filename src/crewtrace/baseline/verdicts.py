@@ -59,6 +59,7 @@ def _alone(evaluation: Evaluation, compiled: Compiled, strict: bool, repeats: bo
         if share < 1:
             held = applied - violated - undecided
             rate = f"{held:,} of {count(applied, 'run')} ({held / applied:.1%})"
+            rate += f", and may have in {undecided:,} more" if undecided else ""
             messages.append(f"held in {rate}; expected {share * 100:g}%")
     return RuleResult(
         name=rule.name,

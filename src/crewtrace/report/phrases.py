@@ -18,7 +18,7 @@ STYLES = {
     "untriggered": "dim",
     "warn": "yellow",
 }
-_OUTCOMES = {
+OUTCOMES = {
     "fail": "failed",
     "undecided": "undecided",
     "warn": "warned",
@@ -34,12 +34,12 @@ def outcome(result: RuleResult) -> str:
 
 
 def worst_first(report: Report) -> list[RuleResult]:
-    return sorted(report.rules, key=lambda result: list(_OUTCOMES).index(outcome(result)))
+    return sorted(report.rules, key=lambda result: list(OUTCOMES).index(outcome(result)))
 
 
 def summary(report: Report) -> str:
     tally = Counter(map(outcome, report.rules))
-    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in _OUTCOMES.items() if tally[key])
+    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in OUTCOMES.items() if tally[key])
     return f"{count(len(report.rules), 'rule')} on {count(report.runs, 'run')}: {counts}"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from crewtrace.report import cases
+from crewtrace.report import cases, phrases
 from crewtrace.report.html import charts, failing_runs, summary
 from crewtrace.report.html.grid import grid
 from crewtrace.report.html.page import page
@@ -21,7 +21,7 @@ def render(report: Report, overview: Overview, store: str | None) -> str:
     """`store` is as the user gave it, so that printed commands work as they stand."""
     if isinstance(report, SuiteReport):
         report, overview = cases.as_one_check(report, overview)
-    rules = summary.worst_first(report.rules)
+    rules = phrases.worst_first(report)
     runs = failing_runs.drawn(rules, store)
     return page(
         "report.html",

@@ -125,6 +125,7 @@ def _axis(measure: Measure, highest: float) -> tuple[float, list[tuple[float, st
     power = 10 ** math.floor(math.log10(least))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
     steps = max(math.ceil(highest * 1.02 / step), 1)
+    units: dict[float, str]
     units = {1: "s", 0.001: "ms"} if is_time else {10**9: "B", 10**6: "M", 1000: "k", 1: ""}
     unit = next((size for size in units if size <= steps * step), min(units))
     labels = ["0", *(f"{n * step / unit:,g}{units[unit]}" for n in range(1, steps + 1))]

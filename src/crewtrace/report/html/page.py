@@ -11,8 +11,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crewtrace import text
-from crewtrace.report.html.summary import standing
-from crewtrace.report.terminal import show_command, whereabouts
+from crewtrace.report.phrases import outcome, show_command, whereabouts
 
 _STYLES = ("page.css", "report.css", "waterfall.css")
 
@@ -42,7 +41,7 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
         number="{:,.0f}".format,
         short_id=text.short_id,
         show_command=show_command,
-        standing=standing,
+        standing=outcome,
         whereabouts=whereabouts,
     )
     style, script = "".join(map(_asset, _STYLES)) + more_style, _asset("reveal.js")

@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+from crewtrace.report.phrases import OUTCOMES, outcome
 from crewtrace.rules.overview import Overview, Spending
-from crewtrace.rules.results import Report, RuleResult
+from crewtrace.rules.results import Report
 from crewtrace.text import count, seconds
-
-_STANDINGS = {
-    "fail": "failed",
-    "undecided": "undecided",
-    "warn": "warned",
-    "untriggered": "untriggered",
-    "pass": "passed",
-}
 
 
 class Measure(NamedTuple):
@@ -42,32 +35,22 @@ class Tile(NamedTuple):
     note: str
 
 
-def standing(rule: RuleResult) -> str:
-    """A rule's verdict, or "warn" where its severity keeps that from counting."""
-    is_warning = rule.severity == "warn" and rule.verdict in ("fail", "undecided")
-    return "warn" if is_warning else rule.verdict
-
-
-def worst_first(rules: Iterable[RuleResult]) -> list[RuleResult]:
-    return sorted(rules, key=lambda rule: list(_STANDINGS).index(standing(rule)))
-
-
 def headline(report: Report) -> str:
-    tally = Counter(map(standing, report.rules))
+    tally = Counter(map(outcome, report.rules))
     rules = count(len(report.rules), "rule")
     if not report.runs:
         return "There were no runs to check"
     if report.verdict == "undecided":
         number = tally["undecided"]
         return f"{number:,} of {rules} could not be decided" if number else "Nothing was decided"
-    return f"{tally[report.verdict]:,} of {rules} {_STANDINGS[report.verdict]}"
+    return f"{tally[report.verdict]:,} of {rules} {OUTCOMES[report.verdict]}"
 
 
 def tiles(report: Report, overview: Overview) -> list[Tile]:
     if not report.runs:
         return []
-    tally = Counter(map(standing, report.rules))
-    standings = ", ".join(f"{tally[key]:,} {w}" for key, w in _STANDINGS.items() if tally[key])
+    tally = Counter(map(outcome, report.rules))
+    standings = ", ".join(f"{tally[key]:,} {w}" for key, w in OUTCOMES.items() if tally[key])
     broken = {violation.run_id for rule in report.rules for violation in rule.violations}
     cases = len(overview.candidate.keys() - {""})
     runs = [count(cases, "case")] * bool(cases) + [f"{len(broken):,} broke a rule"] * bool(broken)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from crewtrace import conventions as names
 from crewtrace.report.fields import unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
+from crewtrace.report.phrases import show_command
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
-from crewtrace.report.terminal import show_command
 from crewtrace.report.tree import _gaps, span_name, span_outcome
 from crewtrace.rules.results import Violation
 from crewtrace.store.run_tree import Node, Row, RunTree
