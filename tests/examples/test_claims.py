@@ -32,6 +32,7 @@ def test_recordings_in_another_crewai_s_words_say_so_and_are_made_again(claims):
         text = re.sub(r"(?m)^crewai: .*", "crewai: 1.0.0", path.read_text())
         path.write_text(text.replace("Current Task:", "Your job:"))
     command = f"{commands(claims.readme['Claim triage'])[0]} -k window"
+    claims.record += " -k window"
 
     stale = typed(f"{command}  # exits 1").stdout
     assert "- Your job: Look up policy P-1" in stale and "made with CrewAI 1.0.0" in stale
