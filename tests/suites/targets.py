@@ -9,10 +9,8 @@ import time
 from pathlib import Path
 
 from crewai import Agent, Crew, Task
-from crewai.flow.flow import Flow, listen, router, start
 from crewai.project import CrewBase, crew
 from crewai.tools import tool
-from pydantic import BaseModel
 
 from crewtrace.testing import Reply, ScriptedLLM, ToolCall
 
@@ -91,34 +89,3 @@ class Forecasting:
 
 def broken():
     raise RuntimeError("the factory is broken")
-
-
-class Claim(BaseModel):
-    amount: int = 0
-    decision: str = ""
-
-
-class Claims(Flow[Claim]):
-    @start()
-    def receive(self):
-        return self.state.amount
-
-    @router(receive)
-    def triage(self):
-        amount = int(self.state.amount)
-        return "small" if amount < 100 else "large" if amount < 1000 else "suspect"
-
-    @listen("small")
-    def pay(self):
-        self.state.decision = "paid"
-
-    @listen("large")
-    def review(self):
-        self.state.decision = "reviewed"
-
-    @listen("suspect")
-    def investigate(self):
-        self.state.decision = "investigated"
-
-
-shared_flow = Claims()

@@ -30,6 +30,7 @@ def test_a_crew_is_found_however_it_is_made(result, target):
 
 @pytest.mark.parametrize("target", ["Claims", "shared_flow"])
 def test_a_flows_case_asserts_its_branch(result, target):
+    target = f"{TARGETS.with_name('flows.py')}:{target}"
     text = (
         "cases: {a: {inputs: {amount: 500}, expect: {visits: small}}, b: {expect: {visits: pay}}}"
     )

@@ -11,8 +11,11 @@ from unittest import mock
 
 from crewtrace.suites import pool
 
-# What CrewAI imports when it first meets a Flow or an OpenAI model.
-_LATE = ("crewai.memory.storage.lancedb_storage", "openai.resources")
+# What is imported only when capture starts, or CrewAI first meets a Flow or an OpenAI model.
+_LATE = (
+    *("crewtrace.capture.install", "crewtrace.otlp.rows", "genai_prices.data", "mcp"),
+    *("crewai.project", "crewai.memory.storage.lancedb_storage", "openai.resources"),
+)
 
 
 def _start(environment, target, args):

@@ -7,7 +7,6 @@ Where a fork is not safe, the worker runs one case itself and ends.
 from __future__ import annotations
 
 import gc
-import gc
 import importlib
 import json
 import multiprocessing
@@ -28,7 +27,10 @@ from crewtrace.suites.attempt import Job
 READY, UNUSABLE, STARTED, ENDED = "ready", "unusable", "started", "ended"
 
 _REVIVED_THREADS = ("MainThread", "lifeline", "CrewAIEventsLoop", "CrewAISyncHandler", "OtelBatch")
-_WORTH_KEEPING = ("crewai", "openai", "anthropic", "httpx", "httpcore", "opentelemetry", "litellm")
+_WORTH_KEEPING = (
+    *("crewai.", "openai", "anthropic", "httpx", "httpcore", "opentelemetry", "litellm"),
+    *("crewtrace.otlp", "genai_prices"),
+)
 
 
 def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_replay: bool) -> None:
@@ -95,9 +97,7 @@ def _perform(found: object, job: Job) -> NoReturn:
         os.environ[ledger.VARIABLE] = str(job.notes)  # the command folds once, not every case
         flush()
         late = [n for n in list(sys.modules) if n not in before]
-        _modules_file(job).write_text(
-            " ".join(n for n in late if n.split(".")[0] in _WORTH_KEEPING)
-        )
+        _modules_file(job).write_text(" ".join(n for n in late if n.startswith(_WORTH_KEEPING)))
         job.ending_file.write_text(json.dumps(trouble))
     except BaseException:
         sys.excepthook(*sys.exc_info())
