@@ -31,7 +31,7 @@ def test_a_refund_is_blocked_until_the_policy_is_looked_up(guarded, model):
     assert guarded.calls() == CORRECTED
     assert guarded.marks() == [("tool", "blocked", ["rule 0"])]
     assert guarded.told.count(SENTENCE) == 1
-    assert "no policy_lookup with the same query had succeeded before it" in guarded.told
+    assert 'refund(query="P-1"): no policy_lookup with the same query had' in guarded.told
     [violation] = guarded.check()[0].violations
     assert "(it was blocked)" in violation.message
     shown = command("show", "--store", guarded.traced.store).stdout

@@ -13,7 +13,7 @@ from crewtrace.guard.live import OneCall, Undecided
 from crewtrace.guard.questions import Compiled, Question
 from crewtrace.guard.scratch import RunSoFar
 from crewtrace.guard.timing import limit_of
-from crewtrace.guard.view import View, as_judged, as_neighbour
+from crewtrace.guard.view import View, as_ending_later, as_judged
 from crewtrace.rules import names
 from crewtrace.rules.assertions.base import Assertion
 from crewtrace.rules.assertions.calls import NeverCalls, OnlyCalls
@@ -81,7 +81,7 @@ class _OfOneCall(Ban):
     def offence(self, call: Entry, view: View) -> Offence:
         compiled = self.question.compiled(view.vocabulary)
         others = [
-            as_neighbour(other)
+            as_ending_later(other)
             for other in view.entries("tool")
             if other.subject in compiled.tools and other is not call
             if not isinstance(self._assertion, OnlyCalls)
@@ -139,7 +139,7 @@ class _Alternatives(Ban):
         return frozenset().union(*(part.reads_calls_of(tool) for part in self._parts))
 
     def offence(self, call: Entry, view: View) -> Offence:
-        run = view.so_far(self.question, map(as_neighbour, [*_let_through(view), call]))
+        run = view.so_far(self.question, map(as_ending_later, [*_let_through(view), call]))
         holds = self.question.compiled(view.vocabulary).holds(run)
         if holds:
             return None

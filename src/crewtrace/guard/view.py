@@ -60,14 +60,14 @@ class View:
         return any(kind in kinds and name in subjects for kind, name in lineage)
 
 
-def as_neighbour(entry: Entry) -> Row:
-    """A call that is still running will end later. With no end, the engine would be in doubt."""
+def as_ending_later(entry: Entry) -> Row:
+    """The engine takes a call with no end for one whose end was lost, and is in doubt."""
     row = entry.row()
-    return row if row["end_ns"] else {**row, "end_ns": _LATER_NS}
+    return row if row["end_ns"] else {**row, "end_ns": _LATER_NS, "outcome": row["outcome"] or "ok"}
 
 
 def as_judged(entry: Entry) -> Row:
-    return {**entry.row(), JUDGED: True}
+    return {**as_ending_later(entry), JUDGED: True}
 
 
 def as_top_until_now(entry: Entry) -> Row:
