@@ -47,7 +47,9 @@ class OneRun(Runs):
 class OneCall(OneRun):
     """For an explanation that lists the calls at fault. It is then the verdict too."""
 
-    def rows_in(self, source: str, columns: str, condition: str = "TRUE") -> list[Row]:
+    def rows_in(
+        self, source: str, columns: str, condition: str = "TRUE", order: str = ""
+    ) -> list[Row]:
         rows = self.db.dicts(
             f"SELECT run_id, span_id, {columns}, {condition} AS is_at_fault FROM {source}"
         )

@@ -15,6 +15,7 @@ from crewtrace.store.sql_text import is_in, literal
 
 Row = dict[str, Any]
 
+SPAN_ORDER = "start_ns, span_id"
 _RUN_COLUMNS = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error,
     start_ns, end_ns, input_tokens, output_tokens, cost_usd, usage_complete, cost_complete,
     tools_complete, llm_complete, llm_calls, tool_calls, steps, git_commit, definition_digest,
@@ -111,11 +112,13 @@ class Runs:
             f"WHERE {self.condition} ORDER BY start_ns, run_id"
         )
 
-    def rows_in(self, source: str, columns: str, condition: str = "TRUE") -> list[Row]:
+    def rows_in(
+        self, source: str, columns: str, condition: str = "TRUE", order: str = SPAN_ORDER
+    ) -> list[Row]:
         """These runs' rows in `source`, a subquery of spans, in the order they began."""
         return self.db.dicts(
             f"SELECT run_id, span_id, {columns} FROM {source} "
-            f"WHERE ({condition}) AND {self.membership} ORDER BY start_ns, span_id"
+            f"WHERE ({condition}) AND {self.membership} ORDER BY {order}"
         )
 
     def grouped(self, source: str, columns: str, condition: str = "TRUE") -> dict[str, list[Row]]:

@@ -21,6 +21,7 @@ from crewtrace.rules.assertions.values import (
 )
 from crewtrace.rules.fields import Name
 from crewtrace.rules.outputs import BODY, OUTPUT, Part
+from crewtrace.rules.plan import SPAN_ORDER
 from crewtrace.rules.scope import Scope
 from crewtrace.text import listing, one_line
 
@@ -74,14 +75,15 @@ class Output(Assertion):
         whole = outputs.outputs(scope)
         given = f"(SELECT * FROM {whole} WHERE text IS NOT NULL)"
         source = outputs.parts(given, expected.each, expected.of) if expected.each else given
+        order = f"{SPAN_ORDER}, number" if expected.each else SPAN_ORDER
         checks = [each_row(scope, whole, list(self._of_the_whole()), _open_ends(scope))]
         conditions = list(expected.model_copy(update={"words": None}).conditions(OUTPUT, ""))
         if expected.words:
             conditions.append(word_count(BODY, "", expected.words))
         if conditions:
-            checks.append(each_row(scope, source, conditions, ()))
+            checks.append(each_row(scope, source, conditions, (), order))
         if expected.shape:
-            checks.append(answered(scope, _against(expected.shape, scope, source)))
+            checks.append(answered(scope, _against(expected.shape, scope, source, order)))
         return all_hold(checks, scope)
 
     def _of_the_whole(self) -> Iterator[Condition]:
@@ -107,10 +109,10 @@ def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
     return [gaps.Gap(f"({gap.present} AND {absent} > 0)", gap.message) for gap in gaps.OF_RUN]
 
 
-def _against(shape: Shape, scope: Scope, source: str) -> Iterator[Answer]:
+def _against(shape: Shape, scope: Scope, source: str, order: str) -> Iterator[Answer]:
     columns = f"label, {OUTPUT.json} AS json, {OUTPUT.lost} AS is_lost"
     for runs in scope.candidates().batches():
-        for row in runs.rows_in(source, columns):
+        for row in runs.rows_in(source, columns, order=order):
             place = row["run_id"], row["span_id"]
             try:
                 problems = shape.problems(row["json"]) if row["json"] else ["it is not JSON"]

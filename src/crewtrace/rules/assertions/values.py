@@ -16,7 +16,7 @@ from crewtrace.rules.assertions.wording import names_text, value_text
 from crewtrace.rules.content import Content
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Number, Text, Times
 from crewtrace.rules.gaps import Gap
-from crewtrace.rules.plan import Row, Runs
+from crewtrace.rules.plan import SPAN_ORDER, Row, Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.store.user_query import parsed
@@ -60,14 +60,18 @@ def complaints(conditions: Sequence[Condition], row: Row) -> list[str]:
 
 
 def each_row(
-    scope: Scope, source: str, conditions: Sequence[Condition], missing: Sequence[Gap]
+    scope: Scope,
+    source: str,
+    conditions: Sequence[Condition],
+    missing: Sequence[Gap],
+    order: str = SPAN_ORDER,
 ) -> Check:
     """The conditions hold for every row of `source`. Each complaint follows the row's `label`."""
-    tested = f"(SELECT run_id, span_id, start_ns, label, {as_columns(conditions)} FROM {source})"
+    tested = f"(SELECT run_id, {order}, label, {as_columns(conditions)} FROM {source})"
     broken, unsure = (scope.plan.count(tested, test) for test in ("NOT holds", "holds IS NULL"))
 
     def explain(runs: Runs) -> Iterator[Finding]:
-        for row in runs.rows_in(tested, f"label, {column_names(conditions)}", "NOT holds"):
+        for row in runs.rows_in(tested, f"label, {column_names(conditions)}", "NOT holds", order):
             label = printable(row["label"][:80])
             for complaint in complaints(conditions, row):
                 yield Finding(row["run_id"], row["span_id"], label + complaint)
