@@ -2,7 +2,7 @@
 
     python benchmarks/guard_decision.py
 
-Ten rules are enforced, and eight of them have a say on each refund. The guard is asked as capture
+Ten rules are enforced, and seven of them have a say on each refund. The guard is asked as capture
 asks it, with no model and no tool body. Exits 1 if any median is above 20 ms of CPU time.
 """
 

@@ -12,7 +12,11 @@ from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.plan import Row
 
 BILLED = "billed"  # the moment when a model call has ended; the others are kinds about to start
-_COUNTS = {LlmCalls: ("llm", "llm"), Steps: ("llm", "step"), ToolCalls: ("tool", "tool")}
+_COUNTS: dict[type[Measured], tuple[str, str | None]] = {
+    LlmCalls: ("llm", "llm"),
+    Steps: ("llm", "step"),
+    ToolCalls: ("tool", "tool"),
+}
 
 
 class Budget:
