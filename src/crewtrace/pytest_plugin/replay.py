@@ -85,7 +85,7 @@ def _begin(item: pytest.Item, marker: pytest.Mark) -> None:
     tape.stack.enter_context(answers_in(path.parent / "judge", replay=mode != "record"))
     if mode == "record":
         heard = tape.stack.enter_context(recorder.listening(to_judges=False))
-        tape.stack.callback(lambda: tape.has_run and heard.save(path))
+        tape.stack.callback(lambda: heard.save(path) if tape.has_run else None)
     elif path.exists():
         tape.mishaps = tape.stack.enter_context(player.playing(path))
     else:

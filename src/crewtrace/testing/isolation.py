@@ -137,7 +137,8 @@ class _Isolation:
         from crewai import TaskOutput
         from crewai.utilities.converter import handle_partial_json
 
-        model, parsed = task.output_pydantic or task.output_json, None
+        model = task.output_pydantic or task.output_json
+        parsed: Any = None
         if model and text:
             try:  # with no agent, CrewAI cannot ask a model to repair it
                 parsed = handle_partial_json(text, model, bool(task.output_json), None)
