@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import starmap
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status, TracesData
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 from opentelemetry.trace import SpanKind
 
 from crewtrace import conventions as names
@@ -20,6 +20,7 @@ from crewtrace.recording.settings import Content
 from crewtrace.recording.values import Value
 
 MOST_EVENTS = 128
+_KIND_AND_TIMES = struct.Struct("<BBBQBQ")  # each after its tag
 Attributes = dict[str, Value]
 
 
@@ -78,32 +79,47 @@ class Record:
         return str(self.attributes.get(names.ERROR_TYPE, "error"))
 
 
-def envelope(resource: Mapping[str, Value], scope: str) -> bytes:
-    """A request that lacks only its span. TracesData is the same on the wire, and needs no gRPC."""
-    request = TracesData()
-    resource_spans = request.resource_spans.add()
-    resource_spans.resource.attributes.extend(_key_values(resource))
-    resource_spans.scope_spans.add().scope.name = scope
-    return bytes(request.SerializeToString())
+class Envelope:
+    """Makes a serialised ExportTraceServiceRequest of one span.
+
+    Messages merge by concatenation, so what every span has is packed here, and the library encodes
+    only the rest. That is quicker, and a crew waits for it.
+    """
+
+    def __init__(self, resource: Mapping[str, Value], scope: str) -> None:
+        self._resource = ResourceSpans(
+            resource={"attributes": _key_values(resource)}
+        ).SerializeToString()
+        self._scope = ScopeSpans(scope={"name": scope}).SerializeToString()
+
+    def around(self, record: Record) -> bytes:
+        by_scope = self._scope + _field(2, _span(record))
+        return _field(1, self._resource + _field(2, by_scope))
 
 
-def encoded(record: Record, in_envelope: bytes) -> bytes:
-    """A serialised ExportTraceServiceRequest of this one span."""
+def _span(record: Record) -> bytes:
     attributes = record.visible_attributes(record.content)
     if record.end_ns is None:
         attributes.pop(names.INPUT_MESSAGES, None)  # the bulk of a run: written once, at the end
-    request = TracesData.FromString(in_envelope)
-    span = request.resource_spans[0].scope_spans[0].spans.add()
-    # Protobuf messages merge by concatenation, so the attributes that repeat are encoded once.
-    span.MergeFromString(b"".join(starmap(_attribute, attributes.items())))
-    span.trace_id = record.trace_id.to_bytes(16, "big")
-    span.span_id = record.span_id.to_bytes(8, "big")
-    if record.parent_id:
-        span.parent_span_id = record.parent_id.to_bytes(8, "big")
-    span.name = record.name
-    span.kind = record.span_kind.value + 1
-    span.start_time_unix_nano = record.start_ns
-    span.end_time_unix_nano = record.end_ns or 0
+    parts = [
+        _field(1, record.trace_id.to_bytes(16, "big")),
+        _field(2, record.span_id.to_bytes(8, "big")),
+        _field(4, record.parent_id.to_bytes(8, "big")) if record.parent_id else b"",
+        _field(5, record.name.encode()),
+        _KIND_AND_TIMES.pack(
+            0x30, record.span_kind.value + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
+        ),
+    ]
+    for key, value in attributes.items():
+        is_large = isinstance(value, tuple) or (isinstance(value, str) and len(value) > 200)
+        parts.append((_attribute.__wrapped__ if is_large else _attribute)(key, value))
+    if record.error is not None or record.events or record.links:
+        parts.append(_unusual_fields(record).SerializeToString())
+    return b"".join(parts)
+
+
+def _unusual_fields(record: Record) -> Span:
+    span = Span()
     if (error := record.visible_error(record.content)) is not None:
         span.status.code = Status.STATUS_CODE_ERROR
         span.status.message = error
@@ -115,22 +131,25 @@ def encoded(record: Record, in_envelope: bytes) -> bytes:
             span_id=span_id.to_bytes(8, "big"),
             attributes=_key_values(details),
         )
-    return bytes(request.SerializeToString())
+    return span
 
 
-def _attribute(key: str, value: Value) -> bytes:
-    is_large = isinstance(value, tuple) or (isinstance(value, str) and len(value) > 200)
-    return (_cached_attribute.__wrapped__ if is_large else _cached_attribute)(key, value)
+def _field(number: int, data: bytes) -> bytes:
+    """A string, bytes or message field, numbered below 16."""
+    head, size = [number << 3 | 2], len(data)
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    head.append(size)
+    return bytes(head) + data
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _cached_attribute(key: str, value: Value) -> bytes:
-    span = Span()
-    if isinstance(value, str):
-        span.attributes.add(key=key).value.string_value = value
-    else:
-        span.attributes.add(key=key, value=_any_value(value))
-    return bytes(span.SerializeToString())
+def _attribute(key: str, value: Value) -> bytes:
+    held = (
+        _field(1, value.encode()) if type(value) is str else _any_value(value).SerializeToString()
+    )
+    return _field(9, _field(1, key.encode()) + _field(2, held))
 
 
 def _key_values(attributes: Mapping[str, Value]) -> list[KeyValue]:

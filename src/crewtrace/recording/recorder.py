@@ -15,7 +15,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.recording import export, folding, ledger, losses, settings, values
 from crewtrace.recording.faults import described, shielded, warn_once
 from crewtrace.recording.options import Options
-from crewtrace.recording.record import Record, encoded, envelope
+from crewtrace.recording.record import Envelope, Record
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter
 
@@ -31,7 +31,7 @@ class Recorder:
         self.tracer_provider = tracer_provider
         self._location = locate(store)
         self._resource = _resource()
-        self._envelopes: dict[tuple[int, str], tuple[Resource, bytes]] = {}
+        self._envelopes: dict[tuple[int, str], tuple[Resource, Envelope]] = {}
         self._spool = SpoolWriter(self._location)
         self.start_afresh()
 
@@ -64,7 +64,7 @@ class Recorder:
     def store(self, record: Record, resource: Resource) -> bool:
         """False when the span could not be spooled."""
         try:
-            request = encoded(record, self._envelope(resource, record.scope))
+            request = self._envelope(resource, record.scope).around(record)
             self._spool.append(request)
         except Exception as error:
             reason = described(error)
@@ -101,13 +101,13 @@ class Recorder:
                 self._export = export.OtlpExport(self.settings, self._resource, self._lost)
             return self._export
 
-    def _envelope(self, resource: Resource, scope: str) -> bytes:
+    def _envelope(self, resource: Resource, scope: str) -> Envelope:
         known = self._envelopes.get((id(resource), scope))
         if known is None:
             if len(self._envelopes) > 256:
                 self._envelopes.clear()
             # Holding the resource keeps its id from being given to another.
-            known = resource, envelope(_safe(resource), scope)
+            known = resource, Envelope(_safe(resource), scope)
             self._envelopes[id(resource), scope] = known
         return known[1]
 
