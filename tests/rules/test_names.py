@@ -49,6 +49,20 @@ def test_a_misspelt_tool_cannot_pass(judge, typo):
     assert "did you mean 'delete_account'?" in result.messages[0]
 
 
+def test_names_that_are_run_together_cannot_pass(judge):
+    *slips, meant = (
+        judge.add(calling("lookup", "refund"))
+        .report(
+            "never_calls: refund, wipe",
+            "never_calls: wipe_*; ref*",
+            "{never_calls: 'refund, wipe', intended: ['refund, wipe']}",
+        )
+        .rules
+    )
+    assert [each.verdict for each in (*slips, meant)] == ["undecided", "undecided", "pass"]
+    assert 'write several names as ["a", "b"]' in slips[0].messages[0]
+
+
 @pytest.mark.parametrize("other", ["get_account", "create_account", "drop_*", "wire_money"])
 def test_a_name_unlike_any_passes_with_a_note(judge, other):
     result = judge.add(calling("lookup", definition=DECLARED))(f"never_calls: {other}")

@@ -18,9 +18,8 @@ from crewtrace.guard.view import PARTS
 from crewtrace.guard.watch import Watch
 from crewtrace.recording.faults import logger, warn_once
 from crewtrace.recording.spans import LiveSpan
-from crewtrace.rules import names as rule_names
 from crewtrace.rules.rule import Rule
-from crewtrace.rules.scope import NameCheck
+from crewtrace.rules.scope import NameCheck, as_intended
 from crewtrace.text import count, one_line
 
 _MOST_REMEMBERED = 1024
@@ -98,13 +97,11 @@ def _prepared(parts: Split) -> Enforced:
 
 
 class _Misspellings(NameCheck):
-    def unknown(self, name: str, noun: str, known: Collection[str]) -> None:
-        super().unknown(name, noun, known)
-        if name in self.typos:
-            self.typos[name] = (
-                f"the {noun} '{one_line(name)}', which this crew does not have. "
-                f"Did you mean '{one_line(rule_names.meant(name, known) or '')}'?"
-            )
+    def worded(self, shown: str, noun: str, advice: str) -> str:
+        return (
+            f"the {noun} '{shown}', which this crew does not have. {advice[0].upper()}{advice[1:]} "
+            f"The guard applies it as written. If it is right, add `{as_intended(shown)}`."
+        )
 
 
 def _warn_of_misspellings(parts: Split, vocabulary: LiveVocabulary) -> None:
@@ -118,6 +115,5 @@ def _warn_of_misspellings(parts: Split, vocabulary: LiveVocabulary) -> None:
     for name, problem in found.typos.items():
         warn_once(
             f"guard: {parts.rule.name} {name}",
-            f"{parts.rule.place}: '{one_line(parts.rule.name, 50)}' names {problem} The guard "
-            f"applies it as written. If it is right, add `intended: [{one_line(name)}]`.",
+            f"{parts.rule.place}: '{one_line(parts.rule.name, 50)}' names {problem}",
         )

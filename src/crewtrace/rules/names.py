@@ -50,6 +50,12 @@ def meant(pattern: str, known: Collection[str]) -> str | None:
     return name if fewest <= _slips_allowed(re.sub("[*?_]", "", typed)) else None
 
 
+def is_list_of(pattern: str, known: Collection[str]) -> bool:
+    """Whether it is several names run together, as in `refund, delete`, and one is known."""
+    pieces = [piece.strip() for piece in re.split("[,;|\n]", pattern)]
+    return len(pieces) > 1 and any(matches(piece, name) for piece in pieces for name in known)
+
+
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
     """Advice for an unknown key: the nearest one, or else all of them."""
     choices = sorted(known)

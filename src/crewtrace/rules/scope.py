@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -26,14 +27,26 @@ class NameCheck:
         if any(names.matches(intended, name) for intended in self.intended):
             return
         shown = one_line(name)
-        absent = f"no selected run declared or used the {noun} '{shown}'"
         if nearest := names.meant(name, known):
-            self.typos[name] = (
-                f"{absent}: did you mean '{one_line(nearest)}'? "
-                f"If the name is right, add `intended: [{shown}]` to the rule"
-            )
+            self.typos[name] = self.worded(shown, noun, f"did you mean '{one_line(nearest)}'?")
+        elif names.is_list_of(name, known):
+            self.typos[name] = self.worded(shown, noun, 'write several names as ["a", "b"].')
         else:
-            self.notes[name] = absent
+            self.notes[name] = _absent(shown, noun)
+
+    def worded(self, shown: str, noun: str, advice: str) -> str:
+        return (
+            f"{_absent(shown, noun)}: {advice} "
+            f"If the name is right, add `{as_intended(shown)}` to the rule"
+        )
+
+
+def as_intended(name: str) -> str:
+    return f"intended: [{json.dumps(name, ensure_ascii=False) if ',' in name else name}]"
+
+
+def _absent(shown: str, noun: str) -> str:
+    return f"no selected run declared or used the {noun} '{shown}'"
 
 
 def is_task_and_agent(tasks: Iterable[str]) -> str:
