@@ -152,6 +152,12 @@ def test_rows_with_no_name_are_named_after_their_inputs(load):
         ('name,city\na,"Oslo\nb,Rome\n', "c.csv:2: a quote is not closed"),
         ("name,city\na,Oslo\na,Rome\n", "c.csv:3: c.csv:2 has a case named 'a' too"),
         ("name,expect.tokens\na,lots\n", "c.csv:2: expect.tokens: cannot read `lots`"),
+        ("name;expect.output.excludes\na;['no', 'sorry']\n", 'Write a list as ["a", "b"]'),
+        ("name;expect.output.excludes\na;[no, sorry]\n", 'Write a list as ["a", "b"]'),
+        ('name;expect.output.excludes\na;["\\ud800"]\n', "c.csv:2: expect.output.excludes: cannot"),
+        ("name;expect.never_calls\na;{'tool': 'refund'}\n", "cannot read {'tool': 'refund'} as"),
+        ("name,inputs\na,5\n", "c.csv:2: inputs: expected each input's name"),
+        pytest.param(f'{{"x": {"[" * 500}{"]" * 500}}}', "nested over 30 deep", id="deep"),
         ('{"name": "a"}\n{"name": ', "c.csv:2: cannot read this"),
         ("name,city\na,Zürich\n".encode("cp1252"), "not UTF-8"),
         ("name,city\na\x1b,Oslo\n", "c.csv:2: this case's name holds a control character"),
@@ -163,6 +169,19 @@ def test_rows_with_no_name_are_named_after_their_inputs(load):
 )
 def test_a_doubtful_table_is_refused_by_line(refusal, text, words):
     assert words in refusal("cases: c.csv", c_csv=text)
+
+
+@pytest.mark.parametrize("text", ["[REDACTED]", "[0-9]{1,3}[a,b]", "{name}", "[a, b] follows"])
+def test_a_cell_that_only_starts_like_json_is_text(load, text):
+    [rule] = load("cases: c.csv", c_csv=f"name;expect.output.excludes\na;{text}\n").all_rules
+    [inline] = load(f"cases: {{a: {{expect: {{output: {{excludes: '{text}'}}}}}}}}").all_rules
+    assert rule.fingerprint() == inline.fingerprint()
+
+
+@pytest.mark.parametrize("name", ["~nobody-at-all/x", "long " * 60], ids=["home", "long"])
+def test_a_name_that_can_be_no_file_is_refused(refusal, name):
+    problems = refusal(f"rules: {name}\ncases: {name}")
+    assert "does not exist" in problems and "cannot read" in problems
 
 
 _CELLS = st.text(st.sampled_from('ab,;|\t"\n é#{['), max_size=8).map(str.strip)

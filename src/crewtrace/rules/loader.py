@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,17 @@ DEFAULT_FOLDER = "rules"
 MOST_RULES = 500
 MOST_VALUES = 1000  # in one rule
 _SHAPE = "a rule file starts with `rules:`, and under it each rule's sentence with its keys"
+_OTHER_FILES = {
+    ("target", "cases"): "this is a golden set, not a rule file. Run it with `crewtrace test`.",
+    ("format", "schema", "cases"): "this is a baseline, not a rule file. Give it to --baseline.",
+}
 
 
 def load(paths: Iterable[str | Path]) -> list[Rule]:
     """The rules in these files and folders."""
     rules: dict[str, Rule] = {}
     problems: list[str] = []
-    for path in _files([Path(path).expanduser() for path in paths] or [Path(DEFAULT_FOLDER)]):
+    for path in _files([as_path(path) for path in paths] or [Path(DEFAULT_FOLDER)]):
         try:
             file = YamlFile(path)
         except CrewtraceError as error:
@@ -40,6 +45,10 @@ def load(paths: Iterable[str | Path]) -> list[Rule]:
     if len(rules) > MOST_RULES:
         raise CrewtraceError(f"that is {len(rules):,} rules. One check takes at most {MOST_RULES}.")
     return list(rules.values())
+
+
+def as_path(name: str | Path) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule, list[Problem]]:
@@ -97,6 +106,10 @@ def complain(
 
 def _rules_in(file: YamlFile) -> list[tuple[Location, Rule]]:
     keys = {plain_key(key): key for key in file.data} if isinstance(file.data, dict) else {}
+    for marks, advice in _OTHER_FILES.items():
+        if keys.keys() >= set(marks):
+            file.complain((), advice)
+            return []
     if "rules" not in keys:
         file.complain((), f"no `rules:` key: {_SHAPE}.")
         return []
@@ -108,15 +121,15 @@ def _rules_in(file: YamlFile) -> list[tuple[Location, Rule]]:
 def _files(paths: Iterable[Path]) -> list[Path]:
     files: dict[Path, Path] = {}
     for path in paths:
-        found = [path]
-        if path.is_dir():
+        found, exists = [path], os.path.exists(path)  # noqa: PTH110 (Path's raises on a long name)
+        if exists and path.is_dir():
             found = [
                 file
                 for file in sorted(path.rglob("*"))
                 if file.suffix.lower() in (".yaml", ".yml") and not file.name.startswith(".")
             ]
-        if not found or not path.exists():
-            absent = "holds no .yaml file" if path.exists() else "does not exist"
+        if not (found and exists):
+            absent = "holds no .yaml file" if exists else "does not exist"
             raise CrewtraceError(
                 f"{path} {absent}. Name a rule file or a folder of them, "
                 "or write starter rules with `crewtrace init`."

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ def described(error: BaseException) -> str:
 
 def beside(name: str, folder: Path) -> Path:
     """A file that a rule names: next to the rule file, or else from the current folder."""
-    return folder / name if (folder / name).exists() else Path(name)
+    is_there = os.path.exists(folder / name)  # noqa: PTH110 (Path's own raises on a long name)
+    return folder / name if is_there else Path(name)
 
 
 def _from_file(name: str, folder: Path) -> ModuleType:

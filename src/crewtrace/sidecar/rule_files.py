@@ -21,7 +21,7 @@ _WATCHED = (".yaml", ".yml", ".py", ".json")  # rules, and the code and schemas 
 class RuleFiles:
     def __init__(self, paths: Sequence[str], store: str | None, activity: Activity) -> None:
         """Raises CrewtraceError if the rules are invalid."""
-        self._paths = [Path(path).expanduser() for path in paths]
+        self._paths = [loader.as_path(path) for path in paths]
         self._store = store
         self._activity = activity
         self._loaded = self._last_seen = self._stamp()

@@ -8,7 +8,6 @@ import io
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import names
 from crewtrace.text import count, one_line
-from crewtrace.yaml_file import Fraction, plain_key
+from crewtrace.yaml_file import MOST_DEPTH, Fraction, plain_key
 
 MOST_BYTES = 20 << 20
 _HEADER_WITHIN = 20  # rows; a title or notes may come first
@@ -24,6 +23,7 @@ _CASE_KEYS = ("inputs", "expect", "requires", "only_tasks", "given", "tools", "t
 _NAMING = ("case", "case_name", "name")  # the first that a file has names its cases
 _TOTALS = ("total", "totals", "grand_total", "sum")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")
+_LIKE_JSON = re.compile(r"""[\[{\s]+["'\u2018\u201c].*[]}]|\[[\w ]+(,[\w ]+)+]""", re.S)
 _BAD_QUOTE = "a quote is not closed, text follows it, or a cell is over 128 kB"
 
 
@@ -58,17 +58,38 @@ def _json_lines(text: str) -> Iterator[Row]:
         if not line.strip():
             continue
         try:
-            value = json.loads(line, object_pairs_hook=_once_each, parse_constant=_not_json)
-            json.dumps(value, ensure_ascii=False).encode()  # half characters
+            value = _from_json(line)
             reason = "" if isinstance(value, dict) else "not an object"
-        except (ValueError, RecursionError) as error:
-            reason = one_line(getattr(error, "msg", str(error)))
+        except ValueError as error:
+            reason = _reason(error)
         if reason:
             yield Row(number, problems=[f"cannot read this ({reason}). Write one object a line"])
         elif problems := _heading_problems(list(value)):
             yield Row(number, problems=problems)
         else:
             yield _row(number, list(value.items()))
+
+
+def _from_json(text: str) -> Any:
+    """Raises ValueError, also for what a suite file could not hold."""
+    try:
+        value = json.loads(text, object_pairs_hook=_once_each, parse_constant=_not_json)
+        is_too_deep = _depth(value) > MOST_DEPTH
+    except RecursionError:
+        is_too_deep = True
+    if is_too_deep:
+        raise ValueError(f"it is nested over {MOST_DEPTH} deep")
+    json.dumps(value, ensure_ascii=False).encode()  # half characters
+    return value
+
+
+def _reason(error: ValueError) -> str:
+    return one_line(getattr(error, "msg", str(error)))
+
+
+def _depth(value: object) -> int:
+    items = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(_depth, items), default=0) if isinstance(items, list) else 0
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -106,10 +127,18 @@ def _table(text: str) -> Iterator[Row]:
         elif line == body[-1][0] and plain_key(cells[0].rstrip(":")) in _TOTALS and "" in cells:
             yield Row(line, problems=["this looks like a row of totals. Remove it, or rename it"])
         elif cells != header:
-            pairs = [(h, _cell_value(h, c)) for h, c in zip(header, cells, strict=False) if h]
-            row = _row(line, pairs)
-            row.headings = tuple(row.body.get("inputs") or ()) if not row.problems else ()
-            yield row
+            yield _table_row(line, header, cells)
+
+
+def _table_row(line: int, header: Sequence[str], cells: Sequence[str]) -> Row:
+    try:
+        pairs = [(h, _cell_value(h, c)) for h, c in zip(header, cells, strict=False) if h]
+    except ValueError as error:
+        return Row(line, problems=[str(error)])
+    row = _row(line, pairs)
+    if not row.problems and isinstance(inputs := row.body.get("inputs"), dict):
+        row.headings = tuple(inputs)
+    return row
 
 
 def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -193,8 +222,15 @@ def _cell_value(heading: str, cell: str) -> Any:
     if key == "expect" and cell.lower() in ("true", "false"):
         return cell.lower() == "true"
     if cell.startswith(("[", "{")) and not (key == "given" and rest):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell, parse_constant=_not_json)
+        try:
+            return _from_json(cell)
+        except ValueError as error:
+            # Taken as one text, a list of things to avoid would never be found.
+            if key == "expect" and _LIKE_JSON.fullmatch(cell):
+                raise ValueError(
+                    f"{one_line(heading, 40)}: cannot read {one_line(cell, 40)} as JSON "
+                    f'({_reason(error)}). Write a list as ["a", "b"], and such text as ["[a, b]"]'
+                ) from None
     return cell or None
 
 

@@ -89,18 +89,21 @@ def rules_if_any(paths: Sequence[str]) -> list[Rule]:
 
 def rules_in(paths: Sequence[str]) -> list[Rule]:
     """The rules of one suite, its cases' included, or else those of rule files and folders."""
-    if len(paths) == 1 and is_suite(Path(paths[0]).expanduser()):
+    if len(paths) == 1 and is_suite(loader.as_path(paths[0])):
         return load(paths[0]).all_rules
     return loader.load(paths)
 
 
 def load(path: str | Path) -> Suite:
-    file = YamlFile(Path(path).expanduser())
+    file = YamlFile(loader.as_path(path))
     elsewhere: list[str] = []  # problems in the files that this one names
     if not isinstance(file.data, dict):
         file.complain((), f"this is not a suite: {_SHAPE}.")
         raise_problems(file.problems)
     typed = {plain_key(key): key for key in file.data}
+    if typed.keys() == {"rules"}:
+        file.complain((), f"this is a rule file, for `crewtrace check`; {_SHAPE}.")
+        raise_problems(file.problems)
     top, problems = plain_keys(file.data, ["target", "rules", "cases", *_Shared.own_keys()])
     problems += [((), f"no `{k}:` key: {_SHAPE}") for k in ("target", "cases") if k not in typed]
     target = str(top.get("target", "")).strip()

@@ -56,7 +56,6 @@ def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_repla
         if not _can_fork():
             pipe.send((STARTED, os.getpid()))
             _perform(found, job)
-        gc.freeze()  # or each fork would copy and search all that CrewAI has loaded
         gc.freeze()  # or a collection in the fork would walk, and so copy, all of CrewAI
         if (child := os.fork()) == 0:
             os.setpgid(0, 0)
