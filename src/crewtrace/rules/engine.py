@@ -73,13 +73,15 @@ class Evaluation:
         applies = self.plan.column(
             " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
         )
+        # The database plans a column's whole expression again wherever it is named.
         state = self.plan.column(
-            f"CASE WHEN NOT {applies} THEN NULL WHEN {applies} AND {check.holds} THEN {PASSED} "
+            f"CASE WHEN {check.holds} THEN CASE WHEN {applies} THEN {PASSED} END "
             f"WHEN {applies} AND NOT ({check.holds}) THEN {VIOLATED} "
-            f"WHEN {check.holds} THEN NULL ELSE {UNDECIDED} END"
+            f"WHEN coalesce({applies}, TRUE) THEN {UNDECIDED} END"
         )
         doubt = self.plan.column(
-            f"CASE WHEN {state} = {UNDECIDED} THEN coalesce({check.doubt}, {doubt}) END"
+            f"CASE WHEN {applies} IS NULL OR ({check.holds}) IS NULL "
+            f"THEN coalesce({check.doubt}, {doubt}) END"
         )
         relatives = [each.relative for each in checks if each.relative]
         return Compiled(rule, state, dataclasses.replace(check, doubt=doubt), relatives, name_check)
@@ -114,9 +116,10 @@ class Evaluation:
         findings = list(dict.fromkeys(findings))
         by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
         age = {run_id: n for n, run_id in enumerate(by_id)}
-        span_ids = literal(" ".join({finding.span_id or "" for finding in findings}))
-        spans = self.plan.spans(f"span_id IN (SELECT unnest(string_split({span_ids}, ' ')))")
-        places = {(s["run_id"], s["span_id"]): s for s in runs.rows_in(spans, "task, agent, step")}
+        span_ids = " ".join({finding.span_id for finding in findings if finding.span_id})
+        among = f"span_id IN (SELECT unnest(string_split({literal(span_ids)}, ' ')))"
+        spans = runs.rows_in(self.plan.spans(among), "task, agent, step") if span_ids else []
+        places = {(span["run_id"], span["span_id"]): span for span in spans}
         violations = []
         for run_id, span_id, message in sorted(findings, key=lambda finding: age[finding.run_id]):
             run, place = by_id[run_id], places.get((run_id, span_id), {})
