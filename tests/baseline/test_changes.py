@@ -201,6 +201,12 @@ def test_a_sentence_is_found_in_a_paragraph_however_it_is_wrapped():
     assert line_diff(old, old.replace("\n", "\r\n ")) == (" (only spaces or line breaks changed)",)
 
 
+def test_a_sentence_is_found_after_one_with_no_full_stop():
+    old, new = "Research {topic} Check the source. Be brief.", "Research {topic} Be brief."
+    assert line_diff(old, new) == (" Research {topic}", "-Check the source.", " Be brief.")
+    assert line_diff(new, old) == (" Research {topic}", "+Check the source.", " Be brief.")
+
+
 def test_a_word_is_found_in_a_paragraph_with_no_full_stop():
     old = " ".join(f"w{n}" for n in range(500))
     assert line_diff(old, old.replace("w250", "never")) == (

@@ -18,7 +18,7 @@ def line_diff(old: str, new: str) -> tuple[str, ...]:
     if old.split() == new.split():
         return () if old == new else (" (only spaces or line breaks changed)",)
     by_line = tuple(_diff(_lines(old), _lines(new)))
-    by_sentence = tuple(_diff(_sentences(old), _sentences(new)))
+    by_sentence = tuple(_diff(_sentences(old), _sentences(new), are_sentences=True))
     return min(by_line, by_sentence, key=_words_changed)
 
 
@@ -35,7 +35,7 @@ def _words_changed(lines: Iterable[str]) -> int:
     return sum(len(line[1:].split()) for line in lines if line[0] != " ")
 
 
-def _diff(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+def _diff(old: Sequence[str], new: Sequence[str], are_sentences: bool = False) -> Iterator[str]:
     for number, hunk in enumerate(SequenceMatcher(None, old, new).get_grouped_opcodes(1)):
         if number:
             yield f" {_GAP}"
@@ -44,10 +44,25 @@ def _diff(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
             if action == "equal":
                 yield from (f" {line}" for line in gone)
                 continue
+            if are_sentences and len(gone) != len(come) and (passage := _one_passage(gone, come)):
+                yield from passage
+                continue
             if len(gone) == len(come) == 1 and len(gone[0]) > 2 * _LONG_LINE:
                 gone, come = _around_the_change(gone[0].split(), come[0].split())
             yield from (f"-{line}" for line in gone)
             yield from (f"+{line}" for line in come)
+
+
+def _one_passage(gone: Sequence[str], come: Sequence[str]) -> list[str]:
+    """A sentence cut from, or added to, a run of words that YAML's `>` joined with no full stop."""
+    old, new = " ".join(gone).split(), " ".join(come).split()
+    short, long = sorted((old, new), key=len)
+    head = _alike(short, long)
+    end = len(long) - len(short) + head
+    if not short or head == end or short[head:] != long[end:]:
+        return []
+    parts = [(" ", long[:head]), ("-" if long is old else "+", long[head:end]), (" ", long[end:])]
+    return [sign + " ".join(words) for sign, words in parts if words]
 
 
 def _around_the_change(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
