@@ -63,7 +63,7 @@ def starter():
 
 
 def allowed_tools():
-    listed = starter()["only known tools are called"]["only_calls"]
+    listed = starter()["only listed tools are called"]["only_calls"]
     return {name for name in listed if not name.endswith("_to_coworker")}
 
 
@@ -115,9 +115,16 @@ def test_rules_from_stored_runs_pass_on_them_and_catch_a_regression():
 
 def test_too_few_runs_still_give_their_tools():
     save(".crewtrace", calling("lookup", ("made_up", {}, {"outcome": "error"})), calling("quote"))
-    assert crewtrace("init").code == 0
+    assert "crewtrace suggest > rules/suggested.yaml" in crewtrace("init").stderr
     assert allowed_tools() == {"lookup", "quote"}
-    assert "crewtrace suggest" in Path("rules/starter.yaml").read_text()
+
+
+def test_later_suggestions_can_stand_beside_the_general_rules():
+    save(".crewtrace", calling("lookup"))
+    crewtrace("init")
+    save(".crewtrace", *(calling("lookup", case=str(n)) for n in range(5)))
+    write("rules/suggested.yaml", crewtrace("suggest").stdout)
+    assert crewtrace("check").code == 0
 
 
 @pytest.mark.parametrize(

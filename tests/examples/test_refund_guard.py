@@ -9,7 +9,7 @@ FOLDER = "examples/refund-guard"
 def test_a_hasty_refund_is_blocked_and_the_clerk_corrects_itself(capfd):
     shutil.copytree(ROOT / FOLDER, ".", ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
     command, printed, *afterwards = sections(f"{FOLDER}/README.md")["A guarded refund"]
-    typed(*commands([command]))
+    assert "crewtrace: blocked 1 tool call\n" in typed(*commands([command])).stderr
     program = capfd.readouterr()
     assert program.out == printed.text == "PAID $120 on P-1001\n"
     assert "the guard enforces 2 of 3 rules" in program.err

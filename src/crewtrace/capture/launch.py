@@ -85,6 +85,17 @@ def captured(store: str, run_ids: Sequence[str]) -> Captured:
     )
 
 
+def blocked_calls(found: Captured) -> int:
+    from crewtrace.store.database import reading
+
+    with reading(found.store) as db:
+        [(blocked,)] = db.rows(
+            "SELECT count(*) FROM tool_calls "
+            f"WHERE outcome = 'blocked' AND {is_in('run_id', found.run_ids)}"
+        )
+    return int(blocked)
+
+
 def launch(
     command: Sequence[str],
     *,

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import gc
+import os
 import sys
+from typing import NoReturn
 
 from crewtrace.cli import (  # noqa: F401
     baseline,
@@ -26,6 +29,8 @@ from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError
 from crewtrace.text import printable
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def main() -> None:
     # Spans come by the thousand and form no cycles. Looking for some takes a tenth of a fold.
@@ -33,5 +38,32 @@ def main() -> None:
     try:
         app(prog_name="crewtrace")
     except CrewtraceError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        _fail(_no_room(error))
+    except SystemExit:
+        if (unwritten := _flush()) and unwritten.errno != errno.EPIPE:
+            _fail(_no_room(unwritten))
+        raise
+
+
+def _no_room(error: OSError) -> str:
+    return f"cannot write {error.filename or 'the output'}: {error.strerror}."
+
+
+def _fail(message: str) -> NoReturn:
+    _flush()
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)
+
+
+def _flush() -> OSError | None:
+    """What cannot be written is dropped, or Python would try again at exit and return 120."""
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return error
+    return None

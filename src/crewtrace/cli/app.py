@@ -1,11 +1,24 @@
 """The Typer application that every command registers with."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+_FIRST = ("demo", "run", "runs", "show", "init", "suggest", "baseline", "check", "diff", "test")
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """In the order that a new user needs them, then by name."""
+        return [*_FIRST, *sorted(self.commands.keys() - _FIRST)]
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Trace CrewAI crews into DuckDB, and assert on what they did.",
+    epilog="Start with `crewtrace demo`, or in your project `crewtrace run -- crewai run`.",
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

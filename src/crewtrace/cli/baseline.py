@@ -12,7 +12,7 @@ from crewtrace.cli.app import app
 from crewtrace.text import count, printable
 
 baseline = typer.Typer(
-    help="Freeze good runs as a file to compare later ones with.",
+    help="Freeze good runs: `baseline save -o FILE`.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -27,7 +27,7 @@ def save(
     rules: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RULES]...",
+            metavar="RULES",
             help="Rule files or folders, or one suite. Default: rules/, if it exists.",
         ),
     ] = None,
@@ -42,7 +42,9 @@ def save(
     last: options.Last = None,
     run: options.Run = None,
 ) -> None:
-    """Save the runs' measurements, each rule's results and the crew's definition.
+    """Save good runs as a file to compare later ones with.
+
+    It holds their measurements, each rule's results and the crew's definition.
 
     Exits 0 once saved, 2 on bad input, and 3 if there are no runs to save.
     """

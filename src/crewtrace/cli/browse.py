@@ -123,9 +123,10 @@ def sql(
     run: options.Run = None,
     form: Rows = RowFormat.table,
 ) -> None:
-    """Query the views runs, spans, llm_calls and tool_calls.
+    """Query the stored runs with DuckDB SQL.
 
-    The options that select runs narrow all four.
+    The views are runs, spans, llm_calls, tool_calls and scores. The options that select runs
+    narrow them all.
     """
     selection = options.selection(experiment, case, crew, since, last, run)
     if query == "-":

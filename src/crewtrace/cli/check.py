@@ -15,7 +15,7 @@ from crewtrace.store.selection import Selection
 def check(
     rules: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RULES]...", help="Rule files or folders. Default: rules/"),
+        typer.Argument(metavar="RULES", help="Rule files or folders. Default: rules/"),
     ] = None,
     baseline: Annotated[
         str | None,
@@ -38,6 +38,8 @@ def check(
     run: options.Run = None,
 ) -> None:
     """Judge stored runs against rules.
+
+    Unless told otherwise, it takes the experiment of the newest run.
 
     Exits 0 if they pass, 1 if a rule fails, 2 on bad input, and 3 if it cannot decide.
     """

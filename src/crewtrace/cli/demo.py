@@ -22,7 +22,7 @@ def demo(
         str, typer.Option(metavar="FOLDER", help="A new folder, or the store of an earlier demo.")
     ] = ".crewtrace-demo",
 ) -> None:
-    """Run an example crew offline, break it, and watch the check catch it."""
+    """Break an example crew offline, and see it caught."""
     from crewtrace.demo.workspace import isolated, renew_store
     from crewtrace.report import console
     from crewtrace.rules.packs import pack_path

@@ -37,7 +37,10 @@ def diff(
     case: options.Case = None,
     crew: options.Crew = None,
 ) -> None:
-    """Say what changed: cases, prompts, tools, models and tokens. It judges nothing."""
+    """Say what changed between two baselines or experiments.
+
+    It compares cases, prompts, tools, models and tokens, and judges nothing.
+    """
     from crewtrace.baseline import difference, sources
     from crewtrace.report import as_json, console
     from crewtrace.report.difference import lines

@@ -24,10 +24,10 @@ def init(
     ] = None,
     store: options.Store = None,
 ) -> None:
-    """Write starter rules for this project's tools, and a GitHub Actions workflow.
+    """Write starter rules and a GitHub Actions workflow.
 
-    With stored runs, the rules are those of `crewtrace suggest`. With a NAME.suite.yaml, the
-    workflow runs that golden set. No file is ever overwritten.
+    With five stored runs of a crew, the rules are those of `crewtrace suggest`. With a
+    NAME.suite.yaml, the workflow runs that golden set. No file is ever overwritten.
     """
     from shlex import quote
 
@@ -49,9 +49,10 @@ def init(
         )
     else:
         steps = (
-            f"  1. Trace the crew:       crewtrace run{where} -- {starter.command}\n"
-            f"  2. Freeze a good run:    crewtrace baseline save{where} -o baseline.json\n"
-            f"  3. Check after a change: crewtrace check{where} --baseline baseline.json\n"
+            f"  1. Trace good runs: crewtrace run{where} --experiment main -- {starter.command}\n"
+            f"  2. Freeze them:     crewtrace baseline save{where} -o baseline.json\n"
+            f"  3. After a change:  crewtrace run{where} -- {starter.command}\n"
+            f"                      crewtrace check{where} --baseline baseline.json\n"
         )
     print(
         f"\nFound {found if starter.tools else f'no tool in {starter.origin}'}. Next:\n{steps}"

@@ -42,7 +42,7 @@ def prune(
     ] = False,
     store: options.Store = None,
 ) -> None:
-    """Remove the oldest traces for good, and give the disk space back."""
+    """Remove the oldest traces for good, and free their space."""
     from crewtrace.store import pruning
 
     if (older_than or "").strip().lower() == "never" and max_size is None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.text import count, one_line
+from crewtrace.text import count, one_line, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -108,6 +108,7 @@ def publish(report: Report, overview: Overview | None, store: str | None, to: Ta
             console.stderr().print(f"No step summary: {one_line(str(error), 300)}", style="yellow")
     for path, format in to.files.items():
         _write(path, "w", _rendered(format, report, overview, store))
+        console.stderr().print(f"Wrote {printable(str(path))}", style="dim")
 
 
 def text_width(out: Console) -> int:

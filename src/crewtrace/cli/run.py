@@ -21,7 +21,9 @@ _UNDECIDED = 3
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
+    ],
     store: options.Store = None,
     experiment: Annotated[
         str | None,
@@ -53,12 +55,18 @@ def run(
         typer.Option("--fail-open", help="With --enforce: allow what the guard cannot judge."),
     ] = False,
 ) -> None:
-    """Trace a program, `crewai run` included, with no change to its code."""
+    """Trace a program, with no change to its code.
+
+    Put -- before the program, as in `crewtrace run -- crewai run`.
+    """
     from crewtrace.capture.guarding import Enforcement
     from crewtrace.capture.launch import captured, launch
 
     if not enforce and (dry_run or fail_open):
         raise CrewtraceError("--dry-run and --fail-open are about the guard. Add --enforce RULES.")
+    for option, paths in (("--check", check), ("--enforce", enforce)):
+        if "--" in (paths or ()):
+            raise CrewtraceError(f"{option} needs a rule file or folder, as in `{option} rules/`.")
     enforcement = Enforcement.of(enforce, dry_run, fail_open) if enforce else None
     if enforcement:
         enforcement.guard()  # for its errors; each of the program's processes makes its own
@@ -84,7 +92,7 @@ def run(
     for place, run_ids in outcome.runs.items():
         try:
             found = captured(place, run_ids)
-            _report(found)
+            _report(found, is_guarded=bool(enforcement))
             if check:
                 codes.add(_judge(check, found))
         except CrewtraceError as error:
@@ -103,8 +111,10 @@ def _judge(rules: list[str], found: Captured) -> int:
     return code or (_UNDECIDED if found.missing else 0)
 
 
-def _report(found: Captured) -> None:
+def _report(found: Captured, is_guarded: bool) -> None:
     from shlex import quote
+
+    from crewtrace.capture.launch import blocked_calls
 
     if found.run_ids:
         troubled = "".join(f", {n:,} {status}" for status, n in found.not_ok.items())
@@ -113,6 +123,8 @@ def _report(found: Captured) -> None:
             f"captured {count(len(found.run_ids), 'run')} ({count(found.llm_calls, 'model call')}, "
             f"{count(found.tool_calls, 'tool call')}{troubled}) as experiment {experiments}"
         )
+        if is_guarded and (blocked := blocked_calls(found)):
+            _say(f"blocked {count(blocked, 'tool call')}")
         is_default = Path(found.store) == Path(".crewtrace").resolve()
         where = "" if is_default else f" --store {quote(found.store)}"
         _say(f"see the last with: crewtrace show {short_id(found.run_ids[-1])}{where}")

@@ -60,7 +60,10 @@ def serve(
     max_size: prune.MaxSize = None,
     store: options.Store = None,
 ) -> None:
-    """Receive OTLP traces, check them as they end, and serve them to Grafana and Prometheus."""
+    """Start the sidecar: receive, check and show traces.
+
+    It takes OTLP, checks each run as it ends, and answers a browser, Grafana and Prometheus.
+    """
     from crewtrace.sidecar import server
 
     if http_port and http_port == grpc_port:

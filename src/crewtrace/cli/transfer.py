@@ -65,7 +65,7 @@ def import_(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="OTLP (protobuf, JSON or JSON Lines), Tempo or Jaeger JSON, a log with"
             " ConsoleSpanExporter's output, or a Parquet export. Gzipped or not.",
         ),
@@ -134,7 +134,7 @@ def export(
     last: options.Last = None,
     run: options.Run = None,
 ) -> None:
-    """Write stored runs to a file, or send them to an OTLP endpoint."""
+    """Write stored runs to a file or an OTLP endpoint."""
     from crewtrace.otlp.formats.writing import pieces
     from crewtrace.recording import settings
     from crewtrace.sidecar.sending import Sender

@@ -16,6 +16,7 @@ from crewtrace.rules.packs import pack_names, pack_path
 from crewtrace.starter.rules_text import general_rules, near_baseline
 from crewtrace.starter.source_tools import tools_in_source
 from crewtrace.store.selection import Selection
+from crewtrace.suggest.evidence import FEWEST_RUNS
 from crewtrace.suggest.mining import mine
 from crewtrace.suggest.rule_file import rule_file
 from crewtrace.text import count, one_line
@@ -50,6 +51,11 @@ def prepare(packs: Iterable[str], store: str | None) -> Starter:
         starter = rule_file(mined, on_tokens)
     else:
         starter = general_rules(tools, unread, on_tokens)
+        if 0 < mined.runs < FEWEST_RUNS:
+            mined.notes.append(
+                f"the starter rules are general ones. Once {FEWEST_RUNS} runs are stored, add your "
+                "crew's own with `crewtrace suggest > rules/suggested.yaml`"
+            )
     suite = _suite()
     command = shlex.join(["crewtrace", "test", suite]) if suite else _command()
     texts = {

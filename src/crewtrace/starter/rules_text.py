@@ -40,7 +40,7 @@ def _may_call(tools: Collection[str], unread: Collection[str]) -> Iterator[str]:
     spellings = {normalise(name): name for name in (*_DELEGATION, *sorted(tools))}
     listed = "".join(f"\n      - {inline(name)}" for name in sorted(spellings.values()))
     yield (
-        f"  only known tools are called:\n    only_calls: &tools{listed}\n"
+        f"  only listed tools are called:\n    only_calls: &tools{listed}\n"
         "    intended: *tools  # a tool that no run uses is not a misspelling\n"
         "    severity: warn  # delete this line once the list is whole"
     )
