@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import (
+    AnyValue,
+    ArrayValue,
+    InstrumentationScope,
+    KeyValue,
+)
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 from opentelemetry.trace import SpanKind
 
@@ -88,9 +94,9 @@ class Envelope:
 
     def __init__(self, resource: Mapping[str, Value], scope: str) -> None:
         self._resource = ResourceSpans(
-            resource={"attributes": _key_values(resource)}
+            resource=Resource(attributes=_key_values(resource))
         ).SerializeToString()
-        self._scope = ScopeSpans(scope={"name": scope}).SerializeToString()
+        self._scope = ScopeSpans(scope=InstrumentationScope(name=scope)).SerializeToString()
 
     def around(self, record: Record) -> bytes:
         by_scope = self._scope + _field(2, _span(record))
