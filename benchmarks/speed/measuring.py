@@ -24,6 +24,7 @@ QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "DO_NOT_TRACK": "true",
+    "SSL_CERT_DIR": str(PROGRAMS),  # nothing uses TLS, and each client would load every certificate
 }
 
 
@@ -55,7 +56,7 @@ class Cost:
 
 
 def environment() -> dict[str, str]:
-    ours = ("CREWTRACE_", "OTEL_", "PYTHONDONTWRITEBYTECODE")
+    ours = ("CREWTRACE_", "OTEL_", "PYTHONDONTWRITEBYTECODE", "SSL_CERT_FILE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return {**kept, **QUIET}
 

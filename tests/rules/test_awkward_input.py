@@ -132,3 +132,14 @@ def test_rules_too_many_for_one_join_keep_their_own_answers(judge):
     judge.add(calling(*(("a", {"n": n}) for n in range(0, 30, 2))))
     bodies = [f"calls: {{tool: a, args: {{n: {n}}}}}" for n in range(30)]
     assert judge.verdicts(*bodies) == ["pass", "fail"] * 15
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [5, [], {"tools": ["a"]}, {"agents": {"a": 1}}, {"tools": {"a": {"arguments": [[]]}}}],
+)
+def test_a_definition_of_the_wrong_shape_is_ignored(judge, definition):
+    run = RunBuilder()
+    run.tool("lookup", {"id": 1})
+    judge.add(run.finish(attributes={"crewtrace.definition": json.dumps(definition)}))
+    assert judge.verdicts("{each_call: lookup, args: {id: 1}}", "calls: a") == ["pass", "fail"]

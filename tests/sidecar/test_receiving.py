@@ -130,6 +130,7 @@ def test_invalid_spans_are_rejected_and_the_rest_kept(sidecar):
         (b"\xff\xff", {}, 400, "not OTLP protobuf"),
         (b"plain", {"content_encoding": "gzip"}, 400, "Content-Encoding"),
         (gzip.compress(b"x" * 99)[:-9], {"content_encoding": "gzip"}, 400, "ends early"),
+        (gzip.compress(b"", mtime=0) * 101, {"content_encoding": "gzip"}, 400, "100 gzip streams"),
         (b"", {"content_encoding": "br"}, 415, "gzip"),
         (b"{", {"content_type": JSON}, 400, "not JSON"),
         (b"[]", {"content_type": JSON}, 400, "resourceSpans"),

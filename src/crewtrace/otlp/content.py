@@ -13,6 +13,7 @@ from crewtrace import conventions as names
 from crewtrace.otlp.span import Span, json_text
 
 _WITHHELD = re.compile(r"[\W_]*redacted[\W_]*", re.I)
+_NAME_LISTS = ("methods", "labels", "tools", "arguments")
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -50,6 +51,23 @@ def _whole_numbers(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _is_definition(value: Any) -> bool:
+    """Whether it has the shape that rules and baselines read."""
+    if not isinstance(value, dict):
+        return False
+    parts = [value.get(key) or {} for key in ("tasks", "agents", "tools")]
+    if not all(isinstance(part, dict) for part in parts):
+        return False
+    return all(
+        isinstance(holder, dict) and all(_are_names(holder.get(key) or []) for key in _NAME_LISTS)
+        for holder in (value, *(member for part in parts for member in part.values()))
+    )
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | dict) and all(isinstance(name, str) for name in value)
+
+
 class Definitions:
     """Arrays of crew definitions, each kept once under its digest."""
 
@@ -58,11 +76,11 @@ class Definitions:
         self._digests: dict[str, str | None] = {}
 
     def add(self, *definitions: str) -> str | None:
-        """The array's digest; None when a definition is not JSON."""
+        """The array's digest; None when one is not a definition, as any sender may claim."""
         array = f"[{','.join(definitions)}]"
         if array not in self._digests:
             digest = None
-            if all(parsed(definition)[0] is definition for definition in definitions):
+            if all(_is_definition(parsed(definition)[1]) for definition in definitions):
                 digest = hashlib.sha256(array.encode()).hexdigest()[:32]
                 self.by_digest[digest] = array
             self._digests[array] = digest

@@ -28,6 +28,7 @@ LARGEST_REQUEST = 64 << 20  # bytes, after decompression
 LARGEST_IN_FLIGHT = 2 * LARGEST_REQUEST  # bodies being read, or waiting their turn
 READ_WITHIN_S = 60.0
 
+_MOST_MEMBERS = 100  # of a gzip body; each one copies all that follows it
 _INVALID = "a span needs a 16-byte trace id, an 8-byte span id, neither all zero, and sound times"
 
 
@@ -124,7 +125,9 @@ class Intake:
 
 def _unpacked(data: bytes) -> bytes:
     whole = bytearray()
-    while data:  # gzip may come as several members
+    for _ in range(_MOST_MEMBERS):
+        if not data:
+            break
         stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or deflate
         try:
             whole += stream.decompress(data, LARGEST_REQUEST + 1 - len(whole))
@@ -135,6 +138,8 @@ def _unpacked(data: bytes) -> bytes:
         if not stream.eof:
             raise Unreadable("the compressed body ends early")
         data = stream.unused_data
+    if data:
+        raise Unreadable(f"the body is more than {_MOST_MEMBERS} gzip streams. Compress it as one")
     return bytes(whole)
 
 
