@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from crewtrace.baseline import changes, grid, single_cases, sources, verdicts
+from crewtrace.baseline import grid, single_cases, sources, verdicts
 from crewtrace.baseline.snapshot import SPENDING, Evaluated, Snapshot
 from crewtrace.rules import loader
 from crewtrace.rules.judging.session import with_judges
@@ -129,10 +129,9 @@ def _judge_stored(
     shared = verdicts.of(evaluated, sides, request.strict)
     own = list(single_cases.judged(evaluated.evaluation, alone, request.strict))
     results = (*shared, *(result for result, _ in own))
-    [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
     report = replace(
         _overall(results, plan.run_count),
-        left_out=stored - plan.run_count,
+        left_out=plan.left_out,
         selection=selection.describe(),
         baseline=request.baseline,
         changes=_changes(sides, results) if sides else None,
@@ -181,6 +180,8 @@ def _overall(results: tuple[RuleResult, ...], runs: int) -> Report:
 def _changes(sides: verdicts.Sides, results: Sequence[RuleResult]) -> Changes | None:
     if not sides.baseline.cases:
         return None
+    from crewtrace.baseline import changes
+
     found = changes.between(sides.baseline.profile, sides.candidate.profile)
     if any(each.verdict in ("fail", "undecided") or each.broken_cases for each in results):
         return found

@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(r"\{[A-Za-z_][\w-]*\}")
 
 
 class CaseProfile(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     definitions: tuple[NonNegativeInt, ...] = ()  # places in Profile.definitions
     models: tuple[str, ...] = ()  # the versions that answered
@@ -29,7 +29,7 @@ class CaseProfile(BaseModel):
 
 
 class Profile(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     definitions: tuple[Definition, ...] = ()
     cases: dict[str, CaseProfile] = {}  # runs with no case are under ""

@@ -48,7 +48,7 @@ _Item = TypeVar("_Item")
 class Case(BaseModel):
     """Every list has one item for each run, oldest first."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     runs: Annotated[list[str], Field(min_length=1)]
     crews: list[str | None]
@@ -78,7 +78,7 @@ class Case(BaseModel):
 
 
 class Snapshot(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     rules: dict[str, str]  # the fingerprint of each rule that has results
     cases: dict[str, Case]

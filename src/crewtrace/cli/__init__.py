@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
+import copy
 import errno
 import gc
 import os
 import sys
 from typing import NoReturn
+
+import typer
 
 from crewtrace.cli import (  # noqa: F401
     baseline,
@@ -35,8 +39,9 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def main() -> None:
     # Spans come by the thousand and form no cycles. Looking for some takes a tenth of a fold.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # and a tenth of a small check, on the way out
     try:
-        app(prog_name="crewtrace")
+        _app_for(sys.argv[1:2])(prog_name="crewtrace")
     except CrewtraceError as error:
         _fail(str(error))
     except OSError as error:
@@ -47,6 +52,20 @@ def main() -> None:
         if (unwritten := _flush()) and unwritten.errno != errno.EPIPE:
             _fail(_no_room(unwritten))
         raise
+
+
+def _app_for(words: list[str]) -> typer.Typer:
+    """Typer builds every command that it has before it runs one, so it gets only the one named."""
+    named = [each for each in app.registered_commands if _name(each) in words]
+    if not named:
+        return app
+    alone = copy.copy(app)
+    alone.registered_commands, alone.registered_groups = named, []
+    return alone
+
+
+def _name(command: typer.models.CommandInfo) -> str:
+    return command.name or getattr(command.callback, "__name__", "")
 
 
 def _no_room(error: OSError) -> str:

@@ -89,7 +89,7 @@ def targets(
 
 def publish(report: Report, overview: Overview | None, store: str | None, to: Targets) -> None:
     """Print the report, write its files, and add it to GitHub's step summary."""
-    from crewtrace.report import console, terminal
+    from crewtrace.report import console
 
     if report.runs:
         against = f", against {one_line(report.baseline)}" if report.baseline else ""
@@ -97,6 +97,8 @@ def publish(report: Report, overview: Overview | None, store: str | None, to: Ta
         console.stderr().print(f"Checked {report.selection}{against}.{others}", style="dim")
     out = console.stdout()
     if to.printed == "text":
+        from crewtrace.report import terminal
+
         for line in terminal.lines(report, store, text_width(out)):
             out.print(line)
     else:
@@ -116,20 +118,26 @@ def text_width(out: Console) -> int:
 
 
 def _rendered(format: str, report: Report, overview: Overview | None, store: str | None) -> str:
-    from crewtrace.report import as_json, junit, markdown, terminal
-
     match format:
         case "json":
+            from crewtrace.report import as_json
+
             return as_json.render(report)
         case "junit":
+            from crewtrace.report import junit
+
             return junit.render(report, store)
         case "markdown":
+            from crewtrace.report import markdown
+
             return markdown.render(report, store)
         case "html":
             from crewtrace.report import html
 
             assert overview is not None
             return html.render(report, overview, store)
+    from crewtrace.report import terminal
+
     return terminal.plain(terminal.lines(report, store, _PLAIN_WIDTH)) + "\n"
 
 

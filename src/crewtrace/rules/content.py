@@ -25,6 +25,7 @@ class Content:
     json: str  # NULL when there is no such value, or it is not JSON
     cut: str  # true when some or all of it was left out
     depth: int = 0
+    is_intact: str | None = None  # of a field: a quick proof that nothing around it was lost
 
     @classmethod
     def of_text(cls, column: str, cut: str) -> Content:
@@ -57,7 +58,10 @@ class Content:
         deepest = f"coalesce({above}, to_json({self.text}))"
         hidden = f"starts_with({deepest}, '\"') AND {redacted(deepest)}"
         cut = f"({self.cut} AND NOT {whole}) OR ({value} IS NULL AND {hidden})"
-        return Content(text, value, f"({cut})", self.depth + 1)
+        # In JSON, an escape may stand for a letter of the mark.
+        unmarked = (f"NOT contains({self.text}, {literal(s)})" for s in ("REDACTED", r"\u00"))
+        is_intact = self.is_intact or " AND ".join([f"NOT {self.cut}", *unmarked])
+        return Content(text, value, f"({cut})", self.depth + 1, is_intact)
 
     def _at(self, *paths: list[str]) -> str:
         """The first path that exists. The JSON is named once, or nested fields would double it."""
@@ -72,7 +76,8 @@ class Content:
     @property
     def lost(self) -> str:
         """True when what was recorded may differ from what happened."""
-        return f"({self.cut} OR {redacted(self.text)})"
+        lost = f"({self.cut} OR {redacted(self.text)})"
+        return f"CASE WHEN {self.is_intact} THEN FALSE ELSE {lost} END" if self.is_intact else lost
 
     @property
     def searchable(self) -> str:

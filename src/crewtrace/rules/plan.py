@@ -34,11 +34,15 @@ class Plan:
         [(count, first, last)] = db.rows(
             f"SELECT count(*), min(first_ns), max(last_ns) FROM {self.runs}"
         )
+        [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
         self.run_count: int = count
+        self.left_out: int = stored - count
         # Spans are stored roughly in order of time, so this skips most of a large store.
         period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
         self.membership = f"run_id IN (SELECT run_id FROM {self.runs})"
         self.selected = f"{period} AND {self.membership}"  # for stored runs and spans alike
+        if db.is_snapshot and not self.left_out:
+            self.selected = "run_id IS NOT NULL"
         self._tallies: dict[str, dict[str, str]] = defaultdict(dict)
         self._columns: dict[str, str] = {}
 

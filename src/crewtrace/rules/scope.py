@@ -107,9 +107,9 @@ class Scope:
 
     def check_arguments(self, paths: Iterable[str], tools: Iterable[str]) -> None:
         if paths := list(paths):
-            self.check_fields(
-                paths, "argument", self.vocabulary.arguments(self.named(tools, "tool"))
-            )
+            named = self.named(tools, "tool")
+            if not self.vocabulary.declared_arguments(named).issuperset(paths):  # saves a scan
+                self.check_fields(paths, "argument", self.vocabulary.arguments(named))
 
     def check_fields(self, paths: Iterable[str], noun: str, known: Collection[str]) -> None:
         for path in paths:

@@ -49,6 +49,8 @@ class NoStore(CrewtraceError):
 class Database:
     """A store in ClickHouse has these methods too, and takes the same SQL. It has no connection."""
 
+    is_snapshot = True  # nobody else writes while it is open, and no write is seen half done
+
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
@@ -25,7 +26,8 @@ class CallTable:
         self._calls = self._calls_of(tools)
         if scope.judged_call:
             self._calls = scope.spans(f"{scope.judged_call} AND {scope.is_tool(tools)}")
-        self._joins: list[str] = []
+        # By the rows that stand beside each call, and the condition on them: their aggregates.
+        self._joins: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def arguments(self, fields: Mapping[str, Value]) -> list[Condition]:
         self.scope.check_arguments(fields, self.tools)
@@ -37,35 +39,44 @@ class CallTable:
 
     def exists(self, tools: Sequence[str], match: str) -> str:
         """Whether another call matches. One that is unrecorded might."""
-        best = self.other(
-            tools, f"max(CASE WHEN {match} THEN 2 WHEN NOT ({match}) THEN 0 ELSE 1 END)"
-        )
+        best = self.other(tools, f"max(coalesce(2 * CAST(({match}) AS INTEGER), 1))")
         certain = f"coalesce({best}, 0) = 0 AND NOT {gaps.any_of(gaps.OF_TOOLS)}"
         return f"CASE WHEN {best} = 2 THEN TRUE WHEN {certain} THEN FALSE END"
 
-    def source(self, conditions: Sequence[Condition]) -> str:
+    def source(self, conditions: Sequence[Condition], among: str | None = None) -> str:
+        """`among` narrows it to some runs before the joins, which a later filter would not."""
+        calls = f"(SELECT * FROM {self._calls} WHERE {among})" if among else self._calls
         its_run = "TRUE" if self.scope.judged_call else "r.run_id = c.run_id"
         return (
             "(SELECT c.run_id, c.span_id, c.start_ns, c.subject, c.arguments, c.outcome, "
-            f"{as_columns(conditions)} FROM {self._calls} c "
-            f"JOIN {self.scope.plan.runs} r ON {its_run}{''.join(self._joins)})"
+            f"{as_columns(conditions)} FROM {calls} c "
+            f"JOIN {self.scope.plan.runs} r ON {its_run}{''.join(self._joined(calls))})"
         )
 
     def _calls_of(self, tools: Sequence[str]) -> str:
         return self.scope.spans(f"kind = 'tool' AND {self.scope.is_tool(tools)}")
 
     def _beside(self, others: str, aggregate: str, condition: str = "TRUE") -> str:
-        name = f"j{len(self._joins)}"
-        if self.scope.judged_call:  # one call needs no keys, and hashing them is most of the work
-            found = f"SELECT {aggregate} AS found FROM {self._calls} c, {others} o"
-            self._joins.append(f" CROSS JOIN ({found} WHERE {condition}) {name}")
-            return f"{name}.found"
-        self._joins.append(
-            f" LEFT JOIN (SELECT c.run_id, c.span_id, {aggregate} AS found FROM {self._calls} c "
-            f"JOIN {others} o ON o.run_id = c.run_id WHERE {condition} GROUP BY 1, 2)"
-            f" {name} ON {name}.run_id = c.run_id AND {name}.span_id = c.span_id"
-        )
-        return f"{name}.found"
+        aggregates = self._joins[others, condition]
+        aggregates.append(aggregate)
+        return f"j{list(self._joins).index((others, condition))}.found{len(aggregates) - 1}"
+
+    def _joined(self, calls: str) -> Iterator[str]:
+        for number, ((others, condition), aggregates) in enumerate(self._joins.items()):
+            name = f"j{number}"
+            found = ", ".join(f"{sql} AS found{n}" for n, sql in enumerate(aggregates))
+            # One call needs no keys, and hashing them is most of the work.
+            if self.scope.judged_call:
+                yield (
+                    f" CROSS JOIN (SELECT {found} FROM {calls} c, {others} o "
+                    f"WHERE {condition}) {name}"
+                )
+            else:
+                yield (
+                    f" LEFT JOIN (SELECT c.run_id, c.span_id, {found} FROM {calls} c "
+                    f"JOIN {others} o ON o.run_id = c.run_id WHERE {condition} GROUP BY 1, 2)"
+                    f" {name} ON {name}.run_id = c.run_id AND {name}.span_id = c.span_id"
+                )
 
     def _came_from(self, origins: Sequence[str], value: Content) -> str:
         answers = []

@@ -221,7 +221,8 @@ class EachCall(Assertion):
 
         def explain(runs: Runs) -> Iterator[Finding]:
             columns = f"subject, arguments, outcome, {column_names(conditions)}"
-            for call in runs.rows_in(source, columns, "NOT holds"):
+            calls = table.source(conditions, runs.membership)
+            for call in runs.rows_in(calls, columns, "NOT holds"):
                 subject = call_text(call) + OUTCOMES[call["outcome"]]
                 message = f"{subject}: {'; '.join(complaints(conditions, call))}"
                 yield Finding(call["run_id"], call["span_id"], message)

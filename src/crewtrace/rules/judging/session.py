@@ -14,10 +14,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.rules.judging import asking
 from crewtrace.rules.judging.cache import Cache
 from crewtrace.rules.judging.endpoint import NO_MODEL, Endpoint, endpoint
 from crewtrace.rules.judging.question import Question
@@ -28,6 +27,9 @@ from crewtrace.store.database import Database, reading
 from crewtrace.store.location import locate
 from crewtrace.store.scores import Score
 from crewtrace.text import printable
+
+if TYPE_CHECKING:
+    from crewtrace.rules.judging.asking import Outcome
 
 T = TypeVar("T")
 
@@ -87,7 +89,7 @@ class Session:
         self._store = store
         self._recording: Cache | None
         self._recording, self._is_replay = _recording.get() or (None, False)
-        self._outcomes: dict[tuple[str, str], asking.Outcome] = {}
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
         self._triggers: dict[Scope, str] = {}  # as they were when the scope first had to wait
         self._is_cache_failing = False
         self.pending: dict[Endpoint, dict[str, Question]] = defaultdict(dict)
@@ -115,6 +117,8 @@ class Session:
         raise NoVerdict(_NOT_YET)
 
     def next_round(self, unsaved: list[Score]) -> None:
+        from crewtrace.rules.judging import asking
+
         for where, questions in self.pending.items():
             model = where.model
             if new := [

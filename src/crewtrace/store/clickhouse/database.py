@@ -35,6 +35,8 @@ _table_numbers = itertools.count()
 
 
 class ClickHouseDatabase(Database):
+    is_snapshot = False
+
     def __init__(self, session: Session, state: schema.State) -> None:
         self.session = session
         self.state = state
