@@ -21,6 +21,7 @@ from tests.support.model_server import ScriptedLLM, by_turn, call, say, together
 
 ROUNDS, KICKOFFS = 30, 8
 MANY_KICKOFFS = 10_000
+ONE_LOOKUP = {("assess", "Underwriter"): [["policy_lookup"], []]}
 
 
 def figures(folder: Path) -> Iterator[Figure]:
@@ -54,7 +55,7 @@ def figures(folder: Path) -> Iterator[Figure]:
 def growth(folder: Path) -> Iterator[Figure]:
     store = folder / "endurance"
     job = {"kickoffs": MANY_KICKOFFS, "store": str(store)}
-    peaks, _ = _run(sys.executable, "endure", folder, job)
+    peaks, _ = _run(sys.executable, "endure", folder, job, ONE_LOOKUP)
     with reading(store) as db:
         [(whole,)] = db.rows("SELECT count(*) FROM runs WHERE status = 'ok'")
     agree("the runs stored", made=MANY_KICKOFFS, crewtrace=whole)
@@ -72,11 +73,13 @@ def _added_ms(rounds: list[list[float]]) -> tuple[float, float]:
     return 1000 * added, 1000 * statistics.median(untraced for untraced, _ in rounds)
 
 
-def _run(python: object, mode: str, folder: Path, job: dict) -> tuple[list, int]:
+def _run(
+    python: object, mode: str, folder: Path, job: dict, plan: dict = workload.PLAN
+) -> tuple[list, int]:
     """What the program printed, and the tokens billed for one kickoff."""
     rng, results, tasks = random.Random(0), {}, []
     with ScriptedLLM(0) as model:
-        for (name, role), steps in workload.PLAN.items():
+        for (name, role), steps in plan.items():
             asks = [together(*(call(tool, policy_id="P-1") for tool in step)) for step in steps]
             script = by_turn(*asks[:-1], say(workload.prose(rng, 500)))
             tools = [tool for step in steps for tool in step]
@@ -85,7 +88,7 @@ def _run(python: object, mode: str, folder: Path, job: dict) -> tuple[list, int]
             tasks.append({**about, "tools": tools, "url": model.base_url(script)})
         (folder / "job.json").write_text(json.dumps({**job, "tasks": tasks, "results": results}))
         printed = cost([python, PROGRAMS / "claims_crew.py", folder / "job.json", mode]).output
-    one_kickoff = model.ledger[: sum(map(len, workload.PLAN.values()))]
+    one_kickoff = model.ledger[: sum(map(len, plan.values()))]
     bill = sum(served.prompt_tokens + served.completion_tokens for served in one_kickoff)
     return json.loads(printed.splitlines()[-1]), bill
 

@@ -36,7 +36,8 @@ class Example:
         """Another CrewAI may word its prompts anew. Only then, record again as the README says."""
         result = run(command)
         recorded_with = {file.read(path).crewai for path in Path().glob("recordings/*/*.yaml")}
-        if "has no answer to this prompt" in result.stdout and recorded_with != {version("crewai")}:
+        is_stale = "has no answer to this prompt" in " ".join(result.stdout.split())
+        if is_stale and recorded_with != {version("crewai")}:
             typed(self.record)
             result = run(command)
         assert result.code == 0, result.stdout + result.stderr

@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pytest
 
 from crewtrace.rules.assertions import escape
@@ -143,3 +144,10 @@ def test_a_definition_of_the_wrong_shape_is_ignored(judge, definition):
     run.tool("lookup", {"id": 1})
     judge.add(run.finish(attributes={"crewtrace.definition": json.dumps(definition)}))
     assert judge.verdicts("{each_call: lookup, args: {id: 1}}", "calls: a") == ["pass", "fail"]
+
+
+def test_checking_leaves_the_programs_own_duckdb_result_alone(judge):
+    judge.add(answering("done"))
+    theirs = duckdb.execute("SELECT 42")
+    assert judge.verdicts("output: {matches: d.ne}") == ["pass"]
+    assert theirs.fetchall() == [(42,)]

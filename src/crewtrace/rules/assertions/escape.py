@@ -47,7 +47,7 @@ def _one_select(query: str) -> str:
         raise ValueError(f"not valid SQL: {one_line(str(error), 200)}") from None
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise ValueError("`sql` takes one SELECT, which gives a row for each violation")
-    [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    [(tree,)] = duckdb.cursor().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     try:
         json.loads(tree, object_hook=_only_harmless_tables)
     except RecursionError:

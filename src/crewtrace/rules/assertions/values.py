@@ -83,7 +83,7 @@ def each_row(
 
 def _valid_pattern(pattern: str) -> str:
     try:
-        duckdb.execute("SELECT regexp_matches('', ?)", [pattern])
+        duckdb.cursor().execute("SELECT regexp_matches('', ?)", [pattern]).fetchall()
     except duckdb.Error as error:
         reason = one_line(str(error).partition(": ")[2])
         raise ValueError(
