@@ -33,6 +33,10 @@ def of(evaluated: Evaluated, sides: Sides | None, strict: bool) -> tuple[RuleRes
     evaluation = evaluated.evaluation
     repeats = _cases_repeat(evaluation)
     results = [_alone(evaluation, each, strict, repeats) for each in evaluated.rules]
+    broken = [n for n, result in enumerate(results) if result.violated]
+    explained = evaluation.violations_of_each([evaluated.rules[n] for n in broken])
+    for n, violations in zip(broken, explained, strict=True):
+        results[n] = replace(results[n], violations=tuple(violations))
     if sides is None or not sides.baseline.cases:
         reason = _FILTERED_OUT if sides else _NO_BASELINE
         return tuple(
@@ -43,7 +47,7 @@ def of(evaluated: Evaluated, sides: Sides | None, strict: bool) -> tuple[RuleRes
 
 
 def _alone(evaluation: Evaluation, compiled: Compiled, strict: bool, repeats: bool) -> RuleResult:
-    """What can be said with no baseline."""
+    """What can be said with no baseline, but for the violations."""
     rule = compiled.rule
     applied, violated, undecided = evaluation.counts(compiled)
     messages = [*compiled.name_check.typos.values(), *compiled.name_check.notes.values()]
@@ -68,7 +72,6 @@ def _alone(evaluation: Evaluation, compiled: Compiled, strict: bool, repeats: bo
         applied=applied,
         violated=violated,
         undecided=undecided,
-        violations=tuple(evaluation.violations(compiled) if violated else ()),
         doubts=tuple(evaluation.doubts(compiled) if undecided else ()),
         messages=tuple(dict.fromkeys(messages)),
         pass_k=_pass_k(evaluation, compiled) if repeats and has_results(rule) else (),

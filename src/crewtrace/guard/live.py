@@ -75,7 +75,7 @@ class LiveVocabulary(Vocabulary):
     def used(self, noun: Noun) -> set[str]:
         return self._used[noun].copy()
 
-    def arguments(self, tools: Iterable[str]) -> set[str]:
+    def arguments(self, tools: Iterable[str], enough: Iterable[str] = ()) -> set[str]:
         return self.declared_arguments(tools)
 
 

@@ -13,7 +13,7 @@ from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combining import all_hold, compile_all
 from crewtrace.rules.assertions.health import IdenticalCalls, note_blocked_repeats
-from crewtrace.rules.plan import Plan, Runs
+from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.results import Violation
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
@@ -103,8 +103,16 @@ class Evaluation:
         return passed + violated + undecided, violated, undecided
 
     def violations(self, compiled: Compiled) -> list[Violation]:
-        runs = self.runs.where(f"{compiled.state} = {VIOLATED}")
-        return self.located(runs, compiled.check.explain(runs))
+        return self.violations_of_each([compiled])[0]
+
+    def violations_of_each(self, rules: Sequence[Compiled]) -> list[list[Violation]]:
+        """Together, because finding the spans that they point at takes a scan."""
+        findings = [
+            list(each.check.explain(self.runs.where(f"{each.state} = {VIOLATED}")))
+            for each in rules
+        ]
+        in_any = f"{VIOLATED} IN ({', '.join(each.state for each in rules)})"
+        return self._located(self.runs.where(in_any), findings) if rules else []
 
     def doubts(self, compiled: Compiled) -> list[Violation]:
         runs = self.runs.where(f"{compiled.state} = {UNDECIDED}")
@@ -113,26 +121,32 @@ class Evaluation:
 
     def located(self, runs: Runs, findings: Iterable[Finding]) -> list[Violation]:
         """Findings in these runs, oldest run first, each with its task, agent and step."""
-        findings = list(dict.fromkeys(findings))
+        return self._located(runs, [list(findings)])[0]
+
+    def _located(self, runs: Runs, lists: Sequence[Sequence[Finding]]) -> list[list[Violation]]:
         by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
         age = {run_id: n for n, run_id in enumerate(by_id)}
-        span_ids = " ".join({finding.span_id for finding in findings if finding.span_id})
+        span_ids = " ".join({each.span_id for own in lists for each in own if each.span_id})
         among = f"span_id IN (SELECT unnest(string_split({literal(span_ids)}, ' ')))"
         spans = runs.rows_in(self.plan.spans(among), "task, agent, step") if span_ids else []
         places = {(span["run_id"], span["span_id"]): span for span in spans}
-        violations = []
-        for run_id, span_id, message in sorted(findings, key=lambda finding: age[finding.run_id]):
-            run, place = by_id[run_id], places.get((run_id, span_id), {})
-            violations.append(
-                Violation(
-                    run_id=run_id,
-                    trace_id=run["trace_id"],
-                    span_id=span_id or run["root_span_id"],
-                    case=run["case_id"],
-                    message=message,
-                    task=place.get("task"),
-                    agent=place.get("agent"),
-                    step=place.get("step"),
-                )
-            )
-        return violations
+        return [
+            [
+                _violation(each, by_id[each.run_id], places.get((each.run_id, each.span_id), {}))
+                for each in sorted(dict.fromkeys(own), key=lambda each: age[each.run_id])
+            ]
+            for own in lists
+        ]
+
+
+def _violation(finding: Finding, run: Row, place: Row) -> Violation:
+    return Violation(
+        run_id=finding.run_id,
+        trace_id=run["trace_id"],
+        span_id=finding.span_id or run["root_span_id"],
+        case=run["case_id"],
+        message=finding.message,
+        task=place.get("task"),
+        agent=place.get("agent"),
+        step=place.get("step"),
+    )

@@ -107,9 +107,8 @@ class Scope:
 
     def check_arguments(self, paths: Iterable[str], tools: Iterable[str]) -> None:
         if paths := list(paths):
-            named = self.named(tools, "tool")
-            if not self.vocabulary.declared_arguments(named).issuperset(paths):  # saves a scan
-                self.check_fields(paths, "argument", self.vocabulary.arguments(named))
+            known = self.vocabulary.arguments(self.named(tools, "tool"), enough=paths)
+            self.check_fields(paths, "argument", known)
 
     def check_fields(self, paths: Iterable[str], noun: str, known: Collection[str]) -> None:
         for path in paths:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal
@@ -14,13 +13,21 @@ from crewtrace.store.sql_text import is_in
 Noun = Literal["tool", "task", "agent", "crew", "method", "label", "model"]
 Lineage = list[tuple[str, str]]
 
+# The kind of span that has such a name, and the column that it is in.
+_LEAVES = {"tool": ("tool", "subject"), "model": ("llm", "model"), "label": ("method", "route")}
+_FEW_CALLS = 100
+
 
 class Vocabulary:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._leaves: dict[Noun, set[str]] = {}
 
     def used(self, noun: Noun) -> set[str]:
-        if noun in ("tool", "label", "model"):
+        if noun in _LEAVES:
+            if noun not in self._leaves:
+                kind, column = _LEAVES[noun]
+                self._leaves[noun] = self._distinct(column, self._plan.spans(f"kind = '{kind}'"))
             return self._leaves[noun]
         kinds = ("crew", "flow") if noun == "crew" else (noun,)
         found = {name for line in self.lineages.values() for kind, name in line if kind in kinds}
@@ -32,12 +39,15 @@ class Vocabulary:
             return {str(each["name"]) for each in self._definitions if each.get("name")}
         return {str(name) for each in self._definitions for name in each.get(f"{noun}s") or ()}
 
-    def arguments(self, tools: Iterable[str]) -> set[str]:
-        """The top-level arguments of these tools."""
+    def arguments(self, tools: Iterable[str], enough: Iterable[str] = ()) -> set[str]:
+        """The top-level arguments of these tools. It may stop once it has found all of `enough`."""
         tools = set(tools)
         calls = self._plan.spans(f"kind = 'tool' AND {is_in('subject', tools)}")
-        used = self._plan.db.rows(f"SELECT DISTINCT unnest(json_keys(arguments)) FROM {calls}")
-        return self.declared_arguments(tools) | {name for (name,) in used}
+        found, wanted = self.declared_arguments(tools), set(enough)
+        for source in (f"(SELECT arguments FROM {calls} LIMIT {_FEW_CALLS})", calls):
+            if not wanted or not wanted <= found:
+                found |= self._distinct("unnest(json_keys(arguments))", source)
+        return found
 
     def declared_arguments(self, tools: Iterable[str]) -> set[str]:
         tools = set(tools)
@@ -64,20 +74,13 @@ class Vocabulary:
         rows = self._plan.db.rows(f"SELECT DISTINCT lineage FROM {self._plan.spans('TRUE')}")
         return {text: [(kind, name) for kind, name in json.loads(text) if name] for (text,) in rows}
 
-    @cached_property
-    def _leaves(self) -> dict[str, set[str]]:
-        name = "CASE kind WHEN 'tool' THEN subject WHEN 'llm' THEN model ELSE route END"
-        spans = self._plan.spans("kind IN ('tool', 'llm', 'method')")
-        names: dict[str, set[str]] = defaultdict(set)
-        for kind, found in self._plan.db.rows(f"SELECT DISTINCT kind, {name} FROM {spans}"):
-            if found is not None:
-                names[{"llm": "model", "method": "label"}.get(kind, kind)].add(found)
-        return names
+    def _distinct(self, name: str, source: str) -> set[str]:
+        rows = self._plan.db.rows(f"SELECT DISTINCT {name} FROM {source}")
+        return {found for (found,) in rows if found is not None}
 
     @cached_property
     def _run_names(self) -> set[str]:
-        query = f"SELECT DISTINCT name FROM {self._plan.runs} WHERE name IS NOT NULL"
-        return {name for (name,) in self._plan.db.rows(query)}
+        return self._distinct("name", self._plan.runs)
 
     @cached_property
     def _definitions(self) -> list[dict[str, Any]]:

@@ -28,7 +28,7 @@ from crewtrace.rules.fields import ONE_OR_LIST, Model, Name, Names, as_list
 from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import SUCCEEDED, Scope
-from crewtrace.store.sql_text import literal
+from crewtrace.store.sql_text import is_in, literal
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
@@ -79,9 +79,8 @@ class ToolSequence(Assertion):
         }
         cases = "".join(f" WHEN {literal(name)} THEN '{letters[name]}'" for name in letters)
         letter = f"CASE subject{cases} ELSE '-' END" if cases else "'-'"
-        in_order = (
-            f"string_agg(CASE WHEN {SUCCEEDED} THEN {letter} END, '' ORDER BY start_ns, span_id)"
-        )
+        matters = SUCCEEDED if order.exact else f"{SUCCEEDED} AND {is_in('subject', letters)}"
+        in_order = f"string_agg({letter}, '' ORDER BY start_ns, span_id) FILTER (WHERE {matters})"
         spelt = scope.plan.tally(scope.tool_calls, in_order, "''")
 
         def step(names: Iterable[str]) -> str:
