@@ -76,9 +76,14 @@ def with_openinference(count):
 
 def compare(traced):
     cpu_per_kickoff(2)
-    gc.freeze()  # or a full collection of CrewAI's modules falls on one side by chance
     count = JOB["kickoffs"]
-    return [(cpu_per_kickoff(count), traced(count)) for _ in range(JOB["rounds"])]
+
+    def afresh(measure):
+        gc.collect()
+        gc.freeze()  # or a full collection of all that is loaded falls on one side by chance
+        return measure(count)
+
+    return [(afresh(cpu_per_kickoff), afresh(traced)) for _ in range(JOB["rounds"])]
 
 
 def endure():
