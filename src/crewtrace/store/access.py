@@ -107,6 +107,7 @@ def connect(write: bool) -> duckdb.DuckDBPyConnection:
     }
     if write:
         config["threads"] = 1  # a fold may run inside a crew's process
+        config["checkpoint_threshold"] = "1MB"  # a large commit is then not logged first
     connection = duckdb.connect(config=config)
     connection.execute("SET enable_progress_bar = false")
     return connection
