@@ -151,3 +151,8 @@ def test_checking_leaves_the_programs_own_duckdb_result_alone(judge):
     theirs = duckdb.execute("SELECT 42")
     assert judge.verdicts("output: {matches: d.ne}") == ["pass"]
     assert theirs.fetchall() == [(42,)]
+
+
+def test_a_redaction_mark_in_a_field_counts_when_json_escapes_a_letter_of_it(judge):
+    judge.add(answering(r'{"key": "[\u0052EDACTED]"}'))
+    assert judge("output: {fields: {key: secret}}").verdict == "undecided"

@@ -79,3 +79,9 @@ def test_a_typo_fails_if_it_fails_anyway_and_can_be_marked_intended(judge):
         "each_call: lokup\nargs: {policy_id: 1}",
         "never_calls: {tool: lookup, args: {polcy_id: 1}}",
     ) == ["fail", "pass", "pass", "undecided", "undecided"]
+
+
+def test_an_argument_that_only_a_late_call_has_is_known(judge):
+    judge.add(calling(*[("refund", {"amounts": 1})] * 150, ("refund", {"amount": 1})))
+    result = judge("never_calls: {tool: refund, args: {amount: 2}}")
+    assert (result.verdict, result.messages) == ("pass", ())

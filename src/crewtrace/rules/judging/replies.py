@@ -7,7 +7,6 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from crewtrace.redaction import redact
 from crewtrace.rules.judging.question import Question
 from crewtrace.text import one_line
 
@@ -83,9 +82,15 @@ def _reason(reply: str, verdict: re.Pattern[str]) -> str:
         fields = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
         reason = next((str(v) for k, v in fields.items() if "reason" in k.lower()), reason)
     reason = re.sub(rf"^\W*reason{_DRESS}:", "", reason.strip(), flags=re.IGNORECASE)
-    return one_line(redact(reason.strip(" \n*_`")), _LONGEST_REASON)
+    return _shown(reason.strip(" \n*_`"), _LONGEST_REASON)
+
+
+def _shown(text: str, longest: int) -> str:
+    from crewtrace.redaction import redact  # slow to import, and most checks have no judge
+
+    return one_line(redact(text), longest)
 
 
 def _refusal(what: str, reply: str) -> NoVerdict:
-    quoted = one_line(redact(reply), 120)
+    quoted = _shown(reply, 120)
     return NoVerdict(f'the judge gave {what}: "{quoted}". Check again, or name a stronger model')
