@@ -37,6 +37,7 @@ ROLES = (*["recorder"] * 6, "crew", "crew", "reader", "reader", "pruner", "sidec
 RECORDERS, CREWS, READERS, SIDECAR = range(6), range(6, 8), range(8, 10), range(11, 12)
 PRUNER, ANYONE = range(10, 11), range(SIDECAR.stop)
 _ONE_KILL_IN = 50  # is followed by a step of the clock
+_MIGRATE_AGAIN_S = 10
 
 # Of every 100 kills. Each phase has an aim that cannot miss.
 _SHARES = {
@@ -128,9 +129,13 @@ class Storm:
         self._start(slot)
 
     def _await_caller(self, aim: Aim) -> int:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline, again = time.monotonic() + PATIENCE_S, time.monotonic() + _MIGRATE_AGAIN_S
         while (slot := self._board.caller(wait_s=0.5)) is None:
             self._check_workers()
+            if aim.phase == "migration" and time.monotonic() > again:
+                # A migration that began before the aim may have taken the new step along.
+                self._add_migration()
+                again = time.monotonic() + _MIGRATE_AGAIN_S
             expect(time.monotonic() < deadline, f"nobody reached the {aim.moment} of a {aim.phase}")
         return slot
 
