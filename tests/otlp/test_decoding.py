@@ -59,6 +59,31 @@ def test_a_span_is_the_same_from_json_from_protobuf_and_from_its_row(kind, attri
     assert [span_from(row, definitions.by_digest)] == spans
 
 
+@pytest.mark.parametrize(
+    "field",
+    [
+        {},
+        {"flags": 1},
+        {"traceState": "a=b"},
+        {"events": [{}]},
+        {"links": [{"traceId": hex_id("x", 32), "spanId": hex_id("y")}]},
+        *({f"dropped{part}Count": 1} for part in ("Attributes", "Events", "Links")),
+    ],
+)
+def test_a_field_that_few_spans_have_is_kept_on_its_own(field):
+    sent = span("s", **field)
+    spans, _ = decode(protobuf(sent))
+    assert spans == json_request.decode(request(sent))
+    assert bool(spans[0].extras) == bool(field)
+
+
+def test_text_that_is_not_utf8_is_unreadable_wherever_it_is():
+    sound = protobuf(span("s", None, {"k": "value"}, error="broke"), resource={"r": "owner"})
+    for word in (b"value", b"broke", b"owner"):
+        with pytest.raises(Unreadable, match="not OTLP protobuf"):
+            decode(sound.replace(word, b"\xff" * 5))
+
+
 def test_ids_times_and_enums_may_be_spelt_in_any_usual_way():
     plain = span("s", "p", kind=2, error="boom")
     other = plain | {

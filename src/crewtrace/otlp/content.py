@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from crewtrace import conventions as names
 from crewtrace.otlp.span import Span, json_text
 
 _WITHHELD = re.compile(r"[\W_]*redacted[\W_]*", re.I)
 _NAME_LISTS = ("methods", "labels", "tools", "arguments")
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def parsed(text: str) -> tuple[str, Any]:
@@ -39,15 +37,15 @@ def is_cut(span: Span, key: str | None) -> bool:
 
 def value_digest(value: object) -> int:
     """Equal for equal JSON values, whatever their key order, spacing or spelling of numbers."""
-    digest = hashlib.blake2b(_canonical(_whole_numbers(value)).encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(to_json(_canonical(value)), digest_size=8).digest()
     return int.from_bytes(digest, "big", signed=True)
 
 
-def _whole_numbers(value: object) -> object:
+def _canonical(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
+        return {key: _canonical(value[key]) for key in sorted(value)}
     if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
+        return [_canonical(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -57,17 +57,19 @@ class Facts:
 def text_of(attributes: Attributes, key: str) -> str | None:
     """Text as it is, and anything structured as JSON."""
     value = attributes.get(key)
-    return value if value is None or isinstance(value, str) else json_text(value)
+    return value if value is None or type(value) is str else json_text(value)
 
 
 def count_of(attributes: Attributes, *keys: str) -> int | None:
     """The first of these that is a count. Counts come as strings and floats too."""
     for key in keys:
-        value = attributes.get(key)
-        if value is None or isinstance(value, bool):
+        if key not in attributes:
             continue
+        value = attributes[key]
         if type(value) is int and 0 <= value <= _MOST:
             return value
+        if type(value) is bool:
+            continue
         try:
             number = float(value)
         except (TypeError, ValueError, OverflowError):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from google.protobuf.unknown_fields import UnknownFieldSet
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from crewtrace.otlp.span import (
@@ -19,51 +22,80 @@ from crewtrace.otlp.span import (
     tagged_bytes,
     tagged_double,
 )
+from crewtrace.otlp.wire import request_class
+
+# Spans repeat their attributes, status and origin, so those stay encoded and are looked up.
+# The fields that few spans have are left out, and so are kept as unknown ones.
+_Request = request_class(
+    Request="1 by_resource ByResource*",
+    ByResource="1 resource bytes, 2 by_scope ByScope*, 3 schema text",
+    ByScope="1 scope bytes, 2 spans Span*, 3 schema text",
+    Span="1 trace_id bytes, 2 id bytes, 4 parent_id bytes, 5 name text, 6 kind enum, "
+    "7 start_ns time, 8 end_ns time, 9 attributes bytes*, 15 status bytes, 16 flags flags",
+)
+_MOST_KNOWN, _LONGEST_KNOWN = 4096, 100
+_V = TypeVar("_V")
+
+
+class _Known(dict[bytes, _V]):
+    """Remembers what it has read, unless that is large. Nobody may change what it gives."""
+
+    def __init__(self, read: Callable[[bytes], _V]) -> None:
+        self._read = read
+
+    def __missing__(self, encoded: bytes) -> _V:
+        decoded = self._read(encoded)
+        if len(encoded) <= _LONGEST_KNOWN:
+            if len(self) >= _MOST_KNOWN:
+                self.clear()
+            self[encoded] = decoded
+        return decoded
 
 
 def decode(payload: bytes) -> tuple[list[Span], int]:
     """The spans of an ExportTraceServiceRequest, and how many had an invalid id or time."""
+    read: list[Span | None] = []
     try:
-        request = trace_pb2.TracesData.FromString(payload)  # the same message on the wire
+        for by_resource in _Request.FromString(payload).by_resource:
+            for by_scope in by_resource.by_scope:
+                origin = _origin(
+                    by_resource.resource, by_resource.schema, by_scope.scope, by_scope.schema
+                )
+                read += [_span(span, origin) for span in by_scope.spans[:]]
     except DecodeError as error:
         raise Unreadable(f"not OTLP protobuf: {error}") from error
-    spans, invalid = [], 0
-    for by_resource in request.resource_spans:
-        resource = _attributes(by_resource.resource.attributes)
-        for by_scope in by_resource.scope_spans:
-            origin = _origin(resource, by_resource, by_scope)
-            for span in by_scope.spans:
-                if (decoded := _span(span, origin)) is None:
-                    invalid += 1
-                else:
-                    spans.append(decoded)
-    return spans, invalid
+    spans = [span for span in read if span is not None]
+    return spans, len(read) - len(spans)
 
 
-def _origin(
-    resource: Attributes, by_resource: trace_pb2.ResourceSpans, by_scope: trace_pb2.ScopeSpans
-) -> str:
-    scope = by_scope.scope
+@lru_cache(maxsize=4)
+def _origin(its_resource: bytes, resource_schema: str, its_scope: bytes, scope_schema: str) -> str:
+    resource, scope = Resource.FromString(its_resource), InstrumentationScope.FromString(its_scope)
     return json_text(
         present(
-            resource=resource,
-            resource_schema=by_resource.schema_url,
-            resource_dropped=by_resource.resource.dropped_attributes_count,
+            resource=_attributes(resource.attributes),
+            resource_schema=resource_schema,
+            resource_dropped=resource.dropped_attributes_count,
             scope=scope.name,
             scope_version=scope.version,
             scope_attributes=_attributes(scope.attributes),
-            scope_schema=by_scope.schema_url,
+            scope_schema=scope_schema,
             scope_dropped=scope.dropped_attributes_count,
         )
     )
 
 
-def _span(span: trace_pb2.Span, origin: str) -> Span | None:
-    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
-    start_ns, end_ns, status = span.start_time_unix_nano, span.end_time_unix_nano, span.status
+def _span(span: Any, origin: str) -> Span | None:
+    trace_id, span_id, parent_id = span.trace_id, span.id, span.parent_id
+    start_ns, end_ns = span.start_ns, span.end_ns
     sound_ids = len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
     if not sound_ids or start_ns > LATEST_NS or end_ns > LATEST_NS:
         return None
+    status_code, status_message = _statuses[span.status]
+    if UnknownFieldSet(span):
+        extras = _extras(trace_pb2.Span.FromString(span.SerializeToString()))
+    else:
+        extras = f'{{"flags":{flags}}}' if (flags := span.flags) else None
     return Span(
         trace_id.hex(),
         span_id.hex(),
@@ -72,29 +104,39 @@ def _span(span: trace_pb2.Span, origin: str) -> Span | None:
         span.kind,
         start_ns,
         end_ns or None,
-        status.code,
-        status.message or None,
-        _attributes(span.attributes),
-        _extras(span),
+        status_code,
+        status_message,
+        dict(map(_known_pair, span.attributes[:])),
+        extras,
         origin,
     )
 
 
+def _pair(encoded: bytes) -> tuple[str, Any]:
+    pair = KeyValue.FromString(encoded)
+    return pair.key, _value(pair.value)
+
+
+def _status(encoded: bytes) -> tuple[int, str | None]:
+    status = trace_pb2.Status.FromString(encoded)
+    return status.code, status.message or None
+
+
+_known_pair = _Known(_pair).__getitem__
+_statuses = _Known(_status)
+
+
 def _extras(span: trace_pb2.Span) -> str | None:
-    dropped = span.dropped_attributes_count, span.dropped_events_count, span.dropped_links_count
-    if not (span.events or span.links or span.trace_state or any(dropped)):
-        return f'{{"flags":{flags}}}' if (flags := span.flags) else None
-    return json_text(
-        present(
-            events=[_event(event) for event in span.events],
-            links=[_link(link) for link in span.links],
-            trace_state=span.trace_state,
-            flags=span.flags,
-            dropped_attributes=dropped[0],
-            dropped_events=dropped[1],
-            dropped_links=dropped[2],
-        )
+    extras = present(
+        events=[_event(event) for event in span.events],
+        links=[_link(link) for link in span.links],
+        trace_state=span.trace_state,
+        flags=span.flags,
+        dropped_attributes=span.dropped_attributes_count,
+        dropped_events=span.dropped_events_count,
+        dropped_links=span.dropped_links_count,
     )
+    return json_text(extras) if extras else None
 
 
 def _event(event: trace_pb2.Span.Event) -> dict[str, Any]:
@@ -118,14 +160,13 @@ def _link(link: trace_pb2.Span.Link) -> dict[str, Any]:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    # Most values are text, and asking for it is quicker than asking what the value is.
-    return {
-        pair.key: (value := pair.value).string_value or value.int_value or _value(value)
-        for pair in pairs
-    }
+    return {pair.key: _value(pair.value) for pair in pairs}
 
 
 def _value(value: AnyValue) -> Any:
+    # Most values are text, and asking for it is quicker than asking what the value is.
+    if usual := value.string_value or value.int_value:
+        return usual
     field = value.WhichOneof("value")
     if field == "array_value":
         return [_value(item) for item in value.array_value.values]

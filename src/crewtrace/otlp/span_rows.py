@@ -18,6 +18,7 @@ MOST_LINEAGE = 64  # beyond this depth, the middle of a lineage is left out
 
 _IN_LINEAGE = frozenset({"crew", "flow", "method", "task", "agent"})
 _MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
+_SENT, _RECEIVED, _INSTRUCTIONS = _MESSAGES
 _NO_MESSAGES = (None,) * len(_MESSAGES)
 _NO_USAGE = Usage()
 
@@ -110,7 +111,7 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
     outcome, executions = _tool_outcome(node) if facts.kind == "tool" else (None, None)
     rest = span.attributes.copy()
     messages: Sequence[str | None] = _NO_MESSAGES
-    if not rest.keys().isdisjoint(_MESSAGES):
+    if _SENT in rest or _RECEIVED in rest or _INSTRUCTIONS in rest:
         messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
     arguments = digest = arguments_key = output_key = None
     arguments_cut = output_cut = False
@@ -121,7 +122,7 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
         output_key = _move(rest, facts.output_key, output)
         output_cut = is_cut(span, facts.output_key) or is_withheld(output)
     definition = rest.get(names.DEFINITION)
-    definition_digest = definitions.add(definition) if isinstance(definition, str) else None
+    definition_digest = definitions.add(definition) if type(definition) is str else None
     if definition_digest:
         del rest[names.DEFINITION]
     if span.end_ns is None:
@@ -129,7 +130,7 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
     else:
         status = "error" if failed else "skipped" if facts.skipped else "ok"
     usage = facts.usage or _NO_USAGE
-    return SpanRow(
+    columns = (
         span.trace_id,
         span.span_id,
         None if is_root else span.parent_id,
@@ -178,6 +179,7 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
         span.extras,
         span.origin,
     )
+    return tuple.__new__(SpanRow, columns)  # its own constructor copies them all once more
 
 
 def _tool_outcome(node: Node) -> tuple[str | None, int | None]:

@@ -32,7 +32,9 @@ def list_price(
     if listed is None:
         return None
     try:
-        prices = listed.get_prices(datetime.fromtimestamp(at_ns / 1e9, timezone.utc))
+        prices = listed.prices
+        if isinstance(prices, list):  # they depend on the date or the hour
+            prices = listed.get_prices(datetime.fromtimestamp(at_ns / 1e9, timezone.utc))
         if id(prices) not in _tariffs:
             _tariffs[id(prices)] = _Tariff(prices)
         return _tariffs[id(prices)].cost(counts)

@@ -9,12 +9,14 @@ from contextlib import suppress
 
 from crewtrace.sidecar.notices import Trouble
 from crewtrace.store import spool
+from crewtrace.store.access import Engine
 from crewtrace.store.fold import fold_if_free
 from crewtrace.store.location import Location
 
 POLL_S = 0.2
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 10.0
 _FOLD_EVERY_S = 1.0  # each fold has a fixed cost, so a steady stream is gathered for this long
+_IDLE_S = 30.0
 
 
 class Chore(ABC):
@@ -67,12 +69,18 @@ class Folding(Chore):
     def __init__(self, location: Location) -> None:
         super().__init__(Trouble("spans wait in the spool", "Spans are being stored again."))
         self._location = location
+        self._engine = Engine()
+        self._last_fold = time.monotonic()
 
     def step(self) -> float:
         started = time.monotonic()
-        if spool.pending_files(self._location) and fold_if_free(self._location):
-            return max(POLL_S, _FOLD_EVERY_S - (time.monotonic() - started))
+        if spool.pending_files(self._location) and fold_if_free(self._location, self._engine):
+            self._last_fold = time.monotonic()
+            return max(POLL_S, _FOLD_EVERY_S - (self._last_fold - started))
+        if started - self._last_fold > _IDLE_S:
+            self._engine.close()
         return POLL_S
 
     def finish(self) -> None:
+        self._engine.close()
         fold_if_free(self._location)

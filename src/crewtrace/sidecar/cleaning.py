@@ -63,11 +63,11 @@ def _is_clean(found: Survey) -> bool:
     )
 
 
-def _doubtful(pairs: list[bytes]) -> set[bytes]:
+def _doubtful(pairs: set[bytes]) -> set[bytes]:
     """One pass of RE2 clears nearly all of a request, many times quicker than redacting it."""
     if (signs := signs_of_a_secret(_END_OF_KEY)) is None:
-        return set(pairs)
-    encoded = pa.array(pairs, pa.binary())
+        return pairs
+    encoded = pa.array(list(pairs), pa.binary())
     is_long = pc.greater(pc.binary_length(encoded), values.LONGEST_VALUE)
     has_a_sign = pc.match_substring_regex(encoded, signs)
     return set(encoded.filter(pc.or_(is_long, has_a_sign)).to_pylist())

@@ -9,31 +9,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from crewtrace.otlp.span import LATEST_NS
+from crewtrace.otlp.wire import request_class
 
-_Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {"bytes": _Field.TYPE_BYTES, "text": _Field.TYPE_STRING, "time": _Field.TYPE_FIXED64}
-_MESSAGES = {
-    "Request": "1 by_resource ByResource",
-    "ByResource": "1 resource Resource, 2 by_scope ByScope, 3 schemas text",
-    "Resource": "1 attributes bytes",
-    "ByScope": "1 scope Scope, 2 span Span, 3 schemas text",
-    "Scope": "1 names text, 2 versions text, 3 attributes bytes",
-    "Span": "1 trace_ids bytes, 2 ids bytes, 3 states text, 5 names text, 7 starts time, "
-    "8 ends time, 9 attributes bytes, 11 event Event, 13 link Link, 15 status Status",
-    "Event": "2 names text, 3 attributes bytes",
-    "Link": "3 states text, 4 attributes bytes",
-    "Status": "2 messages text",
-}
+_Request = request_class(
+    Request="1 by_resource ByResource",
+    ByResource="1 resource Resource, 2 by_scope ByScope, 3 schemas text*",
+    Resource="1 attributes bytes*",
+    ByScope="1 scope Scope, 2 span Span, 3 schemas text*",
+    Scope="1 names text*, 2 versions text*, 3 attributes bytes*",
+    Span="1 trace_ids bytes*, 2 ids bytes*, 3 states text*, 5 names text*, 7 starts time*, "
+    "8 ends time*, 9 attributes bytes*, 11 event Event, 13 link Link, 15 status Status",
+    Event="2 names text*, 3 attributes bytes*",
+    Link="3 states text*, 4 attributes bytes*",
+    Status="2 messages text*",
+)
 
 
 @dataclass(frozen=True)
 class Survey:
-    attributes: list[bytes]  # encoded KeyValues, from every level
+    attributes: set[bytes]  # encoded KeyValues, from every level
     texts: set[str]  # names, status messages and the like
     trace_ids: set[bytes]
     is_sound: bool  # every span has valid ids and times
@@ -47,7 +43,7 @@ def survey(payload: bytes, spans: int) -> Survey:
     holders = (by_resource.resource, scope, span, span.event, span.link)
     trace_ids = set(span.trace_ids)
     return Survey(
-        attributes=list(chain.from_iterable(holder.attributes for holder in holders)),
+        attributes=set().union(*(holder.attributes[:] for holder in holders)),
         texts={
             *chain(by_resource.schemas, by_scope.schemas, scope.names, scope.versions),
             *chain(span.names, span.states, span.status.messages),
@@ -63,22 +59,3 @@ def survey(payload: bytes, spans: int) -> Survey:
 
 def _are_ids(ids: set[bytes], size: int) -> bool:
     return set(map(len, ids)) <= {size} and bytes(size) not in ids
-
-
-def _request_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="survey.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, field_name, kind in map(str.split, fields.split(", ")):
-            field = message.field.add(name=field_name, number=int(number))
-            if kind in _SCALARS:
-                field.type, field.label = _SCALARS[kind], _Field.LABEL_REPEATED
-            else:
-                field.type, field.label = _Field.TYPE_MESSAGE, _Field.LABEL_OPTIONAL
-                field.type_name = f".{kind}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))
-
-
-_Request = _request_class()

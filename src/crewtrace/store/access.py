@@ -47,9 +47,36 @@ class DiskFull(CrewtraceError):
         )
 
 
+class Engine:
+    """One DuckDB for many folds in a row, since starting it costs as much as storing 1,000 spans.
+
+    It has the file only during each fold, and is made anew after any error.
+    """
+
+    def __init__(self) -> None:
+        self._idle: duckdb.DuckDBPyConnection | None = None
+
+    @contextmanager
+    def lent(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        connection, self._idle = self._idle or connect(write=True), None
+        try:
+            yield connection
+            connection.execute("USE memory; DETACH store")
+        except BaseException:
+            connection.close()
+            raise
+        self._idle = connection
+
+    def close(self) -> None:
+        """Gives its memory back. It can still be lent."""
+        connection, self._idle = self._idle, None
+        if connection:
+            connection.close()
+
+
 @contextmanager
 def connected(
-    location: Location, *, write: bool, wait: bool = True
+    location: Location, *, write: bool, wait: bool = True, engine: Engine | None = None
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection whose default catalog is the store. For writing it is created and migrated."""
     try:
@@ -60,7 +87,7 @@ def connected(
                 discard_draft(location.database)  # a killed prune leaves a copy of the store
                 if not location.database.exists():
                     _create(location.database)
-            with closing(connect(write)) as connection:
+            with engine.lent() if engine else closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
                 if write:
                     version = schema.stored_version(connection, location.database)

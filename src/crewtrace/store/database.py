@@ -15,7 +15,7 @@ import duckdb
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import schema
-from crewtrace.store.access import OWN_WAIT_S, connected, turn
+from crewtrace.store.access import OWN_WAIT_S, Engine, connected, turn
 from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, locate
 from crewtrace.store.narrowing import Narrowing, narrowed_views
@@ -132,12 +132,14 @@ def writing(store: str | Path | None = None) -> AbstractContextManager[Database]
 
 
 @contextmanager
-def folded(location: Location, *, wait: bool = True) -> Iterator[Database]:
+def folded(
+    location: Location, *, wait: bool = True, engine: Engine | None = None
+) -> Iterator[Database]:
     if location.in_clickhouse:
         with _in_clickhouse(location, create=True, wait=wait) as database:
             yield database
         return
-    with connected(location, write=True, wait=wait) as connection:
+    with connected(location, write=True, wait=wait, engine=engine) as connection:
         fold(database := Database(connection), location)
         yield database
 

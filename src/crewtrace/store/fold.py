@@ -8,25 +8,27 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crewtrace.store import spool
 from crewtrace.store.frames import Piece, pieces
-from crewtrace.store.location import ROW_GROUP_SPANS, Location
+from crewtrace.store.location import Location
 from crewtrace.text import count
 
 if TYPE_CHECKING:
     from crewtrace.otlp.span import Span
+    from crewtrace.store.access import Engine
     from crewtrace.store.database import Database
 
-_BATCH_BYTES = 32 << 20
+_BATCH_SPANS, _BATCH_BYTES = 4000, 32 << 20
+_COMMIT_BYTES = 64 << 20
 _log = logging.getLogger("crewtrace")
 
 
-def fold_if_free(location: Location) -> bool:
+def fold_if_free(location: Location, engine: Engine | None = None) -> bool:
     """Fold now, unless another process has the database. False means the spans still wait."""
     if not spool.pending_files(location):
         return True
@@ -34,50 +36,55 @@ def fold_if_free(location: Location) -> bool:
     from crewtrace.store.database import folded
 
     try:
-        with folded(location, wait=False):
+        with folded(location, wait=False, engine=engine):
             return True
     except StoreBusy:
         return False
 
 
-@dataclass
-class _Batch:
-    """One commit. It stops short of a row group, or DuckDB would write it twice to close gaps."""
-
-    spans: list[Span] = field(default_factory=list)
-    size: int = 0
-    finished: dict[Path, list[Piece]] = field(default_factory=dict)  # with their damage
-
-    def has_room_for(self, spans: list[Span]) -> bool:
-        return len(self.spans) + len(spans) <= ROW_GROUP_SPANS and self.size < _BATCH_BYTES
-
-    def commit(self, database: Database) -> None:
-        if not (self.spans or self.finished):
-            return
+def fold(database: Database, location: Location) -> None:
+    for paths in _commits([spool.seal(path) for path in spool.pending_files(location)]):
+        damage: dict[Path, list[Piece]] = {path: [] for path in paths}
+        finished = list(filter(spool.is_sealed, paths))  # an open file may end in a write under way
         with database.transaction():
-            database.merge(self.spans)
-            for path, damage in self.finished.items():
-                _record(database, path, damage)
-        for path in self.finished:
+            for spans in _batches(damage):
+                database.merge(spans)
+                spans.clear()  # before the next is read
+            for path in finished:
+                _record(database, path, damage[path])
+        for path in finished:
             path.unlink()
 
 
-def fold(database: Database, location: Location) -> None:
-    batch = _Batch()
-    for path in [spool.seal(path) for path in spool.pending_files(location)]:
-        damage = []
+def _commits(paths: list[Path]) -> Iterator[list[Path]]:
+    """Few and large, since each leaves a short row group that DuckDB may have to write again."""
+    group: list[Path] = []
+    size = 0
+    for path in paths:
+        group.append(path)
+        if (size := size + path.stat().st_size) >= _COMMIT_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _batches(damage: dict[Path, list[Piece]]) -> Iterator[list[Span]]:
+    """The spans in these files. What cannot be read is added to each one's list."""
+    batch: list[Span] = []
+    size = 0
+    for path, damaged in damage.items():
         for piece in pieces(path.read_bytes()):
             spans, is_damaged = _decoded(piece)
             if is_damaged:
-                damage.append(piece)
-            if not batch.has_room_for(spans):
-                batch.commit(database)
-                batch = _Batch()
-            batch.spans += spans
-            batch.size += piece.size
-        if spool.is_sealed(path):  # an open file may end in a write under way
-            batch.finished[path] = damage
-    batch.commit(database)
+                damaged.append(piece)
+            batch += spans
+            size += piece.size
+            if len(batch) >= _BATCH_SPANS or size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _decoded(piece: Piece) -> tuple[list[Span], bool]:

@@ -75,8 +75,10 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
     now = max(time.time_ns(), (latest or 0) + 1)  # the clock may have been set back
     for trace_id, arrived in traces.items():
         stored = earlier.rows.get(trace_id, {})
-        kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
-        changed = sum(keep(kept, span) for span in arrived.values())
+        kept, changed = arrived, len(arrived)
+        if stored:
+            kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
+            changed = sum(keep(kept, span) for span in arrived.values())
         added += Added(spans=changed, offered=len(arrived))
         if not changed:
             continue
@@ -166,7 +168,7 @@ def _insert(
     if not rows:
         return
     types = [_ARROW_TYPES[str(kind)] for kind in connection.table(table).select(*names).types]
-    columns = map(pa.array, zip(*rows, strict=True), types)
-    connection.register("arriving", pa.table(list(columns), names=list(names)))
+    structs = pa.array(rows, pa.struct(zip(names, types, strict=True)))
+    connection.register("arriving", pa.RecordBatch.from_struct_array(structs))
     connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM arriving")
     connection.unregister("arriving")

@@ -89,13 +89,15 @@ def kind_of(span: Span) -> str | None:
     return "other" if has_usage else None
 
 
-def read_as(kind: str, span: Span) -> Facts:
+def read_as(kind: str, span: Span, subject: str | None = None) -> Facts:
     attributes = span.attributes
-    subject = text_of(attributes, _SUBJECTS.get(kind, names.SUBJECT))
+    subject = subject or text_of(attributes, _SUBJECTS.get(kind, names.SUBJECT))
     if not subject:
         operation, _, rest = span.name.partition(" ")
         subject = rest if rest and operation in _KINDS else span.name
-    facts = Facts(kind, subject, agent=text_of(attributes, names.AGENT_NAME))
+    facts = Facts(kind, subject)
+    if names.AGENT_NAME in attributes:
+        facts.agent = text_of(attributes, names.AGENT_NAME)
     if kind == "tool":
         _read_tool(attributes, facts)
         return facts

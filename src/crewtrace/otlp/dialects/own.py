@@ -9,17 +9,16 @@ from crewtrace.otlp.dialects import genai
 from crewtrace.otlp.facts import Facts, count_of, text_of
 from crewtrace.otlp.span import Span
 
-_KINDS = get_args(names.Kind)
+_KINDS = frozenset(get_args(names.Kind))
 
 
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
     kind = attributes.get(names.KIND, "")
-    if kind not in _KINDS:
+    if type(kind) is not str or kind not in _KINDS:
         return None
-    facts = genai.read_as(kind, span)
+    facts = genai.read_as(kind, span, text_of(attributes, names.SUBJECT))
     facts.own = True
-    facts.subject = text_of(attributes, names.SUBJECT) or facts.subject
     if kind == "llm":
         facts.model = facts.model or facts.subject
         facts.refused = attributes.get(names.REFUSED) is True
