@@ -25,6 +25,7 @@ PLAN = {
 }
 FAULTS = ("skips the lookup", "a tool fails", "overspends")
 FAULT_SHARE = 0.003  # of runs, for each fault
+FAILURE = {"code": 2, "message": "TimeoutError: no answer"}
 
 _letters = random.Random(0)
 _WORDS = [
@@ -181,7 +182,7 @@ def as_json(spans: Iterable[Span]) -> str:
             "startTimeUnixNano": str(span.start_ns),
             "endTimeUnixNano": str(span.end_ns),
             "attributes": [{"key": k, "value": _json_value(v)} for k, v in span.attributes.items()],
-            "status": {"code": 2} if span.failed else {},
+            "status": FAILURE if span.failed else {},
         }
         for span in spans
     ]
@@ -214,7 +215,7 @@ def as_protobuf(spans: Iterable[Span]) -> bytes:
             start_time_unix_nano=span.start_ns,
             end_time_unix_nano=span.end_ns,
             attributes=[{"key": k, "value": _proto_value(v)} for k, v in span.attributes.items()],
-            status={"code": 2 if span.failed else 0},
+            status=FAILURE if span.failed else {},
         )
     return request.SerializeToString()
 

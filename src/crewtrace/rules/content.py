@@ -19,6 +19,10 @@ def redacted(text: str) -> str:
     return f"coalesce(contains({text}, '[REDACTED') OR contains({text}, '__REDACTED__'), FALSE)"
 
 
+def _pointer(keys: list[str]) -> str:
+    return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$")
+
+
 @dataclass(frozen=True)
 class Content:
     text: str  # NULL when there is no such value, or it is JSON's null
@@ -52,6 +56,8 @@ class Content:
         keys = path.split(".")
         value = self._at([path], keys) if "." in path else self._at(keys)
         text = f"json_extract_string({value}, '$')"
+        if "." not in path:  # parsed once
+            text = f"json_extract_string({self.json}, {_pointer(keys)})"
         whole = f"coalesce(contains({self.text}, {CUT}) AND NOT contains({value}, {CUT}), FALSE)"
         # Redaction may have replaced a whole mapping on the way down, or broken the JSON.
         above = self._at(*(keys[:n] for n in reversed(range(len(keys)))))
@@ -65,10 +71,7 @@ class Content:
 
     def _at(self, *paths: list[str]) -> str:
         """The first path that exists. The JSON is named once, or nested fields would double it."""
-        pointers = [
-            literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$")
-            for keys in paths
-        ]
+        pointers = list(map(_pointer, paths))
         if len(pointers) == 1:
             return f"json_extract({self.json}, {pointers[0]})"
         return f"list_any_value(json_extract({self.json}, [{', '.join(pointers)}]))"
@@ -98,14 +101,15 @@ class Content:
     def number(self) -> str:
         """Models often send numbers as text, such as "$1,200"."""
         digits = rf"regexp_replace({self.text}, '^\$|,(\d\d\d)', '\1', 'g')"
-        number = f"TRY_CAST({digits} AS DOUBLE)"
+        number = f"coalesce(TRY_CAST({self.text} AS DOUBLE), TRY_CAST({digits} AS DOUBLE))"
         return f"CASE WHEN isfinite({number}) THEN {number} END"
 
     @property
     def comparable(self) -> str:
         """Text that is the same for 7, 7.0 and "7"."""
         whole = rf"regexp_replace({self.text}, '\.0$', '')"
-        return f"CASE WHEN {self.type} = 'DOUBLE' THEN {whole} ELSE {self.text} END"
+        is_whole = f"ends_with({self.text}, '.0') AND {self.type} = 'DOUBLE'"
+        return f"CASE WHEN {is_whole} THEN {whole} ELSE {self.text} END"
 
     def exactly(self, test: str) -> str:
         """A test that needs the whole value."""

@@ -30,11 +30,16 @@ class Plan:
 
     def __init__(self, db: Database, selection: Selection) -> None:
         self.db = db
-        self.runs = self.table(f"SELECT {_RUN_COLUMNS} FROM ({selection.sql()})")
+        [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
+        chosen = f"SELECT {_RUN_COLUMNS} FROM ({selection.sql()})"
+        # Most of a store is quicker to read where it is than to copy.
+        if _is_most_of(db, selection, stored):
+            self.runs = f"({chosen})"
+        else:
+            self.runs = self.table(chosen)
         [(count, first, last)] = db.rows(
             f"SELECT count(*), min(first_ns), max(last_ns) FROM {self.runs}"
         )
-        [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
         self.run_count: int = count
         self.left_out: int = stored - count
         # Spans are stored roughly in order of time, so this skips most of a large store.
@@ -141,6 +146,12 @@ class Runs:
     @property
     def membership(self) -> str:
         return f"run_id IN (SELECT run_id FROM {self.table} r WHERE {self.condition})"
+
+
+def _is_most_of(db: Database, selection: Selection, stored: int) -> bool:
+    if not db.is_snapshot or selection.last is not None or selection.runs:
+        return False
+    return bool(2 * db.rows(f"SELECT count(*) FROM ({selection.sql()})")[0][0] > stored)
 
 
 def scratch_name() -> str:

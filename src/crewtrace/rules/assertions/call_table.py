@@ -18,7 +18,7 @@ _INPUTS = "inputs"
 
 
 class CallTable:
-    """SQL here sees the call as `c`, its run as `r`, and another call as `o`."""
+    """SQL here sees the call as `c`, and another as `o`. Beside others, it has its run as `r`."""
 
     def __init__(self, scope: Scope, tools: Sequence[str]) -> None:
         self.scope = scope
@@ -47,10 +47,10 @@ class CallTable:
         """`among` narrows it to some runs before the joins, which a later filter would not."""
         calls = f"(SELECT * FROM {self._calls} WHERE {among})" if among else self._calls
         its_run = "TRUE" if self.scope.judged_call else "r.run_id = c.run_id"
+        run = f" JOIN {self.scope.plan.runs} r ON {its_run}" if self._joins else ""
         return (
             "(SELECT c.run_id, c.span_id, c.start_ns, c.subject, c.arguments, c.outcome, "
-            f"{as_columns(conditions)} FROM {calls} c "
-            f"JOIN {self.scope.plan.runs} r ON {its_run}{''.join(self._joined(calls))})"
+            f"{as_columns(conditions)} FROM {calls} c{run}{''.join(self._joined(calls))})"
         )
 
     def _calls_of(self, tools: Sequence[str]) -> str:

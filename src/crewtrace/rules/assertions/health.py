@@ -97,8 +97,12 @@ class ToolErrors(Measured):
         failed = scope.spans("kind = 'tool' AND outcome = 'error'")
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
-            columns = "subject, arguments, coalesce(error, output) AS reason"
-            for run_id, calls in runs.grouped(failed, columns).items():
+            by_run = runs.grouped(failed, "subject, arguments, error AS reason")
+            # Results are slow to read, and needed only where another tool recorded no error.
+            if any(calls[int(limit)]["reason"] is None for calls in by_run.values()):
+                columns = "subject, arguments, coalesce(error, output) AS reason"
+                by_run = runs.grouped(failed, columns)
+            for run_id, calls in by_run.items():
                 call = calls[int(limit)]
                 reason = f": {one_line(call['reason'], 120)}" if call["reason"] else ""
                 yield Finding(run_id, call["span_id"], f"{call_text(call)} failed{reason}")
@@ -132,14 +136,20 @@ class IdenticalCalls(Measured):
     def figure(cls, scope: Scope) -> Figure:
         tool = _one_spelling(scope)
         calls = f"{scope.tool_calls} WHERE {_NOT_BLOCKED}"
-        groups = (
-            f"SELECT run_id, {tool} AS tool, arguments_digest, count(*) AS n "
-            f"FROM {calls} GROUP BY run_id, tool, arguments_digest"
-        )
+
+        def groups(condition: str) -> str:
+            return (
+                f"SELECT run_id, {tool} AS tool, arguments_digest, count(*) AS n "
+                f"FROM {calls} AND {condition} GROUP BY run_id, tool, arguments_digest"
+            )
+
+        repeats = f"({groups('arguments_digest IS NOT NULL')} HAVING count(*) > 1)"
+        # A call whose arguments cannot be read may be the same as any other of its tool.
+        in_doubt = groups(f"run_id IN (SELECT run_id FROM {calls} AND arguments_digest IS NULL)")
         by_tool = (
             "(SELECT run_id, max(CASE WHEN arguments_digest IS NULL THEN 0 ELSE n END) AS alike, "
             "sum(CASE WHEN arguments_digest IS NULL THEN n ELSE 0 END) AS unread "
-            f"FROM ({groups}) GROUP BY run_id, tool)"
+            f"FROM ({in_doubt}) GROUP BY run_id, tool)"
         )
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
@@ -150,14 +160,14 @@ class IdenticalCalls(Measured):
                 f"FROM {calls} AND arguments_digest IS NOT NULL AND {runs.membership})"
             )
             too_many = runs.grouped(numbered, "subject, arguments, n", f"nth = {int(limit) + 1}")
-            for run_id, repeats in too_many.items():
-                call = max(repeats, key=lambda row: row["n"])
+            for run_id, found in too_many.items():
+                call = max(found, key=lambda row: row["n"])
                 yield Finding(run_id, call["span_id"], f"The call was {call_text(call)}")
 
-        known = scope.plan.tally(by_tool, "max(greatest(alike, 1))")
-        return Figure(
-            known, gaps.OF_TOOLS, culprits, scope.plan.tally(by_tool, "max(alike + unread)")
-        )
+        once = f"least({scope.plan.count(scope.tool_calls, _NOT_BLOCKED)}, 1)"
+        known = scope.plan.tally(repeats, "max(n)", once)
+        at_most = f"greatest({known}, {scope.plan.tally(by_tool, 'max(alike + unread)')})"
+        return Figure(known, gaps.OF_TOOLS, culprits, at_most)
 
 
 class Delegations(Measured):

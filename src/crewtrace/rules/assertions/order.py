@@ -17,6 +17,7 @@ from crewtrace.rules.assertions.values import (
     Fields,
     PlainFields,
     PlainValue,
+    broken_and_unsure,
     column_names,
     complaints,
     every,
@@ -213,10 +214,10 @@ class EachCall(Assertion):
         conditions = [*self._orderings(table), *table.arguments(self.args)]
         if self.result:
             conditions += self.result.conditions(Content.of_result("c"), "its result")
-        source = table.source(conditions)
-        made, broken = scope.plan.count(source), scope.plan.count(source, "NOT holds")
+        made = scope.plan.count(scope.tool_calls, scope.is_tool(self.each_call))
+        broken, unsure = broken_and_unsure(scope, table.source(conditions))
         is_open = gaps.any_of(gaps.OF_TOOLS)
-        certain = f"{scope.plan.count(source, 'holds')} = {made} AND NOT {is_open}"
+        certain = f"{unsure} = 0 AND NOT {is_open}"
 
         def explain(runs: Runs) -> Iterator[Finding]:
             columns = f"subject, arguments, outcome, {column_names(conditions)}"

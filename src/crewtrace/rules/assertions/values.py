@@ -59,6 +59,12 @@ def complaints(conditions: Sequence[Condition], row: Row) -> list[str]:
     ]
 
 
+def broken_and_unsure(scope: Scope, tested: str) -> tuple[str, str]:
+    """Counts of each run's rows. Most hold, and are left out before anything is grouped."""
+    others = f"(SELECT run_id, holds FROM {tested} WHERE NOT coalesce(holds, FALSE))"
+    return scope.plan.count(others, "NOT holds"), scope.plan.count(others, "holds IS NULL")
+
+
 def each_row(
     scope: Scope,
     source: str,
@@ -68,7 +74,7 @@ def each_row(
 ) -> Check:
     """The conditions hold for every row of `source`. Each complaint follows the row's `label`."""
     tested = f"(SELECT run_id, {order}, label, {as_columns(conditions)} FROM {source})"
-    broken, unsure = (scope.plan.count(tested, test) for test in ("NOT holds", "holds IS NULL"))
+    broken, unsure = broken_and_unsure(scope, tested)
 
     def explain(runs: Runs) -> Iterator[Finding]:
         for row in runs.rows_in(tested, f"label, {column_names(conditions)}", "NOT holds", order):
