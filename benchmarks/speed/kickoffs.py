@@ -19,7 +19,7 @@ from crewtrace.otlp import protobuf
 from crewtrace.store.database import reading
 from tests.support.model_server import ScriptedLLM, by_turn, call, say, together
 
-ROUNDS, KICKOFFS = 30, 8
+TURNS, ROUNDS, KICKOFFS = 6, 5, 8
 MANY_KICKOFFS = 10_000
 ONE_LOOKUP = {("assess", "Underwriter"): [["policy_lookup"], []]}
 
@@ -28,13 +28,17 @@ def figures(folder: Path) -> Iterator[Figure]:
     store, tokens_exported = folder / "kickoffs", []
     with _sink(tokens_exported) as endpoint:
         job = {"rounds": ROUNDS, "kickoffs": KICKOFFS, "store": str(store), "endpoint": endpoint}
-        ours, our_bill = _run(sys.executable, "crewtrace", folder, job)
-        theirs, their_bill = _run(python_of("openinference"), "openinference", folder, job)
+        ours, theirs = [], []
+        for _ in range(TURNS):  # so that a busy minute falls on both alike
+            rounds, our_bill = _run(sys.executable, "crewtrace", folder, job)
+            ours += rounds
+            rounds, their_bill = _run(python_of("openinference"), "openinference", folder, job)
+            theirs += rounds
     with reading(store) as db:
         [(tokens, spans)] = db.rows(
             "SELECT sum(input_tokens + output_tokens), avg(spans) FROM stored_runs"
         )
-    traced = ROUNDS * (KICKOFFS + 1)
+    traced = TURNS * ROUNDS * (KICKOFFS + 1)
     agree(
         "the tokens of the traced kickoffs",
         billed=our_bill * traced,

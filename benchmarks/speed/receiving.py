@@ -6,6 +6,7 @@ import http.client
 import itertools
 import socket
 import sqlite3
+import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.spool import pending_files
 
-RUNS = 2000
+TURNS, RUNS = 3, 2000
 RUNS_PER_REQUEST = 20  # an SDK sends up to 512 spans at once
 
 
@@ -32,9 +33,14 @@ def figures(folder: Path) -> Iterator[Figure]:
         for n in range(0, len(runs), RUNS_PER_REQUEST)
     ]
     sent = sorted(span.span_id for run in runs for span in run)
-    our_cpu, our_ids, our_bytes = _crewtrace(folder / "received", requests)
-    their_cpu, their_ids, their_bytes = _mlflow(folder / "mlflow", requests)
-    agree("the spans stored", sent=sent, crewtrace=our_ids, mlflow=their_ids)
+    ours, theirs = [], []
+    for turn in range(TURNS):  # ours are short, and so are taken on each side of the peer's
+        ours.append(_crewtrace(folder / f"before-{turn}", requests))
+        theirs.append(_mlflow(folder / f"mlflow-{turn}", requests))
+        ours.append(_crewtrace(folder / f"after-{turn}", requests))
+    for _, ids, _ in (*ours, *theirs):
+        agree("the spans stored", sent=sent, stored=ids)
+    (our_cpu, our_bytes), (their_cpu, their_bytes) = _medians(ours), _medians(theirs)
     timed = RUNS * workload.SPANS_PER_RUN
     yield Figure(
         "OTLP/HTTP until queryable",
@@ -50,6 +56,11 @@ def figures(folder: Path) -> Iterator[Figure]:
         our_bytes / their_bytes,
         at_most=0.1,
     )
+
+
+def _medians(turns: list[tuple[float, list[str], int]]) -> tuple[float, float]:
+    cpu_s, _, sizes = zip(*turns, strict=True)
+    return statistics.median(cpu_s), statistics.median(sizes)
 
 
 def _crewtrace(store: Path, requests: list[bytes]) -> tuple[float, list[str], int]:

@@ -50,7 +50,7 @@ class Plain:
         self._items_left -= 1
         if type(value) is str:
             return value if len(value) < _SHORT_TEXT else self._text(value)
-        if value is None or type(value) is bool:
+        if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**63):
             return value
         if id(value) in self._enclosing:
             return "<cycle>"

@@ -27,6 +27,8 @@ from crewtrace.recording.values import Value
 
 MOST_EVENTS = 128
 _KIND_AND_TIMES = struct.Struct("<BBBQBQ")  # each after its tag
+_TAGS = [bytes([number << 3 | 2]) for number in range(16)]  # of strings, bytes and messages
+_RECORDING = shielded("recording a value")
 Attributes = dict[str, Value]
 
 
@@ -52,7 +54,7 @@ class Record:
     def set(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
             if value is not None and values.is_allowed(key, self.content):
-                with shielded("recording a value"):
+                with _RECORDING:
                     self.attributes[key], is_cut = values.recorded(key, value)
                     if is_cut != (key in self.cut):
                         self.cut = tuple(sorted({*self.cut} ^ {key}))
@@ -108,17 +110,17 @@ def _span(record: Record) -> bytes:
     if record.end_ns is None:
         attributes.pop(names.INPUT_MESSAGES, None)  # the bulk of a run: written once, at the end
     parts = [
-        _field(1, record.trace_id.to_bytes(16, "big")),
-        _field(2, record.span_id.to_bytes(8, "big")),
-        _field(4, record.parent_id.to_bytes(8, "big")) if record.parent_id else b"",
+        b"\x0a\x10" + record.trace_id.to_bytes(16, "big"),  # each after its tag and its size
+        b"\x12\x08" + record.span_id.to_bytes(8, "big"),
+        b"\x22\x08" + record.parent_id.to_bytes(8, "big") if record.parent_id else b"",
         _field(5, record.name.encode()),
         _KIND_AND_TIMES.pack(
             0x30, record.span_kind.value + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
         ),
     ]
     for key, value in attributes.items():
-        is_large = isinstance(value, tuple) or (isinstance(value, str) and len(value) > 200)
-        parts.append((_attribute.__wrapped__ if is_large else _attribute)(key, value))
+        is_large = type(value) is tuple or (type(value) is str and len(value) > 200)
+        parts.append(_attribute(key, value) if is_large else _known_attribute(key, value))
     if record.error is not None or record.events or record.links:
         parts.append(_unusual_fields(record).SerializeToString())
     return b"".join(parts)
@@ -141,21 +143,31 @@ def _unusual_fields(record: Record) -> Span:
 
 
 def _field(number: int, data: bytes) -> bytes:
-    """A string, bytes or message field, numbered below 16."""
-    head, size = [number << 3 | 2], len(data)
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    head.append(size)
-    return bytes(head) + data
+    return _TAGS[number] + _varint(len(data)) + data
 
 
-@lru_cache(maxsize=1024, typed=True)
+@lru_cache(maxsize=4096)
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
 def _attribute(key: str, value: Value) -> bytes:
-    held = (
-        _field(1, value.encode()) if type(value) is str else _any_value(value).SerializeToString()
-    )
-    return _field(9, _field(1, key.encode()) + _field(2, held))
+    return _field(9, _field(1, key.encode()) + _field(2, _held(value)))
+
+
+_known_attribute = lru_cache(maxsize=1024, typed=True)(_attribute)
+
+
+def _held(value: Value) -> bytes:
+    """An AnyValue."""
+    if type(value) is str:
+        return _field(1, value.encode())
+    if type(value) is tuple:
+        return _field(5, b"".join([_field(1, _held(item)) for item in value]))
+    if type(value) is int and value >= 0:
+        return b"\x18" + _varint(value)
+    encoded: bytes = _any_value(value).SerializeToString()
+    return encoded
 
 
 def _key_values(attributes: Mapping[str, Value]) -> list[KeyValue]:

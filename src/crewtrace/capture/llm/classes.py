@@ -12,6 +12,7 @@ from opentelemetry import context
 
 from crewtrace.capture.interception import model_method
 from crewtrace.capture.llm import calls, models, usage
+from crewtrace.capture.llm.answers import Usage
 from crewtrace.capture.llm.calls import Call
 from crewtrace.capture.llm.clients import Clients
 from crewtrace.capture.patches import Function, Patches
@@ -134,8 +135,9 @@ def _prompt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _noting_usage(original: Function) -> Function:
     def track(llm: object, usage_data: Any, *args: Any, **kwargs: Any) -> Any:
         with shielded("reading reported usage"):
+            # A native class's own counts are never used, so only their number is kept.
             if call := calls.active():
-                call.reports.append(usage.of_report(usage_data))
+                call.reports.append(Usage() if call.native else usage.of_report(usage_data))
         return original(llm, usage_data, *args, **kwargs)
 
     return track

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from crewai.flow.async_feedback.types import HumanFeedbackPending
@@ -86,7 +87,7 @@ def _resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
 
 def _listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
     """A resumed Flow finishes its paused method without running it, then calls its listeners."""
-    work = current_work()
+    work = None if _is_internal(flow) else current_work()
     if isinstance(work, _FlowRun) and work.owner is flow and work.paused_at:
         paused, work.paused_at = work.paused_at, None
         route = str(trigger_method) if paused.emit else None
@@ -102,9 +103,14 @@ def _method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> W
 
 
 def _is_internal(flow: Any) -> bool:
+    return _is_internal_class(flow.__class__)
+
+
+@lru_cache(maxsize=64)
+def _is_internal_class(cls: type) -> bool:
     return any(
         vars(base).get("is_crewai_internal") or base.__module__.startswith(_INTERNAL_MODULES)
-        for base in type(flow).__mro__
+        for base in cls.__mro__
     )
 
 

@@ -35,6 +35,7 @@ FLOW_EXECUTOR = "crewai.agents.agent_executor"
 if find_spec(FLOW_EXECUTOR) is None:
     FLOW_EXECUTOR = "crewai.experimental.agent_executor"
 
+_OPENING = shielded("starting a span")
 missing: set[Kind] = set()  # kinds of span that this CrewAI offers no seam for
 
 
@@ -69,12 +70,16 @@ class Seams:
 def scoped(opener: Opener) -> Callable[[Function], Function]:
     def make_wrapper(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with _Call(opener, args, kwargs) as made:
+            if (scope := _opened(opener, args, kwargs)) is None:
+                return original(*args, **kwargs)
+            with _Call(scope) as made:
                 made.result = original(*args, **kwargs)
             return made.result
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with _Call(opener, args, kwargs) as made:
+            if (scope := _opened(opener, args, kwargs)) is None:
+                return await original(*args, **kwargs)
+            with _Call(scope) as made:
                 made.result = await original(*args, **kwargs)
             return made.result
 
@@ -83,20 +88,24 @@ def scoped(opener: Opener) -> Callable[[Function], Function]:
     return make_wrapper
 
 
+def _opened(opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope | None:
+    with _OPENING:
+        return opener(*args, **kwargs)
+    return None
+
+
 class _Call:
-    def __init__(self, opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, scope: Scope) -> None:
         self.result: Any = None
-        self._scope: Scope | None = None
+        self._scope = scope
         self._token: Any = None
-        with shielded("starting a span"):
-            self._scope = opener(*args, **kwargs)
 
     def __enter__(self) -> _Call:
-        span = self._scope.guarded if self._scope else None
+        span = self._scope.guarded
         if span and span.run and (stop := span.run.stop_before(span.kind, span)):
             self.__exit__(type(stop), stop, None)
             raise stop from None
-        if self._scope and self._scope.context is not None:
+        if self._scope.context is not None:
             self._token = context.attach(self._scope.context)
         return self
 
@@ -104,12 +113,11 @@ class _Call:
         # The collector closes an abandoned coroutine in some other context, with nothing to undo.
         if self._token is not None and not isinstance(error, GeneratorExit):
             context.detach(self._token)
-        if self._scope:
-            stop = self._scope.guarded and _swallowed_stop(self._scope.guarded, error)
-            with shielded("ending a span"):
-                self._scope.close(self.result, stop or error)
-            if stop:
-                raise stop from None
+        stop = self._scope.guarded and _swallowed_stop(self._scope.guarded, error)
+        with shielded("ending a span"):
+            self._scope.close(self.result, stop or error)
+        if stop:
+            raise stop from None
 
 
 def _swallowed_stop(span: LiveSpan, error: BaseException | None) -> BudgetExceeded | None:
