@@ -201,7 +201,7 @@ def _telling_mark(secret: str) -> str:
 
 def _redact(text: str, mask: Mask) -> str:
     suspects = list(_patterns_worth_running(text))
-    if not suspects and not _patterns and not any(secret in text for secret in _literals):
+    if not suspects and not _patterns and not any(map(text.__contains__, _literals)):
         return text
     if text.lstrip()[:1] in ("{", "[", '"'):
         with suppress(ValueError, RecursionError):

@@ -2,17 +2,19 @@
 
 import gc
 import json
+import logging
 import resource
 import sys
 import time
-from pathlib import Path
+from contextlib import contextmanager
 
 from crewai import LLM, Agent, Crew, Task
 from crewai.events import crewai_event_bus
 from crewai.tools import BaseTool
 
-JOB = json.loads(Path(sys.argv[1]).read_text())
+JOB = json.loads(sys.argv[1])
 kickoffs = 0
+logging.getLogger("crewai").setLevel(logging.ERROR)
 
 
 class Lookup(BaseTool):
@@ -35,28 +37,34 @@ def build():
 def cpu_per_kickoff(count, drain=lambda: None):
     global kickoffs
     spent = 0.0
-    for number in range(count + 1):
+    for number in range(1, count + 1):
         crew = build()
         kickoffs += 1
         began = time.process_time()
         crew.kickoff({"policy_id": f"P-{kickoffs:06}"})
         crewai_event_bus.flush()
-        if number in (0, count):
+        if number == count:
             drain()
-        spent += (time.process_time() - began) * bool(number)  # the first one warms up
+        spent += time.process_time() - began
     return spent / count
 
 
-def with_crewtrace(count):
+@contextmanager
+def untraced():
+    yield lambda: None
+
+
+@contextmanager
+def with_crewtrace():
     import crewtrace
 
     crewtrace.instrument(store=JOB["store"])
-    spent = cpu_per_kickoff(count)
+    yield lambda: None  # each span is on the disk as it ends
     crewtrace.uninstrument()
-    return spent
 
 
-def with_openinference(count):
+@contextmanager
+def with_openinference():
     from openinference.instrumentation.crewai import CrewAIInstrumentor
     from openinference.instrumentation.openai import OpenAIInstrumentor
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -67,36 +75,39 @@ def with_openinference(count):
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(JOB["endpoint"])))
     for instrumentor in (CrewAIInstrumentor(), OpenAIInstrumentor()):
         instrumentor.instrument(tracer_provider=provider)
-    spent = cpu_per_kickoff(count, provider.force_flush)
+    yield provider.force_flush
     for instrumentor in (CrewAIInstrumentor(), OpenAIInstrumentor()):
         instrumentor.uninstrument()
     provider.shutdown()
-    return spent
+
+
+def report(value):
+    """And wait to be told to go on."""
+    print(json.dumps(value), flush=True)
+    sys.stdin.readline()
 
 
 def compare(traced):
-    cpu_per_kickoff(2)
-    count = JOB["kickoffs"]
-
-    def afresh(measure):
-        gc.collect()
-        gc.freeze()  # or a full collection of all that is loaded falls on one side by chance
-        return measure(count)
-
-    return [(afresh(cpu_per_kickoff), afresh(traced)) for _ in range(JOB["rounds"])]
+    for is_traced in JOB["turns"]:
+        with (traced if is_traced else untraced)() as drain:
+            cpu_per_kickoff(1, drain)  # warms up
+            gc.collect()
+            gc.freeze()  # or a full collection of all that is loaded falls on one side by chance
+            report("ready")
+            report(cpu_per_kickoff(JOB["kickoffs"], drain))
 
 
 def endure():
     """Peak megabytes after each tenth of the kickoffs."""
-    import crewtrace
-
-    crewtrace.instrument(store=JOB["store"])
     peaks = []
-    for _ in range(10):
-        cpu_per_kickoff(JOB["kickoffs"] // 10 - 1)
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    return peaks
+    with with_crewtrace():
+        for _ in range(10):
+            cpu_per_kickoff(JOB["kickoffs"] // 10)
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    report(peaks)
 
 
-tracers = {"crewtrace": with_crewtrace, "openinference": with_openinference}
-print(json.dumps(compare(tracers[sys.argv[2]]) if sys.argv[2] in tracers else endure()))
+if tracer := {"crewtrace": with_crewtrace, "openinference": with_openinference}.get(sys.argv[2]):
+    compare(tracer)
+else:
+    endure()

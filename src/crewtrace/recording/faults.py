@@ -29,6 +29,13 @@ def described(error: BaseException) -> str:
     return type(error).__name__
 
 
+def swallow(error: Exception, doing: str) -> None:
+    """As `shielded` does, for code that runs too often to pay for a `with`."""
+    if isinstance(error, BudgetExceeded):
+        raise error
+    warn_once("fault", f"failed while {doing} ({described(error)}). The crew is not affected.")
+
+
 class shielded:
     """Swallows what crewtrace's own code raises, but for the guard's stop.
 
@@ -46,7 +53,5 @@ class shielded:
     ) -> bool:
         if not isinstance(error, Exception) or isinstance(error, BudgetExceeded):
             return False
-        warn_once(
-            "fault", f"failed while {self._doing} ({described(error)}). The crew is not affected."
-        )
+        swallow(error, self._doing)
         return True

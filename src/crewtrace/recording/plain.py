@@ -58,7 +58,9 @@ class Plain:
             return self._left_out()
         self._enclosing.add(id(value))
         try:
-            return self._by_type(value)
+            if isinstance(value, dict):
+                return self._fields(value.items())
+            return self._items(value) if isinstance(value, _SEQUENCES) else self._by_type(value)
         except Exception as error:
             name = type(value).__name__
             warn_once("value", f"could not read a {name} ({described(error)}); it is left out.")
@@ -67,10 +69,6 @@ class Plain:
             self._enclosing.discard(id(value))
 
     def _by_type(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return self._fields(value.items())
-        if isinstance(value, _SEQUENCES):
-            return self._items(value)
         if isinstance(value, Enum):
             return self._convert(value.value)
         if isinstance(value, str):
@@ -103,7 +101,12 @@ class Plain:
             if self._items_left <= 0:
                 fields[CUT_MARK] = self._left_out()
                 break
-            fields[key if type(key) is str else str(self._convert(key))] = self._convert(item)
+            name = key if type(key) is str else str(self._convert(key))
+            if type(item) is str and len(item) < _SHORT_TEXT:  # most are, and a call costs more
+                fields[name] = item
+                self._items_left -= 1
+            else:
+                fields[name] = self._convert(item)
         return fields
 
     def _items(self, values: Iterable[Any]) -> list[Any]:

@@ -21,14 +21,13 @@ from opentelemetry.trace import SpanKind
 from crewtrace import conventions as names
 from crewtrace.recording import values
 from crewtrace.recording.clock import Clock
-from crewtrace.recording.faults import shielded
+from crewtrace.recording.faults import swallow
 from crewtrace.recording.settings import Content
 from crewtrace.recording.values import Value
 
 MOST_EVENTS = 128
 _KIND_AND_TIMES = struct.Struct("<BBBQBQ")  # each after its tag
 _TAGS = [bytes([number << 3 | 2]) for number in range(16)]  # of strings, bytes and messages
-_RECORDING = shielded("recording a value")
 Attributes = dict[str, Value]
 
 
@@ -53,11 +52,16 @@ class Record:
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
-            if value is not None and values.is_allowed(key, self.content):
-                with _RECORDING:
+            if value is not None and (
+                self.content == "all" or values.is_allowed(key, self.content)
+            ):
+                try:
                     self.attributes[key], is_cut = values.recorded(key, value)
-                    if is_cut != (key in self.cut):
-                        self.cut = tuple(sorted({*self.cut} ^ {key}))
+                except Exception as error:
+                    swallow(error, "recording a value")
+                    continue
+                if is_cut != (key in self.cut):
+                    self.cut = tuple(sorted({*self.cut} ^ {key}))
 
     def add_event(self, name: str, time_ns: int, attributes: Mapping[str, Any] | None) -> None:
         if len(self.events) < MOST_EVENTS and values.is_event_allowed(name, self.content):
@@ -75,7 +79,7 @@ class Record:
         shown = dict(self.attributes)
         if content != self.content:
             shown = {key: value for key, value in shown.items() if values.is_allowed(key, content)}
-        if cut := tuple(key for key in self.cut if key in shown):
+        if self.cut and (cut := tuple(key for key in self.cut if key in shown)):
             shown[names.CUT] = cut
         return shown
 
@@ -101,8 +105,10 @@ class Envelope:
         self._scope = ScopeSpans(scope=InstrumentationScope(name=scope)).SerializeToString()
 
     def around(self, record: Record) -> bytes:
-        by_scope = self._scope + _field(2, _span(record))
-        return _field(1, self._resource + _field(2, by_scope))
+        span = _span(record)
+        by_scope = self._scope + b"\x12" + _varint(len(span))
+        by_resource = self._resource + b"\x12" + _varint(len(by_scope) + len(span)) + by_scope
+        return b"\x0a" + _varint(len(by_resource) + len(span)) + by_resource + span
 
 
 def _span(record: Record) -> bytes:
@@ -115,7 +121,7 @@ def _span(record: Record) -> bytes:
         b"\x22\x08" + record.parent_id.to_bytes(8, "big") if record.parent_id else b"",
         _field(5, record.name.encode()),
         _KIND_AND_TIMES.pack(
-            0x30, record.span_kind.value + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
+            0x30, record.span_kind._value_ + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
         ),
     ]
     for key, value in attributes.items():
@@ -152,7 +158,14 @@ def _varint(number: int) -> bytes:
 
 
 def _attribute(key: str, value: Value) -> bytes:
-    return _field(9, _field(1, key.encode()) + _field(2, _held(value)))
+    held = _held(value)
+    return _field(9, _key(key) + _varint(len(held)) + held)
+
+
+@lru_cache(maxsize=1024)
+def _key(key: str) -> bytes:
+    """With the tag of the value that follows."""
+    return _field(1, key.encode()) + _TAGS[2]
 
 
 _known_attribute = lru_cache(maxsize=1024, typed=True)(_attribute)

@@ -94,14 +94,11 @@ class LiveSpan:
         self.parent = parent
         self.run = run
         self.writer = writer  # None while capture is off
+        self.is_root = False  # of its run
         self.ended = False
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
         self.trace_state: trace.TraceState | None = None
         self.transcript: Transcript | None = None
-
-    @property
-    def is_root(self) -> bool:
-        return self.run is not None and self.parent is None
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         """None is left out. Any other value is made safe, redacted and cut."""
@@ -162,10 +159,10 @@ class LiveSpan:
 
 def current(within: context.Context | None = None) -> LiveSpan | None:
     """The innermost span of ours in this context. It may have ended."""
-    span = context.get_value(_CURRENT, within)
-    if isinstance(span, LiveSpan):
+    held = context.get_current() if within is None else within
+    if isinstance(span := held.get(_CURRENT), LiveSpan):
         return span
-    lent = context.get_value(_LENT, within)
+    lent = held.get(_LENT)
     return lent if isinstance(lent, LiveSpan) and lent.run and not lent.run.ended else None
 
 
@@ -209,6 +206,7 @@ def start(
         _place(span, caller)
         if parent is None and kind in _STARTS_A_RUN:
             span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
+            span.is_root = True
             span.run.guards = tuple(make(span) for make in watchers.makers)
         if span.run:
             span.run.open_spans[span] = None

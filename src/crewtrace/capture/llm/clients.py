@@ -37,7 +37,7 @@ class Clients:
         self._lock = threading.Lock()
 
     def patch_imported(self) -> None:
-        if not any(name in sys.modules for name in tuple(self._waiting)):
+        if sys.modules.keys().isdisjoint(tuple(self._waiting)):
             return
         with self._lock:
             for name in tuple(self._waiting):

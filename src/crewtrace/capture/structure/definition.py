@@ -8,6 +8,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from crewai.utilities.string_utils import sanitize_tool_name
@@ -55,6 +56,8 @@ _MODEL_SETTINGS = (
     "seed",
     "reasoning_effort",
 )
+_PLAIN = (str, int, float)
+_sanitized = lru_cache(maxsize=1024)(sanitize_tool_name)
 _MODEL_SECRETS = ("api_key", "aws_secret_access_key", "aws_session_token")
 
 
@@ -165,7 +168,7 @@ def _model(llm: Any) -> Json:
 
 def _tools(declared: Iterable[Any] | None, tools: Json) -> list[str]:
     """The tools' names, as the model sees them. Their descriptions are added to `tools`."""
-    named = {sanitize_tool_name(tool.name): tool for tool in declared or ()}
+    named = {_sanitized(tool.name): tool for tool in declared or ()}
     for name, tool in named.items():
         if name not in tools:
             # CrewAI 1.10 puts the tool's name and schema in front of its description.
@@ -202,11 +205,10 @@ def _template(owner: Any, field: str) -> str:
 def _fields(owner: Any, wanted: Iterable[str]) -> Json:
     """The wanted fields that hold a plain value. `getattr` would warn of deprecated ones."""
     held = getattr(owner, "__dict__", {})
-    values = ((name, held.get(name)) for name in wanted)
     return {
         name: value.value if isinstance(value, Enum) else value
-        for name, value in values
-        if isinstance(value, str | int | float)
+        for name in wanted
+        if isinstance(value := held.get(name), _PLAIN)
     }
 
 

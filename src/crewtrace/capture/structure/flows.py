@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import lru_cache
 from typing import Any
@@ -12,9 +12,10 @@ from crewai.flow.async_feedback.types import HumanFeedbackPending
 from crewai.flow.flow import Flow
 
 from crewtrace import conventions as names
+from crewtrace.capture.patches import Function
 from crewtrace.capture.structure import definition
 from crewtrace.capture.structure.kickoff import Kickoff, hands_over
-from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Seams
+from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Opener, Seams, scoped
 from crewtrace.capture.structure.work import Work, current_work, output_of
 from crewtrace.recording.faults import shielded
 
@@ -27,8 +28,22 @@ def install(seams: Seams) -> None:
     flow = f"{runtime[-1].__module__}:{runtime[-1].__name__}"
     seams.surround(_kickoff, f"{flow}.kickoff_async", f"{flow}.kickoff", needed_for="flow")
     seams.surround(_resume, f"{flow}.resume_async", f"{flow}.resume")
-    seams.surround(_method, f"{flow}._execute_method", needed_for="method")
-    seams.surround(_listeners, f"{flow}._execute_listeners")
+    seams.wrap_each(_in_users_flows(_method), f"{flow}._execute_method", needed_for="method")
+    seams.wrap_each(_in_users_flows(_listeners), f"{flow}._execute_listeners")
+
+
+def _in_users_flows(opener: Opener) -> Callable[[Function], Function]:
+    """An agent's loop is a Flow too. Its hundred coroutines a kickoff are handed on as they are."""
+
+    def make_wrapper(original: Function) -> Function:
+        traced = scoped(opener)(original)
+
+        def choose(flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return (original if _is_internal(type(flow)) else traced)(flow, *args, **kwargs)
+
+        return choose
+
+    return make_wrapper
 
 
 class _FlowRun(Kickoff):
@@ -71,7 +86,7 @@ def _kickoff(
     *_: Any,
     **__: Any,
 ) -> Work | None:
-    if _is_internal(flow) or hands_over(flow, from_checkpoint):
+    if _is_internal(type(flow)) or hands_over(flow, from_checkpoint):
         return None
     return _FlowRun(flow, inputs)
 
@@ -87,27 +102,21 @@ def _resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
 
 def _listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
     """A resumed Flow finishes its paused method without running it, then calls its listeners."""
-    work = None if _is_internal(flow) else current_work()
+    work = current_work()
     if isinstance(work, _FlowRun) and work.owner is flow and work.paused_at:
         paused, work.paused_at = work.paused_at, None
         route = str(trigger_method) if paused.emit else None
         Work("method", paused.method_name, {names.ROUTE: route}).close(paused.method_output, None)
 
 
-def _method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work | None:
-    if _is_internal(flow):
-        return None
+def _method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work:
     given = {str(position): value for position, value in enumerate(args)} | kwargs
     inputs = {key: output_of(value) for key, value in given.items()}
     return _Method("method", str(name), {names.INPUTS: inputs or None}, owner=flow)
 
 
-def _is_internal(flow: Any) -> bool:
-    return _is_internal_class(flow.__class__)
-
-
 @lru_cache(maxsize=64)
-def _is_internal_class(cls: type) -> bool:
+def _is_internal(cls: type) -> bool:
     return any(
         vars(base).get("is_crewai_internal") or base.__module__.startswith(_INTERNAL_MODULES)
         for base in cls.__mro__

@@ -14,7 +14,7 @@ from opentelemetry import context
 from crewtrace.capture.patches import Function, Patches
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.recording.faults import shielded, warn_once
+from crewtrace.recording.faults import shielded, swallow, warn_once
 from crewtrace.recording.spans import LiveSpan
 
 
@@ -35,7 +35,6 @@ FLOW_EXECUTOR = "crewai.agents.agent_executor"
 if find_spec(FLOW_EXECUTOR) is None:
     FLOW_EXECUTOR = "crewai.experimental.agent_executor"
 
-_OPENING = shielded("starting a span")
 missing: set[Kind] = set()  # kinds of span that this CrewAI offers no seam for
 
 
@@ -57,7 +56,15 @@ class Seams:
 
     def surround(self, opener: Opener, *targets: str, needed_for: Kind | None = None) -> None:
         """Open a scope around each target that exists. `needed_for` says that one of them must."""
-        found = [self.wrap(target, scoped(opener)) for target in targets]
+        self.wrap_each(scoped(opener), *targets, needed_for=needed_for)
+
+    def wrap_each(
+        self,
+        make_wrapper: Callable[[Function], Function],
+        *targets: str,
+        needed_for: Kind | None = None,
+    ) -> None:
+        found = [self.wrap(target, make_wrapper) for target in targets]
         if needed_for and not any(found):
             missing.add(needed_for)
             warn_once(
@@ -89,9 +96,11 @@ def scoped(opener: Opener) -> Callable[[Function], Function]:
 
 
 def _opened(opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope | None:
-    with _OPENING:
+    try:
         return opener(*args, **kwargs)
-    return None
+    except Exception as error:
+        swallow(error, "starting a span")
+        return None
 
 
 class _Call:

@@ -83,7 +83,9 @@ def _carrying(function: Function) -> Function:
 
 def _carrying_jobs(original: Function) -> Function:
     def submit(pool: object, job: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if _brings_its_context(job):
+        # asyncio's and CrewAI's own jobs bring their context, a hundred times a kickoff.
+        function = job.func if type(job) is partial else job
+        if type(function) is BuiltinMethodType and type(function.__self__) is Context:
             return original(pool, job, *args, **kwargs)
         here, in_a_span = _Here(), spans.current() is not None
 
@@ -95,12 +97,6 @@ def _carrying_jobs(original: Function) -> Function:
         return original(pool, scoped(resume)(job), *args, **kwargs)
 
     return submit
-
-
-def _brings_its_context(job: object) -> bool:
-    """As asyncio's and CrewAI's own jobs do, a hundred times a kickoff."""
-    function = job.func if type(job) is partial else job
-    return type(function) is BuiltinMethodType and type(function.__self__) is Context
 
 
 def _lending_to_thread(original: Function) -> Function:

@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry import context
@@ -200,6 +201,7 @@ class ToolCall:
         return value if isinstance(value, dict | list) and answer == str(value) else answer
 
 
+@lru_cache(maxsize=1024)
 def tool_name(name: str) -> str:
     """The name that the model is offered. A name with no Latin letter or digit would be empty."""
     from crewai.utilities.string_utils import sanitize_tool_name

@@ -49,9 +49,9 @@ def _watch_cache(read: Function) -> Function:
 
 def _watch_events(emit: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with watching():
-            event = kwargs["event"] if "event" in kwargs else args[-1]
-            if getattr(event, "type", None) == "tool_usage_error":
+        event: Any = kwargs.get("event", args[-1] if args else None)
+        if getattr(event, "type", None) == "tool_usage_error":
+            with watching():
                 call = _call_outside_body()
                 if call and call.failure is None:
                     error = event.error
