@@ -99,10 +99,10 @@ class Envelope:
     """
 
     def __init__(self, resource: Mapping[str, Value], scope: str) -> None:
-        self._resource = ResourceSpans(
+        self._resource: bytes = ResourceSpans(
             resource=Resource(attributes=_key_values(resource))
         ).SerializeToString()
-        self._scope = ScopeSpans(scope=InstrumentationScope(name=scope)).SerializeToString()
+        self._scope: bytes = ScopeSpans(scope=InstrumentationScope(name=scope)).SerializeToString()
 
     def around(self, record: Record) -> bytes:
         span = _span(record)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from crewtrace.store.access import Engine
     from crewtrace.store.database import Database
 
-_BATCH_SPANS, _BATCH_BYTES = 4000, 32 << 20
+_BATCH_SPANS, _BATCH_BYTES = 8000, 32 << 20
 _COMMIT_BYTES = 64 << 20
 _log = logging.getLogger("crewtrace")
 

@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
@@ -18,13 +19,7 @@ from crewtrace.otlp.span import Span, fuller
 from crewtrace.otlp.span_rows import SpanRow, span_from
 from crewtrace.store.sql_text import is_in
 
-_ARROW_TYPES = {
-    "VARCHAR": pa.large_string(),
-    "BIGINT": pa.int64(),
-    "INTEGER": pa.int32(),
-    "DOUBLE": pa.float64(),
-    "BOOLEAN": pa.bool_(),
-}
+_ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 @dataclass
@@ -47,6 +42,11 @@ class _TraceRow(NamedTuple):
     first_ns: int
     last_ns: int
     changed_ns: int
+
+
+class _Definition(NamedTuple):
+    digest: str
+    definition: str
 
 
 @dataclass
@@ -100,12 +100,12 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
     if redone := [trace.trace_id for trace in trace_ranges if trace.trace_id in earlier.rows]:
         for table in ("stored_runs", "stored_traces"):
             connection.execute(f"DELETE FROM {table} WHERE {is_in('trace_id', redone)}")
-    _insert(connection, "stored_spans", SpanRow._fields, span_rows)
-    _insert(connection, "stored_runs", RunRow._fields, run_rows)
-    _insert(connection, "stored_traces", _TraceRow._fields, trace_ranges)
-    known = _definitions(connection, definitions.by_digest)
-    new = [pair for pair in definitions.by_digest.items() if pair[0] not in known]
-    _insert(connection, "stored_definitions", ("digest", "definition"), new)
+    _insert(connection, "stored_spans", span_rows)
+    _insert(connection, "stored_runs", run_rows)
+    _insert(connection, "stored_traces", trace_ranges)
+    known = _definitions(connection, definitions.by_digest) if definitions.by_digest else {}
+    new = [_Definition(*pair) for pair in definitions.by_digest.items() if pair[0] not in known]
+    _insert(connection, "stored_definitions", new)
     return added
 
 
@@ -159,16 +159,16 @@ def _definitions(connection: DuckDBPyConnection, digests: Iterable[str]) -> dict
     return dict(connection.execute(query).fetchall())
 
 
-def _insert(
-    connection: DuckDBPyConnection,
-    table: str,
-    names: Sequence[str],
-    rows: Sequence[tuple[Any, ...]],
-) -> None:
-    if not rows:
-        return
-    types = [_ARROW_TYPES[str(kind)] for kind in connection.table(table).select(*names).types]
-    structs = pa.array(rows, pa.struct(zip(names, types, strict=True)))
-    connection.register("arriving", pa.RecordBatch.from_struct_array(structs))
-    connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM arriving")
-    connection.unregister("arriving")
+def _insert(connection: DuckDBPyConnection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """The rows are named tuples."""
+    if rows:
+        structs = pa.array(rows, _arrow_type(rows[0].__class__))
+        connection.register("arriving", pa.RecordBatch.from_struct_array(structs))
+        connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM arriving")
+        connection.unregister("arriving")
+
+
+@cache
+def _arrow_type(row: type) -> pa.StructType:
+    hints = get_type_hints(row).items()
+    return pa.struct((name, _ARROW_TYPES[(*get_args(hint), hint)[0]]) for name, hint in hints)

@@ -39,7 +39,7 @@ def _in_users_flows(opener: Opener) -> Callable[[Function], Function]:
         traced = scoped(opener)(original)
 
         def choose(flow: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return (original if _is_internal(type(flow)) else traced)(flow, *args, **kwargs)
+            return (original if _is_internal(flow.__class__) else traced)(flow, *args, **kwargs)
 
         return choose
 
@@ -86,7 +86,7 @@ def _kickoff(
     *_: Any,
     **__: Any,
 ) -> Work | None:
-    if _is_internal(type(flow)) or hands_over(flow, from_checkpoint):
+    if _is_internal(flow.__class__) or hands_over(flow, from_checkpoint):
         return None
     return _FlowRun(flow, inputs)
 
