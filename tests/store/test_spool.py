@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -115,6 +116,31 @@ def test_threads_share_a_writer_while_folds_take_its_files(location, monkeypatch
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(300)))
     assert stored(location) == [f"{n:03}" for n in range(300)]
+
+
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
+
+
+def test_a_file_is_open_only_while_more_is_to_come(location):
+    writer, before = SpoolWriter(location), open_files()
+    for last in (lambda: writer.append(protobuf(span("last"))), writer.close):
+        writer.append(protobuf(span("first")), more_to_come=True)
+        assert open_files() == before + 1
+        last()
+        assert open_files() == before
+
+
+def test_an_open_file_is_left_once_a_fold_takes_it_or_the_store_moves(location, tmp_path):
+    writer = SpoolWriter(location)
+    writer.append(protobuf(span("a")), more_to_come=True)
+    assert stored(location) == ["a"]
+    assert not pending_files(location)
+    writer.append(protobuf(span("b")), more_to_come=True)
+    location.folder.rename(tmp_path / "moved")
+    writer.append(protobuf(span("c")))
+    assert stored(locate(tmp_path / "moved")) == ["a", "b"]
+    assert stored(location) == ["c"]
 
 
 def test_a_frame_outlives_os_exit(location):
