@@ -49,7 +49,8 @@ def held_out(store: Path, name: str, mined_from: list[str], checked: list[str]) 
         raise CrewtraceError(f"without {name}, there are no rules: {mined.shortfall}")
     path = store.parent / "suggested.yaml"
     path.write_text(rule_file(mined), encoding="utf-8")
-    results = gate.judge(loader.load([path]), store, Selection(runs=tuple(checked))).rules
+    request = gate.Request(loader.load([path]))
+    results = gate.judge(request, store, Selection(runs=tuple(checked)))[0].rules
     tally: Counter[str] = Counter()
     for suggestion, result in zip(mined.rules, results, strict=True):
         if result.verdict != "untriggered":

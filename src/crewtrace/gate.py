@@ -37,56 +37,22 @@ def check(
 ) -> Report:
     """Judge stored runs, as `crewtrace check` does. Bad input raises CrewtraceError."""
     experiments, cases, crews, runs = ((v,) if v else () for v in (experiment, case, crew, run))
-    return judge(
-        loader.load([rules] if isinstance(rules, str | Path) else rules),
-        store,
-        Selection(experiments, cases, crews, runs, since, last),
-        every_experiment=all,
-        baseline=None if baseline is None else str(baseline),
-        strict=strict,
-    )
-
-
-def judge(
-    rules: Sequence[Rule],
-    store: str | Path | None,
-    selection: Selection,
-    *,
-    every_experiment: bool = False,
-    baseline: str | None = None,
-    strict: bool = False,
-    is_wanted: Callable[[str], bool] | None = None,
-) -> Report:
-    """`baseline` is a file or an experiment. `is_wanted` chooses cases by name, on both sides."""
-    request = Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=False)
-    return answer(request, store, selection)[0]
-
-
-def judge_with_overview(
-    rules: Sequence[Rule],
-    store: str | Path | None,
-    selection: Selection,
-    *,
-    every_experiment: bool = False,
-    baseline: str | None = None,
-    strict: bool = False,
-    is_wanted: Callable[[str], bool] | None = None,
-) -> tuple[Report, Overview]:
-    request = Request(rules, every_experiment, baseline, strict, is_wanted, with_overview=True)
-    return answer(request, store, selection)
+    loaded = loader.load([rules] if isinstance(rules, str | Path) else rules)
+    request = Request(loaded, all, None if baseline is None else str(baseline), strict)
+    return judge(request, store, Selection(experiments, cases, crews, runs, since, last))[0]
 
 
 @dataclass(frozen=True)
 class Request:
     rules: Sequence[Rule]
     every_experiment: bool = False
-    baseline: str | None = None
+    baseline: str | None = None  # a file or an experiment
     strict: bool = False
-    is_wanted: Callable[[str], bool] | None = None
+    is_wanted: Callable[[str], bool] | None = None  # chooses cases by name, on both sides
     with_overview: bool = False
 
 
-def answer(
+def judge(
     request: Request, store: str | Path | None, selection: Selection
 ) -> tuple[Report, Overview]:
     saved = None if request.baseline is None else sources.from_file(request.baseline)

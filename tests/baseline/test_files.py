@@ -140,7 +140,8 @@ def test_case_crew_and_a_predicate_filter_the_baseline_too(judge, ci):
     assert ci(WITHIN, baseline=path, case="a").comparisons[0].baseline == 5000
     ci.add(spending(1000, case="b"), spending(1000, case="c"))
     rules = loader.load([ci.rules(WITHIN)])
-    report = gate.judge(rules, ci.store, Selection(), baseline=str(path), is_wanted="b".__eq__)
+    request = gate.Request(rules, baseline=str(path), is_wanted="b".__eq__)
+    report, _ = gate.judge(request, ci.store, Selection())
     assert (report.verdict, report.runs) == ("pass", 1)
     assert ci(WITHIN, baseline=path, case="c").verdict == "undecided"
 
@@ -197,7 +198,8 @@ def test_the_overview_has_every_case_of_both_sides(judge, ci):
     path = saved(judge.add(*(spending(1000, case=case) for case in "abc")))
     ci.add(spending(2000, case="a"), spending(2000, case="b"), spending(None, case="b"))
     rules = loader.load([ci.rules(WITHIN, "completes: true")])
-    _, overview = gate.judge_with_overview(rules, ci.store, Selection(), baseline=str(path))
+    request = gate.Request(rules, baseline=str(path), with_overview=True)
+    _, overview = gate.judge(request, ci.store, Selection())
     assert overview.tallies == {
         "rule 0": {"a": Tally(1, 1, 0), "b": Tally(2, 1, 1)},
         "rule 1": {"a": Tally(1, 0, 0), "b": Tally(2, 0, 0)},

@@ -67,6 +67,6 @@ def check_and_print(
     request = gate.Request(
         loader.load(rules), every_experiment, baseline, strict, with_overview=targets.needs_overview
     )
-    report, overview = gate.answer(request, store, selection)
+    report, overview = gate.judge(request, store, selection)
     reporting.publish(report, overview, store, targets)
     return report.exit_code

@@ -44,15 +44,14 @@ class CrewTrace:
         try:
             loaded = _loaded(rules, keys)
             cases = {row["case_id"] for row in self.sql("SELECT DISTINCT case_id FROM runs")}
-            report = gate.judge(
+            request = gate.Request(
                 loaded,
-                self.store,
-                Selection(),
                 every_experiment=True,
                 baseline=None if baseline is None else os.fspath(baseline),
                 strict=strict,
                 is_wanted=None if baseline is None else cases.__contains__,
             )
+            report, _ = gate.judge(request, self.store, Selection())
         except CrewtraceError as error:
             raise CrewtraceError(str(error)) from None
         if not cases:

@@ -115,14 +115,10 @@ def judge(
     rules = [*suite.rules, *(rule for case in ran for rule in case.rules)]
     checked, overview = Report(verdict="undecided", runs=0, rules=()), Overview({}, {}, {})
     if runs:  # a selection of no ids would be every run in the store
-        checked, overview = gate.judge_with_overview(
-            rules,
-            store,
-            Selection(runs=tuple(runs)),
-            baseline=baseline,
-            strict=strict,
-            is_wanted=is_wanted,
+        request = gate.Request(
+            rules, baseline=baseline, strict=strict, is_wanted=is_wanted, with_overview=True
         )
+        checked, overview = gate.judge(request, store, Selection(runs=tuple(runs)))
     troubles = {c.name: list(_troubles(c, attempts[c.name], runs, outcome.repeat)) for c in ran}
     findings = _findings(rules, checked.rules, overview, store)
     # What rules say of a run that broke off follows from that, and would bury the cause.
