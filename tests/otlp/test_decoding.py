@@ -77,6 +77,19 @@ def test_a_field_that_few_spans_have_is_kept_on_its_own(field):
     assert bool(spans[0].extras) == bool(field)
 
 
+def test_a_message_that_is_sent_in_parts_is_put_together():
+    def field(number, *parts):
+        return b"".join(bytes([number << 3 | 2, len(part)]) + part for part in parts)
+
+    one = field(1, b"t" * 16) + field(2, b"s" * 8) + field(15, b"\x18\x02", field(2, b"boom"))
+    by_scope = field(1, field(1, b"name"), field(2, b"1.0")) + field(2, one)
+    resource = [field(1, field(1, key) + field(2, field(1, b"v"))) for key in (b"a", b"b")]
+    [read], _ = decode(field(1, field(1, *resource) + field(2, by_scope)))
+    assert (read.status_code, read.status_message) == (2, "boom")
+    origin = {"resource": {"a": "v", "b": "v"}, "scope": "name", "scope_version": "1.0"}
+    assert json.loads(read.origin) == origin
+
+
 def test_text_that_is_not_utf8_is_unreadable_wherever_it_is():
     sound = protobuf(span("s", None, {"k": "value"}, error="broke"), resource={"r": "owner"})
     for word in (b"value", b"broke", b"owner"):

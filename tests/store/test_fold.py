@@ -55,7 +55,7 @@ def test_batches_and_commits_of_any_size_store_the_same(
 
 def test_a_kept_engine_lets_go_of_the_file_between_folds(tmp_path):
     location, engine = locate(tmp_path / "store"), Engine()
-    count = "import duckdb, sys; print(len(duckdb.connect(sys.argv[1]).table('stored_runs')))"
+    count = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(len(db.table('runs')))"
     for stored, run in enumerate("ab", 1):
         spool_runs(location, run)
         assert fold_if_free(location, engine)

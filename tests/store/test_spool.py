@@ -118,29 +118,10 @@ def test_threads_share_a_writer_while_folds_take_its_files(location, monkeypatch
     assert stored(location) == [f"{n:03}" for n in range(300)]
 
 
-def open_files():
-    return len(list(Path("/dev/fd").iterdir()))
-
-
-def test_a_file_is_open_only_while_more_is_to_come(location):
-    writer, before = SpoolWriter(location), open_files()
-    for last in (lambda: writer.append(protobuf(span("last"))), writer.close):
-        writer.append(protobuf(span("first")), more_to_come=True)
-        assert open_files() == before + 1
-        last()
-        assert open_files() == before
-
-
-def test_an_open_file_is_left_once_a_fold_takes_it_or_the_store_moves(location, tmp_path):
-    writer = SpoolWriter(location)
-    writer.append(protobuf(span("a")), more_to_come=True)
-    assert stored(location) == ["a"]
-    assert not pending_files(location)
-    writer.append(protobuf(span("b")), more_to_come=True)
-    location.folder.rename(tmp_path / "moved")
-    writer.append(protobuf(span("c")))
-    assert stored(locate(tmp_path / "moved")) == ["a", "b"]
-    assert stored(location) == ["c"]
+def test_no_file_stays_open_between_appends(location):
+    writer, before = SpoolWriter(location), list(Path("/dev/fd").iterdir())
+    writer.append(protobuf(span("a")))
+    assert list(Path("/dev/fd").iterdir()) == before
 
 
 def test_a_frame_outlives_os_exit(location):

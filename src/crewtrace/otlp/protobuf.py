@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -24,32 +24,33 @@ from crewtrace.otlp.span import (
 )
 from crewtrace.otlp.wire import request_class
 
-# Spans repeat their attributes, status and origin, so those stay encoded and are looked up.
+# Spans repeat their attributes and origin, so those stay encoded and are looked up.
 # The fields that few spans have are left out, and so are kept as unknown ones.
 _Request = request_class(
     Request="1 by_resource ByResource*",
-    ByResource="1 resource bytes, 2 by_scope ByScope*, 3 schema text",
-    ByScope="1 scope bytes, 2 spans Span*, 3 schema text",
+    ByResource="1 resource bytes*, 2 by_scope ByScope*, 3 schema text",
+    ByScope="1 scope bytes*, 2 spans Span*, 3 schema text",
     Span="1 trace_id bytes, 2 id bytes, 4 parent_id bytes, 5 name text, 6 kind enum, "
-    "7 start_ns time, 8 end_ns time, 9 attributes bytes*, 15 status bytes, 16 flags flags",
+    "7 start_ns time, 8 end_ns time, 9 attributes bytes*, 15 status Status, 16 flags flags",
+    Status="2 message text, 3 code enum",
 )
 _MOST_KNOWN, _LONGEST_KNOWN = 4096, 100
-_V = TypeVar("_V")
 
 
-class _Known(dict[bytes, _V]):
-    """Remembers what it has read, unless that is large. Nobody may change what it gives."""
+class _KnownPairs(dict[bytes, tuple[str, Any]]):
+    """Remembers each attribute that is not large. Nobody may change a value that it gives."""
 
-    def __init__(self, read: Callable[[bytes], _V]) -> None:
-        self._read = read
-
-    def __missing__(self, encoded: bytes) -> _V:
-        decoded = self._read(encoded)
+    def __missing__(self, encoded: bytes) -> tuple[str, Any]:
+        pair = KeyValue.FromString(encoded)
+        decoded = pair.key, _value(pair.value)
         if len(encoded) <= _LONGEST_KNOWN:
             if len(self) >= _MOST_KNOWN:
                 self.clear()
             self[encoded] = decoded
         return decoded
+
+
+_pair = _KnownPairs().__getitem__
 
 
 def decode(payload: bytes) -> tuple[list[Span], int]:
@@ -58,9 +59,9 @@ def decode(payload: bytes) -> tuple[list[Span], int]:
     try:
         for by_resource in _Request.FromString(payload).by_resource:
             for by_scope in by_resource.by_scope:
-                origin = _origin(
-                    by_resource.resource, by_resource.schema, by_scope.scope, by_scope.schema
-                )
+                # A message may be sent in several parts.
+                resource, scope = b"".join(by_resource.resource), b"".join(by_scope.scope)
+                origin = _origin(resource, by_resource.schema, scope, by_scope.schema)
                 read += [_span(span, origin) for span in by_scope.spans[:]]
     except DecodeError as error:
         raise Unreadable(f"not OTLP protobuf: {error}") from error
@@ -87,11 +88,10 @@ def _origin(its_resource: bytes, resource_schema: str, its_scope: bytes, scope_s
 
 def _span(span: Any, origin: str) -> Span | None:
     trace_id, span_id, parent_id = span.trace_id, span.id, span.parent_id
-    start_ns, end_ns = span.start_ns, span.end_ns
+    start_ns, end_ns, status = span.start_ns, span.end_ns, span.status
     sound_ids = len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
     if not sound_ids or start_ns > LATEST_NS or end_ns > LATEST_NS:
         return None
-    status_code, status_message = _statuses[span.status]
     if UnknownFieldSet(span):
         extras = _extras(trace_pb2.Span.FromString(span.SerializeToString()))
     else:
@@ -104,26 +104,12 @@ def _span(span: Any, origin: str) -> Span | None:
         span.kind,
         start_ns,
         end_ns or None,
-        status_code,
-        status_message,
-        dict(map(_known_pair, span.attributes[:])),
+        status.code,
+        status.message or None,
+        dict(map(_pair, span.attributes[:])),
         extras,
         origin,
     )
-
-
-def _pair(encoded: bytes) -> tuple[str, Any]:
-    pair = KeyValue.FromString(encoded)
-    return pair.key, _value(pair.value)
-
-
-def _status(encoded: bytes) -> tuple[int, str | None]:
-    status = trace_pb2.Status.FromString(encoded)
-    return status.code, status.message or None
-
-
-_known_pair = _Known(_pair).__getitem__
-_statuses = _Known(_status)
 
 
 def _extras(span: trace_pb2.Span) -> str | None:

@@ -42,17 +42,14 @@ class Recorder:
         self._folder = folding.Folder(self._location)
         self._unreported: Counter[str] = Counter()
         self._closed = False
-        self._under_way: set[int] = set()  # the ids of runs' top spans
 
     def begin(self, record: Record) -> bool:
         """Spool a span that has not ended."""
         if names.RUN_ROOT in record.attributes:
-            self._under_way.add(record.span_id)
             ledger.note(run=str(record.attributes.get(names.RUN_ID)), store=str(self._location))
         return self.store(record, self._resource)
 
     def finish(self, record: Record) -> bool:
-        self._under_way.discard(record.span_id)
         stored = self.store(record, self._resource)
         if self.tracer_provider is not None:
             with shielded("handing a span to tracer_provider"):
@@ -68,7 +65,7 @@ class Recorder:
         """False when the span could not be spooled."""
         try:
             request = self._envelope(resource, record.scope).around(record)
-            self._spool.append(request, more_to_come=bool(self._under_way) and not self._closed)
+            self._spool.append(request)
         except Exception as error:
             reason = described(error)
             warn_once(

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import os
-import random
 import secrets
 import threading
 from collections.abc import Iterator, Mapping
@@ -39,11 +38,6 @@ _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute tha
     "llm": ("chat", names.REQUEST_MODEL),
     "tool": ("execute_tool", names.TOOL_NAME),
 }
-
-# Not the module's own generator, which the application may seed.
-_span_ids = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_span_ids.seed)
 
 # Capture could not be installed for these, so every run is blind to them.
 unrecorded_kinds: set[Kind] = set()
@@ -193,7 +187,7 @@ def start(
     clock = parent.record.clock if parent else Clock()
     record = Record(
         trace_id=0,
-        span_id=_span_ids.getrandbits(64) or 1,
+        span_id=int.from_bytes(os.urandom(8), "big") or 1,
         parent_id=None,
         name=kind,
         start_ns=clock.now_ns(),

@@ -8,8 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 if sys.platform != "win32":
@@ -19,42 +18,28 @@ _POLL_S = 0.01
 _in_use: set[int] = set()
 
 
-class Lockable:
-    """An open file, which it owns."""
-
-    def __init__(self, descriptor: int) -> None:
-        _in_use.add(descriptor)
-        self.descriptor = descriptor
-
-    def try_lock(self, *, shared: bool) -> bool:
-        if sys.platform != "win32":
-            try:
-                kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-                fcntl.flock(self.descriptor, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-        return True
-
-    def unlock(self) -> None:
-        if sys.platform != "win32":
-            fcntl.flock(self.descriptor, fcntl.LOCK_UN)
-
-    def close(self) -> None:
-        try:
-            self.unlock()  # closing is not enough: a child forked by C code would keep the lock
-        finally:
-            _in_use.discard(self.descriptor)
-            os.close(self.descriptor)
-
-
-@contextmanager
-def locked(descriptor: int, *, shared: bool, wait_s: float = 0) -> Iterator[bool]:
+class locked:
     """Says whether the lock was had in time. The descriptor is closed with the block."""
-    deadline = time.monotonic() + wait_s
-    with closing(Lockable(descriptor)) as file:
-        while not (held := file.try_lock(shared=shared)) and time.monotonic() < deadline:
-            time.sleep(_POLL_S)
-        yield held
+
+    def __init__(self, descriptor: int, *, shared: bool, wait_s: float = 0) -> None:
+        _in_use.add(descriptor)
+        self._descriptor, self._shared, self._wait_s = descriptor, shared, wait_s
+
+    def __enter__(self) -> bool:
+        try:
+            return _acquire(self._descriptor, self._shared, time.monotonic() + self._wait_s)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if sys.platform != "win32":
+                # Closing is not enough: a child forked by C code would keep the lock alive.
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        finally:
+            _in_use.discard(self._descriptor)
+            os.close(self._descriptor)
 
 
 def _disown() -> None:
@@ -67,3 +52,15 @@ def _disown() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_disown)
+
+
+def _acquire(descriptor: int, shared: bool, deadline: float) -> bool:
+    while sys.platform != "win32":
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_S)
+    return True

@@ -19,7 +19,7 @@ from pathlib import Path
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.frames import frame
 from crewtrace.store.location import Location
-from crewtrace.store.locks import Lockable, locked
+from crewtrace.store.locks import locked
 
 VERSION = 1
 LIMIT_VARIABLE = "CREWTRACE_SPOOL_LIMIT_MB"
@@ -37,7 +37,11 @@ class SpoolFull(OSError):
 
 
 class SpoolWriter:
-    """Safe to share among threads and across a fork."""
+    """Safe to share among threads and across a fork.
+
+    It holds no file open between appends: a program that closed the descriptor and opened a file
+    of its own would get spans written into that.
+    """
 
     def __init__(self, location: Location) -> None:
         self._location = location
@@ -48,64 +52,27 @@ class SpoolWriter:
         self.bytes_written = 0
         self._lock = threading.RLock()  # a signal handler may flush in the middle of an append
         self._path: str | None = None
-        self._kept: Lockable | None = None  # open on that path
         self._file_bytes = 0
         self._allowance = 0  # what may be written before the spool is measured again
         self._pid = os.getpid()
 
-    def append(self, payload: bytes, *, more_to_come: bool = False) -> None:
-        """Add a serialised ExportTraceServiceRequest. On return it outlives this process.
-
-        The file is left open only for `more_to_come`, since opening it costs more than writing.
-        """
+    def append(self, payload: bytes) -> None:
+        """Add a serialised ExportTraceServiceRequest. On return it outlives this process."""
         if self._pid != os.getpid():
             self._start_afresh()
         data = frame(payload)
         with self._lock:
             self._reserve(len(data))
-            while self._path is None or not self._append_to(self._path, data):
+            while self._path is None or not _append_to(self._path, data):
                 self._path, self._file_bytes = str(self._new_file()), 0
             self.bytes_written += len(data)
             self._file_bytes += len(data)
             if self._file_bytes >= FILE_BYTES:
-                self.close()
-            elif not more_to_come or os.name == "nt":  # where a fold cannot take an open file
-                self._let_go()
+                self._path = None
 
     def close(self) -> None:
         """Leave the present file. A later append starts another."""
-        if self._pid == os.getpid():
-            with self._lock:
-                self._path = None
-                self._let_go()
-
-    def _let_go(self) -> None:
-        file, self._kept = self._kept, None
-        if file:
-            file.close()
-
-    def _append_to(self, path: str, data: bytes) -> bool:
-        """False when a fold has taken the file."""
-        file, self._kept = self._kept, None  # so that a signal handler cannot close it meanwhile
-        try:
-            file = file or Lockable(os.open(path, _APPEND))
-        except FileNotFoundError:
-            return False
-        try:
-            if not (
-                file.try_lock(shared=True)
-                and os.access(path, os.F_OK, effective_ids=_BY_EFFECTIVE_IDS)
-            ):
-                return False
-            if os.write(file.descriptor, data) < len(data):
-                raise OSError(errno.ENOSPC, "The disk took only part of a write", path)
-            file.unlock()
-            if self._path is path and self._kept is None:
-                file, self._kept = None, file
-            return True
-        finally:
-            if file:
-                file.close()
+        self._path = None
 
     def _reserve(self, size: int) -> None:
         if size > self._allowance:
@@ -125,6 +92,20 @@ class SpoolWriter:
         path = self._location.spool / name
         path.touch(mode=0o600, exist_ok=False)
         return path
+
+
+def _append_to(path: str, data: bytes) -> bool:
+    """False when a fold has taken the file."""
+    try:
+        descriptor = os.open(path, _APPEND)
+    except FileNotFoundError:
+        return False
+    with locked(descriptor, shared=True) as held:
+        if not held or not os.access(path, os.F_OK, effective_ids=_BY_EFFECTIVE_IDS):
+            return False
+        if os.write(descriptor, data) < len(data):
+            raise OSError(errno.ENOSPC, "The disk took only part of a write", path)
+    return True
 
 
 def _limit_bytes() -> int:
