@@ -63,17 +63,20 @@ def environment() -> dict[str, str]:
 
 def cost(command: Sequence[object], exits: Sequence[int] = (0,)) -> Cost:
     """One whole process, start-up included."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        began = time.perf_counter()
-        words = [str(word) for word in command]
-        process = subprocess.Popen(words, stdout=output, stderr=errors, env=environment())
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0), errors.seek(0)
-        if process.returncode not in exits:
-            raise SystemExit(f"{' '.join(words)} exited {process.returncode}:\n{errors.read()}")
-        return Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile("w+") as costs:
+        done = subprocess.run(
+            [sys.executable, "-I", PROGRAMS / "measured.py", str(costs.fileno()), *words],
+            capture_output=True,
+            text=True,
+            env=environment(),
+            pass_fds=[costs.fileno()],
+            check=False,
+        )
+        if done.returncode not in exits:
+            raise SystemExit(f"{' '.join(words)} exited {done.returncode}:\n{done.stderr}")
+        costs.seek(0)
+        return Cost(*map(float, costs.read().split()), done.stdout)
 
 
 def in_turn(rounds: int, *contenders: Callable[[], Cost]) -> list[Cost]:
