@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -74,12 +75,19 @@ class Folding(Chore):
 
     def step(self) -> float:
         started = time.monotonic()
-        if spool.pending_files(self._location) and fold_if_free(self._location, self._engine):
+        if spool.pending_files(self._location) and self._fold():
             self._last_fold = time.monotonic()
             return max(POLL_S, _FOLD_EVERY_S - (self._last_fold - started))
         if started - self._last_fold > _IDLE_S:
             self._engine.close()
         return POLL_S
+
+    def _fold(self) -> bool:
+        gc.disable()  # a collection now would walk thousands of spans that are about to go
+        try:
+            return fold_if_free(self._location, self._engine)
+        finally:
+            gc.enable()
 
     def finish(self) -> None:
         self._engine.close()

@@ -34,6 +34,7 @@ SET enable_external_access = false;
 SET disabled_filesystems = 'LocalFileSystem';
 SET lock_configuration = true;
 """
+_MOST_JOINED = 4
 
 
 class NoStore(CrewtraceError):
@@ -69,8 +70,12 @@ class Database:
         return [name for name, *_ in self.rows(f"DESCRIBE {table}")]
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """After an error, closing the store undoes it."""
+    def transaction(self, *, is_rush: bool = False) -> Iterator[None]:
+        """After an error, closing the store undoes it.
+
+        A commit also joins short row groups, by writing them again: a few, and in a rush none.
+        """
+        self.connection.execute(f"SET max_vacuum_tasks = {0 if is_rush else _MOST_JOINED}")
         self.connection.begin()
         yield
         self.connection.commit()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from crewtrace.store.database import Database
 
 _BATCH_SPANS, _BATCH_BYTES = 8000, 32 << 20
-_COMMIT_BYTES = 64 << 20
+_COMMIT_BYTES, _RUSH_BYTES = 64 << 20, 16 << 20
 _log = logging.getLogger("crewtrace")
 
 
@@ -43,10 +43,10 @@ def fold_if_free(location: Location, engine: Engine | None = None) -> bool:
 
 
 def fold(database: Database, location: Location) -> None:
-    for paths in _commits([spool.seal(path) for path in spool.pending_files(location)]):
+    for paths, size in _commits([spool.seal(path) for path in spool.pending_files(location)]):
         damage: dict[Path, list[Piece]] = {path: [] for path in paths}
         finished = list(filter(spool.is_sealed, paths))  # an open file may end in a write under way
-        with database.transaction():
+        with database.transaction(is_rush=size >= _RUSH_BYTES):
             for spans in _batches(damage):
                 database.merge(spans)
                 spans.clear()  # before the next is read
@@ -56,17 +56,17 @@ def fold(database: Database, location: Location) -> None:
             path.unlink()
 
 
-def _commits(paths: list[Path]) -> Iterator[list[Path]]:
-    """Few and large, since each leaves a short row group that DuckDB may have to write again."""
+def _commits(paths: list[Path]) -> Iterator[tuple[list[Path], int]]:
+    """The files of each, and their size. Few and large, since each leaves a short row group."""
     group: list[Path] = []
     size = 0
     for path in paths:
         group.append(path)
         if (size := size + path.stat().st_size) >= _COMMIT_BYTES:
-            yield group
+            yield group, size
             group, size = [], 0
     if group:
-        yield group
+        yield group, size
 
 
 def _batches(damage: dict[Path, list[Piece]]) -> Iterator[list[Span]]:

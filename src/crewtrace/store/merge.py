@@ -112,7 +112,9 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
 def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
-        keep(traces[span.trace_id], span)
+        kept = traces[span.trace_id]
+        if kept.setdefault(span.span_id, span) is not span:
+            keep(kept, span)
     return traces
 
 

@@ -24,7 +24,7 @@ from crewtrace.store.locks import locked
 VERSION = 1
 LIMIT_VARIABLE = "CREWTRACE_SPOOL_LIMIT_MB"
 DEFAULT_LIMIT_MB = 1024
-FILE_BYTES = 8 << 20  # a fold holds a whole file in memory
+FILE_BYTES = 2 << 20  # a fold holds a whole file in memory
 
 _NAME = re.compile(r".+\.v(\d+)\.(open|sealed)")
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)

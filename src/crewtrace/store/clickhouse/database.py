@@ -69,7 +69,7 @@ class ClickHouseDatabase(Database):
         return [column.name for column in self._tables[table].columns]
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *, is_rush: bool = False) -> Iterator[None]:
         """There are none. Each write can be made again, and the later ones rest on the earlier."""
         yield
 
