@@ -42,7 +42,7 @@ class _KnownPairs(dict[bytes, tuple[str, Any]]):
 
     def __missing__(self, encoded: bytes) -> tuple[str, Any]:
         pair = KeyValue.FromString(encoded)
-        decoded = pair.key, (value := pair.value).string_value or _value(value)
+        decoded = pair.key, _value(pair.value)
         if len(encoded) <= _LONGEST_KNOWN:
             if len(self) >= _MOST_KNOWN:
                 self.clear()

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.otlp.content import Definitions, is_cut, is_withheld, parsed, value_digest
@@ -175,7 +175,7 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
         arguments_key,
         output_key,
         definition_digest,
-        to_json(rest).decode(),
+        json_text(rest),
         span.extras,
         span.origin,
     )

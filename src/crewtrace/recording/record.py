@@ -52,9 +52,7 @@ class Record:
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
-            if value is not None and (
-                self.content == "all" or values.is_allowed(key, self.content)
-            ):
+            if value is not None and values.is_allowed(key, self.content):
                 try:
                     self.attributes[key], is_cut = values.recorded(key, value)
                 except Exception as error:
@@ -121,7 +119,7 @@ def _span(record: Record) -> bytes:
         b"\x22\x08" + record.parent_id.to_bytes(8, "big") if record.parent_id else b"",
         _field(5, record.name.encode()),
         _KIND_AND_TIMES.pack(
-            0x30, record.span_kind._value_ + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
+            0x30, record.span_kind.value + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
         ),
     ]
     for key, value in attributes.items():

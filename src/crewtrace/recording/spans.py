@@ -88,11 +88,14 @@ class LiveSpan:
         self.parent = parent
         self.run = run
         self.writer = writer  # None while capture is off
-        self.is_root = False  # of its run
         self.ended = False
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
         self.trace_state: trace.TraceState | None = None
         self.transcript: Transcript | None = None
+
+    @property
+    def is_root(self) -> bool:
+        return self.run is not None and self.parent is None
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         """None is left out. Any other value is made safe, redacted and cut."""
@@ -200,7 +203,6 @@ def start(
         _place(span, caller)
         if parent is None and kind in _STARTS_A_RUN:
             span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
-            span.is_root = True
             span.run.guards = tuple(make(span) for make in watchers.makers)
         if span.run:
             span.run.open_spans[span] = None

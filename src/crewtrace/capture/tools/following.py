@@ -28,10 +28,10 @@ class watching(shielded):
     """Like `shielded`. After a fault, the run's tool calls can no longer be vouched for."""
 
     def __init__(self) -> None:
-        self._doing = "recording a tool call"
+        super().__init__("recording a tool call")
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> bool:
-        swallowed = error is not None and super().__exit__(kind, error, traceback)
+        swallowed = super().__exit__(kind, error, traceback)
         if swallowed and (span := spans.current()) and span.run:
             span.run.blind.add("tool")
         return swallowed
