@@ -10,21 +10,24 @@ from pathlib import Path
 from benchmarks.speed.measuring import CREWTRACE, PROGRAMS, Cost, Figure, agree, cost, in_turn
 from benchmarks.speed.peers import python_of
 from benchmarks.speed.stores import DISTINCT_RUNS, lines, store_of
+from crewtrace.store.access import FOR_READING
 
 RUNS = 100_000
 THREE_RULES = [Path(__file__).with_name("three_rules.yaml")]
 TEN_RULES = [*THREE_RULES, Path(__file__).with_name("seven_more_rules.yaml")]
-# What the ten rules read. Hashing makes DuckDB read each value, and costs next to nothing.
+# What the ten rules read, to decide and to explain. Hashing makes DuckDB read each value.
 _READ = {
     "stored_spans": "run_id span_id kind subject status start_ns end_ns outcome arguments "
-    "arguments_digest arguments_cut",
+    "arguments_digest error agent task step input_tokens output_tokens",
     "stored_runs": "run_id trace_id root_span_id case_id experiment status start_ns end_ns "
-    "input_tokens output_tokens usage_complete tools_complete output output_cut",
+    "input_tokens output_tokens usage_complete tools_complete llm_complete output output_cut "
+    "outline outline_digest",
 }
 _SCAN = """
 import duckdb, sys
-connection = duckdb.connect(sys.argv[1], read_only=True)
-print([connection.execute(query).fetchall() for query in sys.argv[2:]])
+connection = duckdb.connect()
+connection.execute(f"ATTACH '{sys.argv[1]}' AS store ({sys.argv[2]}); USE store")
+print([connection.execute(query).fetchall() for query in sys.argv[3:]])
 """
 
 
@@ -59,7 +62,7 @@ def _beside_a_scan(store: Path) -> Iterator[Figure]:
         f"SELECT count(*), bit_xor(hash({', '.join(columns.split())})) FROM {table}"
         for table, columns in _READ.items()
     ]
-    scan = [sys.executable, "-c", _SCAN, store / "traces.duckdb", *scans]
+    scan = [sys.executable, "-c", _SCAN, store / "traces.duckdb", FOR_READING, *scans]
     ours, floor = in_turn(5, lambda: check(store, TEN_RULES), lambda: cost(scan))
     applied = {rule["applied"] for rule in json.loads(ours.output)["rules"]}
     agree("the runs that each rule applied to", crewtrace=applied, stored={RUNS})

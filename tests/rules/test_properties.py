@@ -166,6 +166,28 @@ def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store
     assert not differences, "\n".join(map(str, differences))
 
 
+def test_the_shortcuts_of_a_large_store_change_no_verdict_or_violation(trial, monkeypatch):
+    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)
+    chosen = [n for n, rule in enumerate(trial.rules) if "each_call" in rule or n % 3 == 0]
+    found = answers(trial.store, [trial.loaded[n] for n in chosen])
+    for n, theirs in zip(chosen, found, strict=True):
+        assert theirs == trial.answers[n], trial.rules[n]
+
+
+def test_nor_do_they_for_several_conditions_on_each_call(trial, tmp_path, monkeypatch):
+    rng = random.Random(SEED)
+    keys = ["preceded_by", "followed_by", "args", "result"]
+    rules = [
+        {name: value for key in some for name, value in random_assertion(rng, key).items()}
+        for some in (rng.sample(keys, rng.randint(2, 3)) for _ in range(24))
+    ]
+    loaded = list(load([write_rules(tmp_path / "rules.yaml", rules)]))
+    plain = list(answers(trial.store, loaded))
+    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)
+    assert list(answers(trial.store, loaded)) == plain
+    assert {"pass", "fail", "undecided"} <= {v for found, _ in plain for v in found.values()}
+
+
 def test_the_engine_agrees_with_the_naive_reading(trial):
     differences = {
         json.dumps(rule): f"engine {verdict}, naive {naive.judged(rule, run)}: {run}"

@@ -67,9 +67,9 @@ def _warnings(evaluated: Evaluated) -> Iterator[str]:
     }.items():
         if runs := len(evaluation.runs.where(condition).rows()):
             yield f"{runs:,} of {count(evaluation.plan.run_count, 'run')} {problem}"
-    for each in evaluated.rules:
+    for each, counts in zip(evaluated.rules, evaluation.counts(evaluated.rules), strict=True):
         name = one_line(each.rule.name, 50)
-        if undecided := evaluation.counts(each)[2]:
+        if undecided := counts.undecided:
             yield f"'{name}' is undecided in {count(undecided, 'run')}. `crewtrace check` says why"
         for typo in each.name_check.typos.values():
             yield f"'{name}': {typo}"

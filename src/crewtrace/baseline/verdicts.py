@@ -14,7 +14,7 @@ from crewtrace.baseline.snapshot import (
     has_results,
     measure_name,
 )
-from crewtrace.rules.engine import PASSED, Compiled, Evaluation
+from crewtrace.rules.engine import Compiled, Counts, Evaluation
 from crewtrace.rules.results import RuleResult, Verdict, worst
 from crewtrace.rules.rule import AS_BASELINE
 from crewtrace.text import count
@@ -31,8 +31,8 @@ class Sides:
 
 def of(evaluated: Evaluated, sides: Sides | None, strict: bool) -> tuple[RuleResult, ...]:
     evaluation = evaluated.evaluation
-    repeats = _cases_repeat(evaluation)
-    results = [_alone(evaluation, each, strict, repeats) for each in evaluated.rules]
+    counted = zip(evaluated.rules, evaluation.counts(evaluated.rules), strict=True)
+    results = [_alone(evaluation, each, counts, strict) for each, counts in counted]
     broken = [n for n, result in enumerate(results) if result.violated]
     explained = evaluation.violations_of_each([evaluated.rules[n] for n in broken])
     for n, violations in zip(broken, explained, strict=True):
@@ -46,10 +46,10 @@ def of(evaluated: Evaluated, sides: Sides | None, strict: bool) -> tuple[RuleRes
     return tuple(_against(sides, evaluated, results))
 
 
-def _alone(evaluation: Evaluation, compiled: Compiled, strict: bool, repeats: bool) -> RuleResult:
+def _alone(evaluation: Evaluation, compiled: Compiled, counts: Counts, strict: bool) -> RuleResult:
     """What can be said with no baseline, but for the violations."""
     rule = compiled.rule
-    applied, violated, undecided = evaluation.counts(compiled)
+    applied, violated, undecided = counts.applied, counts.violated, counts.undecided
     messages = [*compiled.name_check.typos.values(), *compiled.name_check.notes.values()]
     verdicts: list[Verdict] = ["undecided"] if compiled.name_check.typos else []
     if not applied:
@@ -74,7 +74,7 @@ def _alone(evaluation: Evaluation, compiled: Compiled, strict: bool, repeats: bo
         undecided=undecided,
         doubts=tuple(evaluation.doubts(compiled) if undecided else ()),
         messages=tuple(dict.fromkeys(messages)),
-        pass_k=_pass_k(evaluation, compiled) if repeats and has_results(rule) else (),
+        pass_k=exact.pass_k(counts.cases) if has_results(rule) else (),
         source=rule.place,
     )
 
@@ -167,20 +167,3 @@ def _by_share(share: float, applied: int, violated: int, undecided: int) -> Verd
     if applied - violated < needed:
         return "fail"
     return "pass" if applied - violated - undecided >= needed else "undecided"
-
-
-def _cases_repeat(evaluation: Evaluation) -> bool:
-    query = f"SELECT count(case_id) > count(DISTINCT case_id) FROM {evaluation.runs.table}"
-    return bool(evaluation.plan.db.rows(query)[0][0])
-
-
-def _pass_k(evaluation: Evaluation, compiled: Compiled) -> tuple[float, ...]:
-    shapes = evaluation.plan.db.rows(
-        f"""SELECT runs, passes, count(*) FROM (
-            SELECT count(*) AS runs,
-                count(CASE WHEN {compiled.state} = {PASSED} THEN 1 END) AS passes
-            FROM {evaluation.runs.table}
-            WHERE case_id IS NOT NULL AND {compiled.state} IS NOT NULL GROUP BY case_id
-        ) GROUP BY runs, passes"""
-    )
-    return exact.pass_k({(runs, passes): cases for runs, passes, cases in shapes})

@@ -8,7 +8,7 @@ from typing import Any
 
 from crewtrace.guard.scratch import JUDGED, TOP
 from crewtrace.rules import names
-from crewtrace.rules.plan import Plan, Row, Runs
+from crewtrace.rules.plan import Plan, Row, Runs, as_named
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
 
@@ -31,9 +31,8 @@ class LivePlan(Plan):
         """The run's row, with every column that was asked for."""
         columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
         tallies = "".join(
-            f", (SELECT {', '.join(f'{sql} AS {name}' for sql, name in aggregates.items())} "
-            f"FROM {source}) t{number}"
-            for number, (source, aggregates) in enumerate(self._tallies.items())
+            f", (SELECT {as_named(aggregates)} FROM {source}) t{number}"
+            for number, ((source, _), aggregates) in enumerate(self._tallies.items())
         )
         return f"(SELECT r.*{columns} FROM {self.runs} r{tallies})"
 

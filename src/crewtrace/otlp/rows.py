@@ -27,12 +27,12 @@ def trace_rows(
     runs = _runs(nodes)
     roots = {run.root for run in runs}
     places: dict[Node | None, Place] = {None: Place()}
-    rows = []
+    rows = {}
     for node in nodes:
         is_root = node in roots
         place = places[node] = places[None if is_root else node.parent].entering(node.facts)
-        rows.append(span_row(node, place, is_root, definitions))
-    return rows, [run.row(definitions) for run in runs]
+        rows[node] = span_row(node, place, is_root, definitions)
+    return list(rows.values()), [run.row(rows, definitions) for run in runs]
 
 
 def _runs(nodes: list[Node]) -> list[Run]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from crewtrace import conventions as names
 from crewtrace.otlp.content import Definitions, is_cut, is_withheld, parsed
 from crewtrace.otlp.counting import total_of
 from crewtrace.otlp.facts import Facts, Usage, count_of, text_of
-from crewtrace.otlp.span_rows import error_of
+from crewtrace.otlp.outlines import outline_of
+from crewtrace.otlp.span_rows import SpanRow, error_of
 from crewtrace.otlp.tree import Node
 
 _KICKOFFS = ("crew", "flow", "agent")
@@ -54,6 +56,8 @@ class RunRow(NamedTuple):
     state_cut: bool
     git_commit: str | None
     definition_digest: str | None
+    outline: str
+    outline_digest: int
 
 
 class Run:
@@ -79,7 +83,7 @@ class Run:
             return []  # calls side by side, whose agent is missing
         return [node for node in loose if node.facts.kind in _KICKOFFS]
 
-    def row(self, definitions: Definitions) -> RunRow:
+    def row(self, rows: Mapping[Node, SpanRow], definitions: Definitions) -> RunRow:
         nodes, root = self.nodes, self.root
         calls, tools = self._of_kind("llm"), self._of_kind("tool")
         starts = [node.span.start_ns for node in nodes]
@@ -106,6 +110,7 @@ class Run:
         flow = next((node for node in nodes if node.facts.kind == "flow"), None)
         state = text_of(flow.span.attributes, names.FLOW_STATE) if flow else None
         steps = len(self._of_kind("step"))
+        outline, outline_digest = outline_of(rows[node] for node in tools)
         return RunRow(
             run_id=self.id,
             trace_id=nodes[0].span.trace_id,
@@ -140,6 +145,8 @@ class Run:
             state_cut=_is_partial(flow, names.FLOW_STATE, state),
             git_commit=self._label(names.GIT_COMMIT),
             definition_digest=self._definition(definitions),
+            outline=outline,
+            outline_digest=outline_digest,
         )
 
     def _head(self) -> Node | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from crewtrace.conventions import CUT_MARK
@@ -12,6 +13,7 @@ MOST_DEPTH = 8  # DuckDB is very slow to bind deeper expressions
 CUT = literal(CUT_MARK.lstrip("…"))  # JSON may have the ellipsis escaped
 _CUT_MARK = r"(…|\\u2026)\[cut\]"
 _MARKS = rf"{_CUT_MARK}|\[REDACTED(:[0-9a-f]{{8}})?\]|__REDACTED__"
+_LARGEST = sys.float_info.max
 _UNKNOWN = "\u3164"  # a letter that no text has, so that half a word never passes for a whole one
 
 
@@ -83,6 +85,10 @@ class Content:
         return f"CASE WHEN {self.is_intact} THEN FALSE ELSE {lost} END" if self.is_intact else lost
 
     @property
+    def whole_text(self) -> str:
+        return f"(CASE WHEN NOT {self.lost} THEN {self.text} END)"
+
+    @property
     def searchable(self) -> str:
         """The text without the marks of cutting and redaction, which the crew never wrote."""
         unmarked = f"regexp_replace({self.text}, '{_MARKS}', '{_UNKNOWN}', 'g')"
@@ -98,18 +104,22 @@ class Content:
         return f"json_type({self.json})"
 
     @property
-    def number(self) -> str:
-        """Models often send numbers as text, such as "$1,200"."""
-        digits = rf"regexp_replace({self.text}, '^\$|,(\d\d\d)', '\1', 'g')"
-        number = f"coalesce(TRY_CAST({self.text} AS DOUBLE), TRY_CAST({digits} AS DOUBLE))"
-        return f"CASE WHEN isfinite({number}) THEN {number} END"
-
-    @property
     def comparable(self) -> str:
         """Text that is the same for 7, 7.0 and "7"."""
         whole = rf"regexp_replace({self.text}, '\.0$', '')"
         is_whole = f"ends_with({self.text}, '.0') AND {self.type} = 'DOUBLE'"
         return f"CASE WHEN {is_whole} THEN {whole} ELSE {self.text} END"
+
+    def same_as(self, other: Content) -> str:
+        """Most are spelt alike, and each mention of a field parses its JSON again."""
+        alike = f"{self.comparable} = {other.comparable}"
+        return f"CASE WHEN {self.text} = {other.text} THEN TRUE ELSE {alike} END"
+
+    def number_between(self, low: float, high: float) -> str:
+        """Models often send numbers as text, such as "$1,200". NaN and infinity are no numbers."""
+        digits = rf"regexp_replace({self.text}, '^\$|,(\d\d\d)', '\1', 'g')"
+        number = f"coalesce(TRY_CAST({self.text} AS DOUBLE), TRY_CAST({digits} AS DOUBLE))"
+        return f"{number} BETWEEN {max(low, -_LARGEST):.17e} AND {min(high, _LARGEST):.17e}"
 
     def exactly(self, test: str) -> str:
         """A test that needs the whole value."""

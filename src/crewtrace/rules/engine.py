@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import duckdb
 
@@ -13,6 +13,7 @@ from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combining import all_hold, compile_all
 from crewtrace.rules.assertions.health import IdenticalCalls, note_blocked_repeats
+from crewtrace.rules.at_hand import with_spans_at_hand
 from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.results import Violation
 from crewtrace.rules.rule import Rule
@@ -22,6 +23,7 @@ from crewtrace.store.sql_text import literal
 from crewtrace.text import one_line
 
 PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
+_STATES = (PASSED, VIOLATED, UNDECIDED)
 _PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
 
 
@@ -32,6 +34,17 @@ class Compiled:
     check: Check
     relatives: Sequence[Relative]
     name_check: NameCheck
+
+
+@dataclass
+class Counts:
+    """Of one rule's runs."""
+
+    applied: int = 0
+    violated: int = 0
+    undecided: int = 0
+    # If some case has several runs: the number of cases by (runs it applied to, runs that passed).
+    cases: Counter[tuple[int, int]] = field(default_factory=Counter)
 
 
 class Evaluation:
@@ -79,12 +92,9 @@ class Evaluation:
             f"WHEN {applies} AND NOT ({check.holds}) THEN {VIOLATED} "
             f"WHEN coalesce({applies}, TRUE) THEN {UNDECIDED} END"
         )
-        doubt = self.plan.column(
-            f"CASE WHEN {applies} IS NULL OR ({check.holds}) IS NULL "
-            f"THEN coalesce({check.doubt}, {doubt}) END"
-        )
+        doubt = f"coalesce({check.doubt}, {doubt})"
         relatives = [each.relative for each in checks if each.relative]
-        return Compiled(rule, state, dataclasses.replace(check, doubt=doubt), relatives, name_check)
+        return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
 
     def execute(self) -> None:
         try:
@@ -95,29 +105,46 @@ class Evaluation:
                 "Check fewer rules or runs at a time."
             ) from None
 
-    def counts(self, compiled: Compiled) -> tuple[int, int, int]:
-        """The runs that the rule applied to, was violated by, and could not decide."""
-        query = f"SELECT {compiled.state}, count(*) FROM {self.runs.table} GROUP BY 1"
-        found = {str(state): n for state, n in self.plan.db.rows(query)}
-        passed, violated, undecided = (found.get(s, 0) for s in (PASSED, VIOLATED, UNDECIDED))
-        return passed + violated + undecided, violated, undecided
+    def counts(self, rules: Sequence[Compiled]) -> list[Counts]:
+        """Together, as most runs fare alike and are counted once for all the rules."""
+        if not rules:
+            return []
+        [(repeats,)] = self.plan.db.rows(
+            f"SELECT count(case_id) > count(DISTINCT case_id) FROM {self.runs.table}"
+        )
+        states = list(dict.fromkeys(each.state for each in rules))
+        alike = (
+            f"SELECT {'case_id' if repeats else 'NULL'} AS repeated, {', '.join(states)}, "
+            f"count(*) AS n FROM {self.runs.table} GROUP BY ALL"
+        )
+        sums = ", ".join(
+            f"sum(CASE WHEN {state} = {value} THEN n ELSE 0 END) AS {state}is{value}"
+            for state in states
+            for value in _STATES
+        )
+        by_case = f"SELECT repeated IS NOT NULL AS is_case, {sums} FROM ({alike}) GROUP BY repeated"
+        shapes = self.plan.db.dicts(f"SELECT *, count(*) AS cases FROM ({by_case}) GROUP BY ALL")
+        return [_counts(shapes, each.state) for each in rules]
 
     def violations(self, compiled: Compiled) -> list[Violation]:
         return self.violations_of_each([compiled])[0]
 
     def violations_of_each(self, rules: Sequence[Compiled]) -> list[list[Violation]]:
         """Together, because finding the spans that they point at takes a scan."""
+        if not rules:
+            return []
+        runs = self.runs.where(f"{VIOLATED} IN ({', '.join(each.state for each in rules)})")
+        runs = with_spans_at_hand(runs, self.plan)
         findings = [
-            list(each.check.explain(self.runs.where(f"{each.state} = {VIOLATED}")))
+            list(each.check.explain(replace(runs, condition=f"{each.state} = {VIOLATED}")))
             for each in rules
         ]
-        in_any = f"{VIOLATED} IN ({', '.join(each.state for each in rules)})"
-        return self._located(self.runs.where(in_any), findings) if rules else []
+        return self._located(runs, findings)
 
     def doubts(self, compiled: Compiled) -> list[Violation]:
         runs = self.runs.where(f"{compiled.state} = {UNDECIDED}")
-        doubt = compiled.check.doubt
-        return self.located(runs, (Finding(r["run_id"], None, r[doubt]) for r in runs.rows(doubt)))
+        rows = runs.rows(f"{compiled.check.doubt} AS doubt")
+        return self.located(runs, (Finding(row["run_id"], None, row["doubt"]) for row in rows))
 
     def located(self, runs: Runs, findings: Iterable[Finding]) -> list[Violation]:
         """Findings in these runs, oldest run first, each with its task, agent and step."""
@@ -137,6 +164,19 @@ class Evaluation:
             ]
             for own in lists
         ]
+
+
+def _counts(shapes: Iterable[Row], state: str) -> Counts:
+    counts = Counts()
+    for shape in shapes:
+        passed, violated, undecided = (shape[f"{state}is{value}"] for value in _STATES)
+        applied, cases = passed + violated + undecided, shape["cases"]
+        counts.applied += applied * cases
+        counts.violated += violated * cases
+        counts.undecided += undecided * cases
+        if applied and shape["is_case"]:
+            counts.cases[applied, passed] += cases
+    return counts
 
 
 def _violation(finding: Finding, run: Row, place: Row) -> Violation:

@@ -6,7 +6,8 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from crewtrace.store.database import Database
@@ -18,8 +19,9 @@ Row = dict[str, Any]
 SPAN_ORDER = "start_ns, span_id"
 _RUN_COLUMNS = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error,
     start_ns, end_ns, input_tokens, output_tokens, cost_usd, usage_complete, cost_complete,
-    tools_complete, llm_complete, llm_calls, tool_calls, steps, git_commit, definition_digest,
-    first_ns, last_ns"""
+    tools_complete, llm_complete, llm_calls, tool_calls, steps, outline_digest"""
+_FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns, outline"
+MANY_RUNS = 5000
 _BATCH = 2000
 _JOINS = 12
 _table_numbers = itertools.count()
@@ -28,10 +30,12 @@ _table_numbers = itertools.count()
 class Plan:
     """Expressions see the run as `r`, and may use any tally or column that was made before."""
 
+    is_large = False  # whether a scan costs far more than planning a query that spares it
+
     def __init__(self, db: Database, selection: Selection) -> None:
         self.db = db
         [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
-        chosen = f"SELECT {_RUN_COLUMNS} FROM ({selection.sql()})"
+        chosen = f"SELECT {_RUN_COLUMNS}, {_FOR_PLANNING} FROM ({selection.sql()})"
         # Most of a store is quicker to read where it is than to copy.
         if _is_most_of(db, selection, stored):
             self.runs = f"({chosen})"
@@ -42,13 +46,14 @@ class Plan:
         )
         self.run_count: int = count
         self.left_out: int = stored - count
+        self.is_large = db.is_snapshot and count >= MANY_RUNS
         # Spans are stored roughly in order of time, so this skips most of a large store.
         period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
         self.membership = f"run_id IN (SELECT run_id FROM {self.runs})"
         self.selected = f"{period} AND {self.membership}"  # for stored runs and spans alike
         if db.is_snapshot and not self.left_out:
             self.selected = "run_id IS NOT NULL"
-        self._tallies: dict[str, dict[str, str]] = defaultdict(dict)
+        self._tallies: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         self._columns: dict[str, str] = {}
 
     def table(self, query: str) -> str:
@@ -73,34 +78,52 @@ class Plan:
         """A subquery for those spans of the selected runs."""
         return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
 
-    def tally(self, source: str, aggregate: str, otherwise: str = "0") -> str:
-        """The aggregate over the run's rows in `source`, a subquery with a run_id."""
-        aggregates = self._tallies[source]
-        name = aggregates.setdefault(aggregate, f"a{len(aggregates)}")
-        return f"coalesce(t{list(self._tallies).index(source)}.{name}, {otherwise})"
+    @cached_property
+    def outlined_calls(self) -> str:
+        """A table of the calls in each distinct outline, which is far smaller than the spans'.
 
-    def count(self, source: str, condition: str = "TRUE") -> str:
-        return self.tally(source, f"count(CASE WHEN {condition} THEN 1 END)")
+        Its columns are named as theirs are, and sort and compare alike within an outline.
+        """
+        outlines = f"SELECT outline_digest, any_value(outline) AS text FROM {self.runs} GROUP BY 1"
+        lists = f"SELECT outline_digest, json_extract(text, '$[*]') AS list FROM ({outlines})"
+        calls = "unnest(list) AS item, unnest(range(1, len(list) + 1)) AS start_ns"
+        return self.table(
+            "SELECT outline_digest, start_ns, '' AS span_id, item ->> 0 AS subject, "
+            "item ->> 1 AS outcome, CAST(item ->> 2 AS BIGINT) AS arguments_digest, "
+            "(item ->> 3) = 'true' AS delegation "
+            f"FROM (SELECT outline_digest, {calls} FROM ({lists}))"
+        )
+
+    def tally(self, source: str, aggregate: str, otherwise: str = "0", by: str = "run_id") -> str:
+        """The aggregate over those rows of `source` that have the run's value of `by`."""
+        aggregates = self._tallies[source, by]
+        name = f"t{list(self._tallies).index((source, by))}a{len(aggregates)}"
+        return f"coalesce({aggregates.setdefault(aggregate, name)}, {otherwise})"
+
+    def count(self, source: str, condition: str = "TRUE", by: str = "run_id") -> str:
+        return self.tally(source, f"count(CASE WHEN {condition} THEN 1 END)", by=by)
 
     def column(self, expression: str) -> str:
         """Keeps the expression's value for each run, under the name returned."""
+        if expression in self._columns.values():
+            return expression
         return self._columns.setdefault(expression, f"c{len(self._columns)}")
 
     def execute(self) -> Runs:
+        """Tallies are kept too, so an expression that is seldom needed can wait until it is."""
+        runs = f"(SELECT {_RUN_COLUMNS} FROM {self.runs})"
         columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
-        joins = [
-            f" LEFT JOIN (SELECT run_id, {_as_named(aggregates)} FROM {source} GROUP BY run_id)"
-            f" t{number} ON t{number}.run_id = r.run_id"
-            for number, (source, aggregates) in enumerate(self._tallies.items())
-        ]
-        runs, joined = self.runs, 0
-        # Planning slows sharply with many joins. Earlier tallies become structs of the same name.
-        while len(joins) - joined > _JOINS:
-            stage = range(joined, joined + _JOINS)
-            structs, tables = "".join(f", t{n}" for n in stage), "".join(joins[n] for n in stage)
-            runs, joined = self.table(f"SELECT r.*{structs} FROM {runs} r{tables}"), stage.stop
-        query = f"SELECT r.*{columns} FROM {runs} r{''.join(joins[joined:])}"
-        return Runs(self.db, self.table(query), "TRUE")
+        tallies = list(enumerate(self._tallies.items()))
+        # Planning slows sharply with many joins, so they are made a few at a time.
+        for start in range(0, len(tallies) or 1, _JOINS):
+            kept = joins = ""
+            for number, ((source, by), aggregates) in tallies[start : start + _JOINS]:
+                kept += "".join(f", {name}" for name in aggregates.values())
+                grouped = f"SELECT {by}, {as_named(aggregates)} FROM {source} GROUP BY {by}"
+                joins += f" LEFT JOIN ({grouped}) t{number} ON t{number}.{by} = r.{by}"
+            kept += columns if start + _JOINS >= len(tallies) else ""
+            runs = self.table(f"SELECT r.*{kept} FROM {runs} r{joins}")
+        return Runs(self.db, runs, "TRUE")
 
 
 @dataclass(frozen=True)
@@ -112,7 +135,7 @@ class Runs:
     condition: str
 
     def where(self, condition: str) -> Runs:
-        return Runs(self.db, self.table, f"{self.condition} AND ({condition})")
+        return replace(self, condition=f"{self.condition} AND ({condition})")
 
     def rows(self, *columns: str) -> list[Row]:
         """Each run's id and these columns, oldest run first."""
@@ -125,7 +148,7 @@ class Runs:
         self, source: str, columns: str, condition: str = "TRUE", order: str = SPAN_ORDER
     ) -> list[Row]:
         """These runs' rows in `source`, a subquery of spans, in the order they began."""
-        return self.db.dicts(
+        return self._dicts(
             f"SELECT run_id, span_id, {columns} FROM {source} "
             f"WHERE ({condition}) AND {self.membership} ORDER BY {order}"
         )
@@ -147,6 +170,9 @@ class Runs:
     def membership(self) -> str:
         return f"run_id IN (SELECT run_id FROM {self.table} r WHERE {self.condition})"
 
+    def _dicts(self, query: str) -> list[Row]:
+        return self.db.dicts(query)
+
 
 def _is_most_of(db: Database, selection: Selection, stored: int) -> bool:
     if not db.is_snapshot or selection.last is not None or selection.runs:
@@ -158,5 +184,5 @@ def scratch_name() -> str:
     return f"scratch{next(_table_numbers)}"
 
 
-def _as_named(aggregates: dict[str, str]) -> str:
+def as_named(aggregates: dict[str, str]) -> str:
     return ", ".join(f"{sql} AS {name}" for sql, name in aggregates.items())

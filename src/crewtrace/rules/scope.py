@@ -124,6 +124,18 @@ class Scope:
         return self.spans("kind = 'tool'")
 
     @property
+    def brief_calls(self) -> tuple[str, str]:
+        """The quickest source of what an outline says of calls, and what ties it to a run."""
+        if self.is_whole_run:
+            return self.plan.outlined_calls, "outline_digest"
+        return self.tool_calls, "run_id"
+
+    def count_calls(self, condition: str) -> str:
+        """The condition may read a call's subject, outcome and delegation."""
+        calls, key = self.brief_calls
+        return self.plan.count(calls, condition, key)
+
+    @property
     def tops(self) -> str:
         """A subquery for the spans of the named agent, or else task, or else crew or run."""
         is_root = f"span_id IN (SELECT root_span_id FROM {self.plan.runs})"

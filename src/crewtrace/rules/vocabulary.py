@@ -27,7 +27,9 @@ class Vocabulary:
         if noun in _LEAVES:
             if noun not in self._leaves:
                 kind, column = _LEAVES[noun]
-                self._leaves[noun] = self._distinct(column, self._plan.spans(f"kind = '{kind}'"))
+                spans = self._plan.spans(f"kind = '{kind}'")
+                source = self._plan.outlined_calls if noun == "tool" else spans
+                self._leaves[noun] = self._distinct(column, source)
             return self._leaves[noun]
         kinds = ("crew", "flow") if noun == "crew" else (noun,)
         found = {name for line in self.lineages.values() for kind, name in line if kind in kinds}

@@ -21,6 +21,7 @@ OWN_WAIT_S = 30.0  # for another crewtrace process, which will let go
 OTHER_WAIT_S = 3.0  # for another program, such as a DuckDB shell left open
 
 FOR_WRITING = f"STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE {ROW_GROUP_SPANS}"
+FOR_READING = f"READ_ONLY, ROW_GROUP_SIZE {ROW_GROUP_SPANS}"  # it decides how many threads scan
 _IN_USE = re.compile(
     "Could not set lock|already open|used by another process|file handle conflict|already attached"
 )
@@ -165,7 +166,7 @@ def _create(path: Path) -> None:
 def _attach(
     connection: duckdb.DuckDBPyConnection, location: Location, write: bool, wait_s: float
 ) -> None:
-    options = f"TYPE duckdb, {FOR_WRITING if write else 'READ_ONLY'}"
+    options = f"TYPE duckdb, {FOR_WRITING if write else FOR_READING}"
     deadline = time.monotonic() + wait_s
     while True:
         try:

@@ -36,11 +36,9 @@ class Verifier:
         rules = {each: rule for each in candidates if (rule := _compiled(evaluation, each))}
         evaluation.execute()
         for candidate, rule in rules.items():
-            rows = evaluation.runs.rows(rule.state, rule.check.doubt)[::-1]
+            rows = evaluation.runs.rows(rule.state, f"{rule.check.doubt} AS doubt")[::-1]
             states = [(self._sample.runs[r["run_id"]], str(r[rule.state]), r) for r in rows]
-            doubts = [
-                r[rule.check.doubt] for run, s, r in states if s == UNDECIDED and run.is_whole
-            ]
+            doubts = [r["doubt"] for run, s, r in states if s == UNDECIDED and run.is_whole]
             self.doubts |= dict.fromkeys(doubts)
             if not doubts:
                 outcomes = ((run, s == PASSED) for run, s, _ in states if s in (PASSED, VIOLATED))

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
-from crewtrace.rules.assertions.values import Condition, Value, as_columns, field_conditions
+from crewtrace.rules.assertions.values import Condition, Value, as_columns, every, field_conditions
 from crewtrace.rules.content import Content
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.text import one_line
 
-ENDED_BEFORE = f"o.{SUCCEEDED} AND o.end_ns <= c.start_ns"
+IS_BEFORE, IS_AFTER = "o.end_ns <= c.start_ns", "o.start_ns >= c.end_ns"
+ENDED_BEFORE = f"o.{SUCCEEDED} AND {IS_BEFORE}"
 _INPUTS = "inputs"
+_CALL = """c.run_id, c.span_id, c.subject, c.start_ns, c.end_ns, c.outcome, c.arguments,
+    c.arguments_digest"""
+
+
+class Proof(NamedTuple):
+    """Another call that surely satisfies a condition."""
+
+    tool: str
+    fits: str  # SQL about `o` alone
+    # Each has `o` on one side and `c` on the other. On anything else, DuckDB 1.4 tries every pair.
+    comparisons: Sequence[str]
 
 
 class CallTable:
@@ -35,7 +48,7 @@ class CallTable:
 
     def other(self, tools: Sequence[str], aggregate: str) -> str:
         """The aggregate over the run's other calls of these tools; NULL when there are none."""
-        return self._beside(self._calls_of(tools), aggregate, "o.span_id != c.span_id")
+        return self._beside(self._calls_of(tools), aggregate, self._is_another(tools))
 
     def exists(self, tools: Sequence[str], match: str) -> str:
         """Whether another call matches. One that is unrecorded might."""
@@ -52,6 +65,26 @@ class CallTable:
             "(SELECT c.run_id, c.span_id, c.start_ns, c.subject, c.arguments, c.outcome, "
             f"{as_columns(conditions)} FROM {calls} c{run}{''.join(self._joined(calls))})"
         )
+
+    def drop_proven(self, proofs: Sequence[Proof], own: Sequence[Condition]) -> None:
+        """Keeps only the calls that lack a proof or may break a condition of their own.
+
+        Finding that most are fine is much quicker than telling why each is or is not.
+        """
+        is_result_read = any("c.output" in each.holds for each in own)
+        calls = f"SELECT {_CALL}{', c.output, c.output_cut' * is_result_read} FROM {self._calls} c"
+        in_question = [
+            f"{calls} ANTI JOIN (SELECT * FROM {self._calls_of([tool])} o WHERE {fits}) o ON "
+            + " AND ".join(["o.run_id = c.run_id", self._is_another([tool]), *comparisons])
+            for tool, fits, comparisons in proofs
+        ]
+        if own:
+            in_question.append(f"{calls} WHERE NOT coalesce({every(own)}, FALSE)")
+        self._calls = self.scope.plan.table(" UNION ".join(in_question))
+
+    def _is_another(self, tools: Sequence[str]) -> str:
+        may_be_itself = self.scope.named(tools, "tool") & self.scope.named(self.tools, "tool")
+        return "o.span_id != c.span_id" if may_be_itself else "TRUE"
 
     def _calls_of(self, tools: Sequence[str]) -> str:
         return self.scope.spans(f"kind = 'tool' AND {self.scope.is_tool(tools)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -60,11 +61,10 @@ def _called(scope: Scope, tool: str, call: Call) -> Check:
     table = CallTable(scope, [tool])
     conditions = table.arguments(call.args)
     attempts = table.source(conditions)
-    # Without arguments to read, the scan that other rules make will do.
-    source, fits = (attempts, "holds") if call.args else (scope.tool_calls, scope.is_tool([tool]))
-    counts = f"({fits} AND {SUCCEEDED})"
-    known = scope.plan.column(scope.plan.count(source, counts))
-    possible = scope.plan.count(source, f"coalesce({counts}, TRUE)")
+    how_many = partial(scope.plan.count, attempts) if call.args else scope.count_calls
+    counts = f"({'holds' if call.args else scope.is_tool([tool])} AND {SUCCEEDED})"
+    known = scope.plan.column(how_many(counts))
+    possible = how_many(f"coalesce({counts}, TRUE)")
     most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
 
     def explain(runs: Runs) -> Iterator[Finding]:
@@ -104,13 +104,15 @@ def _last_answers(scope: Scope, tool: str, runs: Runs) -> dict[str, str]:
     return {run: max(reversed(calls), key=has_tool)["span_id"] for run, calls in by_run.items()}
 
 
-def _never(scope: Scope, source: str, offends: str, complaint: str) -> Check:
-    known = scope.plan.count(source, offends)
-    possible = scope.plan.count(source, f"coalesce({offends}, TRUE)")
+def _never(scope: Scope, offends: str, tested: str | None = None, complaint: str = "") -> Check:
+    how_many = partial(scope.plan.count, tested) if tested else scope.count_calls
+    known, possible = how_many(offends), how_many(f"coalesce({offends}, TRUE)")
     most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
 
     def explain(runs: Runs) -> Iterator[Finding]:
-        for call in runs.rows_in(source, "subject, arguments, outcome", offends):
+        for call in runs.rows_in(
+            tested or scope.tool_calls, "subject, arguments, outcome", offends
+        ):
             message = f"called {call_text(call)}{OUTCOMES[call['outcome']]}{complaint}"
             yield Finding(call["run_id"], call["span_id"], message)
 
@@ -131,13 +133,11 @@ class NeverCalls(Assertion):
     def compile(self, scope: Scope) -> Check:
         checks = []
         if outright := [tool for each in self.never_calls if not each.args for tool in each.tool]:
-            checks.append(_never(scope, scope.tool_calls, scope.is_tool(outright), ""))
+            checks.append(_never(scope, scope.is_tool(outright)))
         for attempt in self.never_calls:
             if attempt.args:
                 table = CallTable(scope, attempt.tool)
-                checks.append(
-                    _never(scope, table.source(table.arguments(attempt.args)), "holds", "")
-                )
+                checks.append(_never(scope, "holds", table.source(table.arguments(attempt.args))))
         return all_hold(checks, scope)
 
 
@@ -154,4 +154,4 @@ class OnlyCalls(Assertion):
 
     def compile(self, scope: Scope) -> Check:
         complaint = f", which is not {one_line(names_text(self.only_calls), 120)}"
-        return _never(scope, scope.tool_calls, f"NOT ({scope.is_tool(self.only_calls)})", complaint)
+        return _never(scope, f"NOT ({scope.is_tool(self.only_calls)})", complaint=complaint)

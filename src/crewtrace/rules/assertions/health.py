@@ -91,9 +91,7 @@ class ToolErrors(Measured):
 
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
-        unended = Gap(
-            f"{scope.plan.count(scope.tool_calls, 'outcome IS NULL')} > 0", gaps.UNENDED_CALL
-        )
+        unended = Gap(f"{scope.count_calls('outcome IS NULL')} > 0", gaps.UNENDED_CALL)
         failed = scope.spans("kind = 'tool' AND outcome = 'error'")
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
@@ -107,7 +105,7 @@ class ToolErrors(Measured):
                 reason = f": {one_line(call['reason'], 120)}" if call["reason"] else ""
                 yield Finding(run_id, call["span_id"], f"{call_text(call)} failed{reason}")
 
-        known = scope.plan.count(scope.tool_calls, "outcome = 'error'")
+        known = scope.count_calls("outcome = 'error'")
         return Figure(known, (*gaps.OF_TOOLS, unended), culprits)
 
 
@@ -137,19 +135,15 @@ class IdenticalCalls(Measured):
         tool = _one_spelling(scope)
         calls = f"{scope.tool_calls} WHERE {_NOT_BLOCKED}"
 
-        def groups(condition: str) -> str:
-            return (
-                f"SELECT run_id, {tool} AS tool, arguments_digest, count(*) AS n "
-                f"FROM {calls} AND {condition} GROUP BY run_id, tool, arguments_digest"
-            )
-
-        repeats = f"({groups('arguments_digest IS NOT NULL')} HAVING count(*) > 1)"
-        # A call whose arguments cannot be read may be the same as any other of its tool.
-        in_doubt = groups(f"run_id IN (SELECT run_id FROM {calls} AND arguments_digest IS NULL)")
+        brief, key = scope.brief_calls
+        groups = (
+            f"SELECT {key}, {tool} AS tool, arguments_digest, count(*) AS n "
+            f"FROM {brief} WHERE {_NOT_BLOCKED} GROUP BY {key}, tool, arguments_digest"
+        )
         by_tool = (
-            "(SELECT run_id, max(CASE WHEN arguments_digest IS NULL THEN 0 ELSE n END) AS alike, "
+            f"(SELECT {key}, max(CASE WHEN arguments_digest IS NULL THEN 0 ELSE n END) AS alike, "
             "sum(CASE WHEN arguments_digest IS NULL THEN n ELSE 0 END) AS unread "
-            f"FROM ({in_doubt}) GROUP BY run_id, tool)"
+            f"FROM ({groups}) GROUP BY {key}, tool)"
         )
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
@@ -164,9 +158,9 @@ class IdenticalCalls(Measured):
                 call = max(found, key=lambda row: row["n"])
                 yield Finding(run_id, call["span_id"], f"The call was {call_text(call)}")
 
-        once = f"least({scope.plan.count(scope.tool_calls, _NOT_BLOCKED)}, 1)"
-        known = scope.plan.tally(repeats, "max(n)", once)
-        at_most = f"greatest({known}, {scope.plan.tally(by_tool, 'max(alike + unread)')})"
+        known = scope.plan.tally(by_tool, "max(greatest(alike, 1))", by=key)
+        # A call whose arguments cannot be read may be the same as any other of its tool.
+        at_most = scope.plan.tally(by_tool, "max(alike + unread)", by=key)
         return Figure(known, gaps.OF_TOOLS, culprits, at_most)
 
 
@@ -185,7 +179,7 @@ class Delegations(Measured):
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
         delegated = f"delegation AND {_NOT_BLOCKED}"
-        known = scope.plan.count(scope.tool_calls, delegated)
+        known = scope.count_calls(delegated)
         return Figure(known, gaps.OF_TOOLS, crossing(scope.spans(delegated)))
 
 

@@ -11,7 +11,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
-from crewtrace.rules.assertions.call_table import ENDED_BEFORE, CallTable
+from crewtrace.rules.assertions.call_table import (
+    ENDED_BEFORE,
+    IS_AFTER,
+    IS_BEFORE,
+    CallTable,
+    Proof,
+)
 from crewtrace.rules.assertions.values import (
     Condition,
     Fields,
@@ -82,13 +88,14 @@ class ToolSequence(Assertion):
         letter = f"CASE subject{cases} ELSE '-' END" if cases else "'-'"
         matters = SUCCEEDED if order.exact else f"{SUCCEEDED} AND {is_in('subject', letters)}"
         in_order = f"string_agg({letter}, '' ORDER BY start_ns, span_id) FILTER (WHERE {matters})"
-        spelt = scope.plan.tally(scope.tool_calls, in_order, "''")
+        brief, key = scope.brief_calls
+        spelt = scope.plan.tally(brief, in_order, "''", key)
 
         def step(names: Iterable[str]) -> str:
             return "[!" + "".join(sorted(letters[name] for name in names)) + "]"
 
         steps = [step(each) for each in meanings]
-        unended = f"{scope.plan.count(scope.tool_calls, 'outcome IS NULL')} > 0"
+        unended = f"{scope.count_calls('outcome IS NULL')} > 0"
         missing = (*gaps.OF_TOOLS, Gap(unended, gaps.UNENDED_CALL))
         is_open = gaps.any_of(missing)
 
@@ -154,16 +161,25 @@ class Neighbour(Model):
     def match(self, table: CallTable, tool: str) -> str:
         table.scope.check_arguments(self.same, table.tools)
         table.scope.check_arguments([*self.same.values(), *self.args], [tool])
-        ours, theirs = Content.of_arguments("c"), Content.of_arguments("o")
-        conditions = list(field_conditions(self.args, theirs))
-        if self.result:
-            conditions += self.result.conditions(Content.of_result("o"), "result")
-        tests = [every(conditions)]
-        for own, other in self.same.items():
-            this, that = ours.field(own), theirs.field(other)
-            equal = this.exactly(f"{this.comparable} = {that.comparable}")
+        tests = [self._fits()]
+        for this, that in self._pairs():
+            equal = this.exactly(this.same_as(that))
             tests.append(f"CASE WHEN NOT {that.lost} THEN {equal} END")
         return " AND ".join(tests)
+
+    def proof(self, tool: str, timing: str) -> Proof:
+        same = (f"{this.whole_text} = {that.whole_text}" for this, that in self._pairs())
+        return Proof(tool, f"o.{SUCCEEDED} AND {self._fits()}", [timing, *same])
+
+    def _fits(self) -> str:
+        conditions = list(field_conditions(self.args, Content.of_arguments("o")))
+        if self.result:
+            conditions += self.result.conditions(Content.of_result("o"), "result")
+        return every(conditions)
+
+    def _pairs(self) -> Iterator[tuple[Content, Content]]:
+        ours, theirs = Content.of_arguments("c"), Content.of_arguments("o")
+        return ((ours.field(own), theirs.field(other)) for own, other in self.same.items())
 
     def text(self, tool: str) -> str:
         narrowed = [f"the same {names_text(self.same, ' and ')}"] if self.same else []
@@ -211,10 +227,13 @@ class EachCall(Assertion):
 
     def compile(self, scope: Scope) -> Check:
         table = CallTable(scope, self.each_call)
-        conditions = [*self._orderings(table), *table.arguments(self.args)]
+        orderings, own = list(self._orderings(table)), table.arguments(self.args)
         if self.result:
-            conditions += self.result.conditions(Content.of_result("c"), "its result")
-        made = scope.plan.count(scope.tool_calls, scope.is_tool(self.each_call))
+            own += self.result.conditions(Content.of_result("c"), "its result")
+        conditions = [*orderings, *own]
+        if scope.plan.is_large and (proofs := self._proofs()):
+            table.drop_proven(proofs, own)
+        made = scope.count_calls(scope.is_tool(self.each_call))
         broken, unsure = broken_and_unsure(scope, table.source(conditions))
         is_open = gaps.any_of(gaps.OF_TOOLS)
         certain = f"{unsure} = 0 AND NOT {is_open}"
@@ -234,8 +253,18 @@ class EachCall(Assertion):
             applies=f"CASE WHEN {made} > 0 THEN TRUE WHEN NOT {is_open} THEN FALSE END",
         )
 
+    def _proofs(self) -> list[Proof]:
+        """One for each condition that looks at other calls, or else none."""
+        if self.never_after or any(value.has_origins for value in self.args.values()):
+            return []
+        return [
+            neighbour.proof(tool, timing)
+            for neighbours, timing in ((self.preceded_by, IS_BEFORE), (self.followed_by, IS_AFTER))
+            for neighbour, tool in _each_tool(neighbours)
+        ]
+
     def _orderings(self, table: CallTable) -> Iterator[Condition]:
-        began_after = f"o.{SUCCEEDED} AND o.start_ns >= c.end_ns"
+        began_after = f"o.{SUCCEEDED} AND {IS_AFTER}"
         for neighbour, tool in _each_tool(self.preceded_by):
             yield _required(table, neighbour, tool, ENDED_BEFORE, "had succeeded before it")
         for neighbour, tool in _each_tool(self.followed_by):

@@ -105,7 +105,7 @@ def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
     """A run has one output, but a task or agent may run again."""
     if not scope.is_whole_run:
         return (*gaps.OF_RUN, scope.without_top)
-    absent = scope.plan.count(outputs.outputs(scope), "text IS NULL")
+    absent = scope.plan.count(f"(SELECT run_id FROM {outputs.outputs(scope)} WHERE text IS NULL)")
     return [gaps.Gap(f"({gap.present} AND {absent} > 0)", gap.message) for gap in gaps.OF_RUN]
 
 

@@ -191,15 +191,15 @@ class Value(Model):
             is_shorthand = self.one_of[0] == list(self.one_of[1:])
             yield expecting(choices, f"one of {value_text(self.one_of[is_shorthand:], 100)}")
         if self.number:
-            within = self.number.holds(content.number, content.number)
+            within = content.number_between(self.number.low, self.number.high)
             yield expecting(content.exactly(within), str(self.number))
         for text in self.contains:
-            found = content.somewhere(f"{_position(content, text)} > 0")
+            found = _has(content, text)
             yield expecting(found, f"it to contain {value_text(text)}")
         for text in self.excludes:
-            position = _position(content, text)
+            position = f"strpos(lower({content.searchable}), lower({literal(text)}))"
             yield Condition(
-                f"NOT ({content.somewhere(f'{position} > 0')})",
+                f"NOT ({_has(content, text)})",
                 _says(f"{label} contains {value_text(text)}: ", lambda near: f"…{one_line(near)}…"),
                 f"substr({content.searchable}, greatest({position} - 30, 1), 78)",
             )
@@ -254,8 +254,10 @@ def _shown(actual: str | None) -> str:
     return "missing" if actual is None else value_text(parsed(actual), 80)
 
 
-def _position(content: Content, text: str) -> str:
-    return f"strpos(lower({content.searchable}), lower({literal(text)}))"
+def _has(content: Content, text: str) -> str:
+    """A pattern is far quicker than `lower`, but does not take the Turkish İ for a capital i."""
+    letters = ("[iİ]" if letter in "iIİ" else rf"\x{{{ord(letter):x}}}" for letter in text)
+    return content.somewhere(f"regexp_matches({content.searchable}, '(?i){''.join(letters)}')")
 
 
 def word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
@@ -282,6 +284,6 @@ def _equals(content: Content, wanted: object) -> str:
     if isinstance(wanted, bool):
         return content.exactly(f"lower({content.text}) = '{str(wanted).lower()}'")
     if isinstance(wanted, int | float) and abs(wanted) < 2**53:
-        return content.exactly(f"{content.number} = {wanted:.17e}")
+        return content.exactly(content.number_between(wanted, wanted))
     trimmed = rf"regexp_replace({content.text}, '^\s+|\s+$', '', 'g')"
     return content.exactly(f"{trimmed} = {literal(str(wanted).strip())}")

@@ -92,7 +92,9 @@ CREATE TABLE stored_runs (
     last_ns BIGINT NOT NULL,      -- and DuckDB skips the rest of a large store
     spans INTEGER NOT NULL,
     cached_tokens BIGINT,
-    reasoning_tokens BIGINT
+    reasoning_tokens BIGINT,
+    outline VARCHAR NOT NULL,     -- JSON: its tool calls in brief, which most runs have in common
+    outline_digest BIGINT NOT NULL
 );
 
 -- Where to look for a trace's earlier spans when more arrive.

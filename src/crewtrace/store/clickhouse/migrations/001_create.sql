@@ -101,6 +101,8 @@ CREATE TABLE IF NOT EXISTS stored_runs (
     spans Int64 CODEC(ZSTD),
     cached_tokens Nullable(Int64) CODEC(ZSTD),
     reasoning_tokens Nullable(Int64) CODEC(ZSTD),
+    outline String CODEC(ZSTD),
+    outline_digest Int64 CODEC(ZSTD),
     row_version UInt128 CODEC(ZSTD),
     row_deleted UInt8 CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(row_version, row_deleted) ORDER BY (trace_id, run_id)

@@ -1,0 +1,41 @@
+"""The spans of a few runs, copied out in one scan for the many queries that explain them.
+
+Failing runs lie all over a large store, so each of those queries would otherwise scan it.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from crewtrace.rules.plan import Plan, Row, Runs
+
+_MOST_RUNS = 5000
+_COPIED = """run_id, span_id, kind, subject, status, error, start_ns, end_ns, agent, task, step,
+    input_tokens, output_tokens, outcome, arguments, arguments_digest"""
+_WORD = re.compile(r"\w+")
+
+
+@dataclass(frozen=True)
+class _AtHand(Runs):
+    plan: Plan
+    copy: str
+    not_copied: frozenset[str]
+
+    def _dicts(self, query: str) -> list[Row]:
+        if self.not_copied.isdisjoint(_WORD.findall(query.replace(self.plan.runs, ""))):
+            query = f"WITH stored_spans AS NOT MATERIALIZED (FROM {self.copy}) {query}"
+        return super()._dicts(query)
+
+
+def with_spans_at_hand(runs: Runs, plan: Plan) -> Runs:
+    """The same runs. A query that may read some other column still goes to the store."""
+    if not plan.is_large:
+        return runs
+    db = plan.db
+    [(count,)] = db.rows(f"SELECT count(*) FROM {runs.table} r WHERE {runs.condition}")
+    if count > _MOST_RUNS:
+        return runs
+    copy = plan.table(f"SELECT {_COPIED} FROM {plan.spans(runs.membership)}")
+    not_copied = frozenset(db.column_names("stored_spans")).difference(_WORD.findall(_COPIED))
+    return _AtHand(db, runs.table, runs.condition, plan, copy, not_copied)
