@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model
 
 from crewtrace.baseline import profile
 from crewtrace.baseline.profile import Profile
-from crewtrace.rules.assertions import budgets, health, quality
+from crewtrace.rules.assertions import budgets, health
 from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.engine import PASSED, UNDECIDED, VIOLATED, Compiled, Evaluation
 from crewtrace.rules.plan import Plan, Row
@@ -160,6 +160,8 @@ class Evaluated:
             key: (plan.column(kind.exactly(whole_run)), "run_id") for key, kind in measures.items()
         }
         if with_scores:
+            from crewtrace.rules.assertions import quality
+
             self._measures |= {k: (v, "run_id") for k, v in quality.measures(whole_run).items()}
         for each in self.rules:
             for relative in each.relatives:

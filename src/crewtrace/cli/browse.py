@@ -87,7 +87,7 @@ def show(
     ] = TreeFormat.tree,
 ) -> None:
     """Draw one run as a tree, with times, tokens and outcomes."""
-    from crewtrace.report import console
+    from crewtrace.report import console, streams
     from crewtrace.report.span_details import span_details
     from crewtrace.report.table import json_array
     from crewtrace.report.tree import Layout, run_header, span_object, tree_lines
@@ -103,7 +103,7 @@ def show(
 
     out = console.stdout()
     if form == TreeFormat.json:
-        console.print_data(out, json_array(map(span_object, [marked] if marked else tree.nodes)))
+        streams.print_data(json_array(map(span_object, [marked] if marked else tree.nodes)))
         return
     layout = Layout(min(out.width, 120), full, out.options.ascii_only)
     console.print_lines(out, [*run_header(tree.run, layout), [], *tree_lines(tree, layout, marked)])
@@ -135,7 +135,7 @@ def sql(
 
 
 def _print_query(query: str, store: str | None, selection: Selection, form: RowFormat) -> None:
-    from crewtrace.report import console
+    from crewtrace.report import console, streams
     from crewtrace.report.query_table import query_table
     from crewtrace.report.table import csv_text, json_array
     from crewtrace.store.database import reading
@@ -147,10 +147,10 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
         result = run_query(db, query, selection, as_json=form == RowFormat.json)
     out = console.stdout()
     if form == RowFormat.json:
-        console.print_data(out, json_array(result.objects()))
+        streams.print_data(json_array(result.objects()))
     elif form == RowFormat.csv and result.names:
         text = csv_text(result.names, result.rows)
-        console.print_data(out, printable(text.replace("\r\n", "\n")) if out.is_terminal else text)
+        streams.print_data(printable(text.replace("\r\n", "\n")) if out.is_terminal else text)
     elif result.names:
         console.print_lines(out, query_table(result, console.margin(out)))
         console.stderr().print(count(len(result.rows), "row"), style="dim")

@@ -42,7 +42,7 @@ def diff(
     It compares cases, prompts, tools, models and tokens, and judges nothing.
     """
     from crewtrace.baseline import difference, sources
-    from crewtrace.report import as_json, console
+    from crewtrace.report import as_json, console, streams
     from crewtrace.report.difference import lines
     from crewtrace.suites.loader import rules_if_any
 
@@ -60,7 +60,7 @@ def diff(
     out = console.stdout()
     if format is Format.json:
         document = {"schema": as_json.SCHEMA, **vars(found)}
-        console.print_data(out, json.dumps(document, default=vars) + "\n")
+        streams.print_data(json.dumps(document, default=vars) + "\n")
     else:
         for line in lines(found, reporting.text_width(out)):
             out.print(line)

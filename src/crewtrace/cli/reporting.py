@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.report import streams
 from crewtrace.text import count, one_line, printable
 
 if TYPE_CHECKING:
@@ -89,28 +90,26 @@ def targets(
 
 def publish(report: Report, overview: Overview | None, store: str | None, to: Targets) -> None:
     """Print the report, write its files, and add it to GitHub's step summary."""
-    from crewtrace.report import console
-
     if report.runs:
         against = f", against {one_line(report.baseline)}" if report.baseline else ""
         others = f" Left out: {count(report.left_out, 'other run')}." if report.left_out else ""
-        console.stderr().print(f"Checked {report.selection}{against}.{others}", style="dim")
-    out = console.stdout()
+        streams.note(f"Checked {report.selection}{against}.{others}")
     if to.printed == "text":
-        from crewtrace.report import terminal
+        from crewtrace.report import console, terminal
 
+        out = console.stdout()
         for line in terminal.lines(report, store, text_width(out)):
             out.print(line)
     else:
-        console.print_data(out, _rendered(to.printed, report, overview, store))
+        streams.print_data(_rendered(to.printed, report, overview, store))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             _write(Path(summary), "a", f"\n{_rendered('markdown', report, overview, store)}")
         except CrewtraceError as error:  # nobody asked for it, so it must not change the verdict
-            console.stderr().print(f"No step summary: {one_line(str(error), 300)}", style="yellow")
+            streams.note(f"No step summary: {one_line(str(error), 300)}", "yellow")
     for path, format in to.files.items():
         _write(path, "w", _rendered(format, report, overview, store))
-        console.stderr().print(f"Wrote {printable(str(path))}", style="dim")
+        streams.note(f"Wrote {printable(str(path))}")
 
 
 def text_width(out: Console) -> int:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from crewtrace.guard.live import LiveScope, LiveVocabulary, OneRun
-from crewtrace.guard.scratch import RunSoFar, Scratch, words_in
+from crewtrace.guard.scratch import RunSoFar, Scratch
 from crewtrace.rules import names
 from crewtrace.rules.assertions.base import Check
 from crewtrace.rules.scope import Scope
 from crewtrace.rules.vocabulary import Vocabulary
+from crewtrace.store.sql_text import words_in
 
 _MOST_SPELLINGS = 64
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
@@ -21,7 +20,7 @@ from crewtrace.guard.history import RUN_ID
 from crewtrace.rules.plan import Row
 from crewtrace.store import schema
 from crewtrace.store.database import Database
-from crewtrace.store.sql_text import literal
+from crewtrace.store.sql_text import literal, words_in
 
 JUDGED, TOP = "is_judged", "is_top"  # columns that the guard adds to the store's
 _MOST_PREPARED = 2000
@@ -95,13 +94,9 @@ def _as_json(spans: Iterable[Row], columns: Sequence[str]) -> str:
 
 
 @lru_cache(maxsize=_MOST_PREPARED)
-def words_in(sql: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", sql))
-
-
-@lru_cache(maxsize=_MOST_PREPARED)
 def columns_in(sql: str) -> tuple[str, ...]:
-    return tuple(name for name in _column_types() if name in words_in(sql) or name == "run_id")
+    read = words_in(sql) | {"run_id"}
+    return tuple(name for name in _column_types() if name in read)
 
 
 @cache

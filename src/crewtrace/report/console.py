@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,8 @@ from typing import TextIO
 
 from rich.console import Console
 from rich.segment import Segment, Segments
+
+from crewtrace.report import streams
 
 PIPE_WIDTH = 100
 
@@ -19,9 +20,8 @@ Line = Sequence[Piece]
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        # `| head` has seen enough. Going on in silence keeps the command's own exit code.
         self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        streams.silence(self.file)
 
 
 def stdout() -> Console:
@@ -48,16 +48,9 @@ def print_lines(console: Console, lines: Iterable[Line]) -> None:
     console.print(Segments(segments), end="")
 
 
-def print_data(console: Console, text: str) -> None:
-    """Print JSON or CSV exactly as it is."""
-    console.print(Segments([Segment(text)]), end="")
-
-
 def _console(stream: TextIO) -> Console:
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(errors="replace")
     console = _Console(
-        file=stream,
+        file=streams.lenient(stream),
         markup=False,
         emoji=False,
         highlight=False,

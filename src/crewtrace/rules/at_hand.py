@@ -5,15 +5,14 @@ Failing runs lie all over a large store, so each of those queries would otherwis
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from crewtrace.rules.plan import Plan, Row, Runs
+from crewtrace.store.sql_text import words_in
 
 _MOST_RUNS = 5000
 _COPIED = """run_id, span_id, kind, subject, status, error, start_ns, end_ns, agent, task, step,
     input_tokens, output_tokens, outcome, arguments, arguments_digest"""
-_WORD = re.compile(r"\w+")
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class _AtHand(Runs):
     not_copied: frozenset[str]
 
     def _dicts(self, query: str) -> list[Row]:
-        if self.not_copied.isdisjoint(_WORD.findall(query.replace(self.plan.runs, ""))):
+        if self.not_copied.isdisjoint(words_in(query.replace(self.plan.runs, ""))):
             query = f"WITH stored_spans AS NOT MATERIALIZED (FROM {self.copy}) {query}"
         return super()._dicts(query)
 
@@ -37,5 +36,6 @@ def with_spans_at_hand(runs: Runs, plan: Plan) -> Runs:
     if count > _MOST_RUNS:
         return runs
     copy = plan.table(f"SELECT {_COPIED} FROM {plan.spans(runs.membership)}")
-    not_copied = frozenset(db.column_names("stored_spans")).difference(_WORD.findall(_COPIED))
-    return _AtHand(db, runs.table, runs.condition, plan, copy, not_copied)
+    not_copied = frozenset(db.column_names("stored_spans")) - words_in(_COPIED)
+    table = plan.table(f"SELECT * FROM {runs.table} r WHERE {runs.condition}")
+    return _AtHand(db, table, "TRUE", plan, copy, not_copied)

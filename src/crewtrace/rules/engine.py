@@ -19,7 +19,7 @@ from crewtrace.rules.results import Violation
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
-from crewtrace.store.sql_text import literal
+from crewtrace.store.sql_text import literal, words_in
 from crewtrace.text import one_line
 
 PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
@@ -83,16 +83,9 @@ class Evaluation:
         if any(isinstance(each, IdenticalCalls) for each in rule.assertions):
             note_blocked_repeats(scope, rule.name)
         # Other keys beside `each_call` wait for its trigger too.
-        applies = self.plan.column(
-            " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
-        )
-        # The database plans a column's whole expression again wherever it is named.
-        state = self.plan.column(
-            f"CASE WHEN {check.holds} THEN CASE WHEN {applies} THEN {PASSED} END "
-            f"WHEN {applies} AND NOT ({check.holds}) THEN {VIOLATED} "
-            f"WHEN coalesce({applies}, TRUE) THEN {UNDECIDED} END"
-        )
-        doubt = f"coalesce({check.doubt}, {doubt})"
+        applies = " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
+        state = self.plan.column(_state(check.holds, applies, self.plan))
+        doubt = self.plan.later(f"coalesce({check.doubt}, {doubt})")
         relatives = [each.relative for each in checks if each.relative]
         return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
 
@@ -164,6 +157,18 @@ class Evaluation:
             ]
             for own in lists
         ]
+
+
+def _state(holds: str, applies: str, plan: Plan) -> str:
+    """The database plans a column's whole expression again wherever it is named."""
+    if words_in(applies) <= {"TRUE", "AND", "OR"}:
+        return f"coalesce({VIOLATED} - CAST(({holds}) AS INTEGER), {UNDECIDED})"  # PASSED is 1 less
+    applies = plan.column(applies)
+    return (
+        f"CASE WHEN {holds} THEN CASE WHEN {applies} THEN {PASSED} END "
+        f"WHEN {applies} AND NOT ({holds}) THEN {VIOLATED} "
+        f"WHEN coalesce({applies}, TRUE) THEN {UNDECIDED} END"
+    )
 
 
 def _counts(shapes: Iterable[Row], state: str) -> Counts:

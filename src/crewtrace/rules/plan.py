@@ -12,14 +12,15 @@ from typing import Any
 
 from crewtrace.store.database import Database
 from crewtrace.store.selection import Selection
-from crewtrace.store.sql_text import is_in, literal
+from crewtrace.store.sql_text import is_in, literal, words_in
 
 Row = dict[str, Any]
 
 SPAN_ORDER = "start_ns, span_id"
-_RUN_COLUMNS = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error,
-    start_ns, end_ns, input_tokens, output_tokens, cost_usd, usage_complete, cost_complete,
-    tools_complete, llm_complete, llm_calls, tool_calls, steps, outline_digest"""
+_KEPT = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error, start_ns,
+    usage_complete, tools_complete"""
+_FIGURES = """end_ns, input_tokens, output_tokens, cost_usd, cost_complete, llm_complete, llm_calls,
+    tool_calls, steps, outline_digest"""
 _FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns, outline"
 MANY_RUNS = 5000
 _BATCH = 2000
@@ -35,7 +36,7 @@ class Plan:
     def __init__(self, db: Database, selection: Selection) -> None:
         self.db = db
         [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
-        chosen = f"SELECT {_RUN_COLUMNS}, {_FOR_PLANNING} FROM ({selection.sql()})"
+        chosen = f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})"
         # Most of a store is quicker to read where it is than to copy.
         if _is_most_of(db, selection, stored):
             self.runs = f"({chosen})"
@@ -55,6 +56,7 @@ class Plan:
             self.selected = "run_id IS NOT NULL"
         self._tallies: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         self._columns: dict[str, str] = {}
+        self._read_later: set[str] = set()
 
     def table(self, query: str) -> str:
         name = scratch_name()
@@ -109,21 +111,33 @@ class Plan:
             return expression
         return self._columns.setdefault(expression, f"c{len(self._columns)}")
 
+    def later(self, expression: str) -> str:
+        """Keeps what it reads, for an expression that few runs will need the value of."""
+        self._read_later |= words_in(expression)
+        return expression
+
     def execute(self) -> Runs:
-        """Tallies are kept too, so an expression that is seldom needed can wait until it is."""
-        runs = f"(SELECT {_RUN_COLUMNS} FROM {self.runs})"
-        columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
-        tallies = list(enumerate(self._tallies.items()))
-        # Planning slows sharply with many joins, so they are made a few at a time.
-        for start in range(0, len(tallies) or 1, _JOINS):
-            kept = joins = ""
-            for number, ((source, by), aggregates) in tallies[start : start + _JOINS]:
-                kept += "".join(f", {name}" for name in aggregates.values())
-                grouped = f"SELECT {by}, {as_named(aggregates)} FROM {source} GROUP BY {by}"
-                joins += f" LEFT JOIN ({grouped}) t{number} ON t{number}.{by} = r.{by}"
-            kept += columns if start + _JOINS >= len(tallies) else ""
-            runs = self.table(f"SELECT r.*{kept} FROM {runs} r{joins}")
-        return Runs(self.db, runs, "TRUE")
+        runs = f"(SELECT {_KEPT}, {_FIGURES} FROM {self.runs})"
+        tallies = list(self._tallies.items())
+        joins = [
+            f" LEFT JOIN (SELECT {by}, {as_named(aggregates)} FROM {source} GROUP BY {by})"
+            f" t{number} ON t{number}.{by} = r.{by}"
+            for number, ((source, by), aggregates) in enumerate(tallies)
+        ]
+        names = [list(aggregates.values()) for _, aggregates in tallies]
+        done = 0
+        while len(joins) - done > _JOINS:  # planning slows sharply with many joins
+            stage = slice(done, done := done + _JOINS)
+            tallied = ", ".join(itertools.chain(*names[stage]))
+            runs = self.table(f"SELECT r.*, {tallied} FROM {runs} r{''.join(joins[stage])}")
+        kept = words_in(_KEPT) | words_in(_FIGURES) & self._read_later
+        columns = [
+            *(f"r.{name}" for name in sorted(kept)),
+            *(name for name in itertools.chain(*names) if name in self._read_later),
+            *(f"{sql} AS {name}" for sql, name in self._columns.items()),
+        ]
+        query = f"SELECT {', '.join(columns)} FROM {runs} r{''.join(joins[done:])}"
+        return Runs(self.db, self.table(query), "TRUE")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 
@@ -19,3 +20,8 @@ def literal(value: str | float | bool | None) -> str:
 def is_in(column: str, values: Iterable[str]) -> str:
     listed = ", ".join(map(literal, sorted(values)))
     return f"{column} IN ({listed})" if listed else "FALSE"
+
+
+def words_in(sql: str) -> frozenset[str]:
+    """They include every column that it names."""
+    return frozenset(re.findall(r"\w+", sql))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import importlib
 import inspect
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationError, ValidationInfo
 
 from crewtrace.rules.assertions.base import Assertion
-from crewtrace.rules.assertions.plugins import installed
 from crewtrace.rules.fields import Problem, plain_keys, problems_of, raise_all
 from crewtrace.yaml_file import plain_key
 
@@ -20,8 +19,8 @@ FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "quality", 
 
 
 @cache
-def owners() -> dict[str, type[Assertion]]:
-    modules = [importlib.import_module(f"{__package__}.{family}") for family in FAMILIES]
+def owners(families: Sequence[str] = FAMILIES) -> dict[str, type[Assertion]]:
+    modules = [importlib.import_module(f"{__package__}.{family}") for family in families]
     return {
         key: member
         for module in modules
@@ -36,9 +35,7 @@ def parse(
     mapping: dict[str, Any], context: Any, other_keys: Collection[str] = ()
 ) -> tuple[tuple[Assertion, ...], list[Problem]]:
     """The assertions in a mapping. `other_keys` are the caller's to read."""
-    known = owners()
-    if any(plain_key(key) not in known and plain_key(key) not in other_keys for key in mapping):
-        known = installed() | known
+    known = _owners_of({plain_key(key) for key in mapping}.difference(other_keys))
     plain, problems = plain_keys(mapping, [*known, *other_keys])
     shares: dict[type[Assertion], dict[str, Any]] = defaultdict(dict)
     for key, value in plain.items():
@@ -56,6 +53,16 @@ def parse(
     if not shares and not problems:
         problems.append(((), "this asserts nothing. Add a key such as `completes: true`"))
     return tuple(assertions), problems
+
+
+def _owners_of(keys: set[str]) -> dict[str, type[Assertion]]:
+    """Importing takes longer than a small check, so it stops once these keys are known."""
+    for enough in range(1, len(FAMILIES) + 1):
+        if keys <= (known := owners(FAMILIES[:enough])).keys():
+            return known
+    from crewtrace.rules.assertions.plugins import installed
+
+    return installed() | known
 
 
 def written(assertions: Iterable[Assertion]) -> dict[str, Any]:

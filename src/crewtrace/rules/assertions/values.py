@@ -219,6 +219,9 @@ class Value(Model):
             )
 
 
+Value.model_rebuild()  # or every model that holds a Value would build its schema again
+
+
 def without_origins(value: Value) -> Value:
     if value.has_origins:
         raise ValueError(

@@ -1,0 +1,42 @@
+"""Printing that needs no layout, and so can do without the time that importing rich takes."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import IO, TextIO
+
+
+def print_data(text: str) -> None:
+    """Print JSON or CSV exactly as it is."""
+    _write(sys.stdout, text)
+
+
+def note(text: str, style: str = "dim") -> None:
+    if not sys.stderr:  # closed by the shell
+        return
+    if sys.stderr.isatty():
+        from crewtrace.report import console
+
+        console.stderr().print(text, style=style)
+    else:
+        _write(sys.stderr, f"{text}\n")
+
+
+def lenient(stream: TextIO) -> TextIO:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")
+    return stream
+
+
+def silence(stream: IO[str]) -> None:
+    """`| head` has seen enough. Going on in silence keeps the command's own exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        print(text, end="", file=lenient(stream), flush=True)
+    except BrokenPipeError:
+        silence(stream)
