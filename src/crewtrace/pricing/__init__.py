@@ -73,7 +73,8 @@ def cost_usd(
 
 def own_rates(*models: str | None) -> Rates | None:
     """The user's price for the first of these names that has one."""
-    prices = _usable_prices(os.environ.get(PRICES_VARIABLE, "")) or {}
+    if not (prices := _usable_prices(os.environ.get(PRICES_VARIABLE, ""))):
+        return None
     return next(filter(None, (_match(prices, model) for model in models if model)), None)
 
 

@@ -51,7 +51,7 @@ class shielded:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
-        if not isinstance(error, Exception) or isinstance(error, BudgetExceeded):
+        if not isinstance(error, Exception):
             return False
         swallow(error, self._doing)
         return True

@@ -18,10 +18,14 @@ class Handle(trace.NonRecordingSpan):
     """Takes attributes and events. The name, status and end stay those that capture saw."""
 
     def __init__(self, record: Record, trace_state: trace.TraceState | None) -> None:
-        super().__init__(
-            trace.SpanContext(record.trace_id, record.span_id, False, SAMPLED, trace_state)
-        )
-        self._record = record
+        self._record, self._trace_state = record, trace_state
+
+    def __repr__(self) -> str:
+        return f"Handle({self.get_span_context()!r})"
+
+    def get_span_context(self) -> trace.SpanContext:
+        ids = self._record.trace_id, self._record.span_id
+        return trace.SpanContext(*ids, False, SAMPLED, self._trace_state)
 
     def is_recording(self) -> bool:
         return self._record.end_ns is None

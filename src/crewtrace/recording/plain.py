@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import gc
 import math
 import numbers
 import zlib
@@ -13,6 +14,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from itertools import islice
+from operator import length_hint
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -27,12 +29,30 @@ DEEPEST = 40
 MOST_ITEMS = 50_000
 _SHORT_TEXT = 200  # always kept: ids and names say the most for their size
 _SEQUENCES = (list, tuple, deque)
+_JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 
 # Models that configure a crew reach credentials under names that no pattern could know.
 _MACHINERY = frozenset(
     {"BaseAgent", "BaseLLM", "BaseTool", "Crew", "CrewStructuredTool", "Flow", "Knowledge"}
     | {"LiteAgent", "Memory", "Task", "BaseEmbeddingsProvider", "BaseKnowledgeSource"}
 )
+
+
+def is_plain(value: object, longest_text: int) -> bool:
+    """Whether it is small JSON data already. Most is, and this looks at a whole level at once."""
+    level, items, size = [value], 0, 0
+    for _ in range(DEEPEST):
+        items += len(level)
+        types = set(map(type, level))
+        if items > MOST_ITEMS or not types <= _JSON_TYPES:
+            return False
+        if (size := size + sum(map(length_hint, level))) > longest_text:
+            return False
+        if int in types and any(abs(n) >= 2**63 for n in level if type(n) is int):
+            return False
+        if not (level := gc.get_referents(*level)):
+            return True
+    return False
 
 
 class Plain:
@@ -102,11 +122,7 @@ class Plain:
                 fields[CUT_MARK] = self._left_out()
                 break
             name = key if type(key) is str else str(self._convert(key))
-            if type(item) is str and len(item) < _SHORT_TEXT:  # most are, and a call costs more
-                fields[name] = item
-                self._items_left -= 1
-            else:
-                fields[name] = self._convert(item)
+            fields[name] = self._convert(item)
         return fields
 
     def _items(self, values: Iterable[Any]) -> list[Any]:

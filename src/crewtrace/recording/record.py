@@ -26,6 +26,7 @@ from crewtrace.recording.settings import Content
 from crewtrace.recording.values import Value
 
 MOST_EVENTS = 128
+_SHORT_TEXT = 200
 _KIND_AND_TIMES = struct.Struct("<BBBQBQ")  # each after its tag
 _TAGS = [bytes([number << 3 | 2]) for number in range(16)]  # of strings, bytes and messages
 Attributes = dict[str, Value]
@@ -47,19 +48,26 @@ class Record:
     events: list[tuple[str, int, Attributes]] = field(default_factory=list)
     links: list[tuple[int, int, Attributes]] = field(default_factory=list)
     cut: tuple[str, ...] = ()
+    bulky: tuple[str, ...] = ()  # attributes whose encoding is not worth remembering
     as_exported: Attributes | None = None  # attributes that differ outside the local store
     clock: Clock = field(default_factory=Clock)  # one for a whole run
 
     def set(self, attributes: Mapping[str, Any]) -> None:
-        for key, value in attributes.items():
-            if value is not None and values.is_allowed(key, self.content):
-                try:
-                    self.attributes[key], is_cut = values.recorded(key, value)
-                except Exception as error:
-                    swallow(error, "recording a value")
-                    continue
-                if is_cut != (key in self.cut):
-                    self.cut = tuple(sorted({*self.cut} ^ {key}))
+        is_all_allowed = self.content == "all"
+        for key, given in attributes.items():
+            if given is None or not (is_all_allowed or values.is_allowed(key, self.content)):
+                continue
+            try:
+                value, is_cut = values.recorded(key, given)
+            except Exception as error:
+                swallow(error, "recording a value")
+                continue
+            is_bulky = len(value) > _SHORT_TEXT if type(value) is str else type(value) is tuple
+            if is_bulky and key not in self.bulky:
+                self.bulky += (key,)
+            self.attributes[key] = value
+            if is_cut != (key in self.cut):
+                self.cut = tuple(sorted({*self.cut} ^ {key}))
 
     def add_event(self, name: str, time_ns: int, attributes: Mapping[str, Any] | None) -> None:
         if len(self.events) < MOST_EVENTS and values.is_event_allowed(name, self.content):
@@ -119,12 +127,13 @@ def _span(record: Record) -> bytes:
         b"\x22\x08" + record.parent_id.to_bytes(8, "big") if record.parent_id else b"",
         _field(5, record.name.encode()),
         _KIND_AND_TIMES.pack(
-            0x30, record.span_kind.value + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
+            0x30, record.span_kind._value_ + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
         ),
     ]
-    for key, value in attributes.items():
-        is_large = type(value) is tuple or (type(value) is str and len(value) > 200)
-        parts.append(_attribute(key, value) if is_large else _known_attribute(key, value))
+    for key in record.bulky:
+        if key in attributes:
+            parts.append(_attribute(key, attributes.pop(key)))
+    parts += map(_known_attribute, attributes, attributes.values())
     if record.error is not None or record.events or record.links:
         parts.append(_unusual_fields(record).SerializeToString())
     return b"".join(parts)

@@ -12,6 +12,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import Token
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +23,7 @@ from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
 from crewtrace.recording import labels, recorder, values, watchers
 from crewtrace.recording.clock import Clock
-from crewtrace.recording.faults import shielded
+from crewtrace.recording.faults import swallow
 from crewtrace.recording.handle import Handle
 from crewtrace.recording.record import Attributes, Record
 from crewtrace.recording.recorder import Recorder
@@ -88,48 +89,52 @@ class LiveSpan:
         self.parent = parent
         self.run = run
         self.writer = writer  # None while capture is off
+        self.is_root = False  # of its run
         self.ended = False
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
         self.trace_state: trace.TraceState | None = None
         self.transcript: Transcript | None = None
 
-    @property
-    def is_root(self) -> bool:
-        return self.run is not None and self.parent is None
-
     def set(self, attributes: Mapping[str, Any]) -> None:
         """None is left out. Any other value is made safe, redacted and cut."""
-        if self.writer and not self.ended:
+        if self.ended:
+            return
+        if self.writer:
             self.record.set(attributes)
-        if self.transcript and not self.ended:
+        if self.transcript:
             self.transcript.set(attributes)
-        if self.run and not self.ended:
-            for guard in self.run.guards:
-                guard.noted(self, attributes)
+        for guard in self.run.guards if self.run else ():
+            guard.noted(self, attributes)
 
     def end(self, error: BaseException | str | None = None) -> None:
         """Only the first call counts."""
         if self.ended:
             return
         self.ended = True
-        with shielded("ending a span"):
-            self.record.end_ns = max(self.record.clock.now_ns(), self.record.start_ns)
-            if self.run and not _leave(self, self.run):
-                return
-            if self.transcript:
-                self.transcript.error = error
-            for guard in self.run.guards if self.run else ():
-                guard.ended(self, error is not None)
-            if self.writer is None:
-                return
-            if self.run and self.is_root:
-                error = self.run.failure or error
-            if error is not None:
-                _record_error(self.record, error)
-            if self.run and self.is_root:
-                _close(self, self.run, self.writer)
-            elif not self.writer.finish(self.record) and self.run:
-                self.run.note_loss(self.kind)
+        try:
+            self._end(error)
+        except Exception as fault:
+            swallow(fault, "ending a span")
+
+    def _end(self, error: BaseException | str | None) -> None:
+        record, run, writer = self.record, self.run, self.writer
+        record.end_ns = max(record.clock.now_ns(), record.start_ns)
+        if run and not _leave(self, run):
+            return
+        if self.transcript:
+            self.transcript.error = error
+        for guard in run.guards if run else ():
+            guard.ended(self, error is not None)
+        if writer is None:
+            return
+        if run and self.is_root:
+            error = run.failure or error
+        if error is not None:
+            _record_error(record, error)
+        if run and self.is_root:
+            _close(self, run, writer)
+        elif not writer.finish(record) and run:
+            run.note_loss(self.kind)
 
     def context(self) -> context.Context:
         """The present context with this span current, for `opentelemetry.context.attach`."""
@@ -148,10 +153,16 @@ class LiveSpan:
             self.end(error)
             raise
         finally:
-            # context.detach() would log an error for a coroutine closed from another context.
-            with suppress(ValueError):
-                token.var.reset(token)
+            reset(token)
             self.end()
+
+
+def reset(token: Token[Any]) -> None:
+    """`context.detach` would log an error for a coroutine that is closed from another context."""
+    try:  # noqa: SIM105 (`suppress` costs three calls)
+        token.var.reset(token)
+    except ValueError:
+        pass
 
 
 def current(within: context.Context | None = None) -> LiveSpan | None:
@@ -199,10 +210,11 @@ def start(
         span_kind=trace.SpanKind.CLIENT if kind == "llm" else trace.SpanKind.INTERNAL,
     )
     span = LiveSpan(record, kind, subject, parent, parent.run if parent else None, writer)
-    with shielded("starting a span"):
+    try:
         _place(span, caller)
         if parent is None and kind in _STARTS_A_RUN:
             span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
+            span.is_root = True
             span.run.guards = tuple(make(span) for make in watchers.makers)
         if span.run:
             span.run.open_spans[span] = None
@@ -213,6 +225,8 @@ def start(
         if writer:
             _describe(span, attributes)
             writer.begin(record)
+    except Exception as error:
+        swallow(error, "starting a span")
     return span
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace.conventions import CUT_MARK
-from crewtrace.recording.plain import Plain
+from crewtrace.recording.plain import Plain, is_plain
 from crewtrace.recording.settings import Content
 from crewtrace.redaction import redact, redact_attribute
 
@@ -27,7 +27,7 @@ _JSON_KEYS = frozenset(
     | {names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
 )
 _MESSAGE_KEYS = names.MESSAGE_CONTENT | {names.DEFINITION}
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
 
 
 def is_allowed(key: str, content: Content) -> bool:
@@ -46,20 +46,25 @@ def is_event_allowed(name: str, content: Content) -> bool:
 def recorded(key: str, value: object) -> tuple[Value, bool]:
     """The value to write, and whether it was cut."""
     if key in _JSON_KEYS:
-        return _json(key, _parsed(value))
+        return _json(key, _parsed(value) if isinstance(value, str) else value)
     if type(value) is str:
+        if len(value) < _OVERLAP and value.isascii():  # as most are, with nothing to cut
+            return redact_attribute(key, value), False
         clean = redact_attribute(key, _encodable(value[: LONGEST_VALUE + _OVERLAP]))
         return _within(clean, LONGEST_VALUE, len(value) > LONGEST_VALUE + _OVERLAP)
     is_content = key in _MESSAGE_KEYS or key in names.TOOL_CONTENT
     if not is_content and _is_number(value):
         return value, False  # type: ignore[return-value]
+    if not is_content and type(value) is list and len(value) == 1 and type(value[0]) is str:
+        item, cut = recorded(key, value[0])  # a finish reason, on every model call
+        return (str(item),), cut
     plain = Plain(value, LONGEST_VALUE + _OVERLAP)
     if isinstance(plain.data, str):
         text, cut = recorded(key, plain.data)
         return text, cut or plain.cut
     if not is_content and _is_number(plain.data):
         return plain.data, False
-    text, cut = _fitted(key, plain)
+    text, cut = _fitted(key, _encode(plain.data), plain.cut)
     if not is_content and isinstance(plain.data, list):
         items = json.loads(text)
         if all(type(item) is str for item in items) or all(map(_is_number, items)):
@@ -76,6 +81,8 @@ def whole(key: str, value: object) -> tuple[str, bool]:
 
 def short_text(text: str, longest: int) -> str:
     """A name or an error message."""
+    if len(text) <= longest and text.isascii() and len(clean := redact(text)) <= longest:
+        return clean
     clean = redact(_encodable(text[: longest + _OVERLAP]))
     return _within(clean, longest, len(text) > longest + _OVERLAP)[0]
 
@@ -109,13 +116,19 @@ def _within(text: str, longest: int, already_cut: bool) -> tuple[str, bool]:
 
 
 def _json(key: str, value: object) -> tuple[str, bool]:
-    return _fitted(key, Plain(value, LONGEST_VALUE + _OVERLAP))
+    if is_plain(value, LONGEST_VALUE):
+        try:
+            return _fitted(key, _encode(value), False)
+        except (ValueError, TypeError, RuntimeError):  # a NaN, or the crew has just changed it
+            pass
+    plain = Plain(value, LONGEST_VALUE + _OVERLAP)
+    return _fitted(key, _encode(plain.data), plain.cut)
 
 
-def _fitted(key: str, plain: Plain) -> tuple[str, bool]:
-    text = redact_attribute(key, _encodable(_encode(plain.data)))
+def _fitted(key: str, encoded: str, is_cut: bool) -> tuple[str, bool]:
+    text = redact_attribute(key, _encodable(encoded))
     if len(text) <= LONGEST_VALUE:
-        return text, plain.cut
+        return text, is_cut
     data, size = json.loads(text), LONGEST_VALUE - 1_000
     while len(text := _encodable(_encode(_shrunk(data, size)))) > LONGEST_VALUE:
         size //= 2

@@ -9,8 +9,7 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -85,13 +84,13 @@ def _watch(recognise: Recognise, receive: Receive, *, direct: bool = False) -> W
         def send(*args: Any, **kwargs: Any) -> Any:
             if (request := begin(args, kwargs)) is None:
                 return original(*args, **kwargs)
-            with _in_flight(request):
+            with _InFlight(request):
                 return received(request, original(*args, **kwargs))
 
         async def send_async(*args: Any, **kwargs: Any) -> Any:
             if (request := begin(args, kwargs)) is None:
                 return await original(*args, **kwargs)
-            with _in_flight(request):
+            with _InFlight(request):
                 reply = received(request, await original(*args, **kwargs))
             return (
                 streams.tee_async(reply, request, streams.keep_gemini)
@@ -104,20 +103,20 @@ def _watch(recognise: Recognise, receive: Receive, *, direct: bool = False) -> W
     return wrap
 
 
-@contextmanager
-def _in_flight(request: Request) -> Iterator[None]:
-    handling = sys.exc_info()[1]
-    token = _watching.set(True)
-    try:
-        yield
-    except BaseException as error:
-        request.error = error
-        with shielded("reading a model's error"):
-            request.refused = is_refusal(error, handling)
-        request.end()
-        raise
-    finally:
-        _watching.reset(token)
+class _InFlight:
+    def __init__(self, request: Request) -> None:
+        self._request, self._handling = request, sys.exc_info()[1]
+
+    def __enter__(self) -> None:
+        self._token = _watching.set(True)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        spans.reset(self._token)
+        if error is not None:
+            self._request.error = error
+            with shielded("reading a model's error"):
+                self._request.refused = is_refusal(error, self._handling)
+            self._request.end()
 
 
 def _http_request(_client: Any, request: Any, *_: Any, **__: Any) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -56,22 +57,23 @@ def answer_from(result: Any) -> Answer:
 
 
 def _message(message: Any) -> Json:
-    role, content = get(message, "role") or "user", get(message, "content")
+    field = message.get if isinstance(message, dict) else partial(get, message)
+    role, content = field("role") or "user", field("content")
     if role == "tool":
-        return {"role": role, "parts": [_tool_response(get(message, "tool_call_id"), content)]}
-    blocks = content if isinstance(content, list) else [content]
-    parts = [_part(block) for block in blocks if block]
-    parts += [_tool_call(_tool_request(call)) for call in get(message, "tool_calls") or ()]
-    parts += [{"type": "file", "name": str(name)} for name in get(message, "files") or ()]
+        return {"role": role, "parts": [_tool_response(field("tool_call_id"), content)]}
+    parts = list(map(_part, filter(None, content if isinstance(content, list) else [content])))
+    for call in field("tool_calls") or ():
+        parts.append(_tool_call(_tool_request(call)))
+    for name in field("files") or ():
+        parts.append({"type": "file", "name": str(name)})
     return {"role": role, "parts": parts}
 
 
 def _part(block: Any) -> Json:
-    kind = get(block, "type")
     text = block if isinstance(block, str) else get(block, "text")
     if isinstance(text, str):
         return {"type": "text", "content": text}
-    if kind == "thinking":
+    if (kind := get(block, "type")) == "thinking":
         return {"type": "reasoning", "content": get(block, "thinking")}
     if kind == "tool_use" or get(block, "toolUse"):
         return _tool_call(_tool_request(get(block, "toolUse") or block))

@@ -102,7 +102,12 @@ def _with_cache_added(
 
 def _count(usage: Any, *spellings: str) -> int | None:
     for spelling in spellings:
-        value = get(usage, *spelling.split("."))
+        name, _, inner = spelling.partition(".")
+        value = usage.get(name) if isinstance(usage, dict) else getattr(usage, name, None)
+        if value is None:
+            continue
+        if inner:
+            value = get(value, inner)
         if type(value) in (int, float) and 0 <= value < 2**53:
             return int(value)
     return None

@@ -14,7 +14,8 @@ from opentelemetry import context
 from crewtrace.capture.patches import Function, Patches
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.recording.faults import shielded, swallow, warn_once
+from crewtrace.recording import spans
+from crewtrace.recording.faults import swallow, warn_once
 from crewtrace.recording.spans import LiveSpan
 
 
@@ -121,10 +122,12 @@ class _Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # The collector closes an abandoned coroutine in some other context, with nothing to undo.
         if self._token is not None and not isinstance(error, GeneratorExit):
-            context.detach(self._token)
+            spans.reset(self._token)
         stop = self._scope.guarded and _swallowed_stop(self._scope.guarded, error)
-        with shielded("ending a span"):
+        try:
             self._scope.close(self.result, stop or error)
+        except Exception as fault:
+            swallow(fault, "ending a span")
         if stop:
             raise stop from None
 

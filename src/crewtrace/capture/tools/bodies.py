@@ -72,7 +72,7 @@ def _traced(method: Function, through: Through) -> Function:
 
     def wrapper(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
         call, direct = None, False
-        with watching():
+        with watching:
             current = ToolCall.current()
             if current and current.is_for(tool):
                 current.reach_tool()
@@ -90,7 +90,7 @@ def _traced(method: Function, through: Through) -> Function:
 
 def _watch_entry(entry: Function, body_name: str) -> Function:
     def through(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with watching():
+        with watching:
             body = getattr(tool, body_name)
             if not _is_placeholder(body):
                 tool = _StandIn(tool, body_name, counted(call, body))
@@ -105,7 +105,7 @@ def _watch_overrides(get_attribute: Function) -> Function:
     def wrapper(tool: Any, name: str) -> Any:
         found = get_attribute(tool, name)
         if name in _OVERRIDABLE and isinstance(found, MethodType) and found.__self__ is tool:
-            with watching():
+            with watching:
                 if spans.current() or interception.tools:
                     return MethodType(_watch_method(found.__func__, name), tool)
         return found

@@ -44,7 +44,7 @@ def _watch(handle: Function, read_request: Callable[[dict[str, Any]], Request | 
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = None
-        with watching():
+        with watching:
             bound = signature.bind(*args, **kwargs)
             functions = bound.arguments.get("available_functions")
             if functions and (request := read_request(bound.arguments)):

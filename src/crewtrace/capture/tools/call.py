@@ -8,8 +8,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from opentelemetry import context
@@ -17,13 +16,14 @@ from opentelemetry import context
 from crewtrace import conventions as names
 from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
-from crewtrace.capture.tools.following import follow, reset_later
+from crewtrace.capture.tools.following import Undo, follow, reset_later
 from crewtrace.conventions import Outcome
 from crewtrace.errors import BudgetExceeded, ToolBlocked
 from crewtrace.recording import spans
 from crewtrace.recording.spans import LiveSpan
 
 _NOTE = "tool call"
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _DELEGATION_TOOLS = ("delegate_work_to_coworker", "ask_question_to_coworker")
 
 # CrewAI's words are the only sign of a refusal that all its versions and executors share.
@@ -87,10 +87,11 @@ class ToolCall:
     def expose_to_hooks(self, arguments: Any) -> None:
         """Hooks edit this very dict, so what it holds after them is what the body gets."""
         if self._hooked is None:
-            self._hooked = arguments, copy.deepcopy(arguments)
+            is_flat = type(arguments) is dict and _SCALARS.issuperset(map(type, arguments.values()))
+            self._hooked = arguments, arguments.copy() if is_flat else copy.deepcopy(arguments)
 
-    def enter(self, stack: ExitStack) -> None:
-        reset_later(stack, context.attach(self.span.context()))
+    def enter(self, undo: Undo) -> None:
+        reset_later(undo, context.attach(self.span.context()))
 
     def run(self, work: Callable[[], Any]) -> Any:
         """Do the whole of the call inside its span, and end the span."""
@@ -139,12 +140,12 @@ class ToolCall:
             self.in_body = False
         self.in_own_run = False
 
-    def _enter_body(self, stack: ExitStack) -> None:
+    def _enter_body(self, undo: Undo) -> None:
         self.executions += 1
         self.in_body = True
-        stack.callback(setattr, self, "in_body", False)
+        undo.append(partial(setattr, self, "in_body", False))
         self.failure, self.answer_is_failure = None, False
-        self.enter(stack)  # CrewAI 1.10 runs some bodies in a thread that has no context
+        self.enter(undo)  # CrewAI 1.10 runs some bodies in a thread that has no context
         self._record_progress()
 
     def _leave_body(self, result: Any, error: BaseException | None) -> None:

@@ -26,7 +26,7 @@ def _watch_hooks(initialise: Function) -> Function:
 
     def wrapper(context: Any, *args: Any, **kwargs: Any) -> None:
         initialise(context, *args, **kwargs)
-        with watching():
+        with watching:
             if call := _call_outside_body():
                 call.tool = underlying(context.tool)
                 call.expose_to_hooks(context.tool_input)
@@ -39,7 +39,7 @@ def _watch_hooks(initialise: Function) -> Function:
 def _watch_cache(read: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         found = read(*args, **kwargs)
-        with watching():
+        with watching:
             if call := _call_outside_body():
                 call.cached = found
         return found
@@ -51,7 +51,7 @@ def _watch_events(emit: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         event: Any = kwargs.get("event", args[-1] if args else None)
         if getattr(event, "type", None) == "tool_usage_error":
-            with watching():
+            with watching:
                 call = _call_outside_body()
                 if call and call.failure is None:
                     error = event.error

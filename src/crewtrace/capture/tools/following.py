@@ -4,70 +4,87 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine
-from contextlib import ExitStack, suppress
 from contextvars import Token
+from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from crewtrace.capture.patches import Function
 from crewtrace.recording import spans
-from crewtrace.recording.faults import shielded
+from crewtrace.recording.faults import swallow
 
-Enter = Callable[[ExitStack], None]
+Undo = list[Callable[[], object]]  # none may raise. They are called last to first
+Enter = Callable[[Undo], None]
 Settle = Callable[[Any, BaseException | None], None]
 
 
-def reset_later(stack: ExitStack, token: Token[Any]) -> None:
-    def reset() -> None:
-        with suppress(ValueError):  # an abandoned coroutine is closed in some other context
-            token.var.reset(token)
-
-    stack.callback(reset)
+def reset_later(undo: Undo, token: Token[Any]) -> None:
+    undo.append(partial(spans.reset, token))
 
 
-class watching(shielded):
-    """Like `shielded`. After a fault, the run's tool calls can no longer be vouched for."""
+def lose_track(error: Exception) -> None:
+    """Swallows a fault of ours, after which the run's tool calls can no longer be vouched for."""
+    swallow(error, "recording a tool call")
+    if (span := spans.current()) and span.run:
+        span.run.blind.add("tool")
 
-    def __init__(self) -> None:
-        super().__init__("recording a tool call")
+
+class _Watching:
+    def __enter__(self) -> None:
+        pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> bool:
-        swallowed = super().__exit__(kind, error, traceback)
-        if swallowed and (span := spans.current()) and span.run:
-            span.run.blind.add("tool")
-        return swallowed
+        if not isinstance(error, Exception):
+            return False
+        lose_track(error)
+        return True
+
+
+watching = _Watching()  # as `shielded` is to `swallow`
 
 
 def follow(work: Callable[[], Any], enter: Enter, settle: Settle) -> Any:
     """Run `work` in the surroundings that `enter` sets up, then tell `settle` how it ended."""
+    undo: Undo = []
     try:
-        with ExitStack() as stack:
-            with watching():
-                enter(stack)
-            result = work()
+        _enter(enter, undo)
+        result = work()
     except BaseException as error:
-        with watching():
-            settle(None, error)
+        _leave(undo, settle, None, error)
         raise
-    if inspect.iscoroutine(result):
+    if type(result) is CoroutineType:
+        _leave(undo, lambda *_: None, None, None)
         return _follow_coroutine(result, enter, settle)
-    with watching():
-        settle(result, None)
+    _leave(undo, settle, result, None)
     return result
 
 
 async def _follow_coroutine(work: Coroutine[Any, Any, Any], enter: Enter, settle: Settle) -> Any:
+    undo: Undo = []
     try:
-        with ExitStack() as stack:
-            with watching():
-                enter(stack)
-            result = await work
+        _enter(enter, undo)
+        result = await work
     except BaseException as error:
-        with watching():
-            settle(None, error)
+        _leave(undo, settle, None, error)
         raise
-    with watching():
-        settle(result, None)
+    _leave(undo, settle, result, None)
     return result
+
+
+def _enter(enter: Enter, undo: Undo) -> None:
+    try:
+        enter(undo)
+    except Exception as fault:
+        lose_track(fault)
+
+
+def _leave(undo: Undo, settle: Settle, result: Any, error: BaseException | None) -> None:
+    while undo:
+        undo.pop()()
+    try:
+        settle(result, error)
+    except Exception as fault:
+        lose_track(fault)
 
 
 def shaped_like(original: Function, wrapper: Function) -> Function:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
+
+from crewai.utilities import agent_utils
 
 from crewtrace.capture import steps
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import follow, reset_later, watching
+from crewtrace.capture.tools.following import Undo, follow, reset_later, watching
 from crewtrace.capture.tools.seams import Seams, find
 
 _NOT_RUN = "CrewAI ended the step without running this call."
@@ -42,14 +44,14 @@ def install(seams: Seams) -> None:
 def _watch_call(execute: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = None
-        with watching():
+        with watching:
             request: Request | None
             if "func_name" in kwargs:
                 request = kwargs["call_id"], kwargs["func_name"], kwargs["func_args"]
             else:
                 request = _request(kwargs.get("tool_call") or args[-1])
-            with suppress(IndexError):
-                (_waiting.get() or []).pop(0)
+            if waiting := _waiting.get():
+                del waiting[:1]
             call = _open(request) if request else None
         if call is None:
             return execute(*args, **kwargs)
@@ -82,7 +84,7 @@ def _note_batch(should_parallelize: Function) -> Function:
 
     def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
         parallel = should_parallelize(executor, *args, **kwargs)
-        with watching():
+        with watching:
             _waiting.set(None if parallel else _requests(args, kwargs))
         return parallel
 
@@ -91,13 +93,13 @@ def _note_batch(should_parallelize: Function) -> Function:
 
 def _watch_batch(execute_all: Function) -> Function:
     def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
-        def enter(stack: ExitStack) -> None:
+        def enter(undo: Undo) -> None:
             waiting = _requests(args, kwargs)
-            reset_later(stack, _waiting.set(waiting))
-            stack.callback(leave, waiting, len(waiting))
+            reset_later(undo, _waiting.set(waiting))
+            undo.append(partial(leave, waiting, len(waiting)))
 
         def leave(waiting: list[Request], asked: int) -> None:
-            with watching():
+            with watching:
                 if len(waiting) < asked:  # otherwise they ran in threads with no context
                     _skip_waiting()
 
@@ -107,9 +109,7 @@ def _watch_batch(execute_all: Function) -> Function:
 
 
 def _request(tool_call: Any) -> Request | None:
-    from crewai.utilities.agent_utils import extract_tool_call_info
-
-    return extract_tool_call_info(tool_call)
+    return agent_utils.extract_tool_call_info(tool_call)
 
 
 def _requests(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Request]:

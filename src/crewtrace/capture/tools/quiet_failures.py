@@ -24,7 +24,7 @@ def install(seams: Seams) -> None:
 def _delegation(delegate: Function) -> Function:
     def wrapper(tool: Any, *args: Any, **kwargs: Any) -> Any:
         answer = delegate(tool, *args, **kwargs)
-        with watching():
+        with watching:
             if call := ToolCall.current():
                 call.span.set({names.TOOL_DELEGATION: True})
                 call.answer_is_failure = _is_delegation_error(tool, answer)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
 from crewtrace.capture import steps
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import follow, reset_later, shaped_like, watching
+from crewtrace.capture.tools.following import Undo, follow, reset_later, shaped_like, watching
 from crewtrace.capture.tools.seams import Seams, find
 
 _HOME = "crewai.utilities.tool_utils"
@@ -20,23 +19,23 @@ _TOOL_USAGE = "crewai.tools.tool_usage:ToolUsage"
 class _Action:
     """Its span opens once CrewAI has parsed it, which may correct the name and the arguments."""
 
-    stack: ExitStack
+    undo: Undo
 
     def __init__(self, action: Any) -> None:
         self._name, self._input = action.tool, action.tool_input
         self._parent = steps.parent_of_tool_call()
         self._call: ToolCall | None = None
 
-    def enter(self, stack: ExitStack) -> None:
-        self.stack = stack
-        reset_later(stack, _unparsed.set(self))
+    def enter(self, undo: Undo) -> None:
+        self.undo = undo
+        reset_later(undo, _unparsed.set(self))
 
     def parsed(self, calling: Any) -> None:
         if hasattr(calling, "tool_name"):
             arguments = calling.arguments or {}
             self._call = ToolCall(calling.tool_name or self._name, arguments, parent=self._parent)
             self._call.expose_to_hooks(arguments)
-            self._call.enter(self.stack)
+            self._call.enter(self.undo)
 
     def settle(self, result: Any, error: BaseException | None) -> None:
         call = self._call or ToolCall(self._name, self._input, parent=self._parent)
@@ -61,7 +60,7 @@ def install(seams: Seams) -> None:
 def _watch_action(execute: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         action = None
-        with watching():
+        with watching:
             action = _Action(args[0] if args else kwargs["agent_action"])
         if action is None:
             return execute(*args, **kwargs)
@@ -73,7 +72,7 @@ def _watch_action(execute: Function) -> Function:
 def _watch_parsing(parse: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         calling = parse(*args, **kwargs)
-        with watching():
+        with watching:
             if action := _unparsed.get():
                 _unparsed.set(None)
                 action.parsed(calling)
@@ -87,7 +86,7 @@ def _note_reminder(remember_format: Function) -> Function:
 
     def wrapper(usage: Any, result: Any) -> Any:
         extended = remember_format(usage, result)
-        with watching():
+        with watching:
             if call := ToolCall.current():
                 call.format_reminder = extended.removeprefix(str(result))
         return extended

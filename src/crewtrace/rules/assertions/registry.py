@@ -57,12 +57,14 @@ def parse(
 
 def _owners_of(keys: set[str]) -> dict[str, type[Assertion]]:
     """Importing takes longer than a small check, so it stops once these keys are known."""
-    for enough in range(1, len(FAMILIES) + 1):
+    for enough in range(1, len(FAMILIES)):
         if keys <= (known := owners(FAMILIES[:enough])).keys():
             return known
+    if keys <= owners().keys():
+        return owners()
     from crewtrace.rules.assertions.plugins import installed
 
-    return installed() | known
+    return installed() | owners()
 
 
 def written(assertions: Iterable[Assertion]) -> dict[str, Any]:

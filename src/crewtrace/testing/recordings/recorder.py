@@ -103,7 +103,7 @@ def _watched(span: LiveSpan, work: Function, keep: Function) -> Any:
         outcome.inside = outcomes.spans_in(transcript)
         keep(outcome)
 
-    return follow(work, lambda _stack: None, leave)
+    return follow(work, lambda _undo: None, leave)
 
 
 def _bill(call: Call, request: Request) -> file.Bill:
