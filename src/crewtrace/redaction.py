@@ -87,6 +87,7 @@ _literals: tuple[str, ...] = ()
 _remembered: dict[str, None] = {}
 _patterns: tuple[re.Pattern[str], ...] = ()
 _configured = False
+_clean_history = ""  # the last messages that needed no change, less their closing bracket
 
 
 def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
@@ -101,7 +102,7 @@ def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
     compiled = compile_patterns([*patterns, *filter(None, lines)])
     if compiled != _patterns:
         _patterns = compiled
-        _redact_short.cache_clear()
+        _forget_answers()
     _configured = True
 
 
@@ -133,6 +134,12 @@ def remember_secret(value: object) -> None:
         _remembered.pop(oldest, None)
     forms = {form for secret in list(_remembered) for form in (secret, json.dumps(secret)[1:-1])}
     _literals = tuple(sorted(forms, key=len, reverse=True))
+    _forget_answers()
+
+
+def _forget_answers() -> None:
+    global _clean_history
+    _clean_history = ""
     _redact_short.cache_clear()
 
 
@@ -171,6 +178,20 @@ def redact_attribute(key: str, text: str) -> str:
             configure()
         return _redact(text, _telling_mark)
     return MARK if role == "credential" and _is_secret_field(key, text) else redact(text)
+
+
+def redact_history(messages: str) -> str:
+    """Like `redact`, for a JSON list that may be the one before it with more items added."""
+    global _clean_history
+    earlier, known = _clean_history, (_literals, _patterns)
+    unread = messages
+    if earlier and messages.startswith(earlier) and messages.startswith(",", len(earlier)):
+        unread = f"[{messages[len(earlier) + 1 :]}"
+    if redact(unread) != unread:
+        return redact(messages)
+    if known == (_literals, _patterns):  # or another thread has just named a secret
+        _clean_history = messages[:-1]
+    return messages
 
 
 @lru_cache(maxsize=4096)

@@ -121,3 +121,17 @@ def test_json_stays_valid_and_holds_no_key(value, ensure_ascii):
     clean = redact(json.dumps([value], ensure_ascii=ensure_ascii))
     assert isinstance(json.loads(clean), list)
     assert BODY not in clean
+
+
+@given(st.lists(st.lists(st.sampled_from(["fine", "also fine", *KEYS[:2]]), max_size=4)))
+def test_a_history_is_redacted_alike_whatever_was_sent_before(histories):
+    for said in histories:
+        text = json.dumps([{"content": each} for each in said], separators=(",", ":"))
+        assert redaction.redact_history(text) == redact(text)
+
+
+def test_a_secret_named_later_is_taken_out_of_the_earlier_messages():
+    first = '[{"content":"the word is Xylophone-77"}]'
+    assert redaction.redact_history(first) == first
+    redaction.remember_secret("Xylophone-77")
+    assert "Xylophone" not in redaction.redact_history(first[:-1] + ',{"content":"and so on"}]')

@@ -198,6 +198,23 @@ def test_a_forked_process_that_dies_keeps_its_finished_run_and_what_the_next_one
     assert traced.sql(orphans) == []
 
 
+def test_a_step_is_spooled_no_later_than_its_first_call_and_the_end_of_its_agent(traced):
+    query = "select kind, status from spans where kind != 'crew' order by start_time"
+    with spans.start("crew", "c").entered(), spans.start("task", "t").entered():
+        with spans.start("agent", "a").entered(), spans.start("step", "1").entered():
+            call = spans.start("llm", "m")
+            assert [span["kind"] for span in traced.sql(query)] == ["task", "agent", "step", "llm"]
+            call.end()
+        assert [span["status"] for span in traced.sql(query)] == ["incomplete", "ok", "ok", "ok"]
+
+
+def test_a_step_that_outlasts_its_run_is_spooled_as_it_ends(traced):
+    with spans.start("crew", "c").entered():
+        step = spans.start("step", "1")
+    step.end()
+    assert traced.sql("select status from spans where kind = 'step'") == [{"status": "ok"}]
+
+
 def test_the_off_switch_writes_nothing_and_leaves_the_applications_span_current(
     traced, monkeypatch
 ):

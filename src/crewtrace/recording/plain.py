@@ -29,7 +29,8 @@ DEEPEST = 40
 MOST_ITEMS = 50_000
 _SHORT_TEXT = 200  # always kept: ids and names say the most for their size
 _SEQUENCES = (list, tuple, deque)
-_JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
+_NUMBERS = (int, float)
+_JSON_TYPES = frozenset({dict, list, str, *_NUMBERS, bool, type(None)})
 
 # Models that configure a crew reach credentials under names that no pattern could know.
 _MACHINERY = frozenset(
@@ -40,7 +41,8 @@ _MACHINERY = frozenset(
 
 def is_plain(value: object, longest_text: int) -> bool:
     """Whether it is small JSON data already. Most is, and this looks at a whole level at once."""
-    level, items, size = [value], 0, 0
+    level: list[Any] = [value]
+    items = size = 0
     for _ in range(DEEPEST):
         items += len(level)
         types = set(map(type, level))
@@ -48,7 +50,9 @@ def is_plain(value: object, longest_text: int) -> bool:
             return False
         if (size := size + sum(map(length_hint, level))) > longest_text:
             return False
-        if int in types and any(abs(n) >= 2**63 for n in level if type(n) is int):
+        if not types.isdisjoint(_NUMBERS) and not all(
+            abs(each) < 2**63 for each in level if type(each) in _NUMBERS
+        ):
             return False
         if not (level := gc.get_referents(*level)):
             return True

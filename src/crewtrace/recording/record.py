@@ -26,7 +26,7 @@ from crewtrace.recording.settings import Content
 from crewtrace.recording.values import Value
 
 MOST_EVENTS = 128
-_SHORT_TEXT = 200
+_SHORT_TEXT, _MOST_KEPT = 200, 1024
 _KIND_AND_TIMES = struct.Struct("<BBBQBQ")  # each after its tag
 _TAGS = [bytes([number << 3 | 2]) for number in range(16)]  # of strings, bytes and messages
 Attributes = dict[str, Value]
@@ -48,26 +48,20 @@ class Record:
     events: list[tuple[str, int, Attributes]] = field(default_factory=list)
     links: list[tuple[int, int, Attributes]] = field(default_factory=list)
     cut: tuple[str, ...] = ()
-    bulky: tuple[str, ...] = ()  # attributes whose encoding is not worth remembering
     as_exported: Attributes | None = None  # attributes that differ outside the local store
     clock: Clock = field(default_factory=Clock)  # one for a whole run
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         is_all_allowed = self.content == "all"
-        for key, given in attributes.items():
-            if given is None or not (is_all_allowed or values.is_allowed(key, self.content)):
-                continue
-            try:
-                value, is_cut = values.recorded(key, given)
-            except Exception as error:
-                swallow(error, "recording a value")
-                continue
-            is_bulky = len(value) > _SHORT_TEXT if type(value) is str else type(value) is tuple
-            if is_bulky and key not in self.bulky:
-                self.bulky += (key,)
-            self.attributes[key] = value
-            if is_cut != (key in self.cut):
-                self.cut = tuple(sorted({*self.cut} ^ {key}))
+        for key, value in attributes.items():
+            if value is not None and (is_all_allowed or values.is_allowed(key, self.content)):
+                try:
+                    self.attributes[key], is_cut = values.recorded(key, value)
+                except Exception as error:
+                    swallow(error, "recording a value")
+                    continue
+                if is_cut != (key in self.cut):
+                    self.cut = tuple(sorted({*self.cut} ^ {key}))
 
     def add_event(self, name: str, time_ns: int, attributes: Mapping[str, Any] | None) -> None:
         if len(self.events) < MOST_EVENTS and values.is_event_allowed(name, self.content):
@@ -130,10 +124,7 @@ def _span(record: Record) -> bytes:
             0x30, record.span_kind._value_ + 1, 0x39, record.start_ns, 0x41, record.end_ns or 0
         ),
     ]
-    for key in record.bulky:
-        if key in attributes:
-            parts.append(_attribute(key, attributes.pop(key)))
-    parts += map(_known_attribute, attributes, attributes.values())
+    parts += map(_encodings.__getitem__, attributes.items())
     if record.error is not None or record.events or record.links:
         parts.append(_unusual_fields(record).SerializeToString())
     return b"".join(parts)
@@ -164,18 +155,27 @@ def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-def _attribute(key: str, value: Value) -> bytes:
-    held = _held(value)
-    return _field(9, _key(key) + _varint(len(held)) + held)
+class _Encodings(dict[tuple[str, Value], bytes]):
+    """Of attributes. Most are short text that was in an earlier span, and those are kept."""
+
+    def __missing__(self, attribute: tuple[str, Value]) -> bytes:
+        key, value = attribute
+        held = _held(value)
+        encoded = _field(9, _key(key) + _varint(len(held)) + held)
+        if type(value) is str and len(value) < _SHORT_TEXT:
+            if len(self) >= _MOST_KEPT:
+                self.clear()
+            self[attribute] = encoded
+        return encoded
+
+
+_encodings = _Encodings()
 
 
 @lru_cache(maxsize=1024)
 def _key(key: str) -> bytes:
     """With the tag of the value that follows."""
     return _field(1, key.encode()) + _TAGS[2]
-
-
-_known_attribute = lru_cache(maxsize=1024, typed=True)(_attribute)
 
 
 def _held(value: Value) -> bytes:

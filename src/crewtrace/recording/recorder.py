@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -43,28 +44,26 @@ class Recorder:
         self._unreported: Counter[str] = Counter()
         self._closed = False
 
-    def begin(self, record: Record) -> bool:
-        """Spool a span that has not ended."""
-        if names.RUN_ROOT in record.attributes:
-            ledger.note(run=str(record.attributes.get(names.RUN_ID)), store=str(self._location))
-        return self.store(record, self._resource)
+    def write(self, records: Mapping[Record, bool]) -> bool:
+        """Each with whether it has ended, and is therefore to be exported too."""
+        is_stored = self.store(records, self._resource)
+        for record, has_ended in records.items():
+            if has_ended:
+                self._hand_on(record)
+            if names.RUN_ROOT in record.attributes:
+                if has_ended:
+                    self._report_losses()
+                else:
+                    run_id = str(record.attributes.get(names.RUN_ID))
+                    ledger.note(run=run_id, store=str(self._location))
+        return is_stored
 
-    def finish(self, record: Record) -> bool:
-        stored = self.store(record, self._resource)
-        if self.tracer_provider is not None:
-            with shielded("handing a span to tracer_provider"):
-                export.hand_to(self.tracer_provider, record, self.settings.export_content)
-        if self.settings.endpoint and not self._closed:
-            with shielded("exporting a span"):
-                self._exporter().add(record)
-        if names.RUN_ROOT in record.attributes:
-            self._report_losses()
-        return stored
-
-    def store(self, record: Record, resource: Resource) -> bool:
-        """False when the span could not be spooled."""
+    def store(self, records: Collection[Record], resource: Resource) -> bool:
+        """False when the spans could not be spooled."""
         try:
-            request = self._envelope(resource, record.scope).around(record)
+            request = b""  # requests merge by concatenation
+            for record in records:
+                request += self._envelope(resource, record.scope).around(record)
             self._spool.append(request)
         except Exception as error:
             reason = described(error)
@@ -73,8 +72,8 @@ class Recorder:
                 f"spans cannot be written to {self._location} ({reason}). The crew is not "
                 "affected, but its runs will be missing or incomplete. Try `crewtrace doctor`.",
             )
-            if record.end_ns is not None:
-                self._lost(1, f"not stored: {reason}")
+            if ended := sum(record.end_ns is not None for record in records):
+                self._lost(ended, f"not stored: {reason}")
             return False
         self._folder.spooled(len(request))
         return True
@@ -94,6 +93,14 @@ class Recorder:
                 self._export.close(FLUSH_TIMEOUT_S)
             self._report_losses()
             self._folder.fold_now()
+
+    def _hand_on(self, record: Record) -> None:
+        if self.tracer_provider is not None:
+            with shielded("handing a span to tracer_provider"):
+                export.hand_to(self.tracer_provider, record, self.settings.export_content)
+        if self.settings.endpoint and not self._closed:
+            with shielded("exporting a span"):
+                self._exporter().add(record)
 
     def _exporter(self) -> export.OtlpExport:
         with self._lock:

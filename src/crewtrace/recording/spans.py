@@ -32,6 +32,8 @@ from crewtrace.recording.transcript import Transcript
 _CURRENT = context.create_key("crewtrace.span")
 _LENT = context.create_key("crewtrace.lent_span")
 _STARTS_A_RUN = ("crew", "flow", "agent")
+# A model call's start or an agent's start or end follows these at once, and takes them along.
+_CAN_WAIT = {("task", False), ("step", False), ("step", True)}  # the kind, and whether it has ended
 _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute that holds the subject
     "crew": ("invoke_workflow", names.WORKFLOW_NAME),
     "flow": ("invoke_workflow", names.WORKFLOW_NAME),
@@ -51,6 +53,7 @@ class Run:
     labels: Attributes = field(default_factory=dict)  # on every span of the run
     ended: bool = False
     open_spans: dict[LiveSpan, None] = field(default_factory=dict)
+    unwritten: dict[Record, bool] = field(default_factory=dict)  # and whether each has ended
     ended_spans: int = 0
     ended_application_spans: int = 0
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -133,8 +136,8 @@ class LiveSpan:
             _record_error(record, error)
         if run and self.is_root:
             _close(self, run, writer)
-        elif not writer.finish(record) and run:
-            run.note_loss(self.kind)
+        else:
+            _write(self, writer, has_ended=True)
 
     def context(self) -> context.Context:
         """The present context with this span current, for `opentelemetry.context.attach`."""
@@ -224,7 +227,7 @@ def start(
             span.transcript = parent.transcript.begin(kind, subject, attributes)
         if writer:
             _describe(span, attributes)
-            writer.begin(record)
+            _write(span, writer, has_ended=False)
     except Exception as error:
         swallow(error, "starting a span")
     return span
@@ -298,10 +301,22 @@ def _leave(span: LiveSpan, run: Run) -> bool:
         return True
 
 
+def _write(span: LiveSpan, writer: Recorder, *, has_ended: bool) -> None:
+    records = {span.record: has_ended}
+    if run := span.run:
+        with run.lock:
+            run.unwritten |= records
+            if (span.kind, has_ended) in _CAN_WAIT and not run.ended:
+                return
+            records, run.unwritten = run.unwritten, {}
+    if not writer.write(records) and run and any(records.values()):
+        run.note_loss(span.kind if has_ended else "step")
+
+
 def _close(root: LiveSpan, run: Run, writer: Recorder) -> None:
     # Open spans get no invented end. They are written as they now stand, and again if they end.
     for span in list(run.open_spans):
-        if not writer.begin(span.record):
+        if not writer.write({span.record: False}):
             run.note_loss(span.kind)
     expected = run.ended_spans + run.ended_application_spans
     if run.has_lost_spans:  # or those that end later would make up the number
@@ -310,4 +325,4 @@ def _close(root: LiveSpan, run: Run, writer: Recorder) -> None:
     root.record.as_exported = {names.RUN_SPANS: run.ended_spans}  # the application exports its own
     if run.blind:
         root.record.attributes[names.RUN_BLIND] = tuple(sorted(run.blind))
-    writer.finish(root.record)
+    _write(root, writer, has_ended=True)

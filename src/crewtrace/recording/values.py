@@ -7,11 +7,13 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import to_json
+
 from crewtrace import conventions as names
 from crewtrace.conventions import CUT_MARK
 from crewtrace.recording.plain import Plain, is_plain
 from crewtrace.recording.settings import Content
-from crewtrace.redaction import redact, redact_attribute
+from crewtrace.redaction import redact, redact_attribute, redact_history
 
 Scalar = str | bool | int | float
 Value = Scalar | tuple[Scalar, ...]
@@ -22,12 +24,12 @@ LONGEST_ERROR = 8_000
 # Redaction reads past the limit, so that a cut never leaves half a secret.
 _OVERLAP = 8_192
 
-_JSON_KEYS = frozenset(
-    {names.INPUTS, names.DEFINITION, names.FLOW_STATE, names.TOOL_ARGUMENTS}
-    | {names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
+_BULK_KEYS = frozenset(
+    {names.DEFINITION, names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
 )
+_JSON_KEYS = _BULK_KEYS | {names.INPUTS, names.FLOW_STATE, names.TOOL_ARGUMENTS}
 _MESSAGE_KEYS = names.MESSAGE_CONTENT | {names.DEFINITION}
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
+_spaced = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def is_allowed(key: str, content: Content) -> bool:
@@ -64,7 +66,7 @@ def recorded(key: str, value: object) -> tuple[Value, bool]:
         return text, cut or plain.cut
     if not is_content and _is_number(plain.data):
         return plain.data, False
-    text, cut = _fitted(key, _encode(plain.data), plain.cut)
+    text, cut = _fitted(key, plain.data, plain.cut)
     if not is_content and isinstance(plain.data, list):
         items = json.loads(text)
         if all(type(item) is str for item in items) or all(map(_is_number, items)):
@@ -76,7 +78,7 @@ def whole(key: str, value: object) -> tuple[str, bool]:
     """Content as `recorded` spells it, with nothing redacted and no text shortened."""
     plain = Plain(_parsed(value) if key in _JSON_KEYS else value)
     is_text = isinstance(plain.data, str) and key not in _JSON_KEYS
-    return _encodable(plain.data if is_text else _encode(plain.data)), plain.cut
+    return _encodable(plain.data) if is_text else _encoded(key, plain.data), plain.cut
 
 
 def short_text(text: str, longest: int) -> str:
@@ -117,20 +119,27 @@ def _within(text: str, longest: int, already_cut: bool) -> tuple[str, bool]:
 
 def _json(key: str, value: object) -> tuple[str, bool]:
     if is_plain(value, LONGEST_VALUE):
-        try:
-            return _fitted(key, _encode(value), False)
-        except (ValueError, TypeError, RuntimeError):  # a NaN, or the crew has just changed it
-            pass
+        return _fitted(key, value, False)
     plain = Plain(value, LONGEST_VALUE + _OVERLAP)
-    return _fitted(key, _encode(plain.data), plain.cut)
+    return _fitted(key, plain.data, plain.cut)
 
 
-def _fitted(key: str, encoded: str, is_cut: bool) -> tuple[str, bool]:
-    text = redact_attribute(key, _encodable(encoded))
+def _encoded(key: str, data: object) -> str:
+    """The bulk of a run goes without spaces, which is four times quicker."""
+    try:
+        return to_json(data).decode() if key in _BULK_KEYS else _encodable(_spaced(data))
+    except ValueError:  # a lone surrogate
+        return _encodable(_spaced(data))
+
+
+def _fitted(key: str, data: object, is_cut: bool) -> tuple[str, bool]:
+    text = _encoded(key, data)
+    is_history = key == names.INPUT_MESSAGES and isinstance(data, list)
+    text = redact_history(text) if is_history else redact_attribute(key, text)
     if len(text) <= LONGEST_VALUE:
         return text, is_cut
     data, size = json.loads(text), LONGEST_VALUE - 1_000
-    while len(text := _encodable(_encode(_shrunk(data, size)))) > LONGEST_VALUE:
+    while len(text := _encoded(key, _shrunk(data, size))) > LONGEST_VALUE:
         size //= 2
     return text, True
 

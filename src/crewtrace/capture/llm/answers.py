@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from crewtrace import conventions as names
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     """Input includes both cache counts, and output includes reasoning. None is unknown."""
 
     input: int | None = None
@@ -30,6 +29,9 @@ class Usage:
         }
 
 
+_UNKNOWN = Usage()
+
+
 @dataclass
 class ToolRequest:
     id: str | None = None
@@ -42,7 +44,7 @@ class Answer:
     model: str | None = None
     id: str | None = None
     finish_reasons: list[str] = field(default_factory=list)
-    usage: Usage = Usage()
+    usage: Usage = _UNKNOWN
     text: str = ""
     reasoning: str = ""
     tools: list[ToolRequest] = field(default_factory=list)

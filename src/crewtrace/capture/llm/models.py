@@ -31,8 +31,8 @@ def provider_of(llm: object) -> str | None:
     if isinstance(llm, str) or getattr(llm, "is_litellm", False):
         prefix, slash, _ = (model_of(llm) or "").partition("/")
         provider = prefix if slash else None
-    elif provider == "openai" and not any(is_native(base) for base in type(llm).__mro__):
-        provider = None
+    elif provider == "openai":
+        provider = provider if any(map(is_native, type(llm).__mro__)) else None
     elif getattr(llm, "use_vertexai", False):
         provider = "vertex_ai"
     return _CONVENTIONAL_NAMES.get(provider, provider) if isinstance(provider, str) else None

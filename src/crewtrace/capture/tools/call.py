@@ -212,7 +212,9 @@ def tool_name(name: str) -> str:
 
 def underlying(tool: Any) -> Any:
     """The user's own tool, for one that CrewAI has converted."""
-    return getattr(tool, "_original_tool", None) or tool
+    # Read directly: a miss through pydantic's __getattr__ is slow.
+    held = getattr(tool, "__pydantic_private__", None) or getattr(tool, "__dict__", {})
+    return held.get("_original_tool") or tool
 
 
 def _parsed(arguments: Any) -> Any:

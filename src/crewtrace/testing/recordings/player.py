@@ -7,7 +7,6 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -117,7 +116,7 @@ class _Player:
 
 
 def _billed(call: Call, bill: file.Bill) -> Answer:
-    usage = Usage(*(bill.usage.get(field.name) for field in fields(Usage)))
+    usage = Usage(*map(bill.usage.get, Usage._fields))
     answer = Answer(model=bill.answered_by, usage=usage, reasoning=bill.thought)
     request = call.add_request(answer, bill.model)
     request.refused = bill.refused

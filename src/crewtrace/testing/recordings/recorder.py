@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -112,7 +111,7 @@ def _bill(call: Call, request: Request) -> file.Bill:
         model=request.model,
         provider=models.provider_of(call.llm),
         answered_by=answer.model,
-        usage={name: n for name, n in asdict(answer.usage).items() if n is not None},
+        usage={name: n for name, n in answer.usage._asdict().items() if n is not None},
         thought=redact(answer.reasoning or (answer.text if answer.tools else "")),
         error=None if request.error is None else redact(str(request.error)),
         refused=request.refused,
