@@ -8,10 +8,13 @@ import socket
 import sqlite3
 import statistics
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -26,6 +29,12 @@ TURNS, RUNS = 3, 2000
 RUNS_PER_REQUEST = 20  # an SDK sends up to 512 spans at once
 
 
+class _Taken(NamedTuple):
+    cpu_s: float
+    ids: list[str]
+    size: int
+
+
 def figures(folder: Path) -> Iterator[Figure]:
     runs = list(workload.runs(RUNS_PER_REQUEST + RUNS))
     requests = [
@@ -33,14 +42,13 @@ def figures(folder: Path) -> Iterator[Figure]:
         for n in range(0, len(runs), RUNS_PER_REQUEST)
     ]
     sent = sorted(span.span_id for run in runs for span in run)
-    ours, theirs = [], []
-    for turn in range(TURNS):  # ours are short, and so are taken on each side of the peer's
-        ours.append(_crewtrace(folder / f"before-{turn}", requests))
-        theirs.append(_mlflow(folder / f"mlflow-{turn}", requests))
-        ours.append(_crewtrace(folder / f"after-{turn}", requests))
-    for _, ids, _ in (*ours, *theirs):
-        agree("the spans stored", sent=sent, stored=ids)
-    (our_cpu, our_bytes), (their_cpu, their_bytes) = _medians(ours), _medians(theirs)
+    turns = [_side_by_side(folder / f"receive-{turn}", requests) for turn in range(TURNS)]
+    for ours, theirs in turns:
+        for each in (*ours, theirs):
+            agree("the spans stored", sent=sent, stored=each.ids)
+    middle = sorted(turns, key=lambda turn: turn[1].cpu_s / _mean_cpu(turn[0]))[TURNS // 2]
+    our_cpu, our_bytes = _mean_cpu(middle[0]), statistics.median(each.size for each in middle[0])
+    their_cpu, _, their_bytes = middle[1]
     timed = RUNS * workload.SPANS_PER_RUN
     yield Figure(
         "OTLP/HTTP until queryable",
@@ -58,12 +66,23 @@ def figures(folder: Path) -> Iterator[Figure]:
     )
 
 
-def _medians(turns: list[tuple[float, list[str], int]]) -> tuple[float, float]:
-    cpu_s, _, sizes = zip(*turns, strict=True)
-    return statistics.median(cpu_s), statistics.median(sizes)
+def _side_by_side(folder: Path, requests: list[bytes]) -> tuple[list[_Taken], _Taken]:
+    """Ours starts over for as long as the peer works, so that both meet the same machine."""
+    folder.mkdir()
+    ours, is_up = [], threading.Event()
+    with ThreadPoolExecutor(1) as beside:
+        theirs = beside.submit(_mlflow, folder / "mlflow", requests, is_up.set)
+        wait_for(lambda: is_up.is_set() or theirs.done(), "MLflow to start")
+        while not (ours and theirs.done()):
+            ours.append(_crewtrace(folder / str(len(ours)), requests))
+        return ours, theirs.result()
 
 
-def _crewtrace(store: Path, requests: list[bytes]) -> tuple[float, list[str], int]:
+def _mean_cpu(taken: list[_Taken]) -> float:
+    return statistics.fmean(each.cpu_s for each in taken)
+
+
+def _crewtrace(store: Path, requests: list[bytes]) -> _Taken:
     port = _free_port()
     command = [*CREWTRACE, "serve", "--store", store, "--http-port", port, "--grpc-port", 0]
     with _serving(command, port) as server:
@@ -71,10 +90,10 @@ def _crewtrace(store: Path, requests: list[bytes]) -> tuple[float, list[str], in
         cpu_s = _cpu_for(server, port, requests, lambda: not pending_files(locate(store)))
     with reading(store) as db:
         ids = [span_id for (span_id,) in db.rows("SELECT span_id FROM spans ORDER BY 1")]
-    return cpu_s, ids, _size(store)
+    return _Taken(cpu_s, ids, _size(store))
 
 
-def _mlflow(folder: Path, requests: list[bytes]) -> tuple[float, list[str], int]:
+def _mlflow(folder: Path, requests: list[bytes], when_up: Callable[[], None]) -> _Taken:
     folder.mkdir()
     port, database = _free_port(), folder / "mlflow.db"
     command = [
@@ -84,10 +103,11 @@ def _mlflow(folder: Path, requests: list[bytes]) -> tuple[float, list[str], int]
     ]
     # Its idle job runners would count against it. It commits before it answers.
     with _serving(command, port, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
+        when_up()
         cpu_s = _cpu_for(server, port, requests, lambda: True)
     with closing(sqlite3.connect(database)) as connection:
         ids = [row[0] for row in connection.execute("SELECT span_id FROM spans ORDER BY 1")]
-    return cpu_s, ids, _size(folder)
+    return _Taken(cpu_s, ids, _size(folder))
 
 
 def _cpu_for(
