@@ -80,7 +80,7 @@ def _keep_quiet() -> None:
             return None
         return type(crewai_event_bus).emit(crewai_event_bus, *args, **kwargs)
 
-    vars(crewai_event_bus)["emit"] = emit  # not on the class, which capture patches and restores
+    vars(crewai_event_bus)["emit"] = emit
     logging.getLogger().addFilter(lambda _entry: not is_judging())
 
 

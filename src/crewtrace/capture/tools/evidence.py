@@ -13,7 +13,9 @@ from crewtrace.capture.tools.seams import Seams
 def install(seams: Seams) -> None:
     seams.wrap("crewai.hooks.tool_hooks:ToolCallHookContext", "__init__", _watch_hooks)
     seams.wrap("crewai.agents.cache.cache_handler:CacheHandler", "read", _watch_cache)
-    seams.wrap("crewai.events.event_bus:CrewAIEventsBus", "emit", _watch_events)
+    seams.wrap(
+        "crewai.events.types.tool_usage_events:ToolUsageErrorEvent", "__init__", _watch_error
+    )
 
 
 def _call_outside_body() -> ToolCall | None:
@@ -47,15 +49,13 @@ def _watch_cache(read: Function) -> Function:
     return wrapper
 
 
-def _watch_events(emit: Function) -> Function:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        event: Any = kwargs.get("event", args[-1] if args else None)
-        if getattr(event, "type", None) == "tool_usage_error":
-            with watching:
-                call = _call_outside_body()
-                if call and call.failure is None:
-                    error = event.error
-                    call.failure = error if isinstance(error, BaseException) else str(error)
-        return emit(*args, **kwargs)
+def _watch_error(initialise: Function) -> Function:
+    def wrapper(event: Any, /, **fields: Any) -> None:
+        initialise(event, **fields)
+        with watching:
+            call = _call_outside_body()
+            if call and call.failure is None:
+                error = event.error
+                call.failure = error if isinstance(error, BaseException) else str(error)
 
     return wrapper
