@@ -132,3 +132,17 @@ def test_no_output_is_no_pass(judge, ending, verdict):
 
 def test_an_empty_output_has_no_sections(judge):
     assert giving(judge, " ")("output: {each: section, words: at most 5}").verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "verdict"),
+    [
+        ("Flights to İSTANBUL", "istanbul", "pass"),
+        ("ΟΔΟΣ", "οδος", "pass"),
+        ("It costs (a+b) * $5\\E", "(A+B) * $5\\e", "pass"),
+        ("It costs aab", "a+b", "fail"),
+    ],
+)
+def test_contains_takes_text_literally_and_in_any_letter_case(judge, text, wanted, verdict):
+    judge.add(RunBuilder().finish(output=text))
+    assert judge.verdicts(f"output: {{contains: {json.dumps(wanted)}}}") == [verdict]
