@@ -169,9 +169,11 @@ def test_only_small_json_data_is_taken_as_it_is():
     others = [cycle, doubled, deep, ["x" * 60] * 2, [Band.LOW], [2**70], [float("nan")], {(1,): 2}]
     assert not any(is_plain(value, 100) for value in others)
     assert not is_plain(doubled, 10**12)
+    assert not is_plain(vars(Holder(name=Band.LOW)), 100)
 
 
 @pytest.mark.parametrize("key", [names.INPUTS, names.INPUT_MESSAGES])
 def test_keys_of_other_types_and_lone_surrogates_are_written(key):
     assert json.loads(recorded(key, [{1: 2, 2.5: 3}])[0]) == [{"1": 2, "2.5": 3}]
+    assert recorded(key, {None: 1, 7: 2, "7": 3})[0].replace(" ", "") == '{"None":1,"7":3}'
     assert json.loads(recorded(key, ["a\ud800"])[0]) == ["a?"]

@@ -103,3 +103,9 @@ def test_sequences(judge):
         violation.message == "the run called open, pay x2, close; expected exactly open, pay, close"
     )
     assert violation.step == 4
+
+
+@pytest.mark.parametrize(("looked_up", "verdict"), [("7", "pass"), ("7.0", "pass"), (70, "fail")])
+def test_the_same_number_may_be_spelt_as_text(judge, looked_up, verdict):
+    judge.add(calling(("lookup", {"id": looked_up}), ("pay", {"id": 7.0})))
+    assert judge.verdicts("each_call: pay\npreceded_by: {tool: lookup, same: id}") == [verdict]

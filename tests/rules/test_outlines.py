@@ -37,3 +37,11 @@ def test_a_tool_s_name_stays_text_in_an_outline(judge):
     name = 'say "hi"\\n", [1] ü'
     judge.add(calling(name))
     assert judge.verdicts(f"calls: {json.dumps(name)}", "only_calls: other") == ["pass", "fail"]
+
+
+def test_a_run_in_two_traces_is_judged_as_one(judge):
+    first, second = calling("look", "pay"), calling("pay")
+    for span in second.spans:
+        span["attributes"]["crewtrace.run.id"] = first.id
+    judge.add(first, second)
+    assert judge.verdicts("identical_calls: at most 1", "calls: look") == ["fail", "pass"]

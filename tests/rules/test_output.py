@@ -146,3 +146,10 @@ def test_an_empty_output_has_no_sections(judge):
 def test_contains_takes_text_literally_and_in_any_letter_case(judge, text, wanted, verdict):
     judge.add(RunBuilder().finish(output=text))
     assert judge.verdicts(f"output: {{contains: {json.dumps(wanted)}}}") == [verdict]
+
+
+@pytest.mark.parametrize("wanted", ["5 \u00b5g", "5 \u03bcg" + " and more" * 50], ids=len)
+def test_excludes_quotes_what_it_found(judge, wanted):
+    judge.add(RunBuilder().finish(output="lorem " * 50 + "take 5 \u03bcg" + " and more" * 50))
+    [violation] = judge(f"output: {{excludes: {json.dumps(wanted)}}}").violations
+    assert "lorem take 5 \u03bcg and more" in violation.message

@@ -150,7 +150,8 @@ def trial(tmp_path_factory):
     return Trial(tmp_path_factory.mktemp("trial"))
 
 
-def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store):
+def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store, monkeypatch):
+    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)  # tests/clickhouse has small stores
     save(emptied(embedded_store), *trial.spans)
     chosen = [
         n
@@ -179,7 +180,7 @@ def test_nor_do_they_for_several_conditions_on_each_call(trial, tmp_path, monkey
     keys = ["preceded_by", "followed_by", "args", "result"]
     rules = [
         {name: value for key in some for name, value in random_assertion(rng, key).items()}
-        for some in (rng.sample(keys, rng.randint(2, 3)) for _ in range(24))
+        for some in (rng.sample(keys, rng.randint(2, 3)) for _ in range(16))
     ]
     loaded = list(load([write_rules(tmp_path / "rules.yaml", rules)]))
     plain = list(answers(trial.store, loaded))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import gc
 import math
 import numbers
 import zlib
@@ -14,7 +13,6 @@ from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from itertools import islice
-from operator import length_hint
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -29,8 +27,6 @@ DEEPEST = 40
 MOST_ITEMS = 50_000
 _SHORT_TEXT = 200  # always kept: ids and names say the most for their size
 _SEQUENCES = (list, tuple, deque)
-_NUMBERS = (int, float)
-_JSON_TYPES = frozenset({dict, list, str, *_NUMBERS, bool, type(None)})
 
 # Models that configure a crew reach credentials under names that no pattern could know.
 _MACHINERY = frozenset(
@@ -40,22 +36,25 @@ _MACHINERY = frozenset(
 
 
 def is_plain(value: object, longest_text: int) -> bool:
-    """Whether it is small JSON data already. Most is, and this looks at a whole level at once."""
+    """Whether it is small JSON data already. Most is, and looking is quicker than converting."""
     level: list[Any] = [value]
-    items = size = 0
+    keys: list[object] = []
+    items = text = 0
     for _ in range(DEEPEST):
-        items += len(level)
-        types = set(map(type, level))
-        if items > MOST_ITEMS or not types <= _JSON_TYPES:
-            return False
-        if (size := size + sum(map(length_hint, level))) > longest_text:
-            return False
-        if not types.isdisjoint(_NUMBERS) and not all(
-            abs(each) < 2**63 for each in level if type(each) in _NUMBERS
-        ):
-            return False
-        if not (level := gc.get_referents(*level)):
-            return True
+        below: list[Any] = []
+        for each in level:
+            if (kind := type(each)) is str:
+                text += len(each)
+            elif kind is dict or kind is list:
+                if (items := items + len(each)) > MOST_ITEMS:
+                    return False
+                if kind is dict:
+                    keys += each
+                below += each.values() if kind is dict else each
+            elif not (each is None or (kind in (bool, int, float) and abs(each) < 2**63)):
+                return False
+        if not (level := below):
+            return text <= longest_text and set(map(type, keys)) <= {str}
     return False
 
 

@@ -26,7 +26,7 @@ from crewtrace.recording.settings import Content
 from crewtrace.recording.values import Value
 
 MOST_EVENTS = 128
-_SHORT_TEXT, _MOST_KEPT = 200, 1024
+_LONGEST_KEPT, _MOST_KEPT = 200, 1024
 _KIND_AND_TIMES = struct.Struct("<BBBQBQ")  # each after its tag
 _TAGS = [bytes([number << 3 | 2]) for number in range(16)]  # of strings, bytes and messages
 Attributes = dict[str, Value]
@@ -162,7 +162,7 @@ class _Encodings(dict[tuple[str, Value], bytes]):
         key, value = attribute
         held = _held(value)
         encoded = _field(9, _key(key) + _varint(len(held)) + held)
-        if type(value) is str and len(value) < _SHORT_TEXT:
+        if type(value) is str and len(value) < _LONGEST_KEPT:
             if len(self) >= _MOST_KEPT:
                 self.clear()
             self[attribute] = encoded

@@ -162,7 +162,8 @@ class Evaluation:
 def _state(holds: str, applies: str, plan: Plan) -> str:
     """The database plans a column's whole expression again wherever it is named."""
     if words_in(applies) <= {"TRUE", "AND", "OR"}:
-        return f"coalesce({VIOLATED} - CAST(({holds}) AS INTEGER), {UNDECIDED})"  # PASSED is 1 less
+        decided = f"WHEN {holds} THEN {PASSED} WHEN NOT ({holds}) THEN {VIOLATED}"
+        return f"CASE {decided} ELSE {UNDECIDED} END"
     applies = plan.column(applies)
     return (
         f"CASE WHEN {holds} THEN CASE WHEN {applies} THEN {PASSED} END "

@@ -23,6 +23,7 @@ _FIGURES = """end_ns, input_tokens, output_tokens, cost_usd, cost_complete, llm_
     tool_calls, steps, outline_digest"""
 _FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns, outline"
 MANY_RUNS = 5000
+_FEW_OUTLINES = 1000
 _BATCH = 2000
 _JOINS = 12
 _table_numbers = itertools.count()
@@ -81,11 +82,13 @@ class Plan:
         return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
 
     @cached_property
-    def outlined_calls(self) -> str:
-        """A table of the calls in each distinct outline, which is far smaller than the spans'.
+    def outlined_calls(self) -> str | None:
+        """A table of the calls in each distinct outline. None if reading the spans is better.
 
         Its columns are named as theirs are, and sort and compare alike within an outline.
         """
+        if self.run_count < MANY_RUNS or not self._can_go_by_outlines():
+            return None
         outlines = f"SELECT outline_digest, any_value(outline) AS text FROM {self.runs} GROUP BY 1"
         lists = f"SELECT outline_digest, json_extract(text, '$[*]') AS list FROM ({outlines})"
         calls = "unnest(list) AS item, unnest(range(1, len(list) + 1)) AS start_ns"
@@ -95,6 +98,14 @@ class Plan:
             "(item ->> 3) = 'true' AS delegation "
             f"FROM (SELECT outline_digest, {calls} FROM ({lists}))"
         )
+
+    def _can_go_by_outlines(self) -> bool:
+        """A run whose spans lie in two traces has a row for each, and neither outline is whole."""
+        [(outlines, is_any_split)] = self.db.rows(
+            "SELECT count(DISTINCT outline_digest), count(*) > count(DISTINCT run_id) "
+            f"FROM stored_runs WHERE {self.membership if self.left_out else 'TRUE'}"
+        )
+        return not is_any_split and outlines <= max(_FEW_OUTLINES, self.run_count // 4)
 
     def tally(self, source: str, aggregate: str, otherwise: str = "0", by: str = "run_id") -> str:
         """The aggregate over those rows of `source` that have the run's value of `by`."""

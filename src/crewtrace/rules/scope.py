@@ -126,8 +126,8 @@ class Scope:
     @property
     def brief_calls(self) -> tuple[str, str]:
         """The quickest source of what an outline says of calls, and what ties it to a run."""
-        if self.is_whole_run:
-            return self.plan.outlined_calls, "outline_digest"
+        if self.is_whole_run and (outlined := self.plan.outlined_calls):
+            return outlined, "outline_digest"
         return self.tool_calls, "run_id"
 
     def count_calls(self, condition: str) -> str:

@@ -27,8 +27,8 @@ class Vocabulary:
         if noun in _LEAVES:
             if noun not in self._leaves:
                 kind, column = _LEAVES[noun]
-                spans = self._plan.spans(f"kind = '{kind}'")
-                source = self._plan.outlined_calls if noun == "tool" else spans
+                outlined = self._plan.outlined_calls if noun == "tool" else None
+                source = outlined or self._plan.spans(f"kind = '{kind}'")
                 self._leaves[noun] = self._distinct(column, source)
             return self._leaves[noun]
         kinds = ("crew", "flow") if noun == "crew" else (noun,)

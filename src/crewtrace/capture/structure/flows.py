@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable, Mapping
 from enum import Enum
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from crewai.flow.async_feedback.types import HumanFeedbackPending
@@ -27,27 +26,10 @@ def install(seams: Seams) -> None:
     # Newer versions split Flow into a runtime class and mixins; declarative Flows use the former.
     runtime = [base for base in inspect.getmro(Flow) if "kickoff_async" in vars(base)] or [Flow]
     flow = f"{runtime[-1].__module__}:{runtime[-1].__name__}"
-    methods = _Methods(seams, flow)
-    kickoffs = (f"{flow}.kickoff_async", f"{flow}.kickoff")
-    seams.surround(partial(_kickoff, methods), *kickoffs, needed_for="flow")
-    seams.surround(partial(_resume, methods), f"{flow}.resume_async", f"{flow}.resume")
-
-
-class _Methods:
-    """Traced once a Flow of the user's starts. Until then, agents' loops need not pay for it."""
-
-    def __init__(self, seams: Seams, flow: str) -> None:
-        self._seams, self._flow = seams, flow
-        self._is_traced = False
-        self._lock = threading.Lock()
-
-    def trace(self) -> None:
-        with self._lock:
-            if not self._is_traced:
-                self._is_traced = True
-                wrap, flow = self._seams.wrap_each, self._flow
-                wrap(_in_users_flows(_method), f"{flow}._execute_method", needed_for="method")
-                wrap(_in_users_flows(_listeners), f"{flow}._execute_listeners")
+    seams.surround(_kickoff, f"{flow}.kickoff_async", f"{flow}.kickoff", needed_for="flow")
+    seams.surround(_resume, f"{flow}.resume_async", f"{flow}.resume")
+    seams.wrap_each(_in_users_flows(_method), f"{flow}._execute_method", needed_for="method")
+    seams.wrap_each(_in_users_flows(_listeners), f"{flow}._execute_listeners")
 
 
 def _in_users_flows(opener: Opener) -> Callable[[Function], Function]:
@@ -97,7 +79,6 @@ class _Method(Work):
 
 
 def _kickoff(
-    methods: _Methods,
     flow: Any,
     inputs: Any = None,
     input_files: Any = None,
@@ -107,15 +88,13 @@ def _kickoff(
 ) -> Work | None:
     if _is_internal(flow.__class__) or hands_over(flow, from_checkpoint):
         return None
-    methods.trace()
     return _FlowRun(flow, inputs)
 
 
-def _resume(methods: _Methods, flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
+def _resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
     work = current_work()
     if isinstance(work, _FlowRun) and work.owner is flow:
         return None
-    methods.trace()
     resumed = _FlowRun(flow, {"feedback": feedback})
     resumed.paused_at = getattr(flow, "pending_feedback", None)
     return resumed

@@ -30,6 +30,8 @@ def lose_track(error: Exception) -> None:
 
 
 class _Watching:
+    """Like `shielded`, but a fault goes to `lose_track`."""
+
     def __enter__(self) -> None:
         pass
 
@@ -40,7 +42,7 @@ class _Watching:
         return True
 
 
-watching = _Watching()  # as `shielded` is to `swallow`
+watching = _Watching()
 
 
 def follow(work: Callable[[], Any], enter: Enter, settle: Settle) -> Any:

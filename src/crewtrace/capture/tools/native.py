@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from crewai.utilities import agent_utils
+from crewai.utilities.agent_utils import extract_tool_call_info
 
 from crewtrace.capture import steps
 from crewtrace.capture.patches import Function
@@ -49,7 +49,7 @@ def _watch_call(execute: Function) -> Function:
             if "func_name" in kwargs:
                 request = kwargs["call_id"], kwargs["func_name"], kwargs["func_args"]
             else:
-                request = _request(kwargs.get("tool_call") or args[-1])
+                request = extract_tool_call_info(kwargs.get("tool_call") or args[-1])
             if waiting := _waiting.get():
                 del waiting[:1]
             call = _open(request) if request else None
@@ -108,13 +108,9 @@ def _watch_batch(execute_all: Function) -> Function:
     return wrapper
 
 
-def _request(tool_call: Any) -> Request | None:
-    return agent_utils.extract_tool_call_info(tool_call)
-
-
 def _requests(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Request]:
     tool_calls = args[0] if args else kwargs["tool_calls"]
-    return [request for request in map(_request, tool_calls) if request]
+    return [request for request in map(extract_tool_call_info, tool_calls) if request]
 
 
 def _skip_waiting() -> None:

@@ -48,7 +48,7 @@ class CallTable:
 
     def other(self, tools: Sequence[str], aggregate: str) -> str:
         """The aggregate over the run's other calls of these tools; NULL when there are none."""
-        return self._beside(self._calls_of(tools), aggregate, self._is_another(tools))
+        return self._beside(self._calls_of(tools), aggregate, *self._not_itself(tools))
 
     def exists(self, tools: Sequence[str], match: str) -> str:
         """Whether another call matches. One that is unrecorded might."""
@@ -75,16 +75,17 @@ class CallTable:
         calls = f"SELECT {_CALL}{', c.output, c.output_cut' * is_result_read} FROM {self._calls} c"
         in_question = [
             f"{calls} ANTI JOIN (SELECT * FROM {self._calls_of([tool])} o WHERE {fits}) o ON "
-            + " AND ".join(["o.run_id = c.run_id", self._is_another([tool]), *comparisons])
+            + " AND ".join(["o.run_id = c.run_id", *self._not_itself([tool]), *comparisons])
             for tool, fits, comparisons in proofs
         ]
         if own:
             in_question.append(f"{calls} WHERE NOT coalesce({every(own)}, FALSE)")
         self._calls = self.scope.plan.table(" UNION ".join(in_question))
 
-    def _is_another(self, tools: Sequence[str]) -> str:
+    def _not_itself(self, tools: Sequence[str]) -> list[str]:
+        """No condition, not even TRUE, where the tools differ: see `Proof.comparisons`."""
         may_be_itself = self.scope.named(tools, "tool") & self.scope.named(self.tools, "tool")
-        return "o.span_id != c.span_id" if may_be_itself else "TRUE"
+        return ["o.span_id != c.span_id"] if may_be_itself else []
 
     def _calls_of(self, tools: Sequence[str]) -> str:
         return self.scope.spans(f"kind = 'tool' AND {self.scope.is_tool(tools)}")

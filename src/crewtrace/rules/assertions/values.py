@@ -23,6 +23,8 @@ from crewtrace.store.user_query import parsed
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import plain_key
 
+_LONGEST_AS_PATTERN = 100  # RE2 is slow with a long one
+
 # Given where a value may come from, and the value: SQL for whether it did.
 Origins = Callable[[Sequence[str], Content], str]
 
@@ -194,14 +196,14 @@ class Value(Model):
             within = content.number_between(self.number.low, self.number.high)
             yield expecting(content.exactly(within), str(self.number))
         for text in self.contains:
-            found = _has(content, text)
+            found, _ = _search(content, text)
             yield expecting(found, f"it to contain {value_text(text)}")
         for text in self.excludes:
-            position = f"strpos(lower({content.searchable}), lower({literal(text)}))"
+            found, excerpt = _search(content, text)
             yield Condition(
-                f"NOT ({_has(content, text)})",
+                f"NOT ({found})",
                 _says(f"{label} contains {value_text(text)}: ", lambda near: f"…{one_line(near)}…"),
-                f"substr({content.searchable}, greatest({position} - 30, 1), 78)",
+                excerpt,
             )
         for pattern in self.matches:
             test = f"regexp_matches({content.searchable}, {literal(pattern)})"
@@ -257,10 +259,18 @@ def _shown(actual: str | None) -> str:
     return "missing" if actual is None else value_text(parsed(actual), 80)
 
 
-def _has(content: Content, text: str) -> str:
-    """A pattern is far quicker than `lower`, but does not take the Turkish İ for a capital i."""
-    letters = ("[iİ]" if letter in "iIİ" else rf"\x{{{ord(letter):x}}}" for letter in text)
-    return content.somewhere(f"regexp_matches({content.searchable}, '(?i){''.join(letters)}')")
+def _search(content: Content, text: str) -> tuple[str, str]:
+    """SQL for whether the text is there in any letter case, and for what stands around it."""
+    if len(text) > _LONGEST_AS_PATTERN:
+        position = f"strpos(lower({content.searchable}), lower({literal(text)}))"
+        found = f"{position} > 0"
+        onward = f"substr({content.searchable}, greatest({position} - 30, 1))"
+    else:
+        # Far quicker than `lower`. RE2 alone would not pair the Turkish İ with i.
+        letters = "".join("[iİ]" if each in "iIİ" else rf"\x{{{ord(each):x}}}" for each in text)
+        found = f"regexp_matches({content.searchable}, '(?i){letters}')"
+        onward = f"regexp_extract({content.searchable}, '(?is).{{0,30}}{letters}.{{0,78}}', 0)"
+    return content.somewhere(found), f"substr({onward}, 1, 78)"
 
 
 def word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
