@@ -63,7 +63,7 @@ def _beside_a_scan(store: Path) -> Iterator[Figure]:
         for table, columns in _READ.items()
     ]
     scan = [sys.executable, "-c", _SCAN, store / "traces.duckdb", FOR_READING, *scans]
-    ours, floor = in_turn(5, lambda: check(store, TEN_RULES), lambda: cost(scan))
+    ours, floor = in_turn(15, lambda: check(store, TEN_RULES), lambda: cost(scan))
     applied = {rule["applied"] for rule in json.loads(ours.output)["rules"]}
     agree("the runs that each rule applied to", crewtrace=applied, stored={RUNS})
     work = f"10 mixed rules on {RUNS:,} runs"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import shutil
+import statistics
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.speed.measuring import CREWTRACE, Cost, Figure, agree, cost, in_turn
+from benchmarks.speed.measuring import CREWTRACE, Cost, Figure, agree, cost
 from benchmarks.speed.stores import lines
 from benchmarks.speed.workload import SPANS_PER_RUN
 from crewtrace.store.database import reading
@@ -18,12 +20,13 @@ _PARSE = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line
 
 def figures(folder: Path) -> Iterator[Figure]:
     parse = [sys.executable, "-c", _PARSE, lines(folder, RUNS)[0]]
-    ours, floor = in_turn(3, lambda: _imported(folder, RUNS), lambda: cost(parse))
+    turns = [_side_by_side(folder, parse) for _ in range(3)]
+    ours, floor_s = sorted(turns, key=lambda turn: turn[0].cpu_s / turn[1])[1]
     yield Figure(
         f"`import` of {RUNS * SPANS_PER_RUN:,} spans",
         f"{ours.cpu_s:.1f} s of CPU",
-        f"`json.loads` {floor.cpu_s:.1f} s",
-        ours.cpu_s / floor.cpu_s,
+        f"`json.loads` {floor_s:.1f} s",
+        ours.cpu_s / floor_s,
         at_most=12,
     )
     fewer = _imported(folder, RUNS // 4)
@@ -34,6 +37,16 @@ def figures(folder: Path) -> Iterator[Figure]:
         ours.peak_mb / fewer.peak_mb,
         at_most=1.25,
     )
+
+
+def _side_by_side(folder: Path, parse: list) -> tuple[Cost, float]:
+    """The floor starts over for as long as the import works, so that both meet the same machine."""
+    floors: list[float] = []
+    with ThreadPoolExecutor(1) as beside:
+        ours = beside.submit(_imported, folder, RUNS)
+        while not (floors and ours.done()):
+            floors.append(cost(parse).cpu_s)
+        return ours.result(), statistics.fmean(floors)
 
 
 def _imported(folder: Path, runs: int) -> Cost:

@@ -29,6 +29,10 @@ _HEX = re.compile("[0-9a-f]+")
 _SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _OLD_SCOPES = "instrumentationLibrarySpans"  # before OTLP 1.0, and from Tempo still
 _STATUS_CODES = ("UNSET", "OK", "ERROR")
+_EXTRAS = frozenset(
+    {"events", "links", "traceState", "flags"}
+    | {"droppedAttributesCount", "droppedEventsCount", "droppedLinksCount"}
+)
 
 Json = dict[str, Any]
 
@@ -83,15 +87,6 @@ def _span(span: Json, origin: str) -> Span:
     if trace_id is None or span_id is None:
         raise Unreadable(f"the span {_text(span.get('name'))!r:.80} has no traceId or no spanId")
     status = span.get("status") or {}
-    extras = present(
-        events=[_event(event) for event in span.get("events") or ()],
-        links=[_link(link) for link in span.get("links") or ()],
-        trace_state=_text(span.get("traceState")),
-        flags=_number(span, "flags"),
-        dropped_attributes=_number(span, "droppedAttributesCount"),
-        dropped_events=_number(span, "droppedEventsCount"),
-        dropped_links=_number(span, "droppedLinksCount"),
-    )
     return Span(
         trace_id,
         span_id,
@@ -103,9 +98,22 @@ def _span(span: Json, origin: str) -> Span:
         _choice(status.get("code"), _STATUS_CODES),
         _text(status.get("message")) or None,
         _attributes(span),
-        json_text(extras) if extras else None,
+        None if _EXTRAS.isdisjoint(span) else _extras(span),
         origin,
     )
+
+
+def _extras(span: Json) -> str | None:
+    extras = present(
+        events=[_event(event) for event in span.get("events") or ()],
+        links=[_link(link) for link in span.get("links") or ()],
+        trace_state=_text(span.get("traceState")),
+        flags=_number(span, "flags"),
+        dropped_attributes=_number(span, "droppedAttributesCount"),
+        dropped_events=_number(span, "droppedEventsCount"),
+        dropped_links=_number(span, "droppedLinksCount"),
+    )
+    return json_text(extras) if extras else None
 
 
 def _event(event: Json) -> Json:
