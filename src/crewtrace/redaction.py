@@ -87,7 +87,8 @@ _literals: tuple[str, ...] = ()
 _remembered: dict[str, None] = {}
 _patterns: tuple[re.Pattern[str], ...] = ()
 _configured = False
-_clean_history = ""  # the last messages that needed no change, less their closing bracket
+# The last messages that needed no change, less their closing bracket, and what was sought in them.
+_clean_history: tuple[str, object] = ("", None)
 
 
 def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
@@ -102,7 +103,7 @@ def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
     compiled = compile_patterns([*patterns, *filter(None, lines)])
     if compiled != _patterns:
         _patterns = compiled
-        _forget_answers()
+        _redact_short.cache_clear()
     _configured = True
 
 
@@ -134,12 +135,6 @@ def remember_secret(value: object) -> None:
         _remembered.pop(oldest, None)
     forms = {form for secret in list(_remembered) for form in (secret, json.dumps(secret)[1:-1])}
     _literals = tuple(sorted(forms, key=len, reverse=True))
-    _forget_answers()
-
-
-def _forget_answers() -> None:
-    global _clean_history
-    _clean_history = ""
     _redact_short.cache_clear()
 
 
@@ -183,14 +178,13 @@ def redact_attribute(key: str, text: str) -> str:
 def redact_history(messages: str) -> str:
     """Like `redact`, for a JSON list that may be the one before it with more items added."""
     global _clean_history
-    earlier, known = _clean_history, (_literals, _patterns)
+    (earlier, sought_then), sought = _clean_history, (_literals, _patterns)
     unread = messages
-    if earlier and messages.startswith(earlier) and messages.startswith(",", len(earlier)):
+    if sought == sought_then and messages.startswith(f"{earlier},"):
         unread = f"[{messages[len(earlier) + 1 :]}"
     if redact(unread) != unread:
         return redact(messages)
-    if known == (_literals, _patterns):  # or another thread has just named a secret
-        _clean_history = messages[:-1]
+    _clean_history = messages[:-1], sought
     return messages
 
 
