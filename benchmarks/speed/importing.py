@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.speed.measuring import CREWTRACE, Cost, Figure, agree, cost
+from benchmarks.speed.measuring import CREWTRACE, Cost, Figure, agree, cost, meanwhile
 from benchmarks.speed.stores import lines
 from benchmarks.speed.workload import SPANS_PER_RUN
 from crewtrace.store.database import reading
@@ -40,12 +40,9 @@ def figures(folder: Path) -> Iterator[Figure]:
 
 
 def _side_by_side(folder: Path, parse: list) -> tuple[Cost, float]:
-    """The floor starts over for as long as the import works, so that both meet the same machine."""
-    floors: list[float] = []
     with ThreadPoolExecutor(1) as beside:
         ours = beside.submit(_imported, folder, RUNS)
-        while not (floors and ours.done()):
-            floors.append(cost(parse).cpu_s)
+        floors = meanwhile(ours, lambda: cost(parse).cpu_s)
         return ours.result(), statistics.fmean(floors)
 
 

@@ -9,9 +9,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
+T = TypeVar("T")
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 CREWTRACE = [sys.executable, "-m", "crewtrace"]
@@ -91,6 +94,14 @@ def in_turn(rounds: int, *contenders: Callable[[], Cost]) -> list[Cost]:
         )
         for costs in zip(*taken, strict=True)
     ]
+
+
+def meanwhile(slow: Future, quick: Callable[[], T]) -> list[T]:
+    """The quick side starts over until the slow one is done, so that both meet the same machine."""
+    taken = [quick()]
+    while not slow.done():
+        taken.append(quick())
+    return taken
 
 
 def agree(what: str, **answers: object) -> None:

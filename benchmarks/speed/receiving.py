@@ -19,7 +19,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.speed import workload
-from benchmarks.speed.measuring import CREWTRACE, Figure, agree, environment, wait_for
+from benchmarks.speed.measuring import CREWTRACE, Figure, agree, environment, meanwhile, wait_for
 from benchmarks.speed.peers import python_of
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
@@ -67,14 +67,12 @@ def figures(folder: Path) -> Iterator[Figure]:
 
 
 def _side_by_side(folder: Path, requests: list[bytes]) -> tuple[list[_Taken], _Taken]:
-    """Ours starts over for as long as the peer works, so that both meet the same machine."""
     folder.mkdir()
-    ours, is_up = [], threading.Event()
+    is_up, numbers = threading.Event(), itertools.count()
     with ThreadPoolExecutor(1) as beside:
         theirs = beside.submit(_mlflow, folder / "mlflow", requests, is_up.set)
         wait_for(lambda: is_up.is_set() or theirs.done(), "MLflow to start")
-        while not (ours and theirs.done()):
-            ours.append(_crewtrace(folder / str(len(ours)), requests))
+        ours = meanwhile(theirs, lambda: _crewtrace(folder / str(next(numbers)), requests))
         return ours, theirs.result()
 
 

@@ -6,7 +6,6 @@ import atexit
 import copy
 import errno
 import gc
-import os
 import sys
 from typing import NoReturn
 
@@ -31,6 +30,7 @@ from crewtrace.cli import (  # noqa: F401
 )
 from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError
+from crewtrace.report import streams
 from crewtrace.text import printable
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -83,6 +83,6 @@ def _flush() -> OSError | None:
     try:
         print(end="", flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.silence(sys.stdout)
         return error
     return None

@@ -136,6 +136,10 @@ class Scope:
         return self.plan.count(calls, condition, key)
 
     @property
+    def with_unended_call(self) -> gaps.Gap:
+        return gaps.Gap(f"{self.count_calls('outcome IS NULL')} > 0", gaps.UNENDED_CALL)
+
+    @property
     def tops(self) -> str:
         """A subquery for the spans of the named agent, or else task, or else crew or run."""
         is_root = f"span_id IN (SELECT root_span_id FROM {self.plan.runs})"

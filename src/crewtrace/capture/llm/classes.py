@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from contextlib import suppress
-from contextvars import Token
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from opentelemetry import context
@@ -17,9 +17,7 @@ from crewtrace.capture.llm.calls import Call
 from crewtrace.capture.llm.clients import Clients
 from crewtrace.capture.patches import Function, Patches
 from crewtrace.recording import spans
-from crewtrace.recording.faults import shielded, swallow
-
-_Begun = tuple[Call, Token[context.Context]]
+from crewtrace.recording.faults import shielded
 
 
 class ModelClasses:
@@ -46,8 +44,9 @@ class ModelClasses:
             if calls.active():
                 return original(instructor, *args, **kwargs)
             llm, prompt = getattr(instructor, "llm", None), getattr(instructor, "content", None)
-            begun = self._begin(llm, prompt, original)
-            return self._through(begun, original, (instructor, *args), kwargs)
+            with self._calling(llm, prompt, original) as results:
+                results.append(model_method(original)(instructor, *args, **kwargs))
+            return results[0]
 
         return ask
 
@@ -75,56 +74,44 @@ class ModelClasses:
 
     def _traced(self, original: Function) -> Function:
         def call(llm: object, /, *args: Any, **kwargs: Any) -> Any:
-            begun = self._begin(llm, _prompt(args, kwargs), original)
-            return self._through(begun, original, (llm, *args), kwargs)
+            with self._calling(llm, _prompt(args, kwargs), original) as results:
+                results.append(model_method(original)(llm, *args, **kwargs))
+            return results[0]
 
         async def acall(llm: object, /, *args: Any, **kwargs: Any) -> Any:
-            begun = self._begin(llm, _prompt(args, kwargs), original)
-            try:
-                result = await model_method(original)(llm, *args, **kwargs)
-            except BaseException as error:
-                self._end(begun, None, error)
-                raise
-            self._end(begun, result, None)
-            return result
+            with self._calling(llm, _prompt(args, kwargs), original) as results:
+                results.append(await model_method(original)(llm, *args, **kwargs))
+            return results[0]
 
         wrapper = acall if inspect.iscoroutinefunction(original) else call
         self._wrappers.add(wrapper)
         return wrapper
 
-    def _begin(self, llm: object, prompt: Any, method: Function) -> _Begun | None:
+    @contextmanager
+    def _calling(self, llm: object, prompt: Any, method: Function) -> Iterator[list[Any]]:
+        """Traces the block as one call, whose result the block puts in the list."""
         calls.refuse_if_stopped()
-        try:
+        results: list[Any] = []
+        call = token = error = None
+        with shielded("starting a model call"):
             self._clients.patch_imported()
             outer = calls.active() or self._caller_in_another_thread(llm, prompt, method)
             call = Call(llm, prompt, outer, native=models.is_native(method))
+            token = context.attach(call.context())
             if not str(method.__module__).startswith("crewai."):
                 self._custom_calls[call] = (prompt, inspect.iscoroutinefunction(method))
-            return call, context.attach(call.context())
-        except Exception as fault:
-            swallow(fault, "starting a model call")
-            return None
-
-    def _through(
-        self, begun: _Begun | None, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
         try:
-            result = model_method(method)(*args, **kwargs)
-        except BaseException as error:
-            self._end(begun, None, error)
+            yield results
+        except BaseException as raised:
+            error = raised
             raise
-        self._end(begun, result, None)
-        return result
-
-    def _end(self, begun: _Begun | None, result: Any, error: BaseException | None) -> None:
-        if begun:
-            call, token = begun
-            spans.reset(token)
-            self._custom_calls.pop(call, None)
-            try:
-                call.finish(result, error)
-            except Exception as fault:
-                swallow(fault, "ending a model call")
+        finally:
+            if token is not None:
+                spans.reset(token)
+            with shielded("ending a model call"):
+                if call is not None:
+                    self._custom_calls.pop(call, None)
+                    call.finish(results[0] if results else None, error)
 
     def _caller_in_another_thread(self, llm: object, prompt: Any, method: Function) -> Call | None:
         """A thread pool carries no context, but the prompt is still the very same object."""

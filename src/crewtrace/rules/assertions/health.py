@@ -14,7 +14,6 @@ from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
 from crewtrace.rules.assertions.wording import call_text
 from crewtrace.rules.fields import Count
-from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
@@ -91,7 +90,7 @@ class ToolErrors(Measured):
 
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
-        unended = Gap(f"{scope.count_calls('outcome IS NULL')} > 0", gaps.UNENDED_CALL)
+        unended = scope.with_unended_call
         failed = scope.spans("kind = 'tool' AND outcome = 'error'")
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:

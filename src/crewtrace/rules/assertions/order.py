@@ -32,7 +32,6 @@ from crewtrace.rules.assertions.values import (
 from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, sequence_text
 from crewtrace.rules.content import Content
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Name, Names, as_list
-from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import is_in, literal
@@ -95,8 +94,7 @@ class ToolSequence(Assertion):
             return "[!" + "".join(sorted(letters[name] for name in names)) + "]"
 
         steps = [step(each) for each in meanings]
-        unended = f"{scope.count_calls('outcome IS NULL')} > 0"
-        missing = (*gaps.OF_TOOLS, Gap(unended, gaps.UNENDED_CALL))
+        missing = (*gaps.OF_TOOLS, scope.with_unended_call)
         is_open = gaps.any_of(missing)
 
         def fits(pattern: str) -> str:
@@ -297,7 +295,7 @@ def _required(
     match = neighbour.match(table, tool)
     other = (
         "{'subject': o.subject, 'arguments': o.arguments, 'outcome': o.outcome, "
-        "'later': o.start_ns >= c.end_ns, 'earlier': o.end_ns <= c.start_ns}"
+        f"'later': {IS_AFTER}, 'earlier': {IS_BEFORE}}}"
     )
     # As text of one width, with the id after it, so that a tie always goes the same way.
     distance = f"({10**18} + abs(o.start_ns - c.start_ns) // 10) || o.span_id"
