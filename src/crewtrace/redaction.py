@@ -11,10 +11,10 @@ import json
 import os
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from crewtrace.errors import CrewtraceError
 
@@ -26,6 +26,7 @@ _MOST_REMEMBERED = 256
 _PROCESS_KEY = os.urandom(16)
 
 Mask = Callable[[str], str]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every key shape holds a run of 20 of these characters.
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-.").encode()
@@ -89,6 +90,18 @@ _patterns: tuple[re.Pattern[str], ...] = ()
 _configured = False
 # The last messages that needed no change, less their closing bracket, and what was sought in them.
 _clean_history: tuple[str, object] = ("", None)
+_clearers: list[Callable[[], None]] = []
+
+
+def cached_until_secrets_change(function: Function) -> Function:
+    cached = lru_cache(maxsize=2048)(function)
+    _clearers.append(cached.cache_clear)
+    return cast(Function, cached)
+
+
+def _forget() -> None:
+    for clear in _clearers:
+        clear()
 
 
 def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
@@ -103,7 +116,7 @@ def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
     compiled = compile_patterns([*patterns, *filter(None, lines)])
     if compiled != _patterns:
         _patterns = compiled
-        _redact_short.cache_clear()
+        _forget()
     _configured = True
 
 
@@ -127,15 +140,16 @@ def remember_secret(value: object) -> None:
     global _literals
     if not isinstance(value, str) or (value := value.strip()) in _remembered:
         return
-    is_word = value.isalpha() and value.islower() and len(value) < 16
-    if len(value) < _SHORTEST_SECRET or is_word or value in MARK:
+    if len(value) < _SHORTEST_SECRET or value in MARK:
+        return
+    if value.isalpha() and value.islower() and len(value) < 16:  # a word
         return
     _remembered[value] = None
     for oldest in list(_remembered)[:-_MOST_REMEMBERED]:
         _remembered.pop(oldest, None)
     forms = {form for secret in list(_remembered) for form in (secret, json.dumps(secret)[1:-1])}
     _literals = tuple(sorted(forms, key=len, reverse=True))
-    _redact_short.cache_clear()
+    _forget()
 
 
 def signs_of_a_secret(end_of_name: str) -> str | None:
@@ -197,7 +211,7 @@ def _role(key: str) -> str:
     return "credential" if _FIELD_NAME.search(key) else "text"
 
 
-@lru_cache(maxsize=4096)
+@cached_until_secrets_change
 def _redact_short(text: str) -> str:
     return _redact(text, _plain_mark)
 
@@ -215,7 +229,7 @@ def _telling_mark(secret: str) -> str:
 
 
 def _redact(text: str, mask: Mask) -> str:
-    suspects = list(_patterns_worth_running(text))
+    suspects = _patterns_worth_running(text)
     if not suspects and not _patterns and not any(map(text.__contains__, _literals)):
         return text
     if text.lstrip()[:1] in ("{", "[", '"'):
@@ -235,26 +249,28 @@ def _redact(text: str, mask: Mask) -> str:
     return text
 
 
-def _patterns_worth_running(text: str) -> Iterator[re.Pattern[str]]:
+def _patterns_worth_running(text: str) -> list[re.Pattern[str]]:
+    found = []
     raw = text.encode("ascii", "replace")  # one byte a character, so positions agree
     if "PRIVATE KEY" in text:
-        yield _PRIVATE_KEY
+        found.append(_PRIVATE_KEY)
     if "@" in text and _URL_PASSWORD.search(text):
-        yield _URL_PASSWORD
+        found.append(_URL_PASSWORD)
     runs, end = raw.translate(_AS_RUNS) + b" ", 0
     while (start := runs.find(b"a" * 20, end)) >= 0:
         end = runs.find(b" ", start)
         if _KEY_ANYWHERE.search(text, start, end) or "ABSK" in text[start:end]:
-            yield _KEY
+            found.append(_KEY)
             break
     lower = raw.lower().decode()
     if "bearer " in lower:
-        yield _AUTHORIZATION
+        found.append(_AUTHORIZATION)
     if ":" in text or "=" in text:
         for ending, hint in _NAME_HINTS:
             if ending in lower and hint.search(lower):
-                yield _ASSIGNMENT
+                found.append(_ASSIGNMENT)
                 break
+    return found
 
 
 def _masked(match: re.Match[str], mask: Mask) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,9 @@ _Patch = tuple[object, str, object, object]  # the owner, the name, what was the
 # Wrappers that another library has wrapped in turn. Removing one would remove theirs, so it stays,
 # and the next `Patches` takes it over: a second wrapper would record every call twice.
 _stranded: list[_Patch] = []
+# Not kept on a `Patches`, since the wrapper that calls for them may be a stranded one.
+_postponed: dict[Patches, Callable[[], object]] = {}
+_postponing = threading.RLock()
 
 
 class Patches:
@@ -36,7 +40,13 @@ class Patches:
         setattr(owner, name, wrapper)
         return True
 
+    def postpone(self, patch: Callable[[], object]) -> None:
+        """Until `apply_postponed`, for a seam that costs even those who have no use for it."""
+        _postponed[self] = patch
+
     def undo(self) -> None:
+        with _postponing:
+            _postponed.pop(self, None)
         while self._applied:
             owner, name, before, ours = self._applied.pop()
             if vars(owner).get(name) is not ours:
@@ -56,3 +66,11 @@ class Patches:
         _stranded.remove(left[0])
         self._applied.append(left[0])
         return True
+
+
+def apply_postponed() -> None:
+    if _postponed:  # or a child forked while the lock was held would wait for ever
+        with _postponing:
+            for patches, patch in list(_postponed.items()):
+                patch()
+                del _postponed[patches]

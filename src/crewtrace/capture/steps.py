@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from opentelemetry import context
 
 from crewtrace import conventions as names
-from crewtrace.recording import spans
-from crewtrace.recording.faults import shielded
+from crewtrace.recording import ambient, spans
+from crewtrace.recording.faults import swallow
 from crewtrace.recording.spans import LiveSpan
 
 _SIDE_LOOP = context.create_key("crewtrace.loop")
@@ -35,8 +35,11 @@ class _Turn:
     def thought(self) -> str | None:
         if self.reasoning and self.reasoning.strip():
             return self.reasoning.strip()
-        text = self.text or ""
-        if not (self.used_tools or _THOUGHT_LABEL.match(text) or _FINAL_ANSWER.search(text)):
+        if not (text := self.text):
+            return None
+        is_labelled = "Thought" in text and _THOUGHT_LABEL.match(text)
+        has_final_answer = "Final Answer" in text and _FINAL_ANSWER.search(text)
+        if not (self.used_tools or is_labelled or has_final_answer):
             return None  # the text is the answer itself
         text = _FINAL_ANSWER.split(_ACTION.split(text, 1)[0], 1)[0]
         return _THOUGHT_LABEL.sub("", text).strip("` \t\r\n") or None
@@ -49,10 +52,11 @@ class Loop:
         self.agent = agent
         self.calls_model_directly = calls_model_directly
         self.turn: _Turn | None = None
+        self._numbers = agent.notes.setdefault("step numbers", itertools.count(1))
 
     def next_step(self) -> LiveSpan:
         self.end_step()
-        number = next(self.agent.notes.setdefault("step numbers", itertools.count(1)))
+        number = next(self._numbers)
         span = spans.start("step", str(number), {names.STEP_NUMBER: number})
         self.turn = span.notes["turn"] = _Turn(span)
         return span
@@ -60,21 +64,23 @@ class Loop:
     def end_step(self, error: BaseException | str | None = None) -> None:
         turn, self.turn = self.turn, None
         if turn and not turn.span.ended:
-            turn.span.set({names.THOUGHT: turn.thought()})
+            if thought := turn.thought():
+                turn.span.set({names.THOUGHT: thought})
             turn.span.end(error)
             del turn.span.notes["turn"]
 
     def context(self) -> context.Context:
         """The present context, in which this loop stands in for the agent's main one."""
-        return context.set_value(_SIDE_LOOP, self)
+        return context.Context({**ambient.present(), _SIDE_LOOP: self})
 
 
 def current_loop() -> Loop | None:
     """The loop of the agent whose span is current; None inside its tools, guardrails and so on."""
-    agent = spans.current()
+    held = ambient.present()
+    agent = spans.current(held)
     if agent is None or agent.kind != "agent":
         return None
-    side = context.get_value(_SIDE_LOOP)
+    side = held.get(_SIDE_LOOP)
     if isinstance(side, Loop) and side.agent is agent:
         return side
     loop: Loop = agent.notes.get("loop") or agent.notes.setdefault("loop", Loop(agent))
@@ -83,7 +89,7 @@ def current_loop() -> Loop | None:
 
 def parent_of_model_call() -> LiveSpan | None:
     """Called as a model call starts: its step if an agent's loop is asking, else None."""
-    with shielded("starting a step"):
+    try:
         if (span := spans.current()) and span.kind == "step":
             return span
         if loop := current_loop():
@@ -93,6 +99,8 @@ def parent_of_model_call() -> LiveSpan | None:
                 # A helper call within the turn, such as the one that repairs a tool's arguments.
                 loop.turn.answered = True
                 return loop.turn.span
+    except Exception as error:
+        swallow(error, "starting a step")
     return None
 
 

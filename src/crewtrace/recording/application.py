@@ -69,7 +69,7 @@ def _started(span: Span, parent_context: context.Context | None) -> None:
     )
     vars(span).update(_crewtrace_copy=copy, _crewtrace_within=ours)
     _read(span, copy, ours.run)
-    ours.writer.store([copy], span.resource)
+    ours.writer.store_foreign(copy, span.resource)
 
 
 def _ended(span: Span) -> None:
@@ -85,9 +85,11 @@ def _ended(span: Span) -> None:
         copy.error = values.short_text(span.status.description or "", values.LONGEST_ERROR)
     for event in span.events:
         copy.add_event(event.name, event.timestamp, event.attributes)
-    for link in span.links:
-        copy.links.append((link.context.trace_id, link.context.span_id, copy.safe(link.attributes)))
-    ours.writer.store([copy], span.resource)
+    copy.links = tuple(
+        (link.context.trace_id, link.context.span_id, copy.safe(link.attributes))
+        for link in span.links
+    )
+    ours.writer.store_foreign(copy, span.resource)
 
 
 def _read(span: Span, copy: Record, run: spans.Run) -> None:

@@ -36,7 +36,7 @@ def readable(record: Record, resource: Resource, content: Content) -> ReadableSp
 
     error = record.visible_error(content)
     attributes: dict[str, Any] = record.visible_attributes(content) | (record.as_exported or {})
-    events: list[tuple[str, int, dict[str, Any]]] = record.events
+    events: tuple[tuple[str, int, dict[str, Any]], ...] = record.events
     return ReadableSpan(
         record.name,
         span_context(record.span_id),

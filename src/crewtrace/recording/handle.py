@@ -17,15 +17,15 @@ SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 class Handle(trace.NonRecordingSpan):
     """Takes attributes and events. The name, status and end stay those that capture saw."""
 
-    def __init__(self, record: Record, trace_state: trace.TraceState | None) -> None:
-        self._record, self._trace_state = record, trace_state
+    def __init__(self, record: Record) -> None:
+        self._record = record
 
     def __repr__(self) -> str:
         return f"Handle({self.get_span_context()!r})"
 
     def get_span_context(self) -> trace.SpanContext:
         ids = self._record.trace_id, self._record.span_id
-        return trace.SpanContext(*ids, False, SAMPLED, self._trace_state)
+        return trace.SpanContext(*ids, False, SAMPLED, self._record.trace_state)
 
     def is_recording(self) -> bool:
         return self._record.end_ns is None

@@ -14,9 +14,10 @@ from crewtrace import conventions as names
 from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import export, folding, ledger, losses, settings, values
+from crewtrace.recording.encoding import Envelope
 from crewtrace.recording.faults import described, shielded, warn_once
 from crewtrace.recording.options import Options
-from crewtrace.recording.record import Envelope, Record
+from crewtrace.recording.record import Record
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter
 
@@ -32,6 +33,8 @@ class Recorder:
         self.tracer_provider = tracer_provider
         self._location = locate(store)
         self._resource = _resource()
+        self._own_envelope = Envelope(_safe(self._resource), names.SCOPE_NAME)
+        self._is_handing_on = tracer_provider is not None or bool(chosen.endpoint)
         self._envelopes: dict[tuple[int, str], tuple[Resource, Envelope]] = {}
         self._spool = SpoolWriter(self._location)
         self.start_afresh()
@@ -46,9 +49,9 @@ class Recorder:
 
     def write(self, records: Mapping[Record, bool]) -> bool:
         """Each with whether it has ended, and is therefore to be exported too."""
-        is_stored = self.store(records, self._resource)
+        is_stored = self._store(records, self._own_envelope)
         for record, has_ended in records.items():
-            if has_ended:
+            if has_ended and self._is_handing_on:
                 self._hand_on(record)
             if names.RUN_ROOT in record.attributes:
                 if has_ended:
@@ -58,12 +61,15 @@ class Recorder:
                     ledger.note(run=run_id, store=str(self._location))
         return is_stored
 
-    def store(self, records: Collection[Record], resource: Resource) -> bool:
+    def store_foreign(self, record: Record, resource: Resource) -> None:
+        """A span of the application's, which exports it itself."""
+        with shielded("storing the application's span"):
+            self._store([record], self._envelope(resource, record.scope))
+
+    def _store(self, records: Collection[Record], envelope: Envelope) -> bool:
         """False when the spans could not be spooled."""
         try:
-            request = b""  # requests merge by concatenation
-            for record in records:
-                request += self._envelope(resource, record.scope).around(record)
+            request = envelope.around(records)
             self._spool.append(request)
         except Exception as error:
             reason = described(error)

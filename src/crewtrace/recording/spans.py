@@ -7,33 +7,32 @@ A span is spooled as it starts and again as it ends, which is how a killed run k
 from __future__ import annotations
 
 import copy
-import os
 import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import Token
 from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry import context, trace
+from opentelemetry.context import Context
 
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.recording import labels, recorder, values, watchers
-from crewtrace.recording.clock import Clock
+from crewtrace.recording import ambient, labels, recorder, values, watchers
 from crewtrace.recording.faults import swallow
 from crewtrace.recording.handle import Handle
 from crewtrace.recording.record import Attributes, Record
 from crewtrace.recording.recorder import Recorder
 from crewtrace.recording.transcript import Transcript
+from crewtrace.redaction import cached_until_secrets_change
 
 _CURRENT = context.create_key("crewtrace.span")
 _LENT = context.create_key("crewtrace.lent_span")
 _STARTS_A_RUN = ("crew", "flow", "agent")
 # A model call's start or an agent's start or end follows these at once, and takes them along.
-_CAN_WAIT = {("task", False), ("step", False), ("step", True)}  # the kind, and whether it has ended
+_CAN_WAIT = (("step", "task"), ("step",))  # as they start, and as they end
 _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute that holds the subject
     "crew": ("invoke_workflow", names.WORKFLOW_NAME),
     "flow": ("invoke_workflow", names.WORKFLOW_NAME),
@@ -52,7 +51,7 @@ class Run:
     blind: set[Kind] = field(default_factory=unrecorded_kinds.copy)  # capture may have missed these
     labels: Attributes = field(default_factory=dict)  # on every span of the run
     ended: bool = False
-    open_spans: dict[LiveSpan, None] = field(default_factory=dict)
+    open_spans: dict[LiveSpan, bool] = field(default_factory=dict)
     unwritten: dict[Record, bool] = field(default_factory=dict)  # and whether each has ended
     ended_spans: int = 0
     ended_application_spans: int = 0
@@ -77,6 +76,10 @@ class Run:
 class LiveSpan:
     """No method raises."""
 
+    is_root = False  # of its run
+    ended = False
+    transcript: Transcript | None = None
+
     def __init__(
         self,
         record: Record,
@@ -92,11 +95,7 @@ class LiveSpan:
         self.parent = parent
         self.run = run
         self.writer = writer  # None while capture is off
-        self.is_root = False  # of its run
-        self.ended = False
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
-        self.trace_state: trace.TraceState | None = None
-        self.transcript: Transcript | None = None
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         """None is left out. Any other value is made safe, redacted and cut."""
@@ -114,72 +113,63 @@ class LiveSpan:
         if self.ended:
             return
         self.ended = True
+        record, run, writer = self.record, self.run, self.writer
         try:
-            self._end(error)
+            record.end_ns = max(record.clock.now_ns(), record.start_ns)
+            if run:
+                with run.lock:
+                    if not run.open_spans.pop(self, False):
+                        return  # another thread has just ended it
+                    run.ended_spans += 1
+                    run.ended |= self.is_root
+                for guard in run.guards:
+                    guard.ended(self, error is not None)
+            if self.transcript:
+                self.transcript.error = error
+            if writer is None:
+                return
+            if run and self.is_root:
+                error = run.failure or error
+                _close(self, run, writer)
+            if error is not None:
+                _record_error(record, error)
+            _write(self, writer, has_ended=True)
         except Exception as fault:
             swallow(fault, "ending a span")
 
-    def _end(self, error: BaseException | str | None) -> None:
-        record, run, writer = self.record, self.run, self.writer
-        record.end_ns = max(record.clock.now_ns(), record.start_ns)
-        if run and not _leave(self, run):
-            return
-        if self.transcript:
-            self.transcript.error = error
-        for guard in run.guards if run else ():
-            guard.ended(self, error is not None)
-        if writer is None:
-            return
-        if run and self.is_root:
-            error = run.failure or error
-        if error is not None:
-            _record_error(record, error)
-        if run and self.is_root:
-            _close(self, run, writer)
-        else:
-            _write(self, writer, has_ended=True)
-
-    def context(self) -> context.Context:
-        """The present context with this span current, for `opentelemetry.context.attach`."""
-        if self.writer is None:  # the application's spans keep their own parents
-            return context.set_value(_CURRENT, self)
-        handle = Handle(self.record, self.trace_state)
-        return context.set_value(_CURRENT, self, trace.set_span_in_context(handle))
+    def context(self, more: Mapping[str, object] = {}) -> Context:
+        """The present context with this span current, for `ambient.attach`."""
+        held = {**ambient.present(), **more, _CURRENT: self}
+        if self.writer:  # or the application's spans keep their own parents
+            held[ambient.SPAN_KEY] = Handle(self.record)
+        return Context(held)
 
     @contextmanager
     def entered(self) -> Iterator[LiveSpan]:
         """Current inside the block, and ended with it. An exception is recorded and passes on."""
-        token = context.attach(self.context())
+        token = ambient.attach(self.context())
         try:
             yield self
         except BaseException as error:
             self.end(error)
             raise
         finally:
-            reset(token)
+            ambient.reset(token)
             self.end()
 
 
-def reset(token: Token[Any]) -> None:
-    """`context.detach` would log an error for a coroutine that is closed from another context."""
-    try:  # noqa: SIM105 (`suppress` costs three calls)
-        token.var.reset(token)
-    except ValueError:
-        pass
-
-
-def current(within: context.Context | None = None) -> LiveSpan | None:
+def current(within: Context | None = None) -> LiveSpan | None:
     """The innermost span of ours in this context. It may have ended."""
-    held = context.get_current() if within is None else within
-    if isinstance(span := held.get(_CURRENT), LiveSpan):
-        return span
-    lent = held.get(_LENT)
-    return lent if isinstance(lent, LiveSpan) and lent.run and not lent.run.ended else None
+    held: Mapping[str, Any] = ambient.present() if within is None else within
+    span: LiveSpan | None = held.get(_CURRENT)
+    if span is None and (span := held.get(_LENT)) and (span.run is None or span.run.ended):
+        return None
+    return span
 
 
-def lending(span: LiveSpan | None) -> context.Context:
+def lending(span: LiveSpan | None) -> Context:
     """The present context, in which `span` stands in for a current span until its run ends."""
-    return context.set_value(_LENT, span)
+    return Context({**ambient.present(), _LENT: span})
 
 
 def start(
@@ -188,6 +178,7 @@ def start(
     attributes: Mapping[str, Any] | None = None,
     *,
     parent: LiveSpan | None = None,
+    within: Context | None = None,
 ) -> LiveSpan:
     """Open a span under `parent`, or else under the current span. It does not become current.
 
@@ -195,39 +186,35 @@ def start(
     outside any run starts one; its default case is a digest of `subject` and the INPUTS attribute.
     """
     attributes = attributes or {}
-    caller = None if parent else trace.get_current_span()
-    parent = parent or current()
+    caller = None
+    if parent is None:
+        held = ambient.present() if within is None else within
+        caller, parent = held.get(ambient.SPAN_KEY), current(held)
     if parent and kind in _STARTS_A_RUN and not _holds_kickoffs(parent):
         parent = None
-
-    writer = parent.writer if parent else recorder.current()
-    clock = parent.record.clock if parent else Clock()
-    record = Record(
-        trace_id=0,
-        span_id=int.from_bytes(os.urandom(8), "big") or 1,
-        parent_id=None,
-        name=kind,
-        start_ns=clock.now_ns(),
-        clock=clock,
-        content=writer.settings.content if writer else "none",
-        span_kind=trace.SpanKind.CLIENT if kind == "llm" else trace.SpanKind.INTERNAL,
-    )
-    span = LiveSpan(record, kind, subject, parent, parent.run if parent else None, writer)
+    if parent:
+        record = parent.record.beneath(None if caller is None else stored_copy(caller))
+        span = LiveSpan(record, kind, subject, parent, parent.run, parent.writer)
+    else:
+        writer = recorder.current()
+        record = Record.at_the_top(writer.settings.content if writer else "none", _foreign(caller))
+        span = LiveSpan(record, kind, subject, None, None, writer)
     try:
-        _place(span, caller)
         if parent is None and kind in _STARTS_A_RUN:
-            span.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
-            span.is_root = True
-            span.run.guards = tuple(make(span) for make in watchers.makers)
-        if span.run:
-            span.run.open_spans[span] = None
-            for guard in span.run.guards:
+            _begin_run(span)
+        if run := span.run:
+            run.open_spans[span] = True
+            for guard in run.guards:
                 guard.began(span, attributes)
         if parent and parent.transcript:
             span.transcript = parent.transcript.begin(kind, subject, attributes)
-        if writer:
-            _describe(span, attributes)
-            _write(span, writer, has_ended=False)
+        if span.writer:
+            record.name, record.span_kind, heading = _heading(kind, str(subject))
+            record.attributes = heading | run.labels if run else heading.copy()
+            if run and span.is_root:
+                _label(record, run, attributes.get(names.INPUTS))
+            record.set(attributes)
+            _write(span, span.writer)
     except Exception as error:
         swallow(error, "starting a span")
     return span
@@ -238,46 +225,45 @@ def _holds_kickoffs(span: LiveSpan) -> bool:
     return span.run is not None and (not span.run.ended or not span.ended or span.kind == "task")
 
 
-def _place(span: LiveSpan, caller: trace.Span | None) -> None:
-    record = span.record
-    if span.parent:
-        # Only a stored span can be a parent inside a run; anything else would leave an orphan.
-        above = stored_copy(caller)
-        if above is None or above.trace_id != span.parent.record.trace_id:
-            above = span.parent.record
-        record.trace_id, record.parent_id = above.trace_id, above.span_id
-        span.trace_state = span.parent.trace_state
-    elif caller and not isinstance(caller, Handle) and caller.get_span_context().is_valid:
+def _foreign(caller: object) -> trace.SpanContext | None:
+    """The application's span, whose trace a run joins."""
+    if isinstance(caller, trace.Span) and not isinstance(caller, Handle):
         outside = caller.get_span_context()
-        record.trace_id, record.parent_id = outside.trace_id, outside.span_id
-        span.trace_state = outside.trace_state
-    else:
-        record.trace_id = secrets.randbits(128) or 1
+        return outside if outside.is_valid else None
+    return None
 
 
-def stored_copy(span: trace.Span | None) -> Record | None:
+def stored_copy(span: object) -> Record | None:
     """Our record of one of the application's spans, if it is being stored."""
     copy: Record | None = getattr(span, "_crewtrace_copy", None)
     return copy
 
 
-def _describe(span: LiveSpan, attributes: Mapping[str, Any]) -> None:
-    record = span.record
-    subject = values.short_text(str(span.subject), values.LONGEST_NAME)
-    record.attributes = {names.KIND: span.kind, names.SUBJECT: subject}
-    operation, subject_key = _GEN_AI.get(span.kind, (span.kind, None))
+def _begin_run(root: LiveSpan) -> None:
+    record = root.record
+    root.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
+    root.is_root = True
+    root.run.guards = tuple(make(root) for make in watchers.makers)
+
+
+@cached_until_secrets_change
+def _heading(kind: Kind, subject: str) -> tuple[str, trace.SpanKind, Attributes]:
+    subject = values.short_text(subject, values.LONGEST_NAME)
+    attributes: Attributes = {names.KIND: kind, names.SUBJECT: subject}
+    operation, subject_key = _GEN_AI.get(kind, (kind, None))
     if subject_key:
-        record.attributes |= {names.OPERATION: operation, subject_key: subject}
-    record.name = f"{attributes.get(names.OPERATION) or operation} {subject}".strip()
-    if span.run and span.is_root:
-        case = labels.case() or values.case_digest(subject, attributes.get(names.INPUTS))
-        span.run.labels = record.safe(
-            {names.RUN_ID: span.run.id, names.CASE: case, names.EXPERIMENT: labels.experiment()}
-        )
-        record.set({names.RUN_ROOT: True, names.GIT_COMMIT: labels.git_commit()})
-    if span.run:
-        record.attributes |= span.run.labels
-    record.set(attributes)
+        attributes |= {names.OPERATION: operation, subject_key: subject}
+    span_kind = trace.SpanKind.CLIENT if kind == "llm" else trace.SpanKind.INTERNAL
+    return f"{operation} {subject}".strip(), span_kind, attributes
+
+
+def _label(root: Record, run: Run, inputs: object) -> None:
+    case = labels.case() or values.case_digest(str(root.attributes[names.SUBJECT]), inputs)
+    run.labels = root.safe(
+        {names.RUN_ID: run.id, names.CASE: case, names.EXPERIMENT: labels.experiment()}
+    )
+    root.set({names.RUN_ROOT: True, names.GIT_COMMIT: labels.git_commit()})
+    root.attributes |= run.labels
 
 
 def _record_error(record: Record, error: BaseException | str) -> None:
@@ -290,26 +276,16 @@ def _record_error(record: Record, error: BaseException | str) -> None:
     record.error = values.short_text(str(message), values.LONGEST_ERROR)
 
 
-def _leave(span: LiveSpan, run: Run) -> bool:
-    """False when another thread has just ended the span."""
+def _write(span: LiveSpan, writer: Recorder, *, has_ended: bool = False) -> None:
+    if (run := span.run) is None:
+        writer.write({span.record: has_ended})
+        return
     with run.lock:
-        if span not in run.open_spans:
-            return False
-        del run.open_spans[span]
-        run.ended_spans += 1
-        run.ended |= span.is_root
-        return True
-
-
-def _write(span: LiveSpan, writer: Recorder, *, has_ended: bool) -> None:
-    records = {span.record: has_ended}
-    if run := span.run:
-        with run.lock:
-            run.unwritten |= records
-            if (span.kind, has_ended) in _CAN_WAIT and not run.ended:
-                return
-            records, run.unwritten = run.unwritten, {}
-    if not writer.write(records) and run and any(records.values()):
+        run.unwritten[span.record] = has_ended
+        if span.kind in _CAN_WAIT[has_ended] and not run.ended:
+            return
+        records, run.unwritten = run.unwritten, {}
+    if not writer.write(records) and any(records.values()):
         run.note_loss(span.kind if has_ended else "step")
 
 
@@ -325,4 +301,3 @@ def _close(root: LiveSpan, run: Run, writer: Recorder) -> None:
     root.record.as_exported = {names.RUN_SPANS: run.ended_spans}  # the application exports its own
     if run.blind:
         root.record.attributes[names.RUN_BLIND] = tuple(sorted(run.blind))
-    _write(root, writer, has_ended=True)

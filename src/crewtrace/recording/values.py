@@ -29,6 +29,7 @@ _BULK_KEYS = frozenset(
 )
 _JSON_KEYS = _BULK_KEYS | {names.INPUTS, names.FLOW_STATE, names.TOOL_ARGUMENTS}
 _MESSAGE_KEYS = names.MESSAGE_CONTENT | {names.DEFINITION}
+_CONTENT_KEYS = _MESSAGE_KEYS | names.TOOL_CONTENT
 _spaced = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -49,12 +50,14 @@ def recorded(key: str, value: object) -> tuple[Value, bool]:
     """The value to write, and whether it was cut."""
     if key in _JSON_KEYS:
         return _json(key, _parsed(value) if isinstance(value, str) else value)
+    if type(value) is int and value.bit_length() < 64 and key not in _CONTENT_KEYS:
+        return value, False
     if type(value) is str:
         if len(value) < _OVERLAP and value.isascii():  # as most are, with nothing to cut
             return redact_attribute(key, value), False
         clean = redact_attribute(key, _encodable(value[: LONGEST_VALUE + _OVERLAP]))
         return _within(clean, LONGEST_VALUE, len(value) > LONGEST_VALUE + _OVERLAP)
-    is_content = key in _MESSAGE_KEYS or key in names.TOOL_CONTENT
+    is_content = key in _CONTENT_KEYS
     if not is_content and _is_number(value):
         return value, False  # type: ignore[return-value]
     if not is_content and type(value) is list and len(value) == 1 and type(value[0]) is str:

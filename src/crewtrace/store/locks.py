@@ -22,24 +22,43 @@ class locked:
     """Says whether the lock was had in time. The descriptor is closed with the block."""
 
     def __init__(self, descriptor: int, *, shared: bool, wait_s: float = 0) -> None:
-        _in_use.add(descriptor)
         self._descriptor, self._shared, self._wait_s = descriptor, shared, wait_s
 
     def __enter__(self) -> bool:
         try:
-            return _acquire(self._descriptor, self._shared, time.monotonic() + self._wait_s)
+            deadline = time.monotonic() + self._wait_s
+            while not take(self._descriptor, shared=self._shared):
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(_POLL_S)
         except BaseException:
             self.__exit__()
             raise
+        return True
 
     def __exit__(self, *_: object) -> None:
+        close(self._descriptor)
+
+
+def take(descriptor: int, *, shared: bool) -> bool:
+    """Without waiting. Whatever it says, `close` must follow."""
+    _in_use.add(descriptor)
+    if sys.platform != "win32":
         try:
-            if sys.platform != "win32":
-                # Closing is not enough: a child forked by C code would keep the lock alive.
-                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        finally:
-            _in_use.discard(self._descriptor)
-            os.close(self._descriptor)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+def close(descriptor: int) -> None:
+    try:
+        if sys.platform != "win32":
+            # Closing is not enough: a child forked by C code would keep the lock alive.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        _in_use.discard(descriptor)
+        os.close(descriptor)
 
 
 def _disown() -> None:
@@ -52,15 +71,3 @@ def _disown() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_disown)
-
-
-def _acquire(descriptor: int, shared: bool, deadline: float) -> bool:
-    while sys.platform != "win32":
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(_POLL_S)
-    return True

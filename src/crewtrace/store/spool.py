@@ -17,9 +17,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.store import locks
 from crewtrace.store.frames import frame
 from crewtrace.store.location import Location
-from crewtrace.store.locks import locked
 
 VERSION = 1
 LIMIT_VARIABLE = "CREWTRACE_SPOOL_LIMIT_MB"
@@ -62,7 +62,9 @@ class SpoolWriter:
             self._start_afresh()
         data = frame(payload)
         with self._lock:
-            self._reserve(len(data))
+            if len(data) > self._allowance:
+                self._allowance = self._room_for(len(data))
+            self._allowance -= len(data)
             while self._path is None or not _append_to(self._path, data):
                 self._path, self._file_bytes = str(self._new_file()), 0
             self.bytes_written += len(data)
@@ -74,17 +76,14 @@ class SpoolWriter:
         """Leave the present file. A later append starts another."""
         self._path = None
 
-    def _reserve(self, size: int) -> None:
-        if size > self._allowance:
-            room = self._limit - pending_bytes(self._location)
-            if size > room:
-                raise SpoolFull(
-                    f"the spool in {self._location} is at its limit of {self._limit / 2**20:g} MB."
-                    f" Run `crewtrace runs` to empty it, or raise {LIMIT_VARIABLE}"
-                )
-            # Other processes share the room, so take only a little of it at a time.
-            self._allowance = max(size, room // 64)
-        self._allowance -= size
+    def _room_for(self, size: int) -> int:
+        room = self._limit - pending_bytes(self._location)
+        if size > room:
+            raise SpoolFull(
+                f"the spool in {self._location} is at its limit of {self._limit / 2**20:g} MB."
+                f" Run `crewtrace runs` to empty it, or raise {LIMIT_VARIABLE}"
+            )
+        return max(size, room // 64)  # other processes share it, so only a little at a time
 
     def _new_file(self) -> Path:
         self._location.create()
@@ -100,11 +99,14 @@ def _append_to(path: str, data: bytes) -> bool:
         descriptor = os.open(path, _APPEND)
     except FileNotFoundError:
         return False
-    with locked(descriptor, shared=True) as held:
+    try:
+        held = locks.take(descriptor, shared=True)
         if not held or not os.access(path, os.F_OK, effective_ids=_BY_EFFECTIVE_IDS):
             return False
         if os.write(descriptor, data) < len(data):
             raise OSError(errno.ENOSPC, "The disk took only part of a write", path)
+    finally:
+        locks.close(descriptor)
     return True
 
 
@@ -160,5 +162,5 @@ def seal(path: Path) -> Path:
         with suppress(PermissionError):
             return path.rename(sealed)
         return path
-    with locked(os.open(path, os.O_RDWR), shared=False, wait_s=_SEAL_WAIT_S) as held:
+    with locks.locked(os.open(path, os.O_RDWR), shared=False, wait_s=_SEAL_WAIT_S) as held:
         return path.rename(sealed) if held else path

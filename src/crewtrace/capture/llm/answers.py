@@ -29,7 +29,7 @@ class Usage(NamedTuple):
         }
 
 
-_UNKNOWN = Usage()
+UNKNOWN = Usage()
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Answer:
     model: str | None = None
     id: str | None = None
     finish_reasons: list[str] = field(default_factory=list)
-    usage: Usage = _UNKNOWN
+    usage: Usage = UNKNOWN
     text: str = ""
     reasoning: str = ""
     tools: list[ToolRequest] = field(default_factory=list)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import sys
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry import context
@@ -20,11 +21,12 @@ from crewtrace.capture.llm.answers import Answer, Usage, get
 from crewtrace.capture.llm.dialects import Dialect
 from crewtrace.capture.llm.refusals import is_refusal
 from crewtrace.capture.llm.request import Request
-from crewtrace.recording import spans
+from crewtrace.recording import ambient, spans
 from crewtrace.recording.faults import warn_once
 from crewtrace.recording.spans import LiveSpan
 
 _ACTIVE = context.create_key("crewtrace.model_call")
+_was_refused = attrgetter("refused")
 
 
 class Call:
@@ -40,14 +42,8 @@ class Call:
         self._requests: list[Request] = []
         self.is_outermost = outer is None
         self._delegated: list[Call] = []
-        self._attributes = {
-            names.SUBJECT: self.model,
-            names.REQUEST_MODEL: self.model,
-            names.PROVIDER: models.provider_of(llm),
-        }
-        self._surroundings: context.Context = (
-            outer._surroundings if outer else context.get_current()
-        )
+        self._provider = models.provider_of(llm)
+        self._surroundings: context.Context = outer._surroundings if outer else ambient.present()
         self._step: LiveSpan | None = outer._step if outer else steps.parent_of_model_call()
         self._spare: list[LiveSpan] = []  # a list, so that one thread alone can take the span
         if outer:
@@ -58,7 +54,7 @@ class Call:
         self.span.notes.setdefault("call", self)  # for its threads, which have only the span
 
     def context(self) -> context.Context:
-        return context.set_value(_ACTIVE, self, self.span.context())
+        return self.span.context({_ACTIVE: self})
 
     def begin_request(self, dialect: Dialect, body: Any) -> Request:
         """`body` is the request's JSON, as bytes or parsed."""
@@ -73,10 +69,7 @@ class Call:
                 if request.done:
                     request.record()
             span = self._take_span()
-        span.set(self._attributes)
-        request = Request(span, self.model, prompt, dialect)
-        self._requests.append(request)
-        return request
+        return self._add(Request(span, self.model, prompt, dialect))
 
     def requests(self) -> list[tuple[Call, Request]]:
         """Its own and those of the calls that it delegated to, each with the call that made it."""
@@ -85,8 +78,12 @@ class Call:
 
     def add_request(self, answer: Answer, model: str | None) -> Request:
         """For a request that was not watched."""
-        request = Request(self._take_span(), model, self.prompt, answer=answer)
-        request.span.set(self._attributes)
+        return self._add(Request(self._take_span(), model, self.prompt, answer=answer))
+
+    def _add(self, request: Request) -> Request:
+        if not self.is_outermost:  # the span may have been opened for another model
+            request.span.set({names.SUBJECT: self.model, names.REQUEST_MODEL: self.model})
+        request.provider = self._provider
         self._requests.append(request)
         return request
 
@@ -97,7 +94,7 @@ class Call:
         try:
             if not self._requests and not self._delegated:
                 self._stand_in_for_unseen_requests(result, error)
-            elif self.reports and not self._delegated and all(r.refused for r in self._requests):
+            elif self.reports and not self._delegated and all(map(_was_refused, self._requests)):
                 self._stand_in_for_unseen_requests(result, error)  # a fallback elsewhere answered
             if self._requests and error is not None:
                 self._requests[-1].error = error
@@ -124,20 +121,20 @@ class Call:
             request.refused = not self.reports and is_refusal(error, self._handling)
 
     def _take_span(self) -> LiveSpan:
-        try:
-            return self._spare.pop()
-        except IndexError:
-            token = context.attach(self._surroundings)
+        if self._spare:
             try:
-                return spans.start("llm", self.model or type(self.llm).__name__, parent=self._step)
-            finally:
-                context.detach(token)
+                return self._spare.pop()
+            except IndexError:  # another thread was quicker
+                pass
+        subject = self.model or type(self.llm).__name__
+        return spans.start("llm", subject, parent=self._step, within=self._surroundings)
 
 
 def active() -> Call | None:
     """The call whose own code is running. A tool or crew that it runs is not its own code."""
-    span = spans.current()
-    call = context.get_value(_ACTIVE) or (span and span.notes.get("call"))
+    held = ambient.present()
+    span = spans.current(held)
+    call = held.get(_ACTIVE) or (span and span.notes.get("call"))
     if isinstance(call, Call) and not call.finished and span is call.span:
         return call
     return None

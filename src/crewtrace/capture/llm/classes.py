@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from contextvars import Token
 from typing import Any
-
-from opentelemetry import context
 
 from crewtrace.capture.interception import model_method
 from crewtrace.capture.llm import calls, models, usage
-from crewtrace.capture.llm.answers import Usage
+from crewtrace.capture.llm.answers import UNKNOWN
 from crewtrace.capture.llm.calls import Call
 from crewtrace.capture.llm.clients import Clients
 from crewtrace.capture.patches import Function, Patches
-from crewtrace.recording import spans
-from crewtrace.recording.faults import shielded
+from crewtrace.recording import ambient, spans
+from crewtrace.recording.faults import shielded, swallow
+
+Begun = tuple[Call, Token[Any]] | None  # None after a fault of ours
 
 
 class ModelClasses:
@@ -44,9 +44,8 @@ class ModelClasses:
             if calls.active():
                 return original(instructor, *args, **kwargs)
             llm, prompt = getattr(instructor, "llm", None), getattr(instructor, "content", None)
-            with self._calling(llm, prompt, original) as results:
-                results.append(model_method(original)(instructor, *args, **kwargs))
-            return results[0]
+            begun = self._begin(llm, prompt, original)
+            return self._through(begun, original, (instructor, *args), kwargs)
 
         return ask
 
@@ -74,48 +73,63 @@ class ModelClasses:
 
     def _traced(self, original: Function) -> Function:
         def call(llm: object, /, *args: Any, **kwargs: Any) -> Any:
-            with self._calling(llm, _prompt(args, kwargs), original) as results:
-                results.append(model_method(original)(llm, *args, **kwargs))
-            return results[0]
+            begun = self._begin(llm, args[0] if args else kwargs.get("messages", ()), original)
+            return self._through(begun, original, (llm, *args), kwargs)
 
         async def acall(llm: object, /, *args: Any, **kwargs: Any) -> Any:
-            with self._calling(llm, _prompt(args, kwargs), original) as results:
-                results.append(await model_method(original)(llm, *args, **kwargs))
-            return results[0]
+            begun = self._begin(llm, args[0] if args else kwargs.get("messages", ()), original)
+            try:
+                result = await model_method(original)(llm, *args, **kwargs)
+            except BaseException as error:
+                self._finish(begun, None, error)
+                raise
+            self._finish(begun, result, None)
+            return result
 
         wrapper = acall if inspect.iscoroutinefunction(original) else call
         self._wrappers.add(wrapper)
         return wrapper
 
-    @contextmanager
-    def _calling(self, llm: object, prompt: Any, method: Function) -> Iterator[list[Any]]:
-        """Traces the block as one call, whose result the block puts in the list."""
-        calls.refuse_if_stopped()
-        results: list[Any] = []
-        call = token = error = None
-        with shielded("starting a model call"):
-            self._clients.patch_imported()
-            outer = calls.active() or self._caller_in_another_thread(llm, prompt, method)
-            call = Call(llm, prompt, outer, native=models.is_native(method))
-            token = context.attach(call.context())
-            if not str(method.__module__).startswith("crewai."):
-                self._custom_calls[call] = (prompt, inspect.iscoroutinefunction(method))
+    def _through(
+        self, begun: Begun, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         try:
-            yield results
-        except BaseException as raised:
-            error = raised
+            result = model_method(method)(*args, **kwargs)
+        except BaseException as error:
+            self._finish(begun, None, error)
             raise
-        finally:
-            if token is not None:
-                spans.reset(token)
-            with shielded("ending a model call"):
-                if call is not None:
-                    self._custom_calls.pop(call, None)
-                    call.finish(results[0] if results else None, error)
+        self._finish(begun, result, None)
+        return result
+
+    def _begin(self, llm: object, prompt: Any, method: Function) -> Begun:
+        calls.refuse_if_stopped()
+        try:
+            self._clients.patch_imported()
+            outer = calls.active()
+            if outer is None and self._custom_calls:
+                outer = self._caller_in_another_thread(llm, prompt, method)
+            is_native = models.is_native(method)
+            call = Call(llm, prompt, outer, native=is_native)
+            if not is_native and not str(method.__module__).startswith("crewai."):
+                self._custom_calls[call] = (prompt, inspect.iscoroutinefunction(method))
+            return call, ambient.attach(call.context())
+        except Exception as error:
+            swallow(error, "starting a model call")
+            return None
+
+    def _finish(self, begun: Begun, result: Any, error: BaseException | None) -> None:
+        if begun:
+            call, token = begun
+            ambient.reset(token)
+            self._custom_calls.pop(call, None)
+            try:
+                call.finish(result, error)
+            except Exception as fault:
+                swallow(fault, "ending a model call")
 
     def _caller_in_another_thread(self, llm: object, prompt: Any, method: Function) -> Call | None:
         """A thread pool carries no context, but the prompt is still the very same object."""
-        if not self._custom_calls or spans.current() or inspect.iscoroutinefunction(method):
+        if spans.current() or inspect.iscoroutinefunction(method):
             return None
         for call, (its_prompt, is_async) in self._custom_calls.copy().items():
             # Outside a run, unrelated threads may share a constant prompt.
@@ -127,16 +141,14 @@ class ModelClasses:
         return None
 
 
-def _prompt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return args[0] if args else kwargs.get("messages", ())
-
-
 def _noting_usage(original: Function) -> Function:
     def track(llm: object, usage_data: Any, *args: Any, **kwargs: Any) -> Any:
-        with shielded("reading reported usage"):
+        try:
             # A native class's own counts are never used, so only their number is kept.
             if call := calls.active():
-                call.reports.append(Usage() if call.native else usage.of_report(usage_data))
+                call.reports.append(UNKNOWN if call.native else usage.of_report(usage_data))
+        except Exception as error:
+            swallow(error, "reading reported usage")
         return original(llm, usage_data, *args, **kwargs)
 
     return track

@@ -17,8 +17,8 @@ from crewtrace.capture.llm import calls, dialects, streams
 from crewtrace.capture.llm.refusals import is_refusal
 from crewtrace.capture.llm.request import Request
 from crewtrace.capture.patches import Function, Patches
-from crewtrace.recording import spans
-from crewtrace.recording.faults import shielded, warn_once
+from crewtrace.recording import ambient, spans
+from crewtrace.recording.faults import shielded, swallow, warn_once
 
 Wrap = Callable[[Function], Function]
 # From a client method's arguments to the dialect it will be answered in and the request's body.
@@ -60,7 +60,7 @@ def _watch(recognise: Recognise, receive: Receive, *, direct: bool = False) -> W
     """Wraps a method that sends one request. With `direct`, even one that no LLM class made."""
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
-        with shielded("watching a model request"):
+        try:
             # An SDK that is watched may send through an HTTP client that is watched too.
             if _watching.get():
                 return None
@@ -70,14 +70,18 @@ def _watch(recognise: Recognise, receive: Receive, *, direct: bool = False) -> W
             if direct and (span := spans.current()) and span.run and span.kind != "llm":
                 dialect, body = recognise(*args, **kwargs)
                 return calls.direct_request(dialect, body) if dialect else None
+        except Exception as error:
+            swallow(error, "watching a model request")
         return None
 
     def received(request: Request, reply: Any) -> Any:
-        with shielded("reading a model's reply"):
+        try:
             if (stream := receive(request, reply)) is not None:
                 streams.watched[stream] = request
             else:
                 request.end()
+        except Exception as error:
+            swallow(error, "reading a model's reply")
         return reply
 
     def wrap(original: Function) -> Function:
@@ -111,7 +115,7 @@ class _InFlight:
         self._token = _watching.set(True)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        spans.reset(self._token)
+        ambient.reset(self._token)
         if error is not None:
             self._request.error = error
             with shielded("reading a model's error"):

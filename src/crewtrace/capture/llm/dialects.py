@@ -9,7 +9,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from crewtrace.capture.llm import usage
@@ -27,10 +27,15 @@ def events_in(body: bytes) -> Events:
         documents = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
     events = []
     for document in documents:
-        with suppress(ValueError):
+        try:
             parsed = json.loads(document)
-            events += parsed if isinstance(parsed, list) else [parsed]
-    return [event for event in events if isinstance(event, dict)]
+        except ValueError:
+            continue
+        if isinstance(parsed, dict):
+            events.append(parsed)
+        elif isinstance(parsed, list):
+            events += [event for event in parsed if isinstance(event, dict)]
+    return events
 
 
 def chat(events: Events) -> Answer:
@@ -184,7 +189,11 @@ _ENDPOINTS: tuple[tuple[re.Pattern[str], Dialect], ...] = (
 
 def spoken_at(url: str) -> Dialect | None:
     """None for anything but a request for a model's answer."""
-    path = url.partition("?")[0]
+    return _spoken_at(url.partition("?")[0])
+
+
+@lru_cache(maxsize=64)
+def _spoken_at(path: str) -> Dialect | None:
     return next((dialect for pattern, dialect in _ENDPOINTS if pattern.search(path)), None)
 
 

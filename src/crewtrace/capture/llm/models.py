@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from typing import Any
+
 from crewtrace.redaction import remember_secret
 
 _CONVENTIONAL_NAMES = {
@@ -25,14 +28,14 @@ def model_of(llm: object) -> str | None:
     return model if isinstance(model, str) else None
 
 
-def provider_of(llm: object) -> str | None:
+def provider_of(llm: Any) -> str | None:
     """None when only CrewAI's default says "openai"."""
     provider = getattr(llm, "provider", None)
     if isinstance(llm, str) or getattr(llm, "is_litellm", False):
         prefix, slash, _ = (model_of(llm) or "").partition("/")
         provider = prefix if slash else None
     elif provider == "openai":
-        provider = provider if any(map(is_native, type(llm).__mro__)) else None
+        provider = provider if _extends_a_native_class(llm.__class__) else None
     elif getattr(llm, "use_vertexai", False):
         provider = "vertex_ai"
     return _CONVENTIONAL_NAMES.get(provider, provider) if isinstance(provider, str) else None
@@ -40,6 +43,11 @@ def provider_of(llm: object) -> str | None:
 
 def is_native(class_or_function: object) -> bool:
     return str(getattr(class_or_function, "__module__", "")).startswith("crewai.llms.providers.")
+
+
+@lru_cache(maxsize=64)
+def _extends_a_native_class(cls: type) -> bool:
+    return any(map(is_native, cls.__mro__))
 
 
 def remember_keys(llm: object) -> None:

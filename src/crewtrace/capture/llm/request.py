@@ -10,7 +10,7 @@ from crewtrace import pricing
 from crewtrace.capture import steps
 from crewtrace.capture.llm import dialects, messages
 from crewtrace.capture.llm.answers import Answer, Usage
-from crewtrace.recording.faults import shielded
+from crewtrace.recording.faults import swallow
 from crewtrace.recording.spans import LiveSpan
 
 
@@ -23,6 +23,7 @@ class Request:
     chunks: list[bytes] = field(default_factory=list)  # the reply as it arrived over HTTP,
     events: dialects.Events = field(default_factory=list)  # or as an SDK parsed it,
     answer: Answer = field(default_factory=Answer)  # or as the LLM class reported it
+    provider: str | None = None
     error: BaseException | None = None
     status: int | None = None
     refused: bool = False
@@ -39,12 +40,17 @@ class Request:
         """The one place where an answer and its usage reach a span."""
         if self.span.ended:
             return
-        with shielded("recording a model's answer"):
+        try:
             if self.dialect and not self.refused:
                 self.answer = self.dialect(self.events or dialects.events_in(b"".join(self.chunks)))
             self._describe(self.answer)
-        with shielded("recording a prompt"):
-            self.span.set({names.INPUT_MESSAGES: messages.sent(self.prompt)})
+        except Exception as error:
+            swallow(error, "recording a model's answer")
+        try:
+            prompt = messages.sent(self.prompt)
+            self.span.set({names.PROVIDER: self.provider, names.INPUT_MESSAGES: prompt})
+        except Exception as error:
+            swallow(error, "recording a prompt")
         if self.error is not None:
             self.span.end(self.error)
         elif self.refused:

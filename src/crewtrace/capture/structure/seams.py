@@ -6,6 +6,7 @@ import copy
 import inspect
 import pkgutil
 from collections.abc import Callable
+from contextvars import Token
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,7 +15,7 @@ from opentelemetry import context
 from crewtrace.capture.patches import Function, Patches
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.recording import spans
+from crewtrace.recording import ambient
 from crewtrace.recording.faults import swallow, warn_once
 from crewtrace.recording.spans import LiveSpan
 
@@ -78,58 +79,60 @@ class Seams:
 def scoped(opener: Opener) -> Callable[[Function], Function]:
     def make_wrapper(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (scope := _opened(opener, args, kwargs)) is None:
+            if (opened := _open(opener, args, kwargs)) is None:
                 return original(*args, **kwargs)
-            with _Call(scope) as made:
-                made.result = original(*args, **kwargs)
-            return made.result
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                _close(*opened, None, error)
+                raise
+            _close(*opened, result, None)
+            return result
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            if (scope := _opened(opener, args, kwargs)) is None:
+            if (opened := _open(opener, args, kwargs)) is None:
                 return await original(*args, **kwargs)
-            with _Call(scope) as made:
-                made.result = await original(*args, **kwargs)
-            return made.result
+            try:
+                result = await original(*args, **kwargs)
+            except BaseException as error:
+                _close(*opened, None, error)
+                raise
+            _close(*opened, result, None)
+            return result
 
         return call_async if inspect.iscoroutinefunction(original) else call
 
     return make_wrapper
 
 
-def _opened(opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope | None:
+def _open(
+    opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Scope, Token[Any] | None] | None:
     try:
-        return opener(*args, **kwargs)
+        if (scope := opener(*args, **kwargs)) is None:
+            return None
     except Exception as error:
         swallow(error, "starting a span")
         return None
+    if (span := scope.guarded) and span.run and (stop := span.run.stop_before(span.kind, span)):
+        _close(scope, None, None, stop)
+        raise stop from None
+    return scope, None if scope.context is None else ambient.attach(scope.context)
 
 
-class _Call:
-    def __init__(self, scope: Scope) -> None:
-        self.result: Any = None
-        self._scope = scope
-        self._token: Any = None
-
-    def __enter__(self) -> _Call:
-        span = self._scope.guarded
-        if span and span.run and (stop := span.run.stop_before(span.kind, span)):
-            self.__exit__(type(stop), stop, None)
-            raise stop from None
-        if self._scope.context is not None:
-            self._token = context.attach(self._scope.context)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # The collector closes an abandoned coroutine in some other context, with nothing to undo.
-        if self._token is not None and not isinstance(error, GeneratorExit):
-            spans.reset(self._token)
-        stop = self._scope.guarded and _swallowed_stop(self._scope.guarded, error)
-        try:
-            self._scope.close(self.result, stop or error)
-        except Exception as fault:
-            swallow(fault, "ending a span")
-        if stop:
-            raise stop from None
+def _close(
+    scope: Scope, token: Token[Any] | None, result: Any, error: BaseException | None
+) -> None:
+    # The collector closes an abandoned coroutine in some other context, with nothing to undo.
+    if token is not None and not isinstance(error, GeneratorExit):
+        ambient.reset(token)
+    stop = scope.guarded and _swallowed_stop(scope.guarded, error)
+    try:
+        scope.close(result, stop or error)
+    except Exception as fault:
+        swallow(fault, "ending a span")
+    if stop:
+        raise stop from None
 
 
 def _swallowed_stop(span: LiveSpan, error: BaseException | None) -> BudgetExceeded | None:

@@ -16,11 +16,9 @@ from threading import Thread
 from types import BuiltinMethodType
 from typing import Any
 
-from opentelemetry import context
-
 from crewtrace.capture.patches import Function
 from crewtrace.capture.structure.seams import Scope, Seams, scoped
-from crewtrace.recording import labels, spans
+from crewtrace.recording import ambient, labels, spans
 from crewtrace.recording.faults import shielded
 
 _STREAMERS = (
@@ -62,7 +60,7 @@ class _Here:
     """The current span and labels, to be taken up elsewhere."""
 
     def __init__(self) -> None:
-        self.context = context.get_current()
+        self.context = ambient.present()
         self.case, self.experiment = labels.case(), labels.experiment()
 
 
@@ -85,18 +83,22 @@ def _carrying_jobs(original: Function) -> Function:
     def submit(pool: object, job: Function, /, *args: Any, **kwargs: Any) -> Any:
         # asyncio's and CrewAI's own jobs bring their context, a hundred times a kickoff.
         function = job.func if type(job) is partial else job
-        if type(function) is BuiltinMethodType and type(function.__self__) is Context:
-            return original(pool, job, *args, **kwargs)
-        here, in_a_span = _Here(), spans.current() is not None
-
-        def resume(*_: Any, **__: Any) -> Scope:
-            if not in_a_span:  # the worker may have been started by a run that this job is not in
-                here.context = spans.lending(None)
-            return _Resumed(here)
-
-        return original(pool, scoped(resume)(job), *args, **kwargs)
+        if type(function) is not BuiltinMethodType or type(function.__self__) is not Context:
+            job = _carried(job)
+        return original(pool, job, *args, **kwargs)
 
     return submit
+
+
+def _carried(job: Function) -> Function:
+    here, in_a_span = _Here(), spans.current() is not None
+
+    def resume(*_: Any, **__: Any) -> Scope:
+        if not in_a_span:  # the worker may have been started by a run that this job is not in
+            here.context = spans.lending(None)
+        return _Resumed(here)
+
+    return scoped(resume)(job)
 
 
 def _lending_to_thread(original: Function) -> Function:
@@ -117,7 +119,7 @@ def _lend(span: spans.LiveSpan, thread: Thread) -> None:
 
     def run() -> None:
         vars(thread).pop("run", None)
-        context.attach(spans.lending(span))
+        ambient.attach(spans.lending(span))
         own_run()
 
     vars(thread)["run"] = run

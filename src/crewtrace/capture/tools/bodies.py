@@ -14,7 +14,7 @@ from typing import Any
 from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall, underlying
-from crewtrace.capture.tools.following import shaped_like, watching
+from crewtrace.capture.tools.following import lose_track, shaped_like
 from crewtrace.capture.tools.seams import Seams, find
 from crewtrace.recording import spans
 
@@ -72,7 +72,7 @@ def _traced(method: Function, through: Through) -> Function:
 
     def wrapper(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
         call, direct = None, False
-        with watching:
+        try:
             current = ToolCall.current()
             if current and current.is_for(tool):
                 current.reach_tool()
@@ -80,20 +80,25 @@ def _traced(method: Function, through: Through) -> Function:
             elif spans.current() or interception.tools:
                 call, direct = ToolCall(tool.name, _arguments(tool, method, args, kwargs)), True
                 call.tool = underlying(tool)
+        except Exception as fault:
+            lose_track(fault)
         if call is None:
             return method(tool, *args, **kwargs)
-        work = functools.partial(through, call, tool, args, kwargs)
-        return call.run(work) if direct else work()
+        if direct:
+            return call.run(functools.partial(through, call, tool, args, kwargs))
+        return through(call, tool, args, kwargs)
 
     return shaped_like(method, wrapper)
 
 
 def _watch_entry(entry: Function, body_name: str) -> Function:
     def through(call: ToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with watching:
+        try:
             body = getattr(tool, body_name)
             if not _is_placeholder(body):
                 tool = _StandIn(tool, body_name, counted(call, body))
+        except Exception as fault:
+            lose_track(fault)
         return entry(tool, *args, **kwargs)
 
     return _traced(entry, through)
@@ -103,14 +108,21 @@ def _watch_overrides(get_attribute: Function) -> Function:
     """Reaches the methods of every subclass, whenever it was defined. `super()` goes round this."""
 
     def wrapper(tool: Any, name: str) -> Any:
-        found = get_attribute(tool, name)
-        if name in _OVERRIDABLE and isinstance(found, MethodType) and found.__self__ is tool:
-            with watching:
-                if spans.current() or interception.tools:
-                    return MethodType(_watch_method(found.__func__, name), tool)
-        return found
+        if name not in _OVERRIDABLE:
+            return get_attribute(tool, name)
+        return _watched(get_attribute(tool, name), tool, name)
 
     return wrapper
+
+
+def _watched(found: Any, tool: Any, name: str) -> Any:
+    try:
+        is_own_method = isinstance(found, MethodType) and found.__self__ is tool
+        if is_own_method and (spans.current() or interception.tools):
+            return MethodType(_watch_method(found.__func__, name), tool)
+    except Exception as fault:
+        lose_track(fault)
+    return found
 
 
 @functools.lru_cache(maxsize=512)

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import json
 import re
 from collections import deque
 from collections.abc import Callable
 from functools import lru_cache, partial
+from types import CoroutineType
 from typing import Any
-
-from opentelemetry import context
 
 from crewtrace import conventions as names
 from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
-from crewtrace.capture.tools.following import Undo, follow, reset_later
+from crewtrace.capture.tools.following import Undo, follow
 from crewtrace.conventions import Outcome
 from crewtrace.errors import BudgetExceeded, ToolBlocked
-from crewtrace.recording import spans
+from crewtrace.recording import ambient, spans
 from crewtrace.recording.spans import LiveSpan
 
 _NOTE = "tool call"
@@ -91,7 +89,8 @@ class ToolCall:
             self._hooked = arguments, arguments.copy() if is_flat else copy.deepcopy(arguments)
 
     def enter(self, undo: Undo) -> None:
-        reset_later(undo, context.attach(self.span.context()))
+        if spans.current() is not self.span:
+            undo.append(partial(ambient.reset, ambient.attach(self.span.context())))
 
     def run(self, work: Callable[[], Any]) -> Any:
         """Do the whole of the call inside its span, and end the span."""
@@ -121,7 +120,7 @@ class ToolCall:
 
         def work() -> Any:
             result = interception.tool_body(self, body)(*args, **kwargs)
-            if inspect.iscoroutine(result):
+            if type(result) is CoroutineType:
                 self.executions -= 1  # counted again if it is ever awaited
             return result
 
@@ -175,6 +174,7 @@ class ToolCall:
             self.span.end(error or self.failure or _text(answer) or "The tool did not run.")
         else:
             self.span.end()
+        self.span.notes.pop(_NOTE, None)  # or the two would wait for the collector
 
     def skip(self, reason: str) -> None:
         self.span.set({names.TOOL_OUTCOME: "blocked", names.TOOL_RESULT: reason})
@@ -230,6 +230,8 @@ def _parsed(arguments: Any) -> Any:
 
 def _reported_failure(result: Any) -> str | None:
     """The message of a `ToolFailure`, a class that older versions of CrewAI lack."""
+    if type(result) is str:
+        return None
     for cls in type(result).__mro__:
         if cls.__name__ == "ToolFailure" and cls.__module__.startswith("crewai."):
             return str(result.as_agent_message()) or cls.__name__

@@ -6,7 +6,7 @@ from typing import Any
 
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall, underlying
-from crewtrace.capture.tools.following import watching
+from crewtrace.capture.tools.following import lose_track, watching
 from crewtrace.capture.tools.seams import Seams
 
 
@@ -28,12 +28,14 @@ def _watch_hooks(initialise: Function) -> Function:
 
     def wrapper(context: Any, *args: Any, **kwargs: Any) -> None:
         initialise(context, *args, **kwargs)
-        with watching:
+        try:
             if call := _call_outside_body():
                 call.tool = underlying(context.tool)
                 call.expose_to_hooks(context.tool_input)
                 if isinstance(context.tool_result, str):
                     call.answer_before_hooks = context.tool_result
+        except Exception as fault:
+            lose_track(fault)
 
     return wrapper
 

@@ -10,7 +10,7 @@ from types import CoroutineType
 from typing import Any
 
 from crewtrace.capture.patches import Function
-from crewtrace.recording import spans
+from crewtrace.recording import ambient, spans
 from crewtrace.recording.faults import swallow
 
 Undo = list[Callable[[], object]]  # none may raise. They are called last to first
@@ -19,7 +19,7 @@ Settle = Callable[[Any, BaseException | None], None]
 
 
 def reset_later(undo: Undo, token: Token[Any]) -> None:
-    undo.append(partial(spans.reset, token))
+    undo.append(partial(ambient.reset, token))
 
 
 def lose_track(error: Exception) -> None:

@@ -11,7 +11,7 @@ from crewai.utilities.agent_utils import extract_tool_call_info
 from crewtrace.capture import steps
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import Undo, follow, reset_later, watching
+from crewtrace.capture.tools.following import Undo, follow, lose_track, reset_later, watching
 from crewtrace.capture.tools.seams import Seams, find
 
 _NOT_RUN = "CrewAI ended the step without running this call."
@@ -19,7 +19,7 @@ _NOT_RUN = "CrewAI ended the step without running this call."
 Request = tuple[str, str, Any]  # call id, tool name, arguments
 
 # The rest of a batch that CrewAI runs in turn. It may stop early, and says nothing if it does.
-_waiting: ContextVar[list[Request] | None] = ContextVar("crewtrace.waiting_calls", default=None)
+_waiting: ContextVar[list[Any] | None] = ContextVar("crewtrace.waiting_calls", default=None)
 
 
 def install(seams: Seams) -> None:
@@ -44,7 +44,7 @@ def install(seams: Seams) -> None:
 def _watch_call(execute: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = None
-        with watching:
+        try:
             request: Request | None
             if "func_name" in kwargs:
                 request = kwargs["call_id"], kwargs["func_name"], kwargs["func_args"]
@@ -53,6 +53,8 @@ def _watch_call(execute: Function) -> Function:
             if waiting := _waiting.get():
                 del waiting[:1]
             call = _open(request) if request else None
+        except Exception as fault:
+            lose_track(fault)
         if call is None:
             return execute(*args, **kwargs)
 
@@ -65,7 +67,7 @@ def _watch_call(execute: Function) -> Function:
             if error is not None or (is_final and not fields.get("tool_failure")):
                 _skip_waiting()
 
-        return follow(lambda: execute(*args, **kwargs), call.enter, settle)
+        return follow(partial(execute, *args, **kwargs), call.enter, settle)
 
     return wrapper
 
@@ -80,12 +82,17 @@ def _answer_with(objection: str, fields: dict[str, Any]) -> None:
 
 
 def _note_batch(should_parallelize: Function) -> Function:
-    """The Flow executor's loop is a Flow method, so it is left alone. It asks this first."""
+    """The Flow executor's loop is a Flow method, so it is left alone. It asks this first.
+
+    Its batch holds only calls that CrewAI can read.
+    """
 
     def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
         parallel = should_parallelize(executor, *args, **kwargs)
-        with watching:
-            _waiting.set(None if parallel else _requests(args, kwargs))
+        try:
+            _waiting.set(None if parallel else list(_batch(args, kwargs)))
+        except Exception as fault:
+            lose_track(fault)
         return parallel
 
     return wrapper
@@ -94,11 +101,11 @@ def _note_batch(should_parallelize: Function) -> Function:
 def _watch_batch(execute_all: Function) -> Function:
     def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
         def enter(undo: Undo) -> None:
-            waiting = _requests(args, kwargs)
+            waiting = list(filter(extract_tool_call_info, _batch(args, kwargs)))
             reset_later(undo, _waiting.set(waiting))
             undo.append(partial(leave, waiting, len(waiting)))
 
-        def leave(waiting: list[Request], asked: int) -> None:
+        def leave(waiting: list[Any], asked: int) -> None:
             with watching:
                 if len(waiting) < asked:  # otherwise they ran in threads with no context
                     _skip_waiting()
@@ -108,15 +115,15 @@ def _watch_batch(execute_all: Function) -> Function:
     return wrapper
 
 
-def _requests(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Request]:
-    tool_calls = args[0] if args else kwargs["tool_calls"]
-    return [request for request in map(extract_tool_call_info, tool_calls) if request]
+def _batch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs["tool_calls"]
 
 
 def _skip_waiting() -> None:
     waiting = _waiting.get()
     while waiting:
-        _open(waiting.pop(0)).skip(_NOT_RUN)
+        if request := extract_tool_call_info(waiting.pop(0)):
+            _open(request).skip(_NOT_RUN)
 
 
 def _open(request: Request) -> ToolCall:
