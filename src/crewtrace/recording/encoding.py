@@ -85,6 +85,8 @@ def _unusual_fields(record: Record) -> Span:
 def _field(tag: bytes, data: bytes) -> bytes:
     if (size := len(data)) < 128:
         return tag + _BYTES[size] + data
+    if size < 128 * 128:
+        return tag + _BYTES[size & 127 | 128] + _BYTES[size >> 7] + data
     return tag + _varint(size) + data
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,9 @@ _SHORT = 200  # such text comes again and again
 Attributes = dict[str, Value]
 _recorded = values.recorded
 _short = cached_until_secrets_change(values.recorded)
+_id_bits = random.Random()  # the application may seed the module's own
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_id_bits.seed)
 
 
 @dataclass(eq=False, slots=True)
@@ -57,7 +61,9 @@ class Record:
     def beneath(self, between: Record | None) -> Record:
         """Starts now. Only a stored span of this trace can come between, or it is an orphan."""
         above = between if between and between.trace_id == self.trace_id else self
-        ids, clock = (self.trace_id, _new_id(8), above.span_id), self.clock
+        # No system call. The parent's id keeps apart the copies of a process that are not forks.
+        span_id = _id_bits.getrandbits(64) ^ above.span_id or 1
+        ids, clock = (self.trace_id, span_id, above.span_id), self.clock
         return Record(*ids, "", clock.now_ns(), self.content, clock, self.trace_state)
 
     def set(self, attributes: Mapping[str, Any]) -> None:
