@@ -1,6 +1,7 @@
 import contextvars
 import json
 import os
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -96,6 +97,23 @@ def test_no_secret_is_spooled_from_names_values_errors_or_the_applications_spans
     assert "ValueError: [REDACTED] [REDACTED]" in written
     assert KEY not in written
     assert "078-05" not in written
+
+
+@pytest.mark.parametrize("known_by", ["CREWTRACE_REDACT", "VENDOR_API_KEY"])
+def test_a_secret_named_later_is_taken_out_of_text_seen_before(traced, monkeypatch, known_by):
+    secret = f"Vendor-{known_by[:3]}-77"
+
+    def run():
+        with spans.start("crew", secret, {names.OUTPUT: secret}).entered():
+            pass
+
+    run()
+    monkeypatch.setenv(known_by, secret)
+    run()
+    stored = traced.sql("select name, output from spans order by start_time")
+    assert [tuple(span.values()) for span in stored] == [
+        (f"invoke_workflow {shown}", shown) for shown in (secret, "[REDACTED]")
+    ]
 
 
 def test_a_long_value_is_stored_as_valid_json_and_marked_as_cut(traced):
@@ -196,6 +214,25 @@ def test_a_forked_process_that_dies_keeps_its_finished_run_and_what_the_next_one
     assert [tuple(run.values()) for run in runs] == [("ok", 1), ("ok", 1), ("incomplete", 1)]
     orphans = "select * from spans where parent_span_id not in (select span_id from spans)"
     assert traced.sql(orphans) == []
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_spans_of_forked_workers_that_seed_alike_all_have_their_own_ids(traced):
+    def call_a_tool():
+        random.seed(0)
+        spans.start("tool", "lookup").end()
+
+    with spans.start("crew", "c").entered():
+        for _ in range(2):
+            if (child := os.fork()) == 0:
+                try:
+                    call_a_tool()
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+        call_a_tool()
+        call_a_tool()
+    assert traced.sql("select count(distinct span_id) as ids from tool_calls") == [{"ids": 4}]
 
 
 def test_a_step_is_spooled_no_later_than_its_first_call_and_the_end_of_its_agent(traced):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -69,8 +70,17 @@ class Patches:
 
 
 def apply_postponed() -> None:
-    if _postponed:  # or a child forked while the lock was held would wait for ever
-        with _postponing:
-            for patches, patch in list(_postponed.items()):
-                patch()
-                del _postponed[patches]
+    """On return they are in place, even if another thread came first."""
+    with _postponing:
+        while _postponed:
+            _, patch = _postponed.popitem()
+            patch()
+
+
+def _after_fork() -> None:
+    global _postponing
+    _postponing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

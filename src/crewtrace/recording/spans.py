@@ -30,6 +30,7 @@ from crewtrace.redaction import cached_until_secrets_change
 
 _CURRENT = context.create_key("crewtrace.span")
 _LENT = context.create_key("crewtrace.lent_span")
+_NOTHING: Mapping[str, object] = {}
 _STARTS_A_RUN = ("crew", "flow", "agent")
 # A model call's start or an agent's start or end follows these at once, and takes them along.
 _CAN_WAIT = (("step", "task"), ("step",))  # as they start, and as they end
@@ -137,7 +138,7 @@ class LiveSpan:
         except Exception as fault:
             swallow(fault, "ending a span")
 
-    def context(self, more: Mapping[str, object] = {}) -> Context:
+    def context(self, more: Mapping[str, object] = _NOTHING) -> Context:
         """The present context with this span current, for `ambient.attach`."""
         held = {**ambient.present(), **more, _CURRENT: self}
         if self.writer:  # or the application's spans keep their own parents

@@ -46,11 +46,12 @@ class Request:
             self._describe(self.answer)
         except Exception as error:
             swallow(error, "recording a model's answer")
+        prompt = None
         try:
             prompt = messages.sent(self.prompt)
-            self.span.set({names.PROVIDER: self.provider, names.INPUT_MESSAGES: prompt})
         except Exception as error:
             swallow(error, "recording a prompt")
+        self.span.set({names.PROVIDER: self.provider, names.INPUT_MESSAGES: prompt})
         if self.error is not None:
             self.span.end(self.error)
         elif self.refused:
