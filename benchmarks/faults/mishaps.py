@@ -110,7 +110,7 @@ def damage(folder: Path, rng: random.Random, long: bool) -> str:
     expect(noted == files, f"{files} files were damaged, and {noted} are noted")
 
     promises, lost = ledger.promises(), b"".join(hit)
-    excused = {p for p in promises if p.span_id and bytes.fromhex(p.span_id) in lost}
+    excused = {p for p in promises if p.span_id and p.span_id.encode() in lost}
     cases = {promise.case for promise in excused}
     kept = [p for p in promises if p not in excused and (p.span_id or p.case not in cases)]
     return f"{len(hit):,} frames hit in {files} files; outside them, {audit(store, kept)}"

@@ -87,7 +87,7 @@ def record(ledger: Ledger, rng: random.Random, between: Callable[[], object] = l
         drops = _drops()
         span.end()
         if _drops() == drops:
-            ids = f"{span.record.trace_id:032x}", f"{span.record.span_id:016x}"
+            ids = span.record.trace_id, span.record.span_id
             ledger.span(case, *ids, output)
 
     with crewtrace.label(case=case):

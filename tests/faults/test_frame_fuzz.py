@@ -1,9 +1,15 @@
 import random
 import struct
 import zlib
+from dataclasses import astuple
 from types import SimpleNamespace
 
+import pytest
+
 from crewtrace import conventions as names
+from crewtrace.otlp.protobuf import decode
+from crewtrace.recording.encoding import Envelope
+from crewtrace.recording.record import Record
 from crewtrace.store import frames
 from crewtrace.store.database import reading
 from crewtrace.store.frames import MARKER, frame, pieces
@@ -68,7 +74,23 @@ def mutated(payload, rng):
     return bytes(data)
 
 
-def test_no_frame_with_a_sound_checksum_can_stop_a_fold(tmp_path):
+def as_capture_writes(request):
+    records = [
+        Record(
+            *astuple(span)[:4],
+            span.start_ns,
+            "all",
+            end_ns=span.end_ns,
+            error=span.status_message,
+            attributes=span.attributes,
+        )
+        for span in decode(request)[0]
+    ]
+    return Envelope({"service.name": "claims"}, names.SCOPE_NAME).around(records)
+
+
+@pytest.mark.parametrize("is_otlp", [True, False])
+def test_no_frame_with_a_sound_checksum_can_stop_a_fold(tmp_path, is_otlp):
     rng, writer = random.Random(0), SpoolWriter(location := locate(tmp_path))
     told = {names.INPUTS: '{"a": 1}', names.DEFINITION: '{"name": "c"}', names.RUN_SPANS: 3}
     messages = {names.INPUT_MESSAGES: '[{"role": "user", "parts": [{"content": "hi"}]}]'}
@@ -81,7 +103,8 @@ def test_no_frame_with_a_sound_checksum_can_stop_a_fold(tmp_path):
     )
     trace_id = template[template.index(b"\n\x10") + 2 :][:16]
     for _ in range(1500):
-        writer.append(mutated(template.replace(trace_id, rng.randbytes(16)), rng))
+        request = template.replace(trace_id, rng.randbytes(16))
+        writer.append(mutated(request if is_otlp else as_capture_writes(request), rng))
     writer.append(protobuf(root("last", trace="sound", run="sound")))
     with reading(tmp_path) as db:
         assert db.rows("SELECT status FROM runs WHERE name = 'last'") == [("ok",)]

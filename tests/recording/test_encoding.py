@@ -1,23 +1,33 @@
-"""What is packed by hand must be what the protobuf library reads."""
+"""What capture spools must be read as the same spans would be if they came as OTLP."""
+
+import json
+from dataclasses import astuple
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.trace import SpanKind
 
+from crewtrace import conventions as names
+from crewtrace.otlp import protobuf
+from crewtrace.otlp.span import LATEST_NS, Span, Unreadable
 from crewtrace.recording.encoding import Envelope
+from crewtrace.recording.export import readable
 from crewtrace.recording.record import Record
+from crewtrace.store import recorded
 
-ENVELOPE = Envelope({"service.name": "claims"}, "a scope")
-WHOLE_NUMBERS = st.integers(-(2**63), 2**63 - 1)
-SCALARS = st.text() | st.booleans() | WHOLE_NUMBERS | st.floats(allow_nan=False)
-ATTRIBUTES = st.dictionaries(st.text(), SCALARS | st.lists(SCALARS).map(tuple), max_size=6)
-SPAN_IDS, TIMES = st.integers(1, 2**64 - 1), st.integers(1, 2**63 - 1)
+RESOURCE = {"service.name": "claims\n"}
+ENVELOPE = Envelope(RESOURCE, names.SCOPE_NAME)
+TRACE, SPAN = "0a" * 16, "0b" * 8
+SCALARS = [st.text(), st.booleans(), st.integers(-(2**63), 2**63 - 1), st.floats()]
+VALUES = st.one_of(*SCALARS, *(st.lists(scalar, max_size=3).map(tuple) for scalar in SCALARS))
+ATTRIBUTES = st.dictionaries(st.text(min_size=1), VALUES, max_size=4)
+SPAN_IDS, TIMES = st.integers(1, 2**64 - 1).map("{:016x}".format), st.integers(1, LATEST_NS)
 RECORDS = st.builds(
     Record,
-    trace_id=st.integers(1, 2**128 - 1),
+    trace_id=st.integers(1, 2**128 - 1).map("{:032x}".format),
     span_id=SPAN_IDS,
     parent_id=st.none() | SPAN_IDS,
     name=st.text(),
@@ -27,52 +37,64 @@ RECORDS = st.builds(
     end_ns=st.none() | TIMES,
     error=st.none() | st.text(),
     attributes=ATTRIBUTES,
+    events=st.lists(st.tuples(st.text(), TIMES, ATTRIBUTES), max_size=2).map(tuple),
+)
+FORMAT_1 = (
+    b'\0[{"service.name":"claims"},"app"]\n'
+    b'[["0a0a0a0a0a0a0a0a0a0a0a0a0a0a0a0a","0b0b0b0b0b0b0b0b","0c0c0c0c0c0c0c0c","GET",3,5,9,'
+    b'"down",{"a":[1,2.0,true,"x"],"b":NaN},[["retry",7,{"n":1}]],'
+    b'[["0d0d0d0d0d0d0d0d0d0d0d0d0d0d0d0d","0e0e0e0e0e0e0e0e",{"why":"batch"}]]]]'
 )
 
 
-def read(records):
-    [by_resource] = ExportTraceServiceRequest.FromString(ENVELOPE.around(records)).resource_spans
-    [by_scope] = by_resource.scope_spans
-    assert held(by_resource.resource.attributes) == "{'service.name': 'claims'}"
-    assert by_scope.scope.name == "a scope"
-    return by_scope.spans
+def spooled(*records):
+    return recorded.decode(ENVELOPE.around(records))
 
 
-def held(attributes):
-    """As text, in which True, 1 and 1.0 differ."""
-    return repr({pair.key: value_of(pair.value) for pair in attributes})
-
-
-def value_of(any_value):
-    value = getattr(any_value, kind := any_value.WhichOneof("value"))
-    return tuple(map(value_of, value.values)) if kind == "array_value" else value
+def exactly(span):
+    """As text, in which True, 1 and 1.0 differ. Only an exporter sets flags."""
+    *fields, extras, origin = astuple(span)
+    extras = {key: value for key, value in json.loads(extras or "{}").items() if key != "flags"}
+    return repr((fields, extras, origin))
 
 
 @given(st.lists(RECORDS, max_size=3))
-def test_any_records_are_read_back_as_they_were(records):
-    for record, span in zip(records, read(records), strict=True):
-        packed = span.trace_id, span.span_id, span.parent_span_id
-        ids = [int.from_bytes(each, "big") for each in packed]
-        assert ids == [record.trace_id, record.span_id, record.parent_id or 0]
-        assert span.name == record.name
-        assert Span.SpanKind.Name(span.kind) == f"SPAN_KIND_{record.span_kind.name}"
-        assert span.start_time_unix_nano == record.start_ns
-        assert span.end_time_unix_nano == (record.end_ns or 0)
-        assert (span.status.code == Status.STATUS_CODE_ERROR) == (record.error is not None)
-        assert span.status.message == (record.error or "")
-        assert held(span.attributes) == repr(record.attributes)
+def test_any_records_are_read_as_the_sdks_otlp_of_them_is(records):
+    sent = encode_spans([readable(record, Resource(RESOURCE), "all") for record in records])
+    expected, _ = protobuf.decode(sent.SerializeToString())
+    assert [*map(exactly, spooled(*records))] == [*map(exactly, expected)]
 
 
-@pytest.mark.parametrize("limit", [2**7, 2**14, 2**21])
-def test_sizes_around_the_limit_of_each_width(limit):
-    for size in range(limit - 12, limit + 2):
-        attributes = {"text": "x" * size, "number": size}
-        [span] = read([Record(1, 1, None, "", 1, "all", attributes=attributes)])
-        assert held(span.attributes) == repr(attributes)
+def test_the_first_format_is_read():
+    attributes = {"a": [1, 2.0, True, "x"], "b": {"$double": "nan"}}
+    extras = {
+        "events": [{"name": "retry", "time_ns": 7, "attributes": {"n": 1}}],
+        "links": [{"trace_id": "0d" * 16, "span_id": "0e" * 8, "attributes": {"why": "batch"}}],
+    }
+    origin = '{"resource":{"service.name":"claims"},"scope":"app"}'
+    told = TRACE, SPAN, "0c" * 8, "GET", 3, 5, 9, 2, "down", attributes, json.dumps(extras), origin
+    assert [*map(exactly, recorded.decode(FORMAT_1))] == [exactly(Span(*told))]
 
 
-def test_equal_values_of_different_types_keep_their_types():
-    records = [Record(1, 1, None, "", 1, "all", attributes={"a": one}) for one in (1, True, 1.0)]
-    assert [held(span.attributes) for span in read(records)] == [
-        repr(record.attributes) for record in records
-    ]
+@pytest.mark.parametrize(
+    ("sound", "unsound"),
+    [
+        (b"0b0b", b"0b"),
+        (b",5,9,", b",-5,9,"),
+        (b",5,9,", b",5,%d," % (LATEST_NS + 1)),
+        (b"NaN", b"{}"),
+        (b'"app"', b"1"),
+        (b"]]]]", b"]]]"),
+    ],
+)
+def test_anything_else_is_unreadable(sound, unsound):
+    with pytest.raises(Unreadable):
+        recorded.decode(FORMAT_1.replace(sound, unsound))
+
+
+@pytest.mark.parametrize(("given_ns", "kept_ns"), [(-1, None), (7.5, 7), (2**70, LATEST_NS)])
+def test_an_odd_time_of_an_event_does_not_cost_its_span(given_ns, kept_ns):
+    record = Record(TRACE, SPAN, None, "", 1, "all")
+    record.add_event("retry", given_ns, None)
+    [event] = json.loads(spooled(record)[0].extras)["events"]
+    assert event.get("time_ns") == kept_ns

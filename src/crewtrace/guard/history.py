@@ -30,7 +30,7 @@ class Entry:
         self.kind, self.subject, self.lineage = span.kind, str(span.subject), lineage
         self.kept = kept
         self.is_undecided = span.kind == "tool"  # still waiting for the guard's word
-        self._id, self._start_ns = f"{span.record.span_id:016x}", span.record.start_ns
+        self._id, self._start_ns = span.record.span_id, span.record.start_ns
         self._end_ns: int | None = None
         self.clock = span.record.clock
         self._open: LiveSpan | None = span
@@ -102,7 +102,7 @@ class History:
 
     def __init__(self, kept: Callable[[LiveSpan], Collection[str]]) -> None:
         self._kept = kept
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[str, Entry] = {}
         self.root: Entry | None = None
 
     def begin(self, span: LiveSpan) -> Entry:

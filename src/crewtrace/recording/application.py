@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import Span
 
 from crewtrace.recording import spans, values
 from crewtrace.recording.faults import shielded
-from crewtrace.recording.record import Record
+from crewtrace.recording.record import Record, ids_of
 
 # CrewAI's telemetry and its own tracing describe the calls that capture already records.
 _CREWAI_SCOPES = ("crewai", "crewai_core")
@@ -52,17 +52,17 @@ def _started(span: Span, parent_context: context.Context | None) -> None:
     if ours is None or ours.run is None or ours.writer is None:
         return
     scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
-    ids = span.get_span_context()
-    if ids is None or ids.trace_id != ours.record.trace_id:
+    trace_id, span_id = ids_of(span.get_span_context() or trace.INVALID_SPAN_CONTEXT)
+    if trace_id != ours.record.trace_id:
         return
     if scope.partition(".")[0] in _CREWAI_SCOPES:
         return
     copy = Record(
-        trace_id=ids.trace_id,
-        span_id=ids.span_id,
+        trace_id=trace_id,
+        span_id=span_id,
         parent_id=(spans.stored_copy(above) or ours.record).span_id,
         name="",
-        start_ns=span.start_time or 0,
+        start_ns=int(span.start_time or 0),
         content=ours.record.content,
         span_kind=span.kind,
         scope=scope,
@@ -77,7 +77,7 @@ def _ended(span: Span) -> None:
     if copy is None or copy.end_ns is not None:
         return
     ours = vars(span)["_crewtrace_within"]
-    copy.end_ns = span.end_time
+    copy.end_ns = int(span.end_time or 0)
     with ours.run.lock:
         ours.run.ended_application_spans += 1
     _read(span, copy, ours.run)
@@ -85,10 +85,7 @@ def _ended(span: Span) -> None:
         copy.error = values.short_text(span.status.description or "", values.LONGEST_ERROR)
     for event in span.events:
         copy.add_event(event.name, event.timestamp, event.attributes)
-    copy.links = tuple(
-        (link.context.trace_id, link.context.span_id, copy.safe(link.attributes))
-        for link in span.links
-    )
+    copy.links = tuple((*ids_of(link.context), copy.safe(link.attributes)) for link in span.links)
     ours.writer.store_foreign(copy, span.resource)
 
 

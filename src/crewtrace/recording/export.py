@@ -31,8 +31,9 @@ _SCOPE = InstrumentationScope(names.SCOPE_NAME)
 
 
 def readable(record: Record, resource: Resource, content: Content) -> ReadableSpan:
-    def span_context(span_id: int) -> trace.SpanContext:
-        return trace.SpanContext(record.trace_id, span_id, is_remote=False, trace_flags=SAMPLED)
+    def span_context(span_id: str) -> trace.SpanContext:
+        ids = int(record.trace_id, 16), int(span_id, 16)
+        return trace.SpanContext(*ids, is_remote=False, trace_flags=SAMPLED)
 
     error = record.visible_error(content)
     attributes: dict[str, Any] = record.visible_attributes(content) | (record.as_exported or {})

@@ -24,7 +24,7 @@ class Handle(trace.NonRecordingSpan):
         return f"Handle({self.get_span_context()!r})"
 
     def get_span_context(self) -> trace.SpanContext:
-        ids = self._record.trace_id, self._record.span_id
+        ids = int(self._record.trace_id, 16), int(self._record.span_id, 16)
         return trace.SpanContext(*ids, False, SAMPLED, self._record.trace_state)
 
     def is_recording(self) -> bool:
@@ -43,7 +43,7 @@ class Handle(trace.NonRecordingSpan):
     ) -> None:
         if self.is_recording():
             with shielded("recording the application's event"):
-                self._record.add_event(name, int(timestamp or time.time_ns()), attributes)
+                self._record.add_event(name, timestamp or time.time_ns(), attributes)
 
     def record_exception(
         self,

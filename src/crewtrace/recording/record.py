@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry.trace import SpanContext, SpanKind, TraceState
 
 from crewtrace import conventions as names
+from crewtrace.otlp.span import LATEST_NS
 from crewtrace.recording import values
 from crewtrace.recording.clock import Clock
 from crewtrace.recording.faults import swallow
@@ -30,9 +31,9 @@ if hasattr(os, "register_at_fork"):
 
 @dataclass(eq=False, slots=True)
 class Record:
-    trace_id: int
-    span_id: int
-    parent_id: int | None
+    trace_id: str  # ids are in hexadecimal
+    span_id: str
+    parent_id: str | None
     name: str
     start_ns: int
     content: Content
@@ -44,7 +45,7 @@ class Record:
     error: str | None = None
     attributes: Attributes = field(default_factory=dict)
     events: tuple[tuple[str, int, Attributes], ...] = ()
-    links: tuple[tuple[int, int, Attributes], ...] = ()
+    links: tuple[tuple[str, str, Attributes], ...] = ()
     cut: tuple[str, ...] = ()
     as_exported: Attributes | None = None  # attributes that differ outside the local store
 
@@ -52,9 +53,10 @@ class Record:
     def at_the_top(content: Content, outside: SpanContext | None) -> Record:
         """Starts now, in a new trace or under the application's span."""
         clock = Clock()
-        record = Record(_new_id(16), _new_id(8), None, "", clock.now_ns(), content, clock)
+        ids = os.urandom(16).hex(), os.urandom(8).hex()
+        record = Record(*ids, None, "", clock.now_ns(), content, clock)
         if outside:
-            record.trace_id, record.parent_id = outside.trace_id, outside.span_id
+            record.trace_id, record.parent_id = ids_of(outside)
             record.trace_state = outside.trace_state
         return record
 
@@ -62,7 +64,7 @@ class Record:
         """Starts now. Only a stored span of this trace can come between, or it is an orphan."""
         above = between if between and between.trace_id == self.trace_id else self
         # No system call. The parent's id keeps apart the copies of a process that are not forks.
-        span_id = _id_bits.getrandbits(64) ^ above.span_id or 1
+        span_id = (_id_bits.getrandbits(64) ^ int(above.span_id, 16)).to_bytes(8, "big").hex()
         ids, clock = (self.trace_id, span_id, above.span_id), self.clock
         return Record(*ids, "", clock.now_ns(), self.content, clock, self.trace_state)
 
@@ -82,6 +84,7 @@ class Record:
     def add_event(self, name: str, time_ns: int, attributes: Mapping[str, Any] | None) -> None:
         if len(self.events) < MOST_EVENTS and values.is_event_allowed(name, self.content):
             name = values.short_text(name, values.LONGEST_NAME)
+            time_ns = min(max(int(time_ns), 0), LATEST_NS)  # or its span would be unreadable
             self.events += ((name, time_ns, self.safe(attributes)),)
 
     def safe(self, attributes: Mapping[str, Any] | None) -> Attributes:
@@ -107,5 +110,5 @@ class Record:
         return str(self.attributes.get(names.ERROR_TYPE, "error"))
 
 
-def _new_id(size: int) -> int:
-    return int.from_bytes(os.urandom(size), "big") or 1
+def ids_of(span: SpanContext) -> tuple[str, str]:
+    return f"{span.trace_id:032x}", f"{span.span_id:016x}"

@@ -69,8 +69,8 @@ class Recorder:
     def _store(self, records: Collection[Record], envelope: Envelope) -> bool:
         """False when the spans could not be spooled."""
         try:
-            request = envelope.around(records)
-            self._spool.append(request)
+            payload = envelope.around(records)
+            self._spool.append(payload)
         except Exception as error:
             reason = described(error)
             warn_once(
@@ -81,7 +81,7 @@ class Recorder:
             if ended := sum(record.end_ns is not None for record in records):
                 self._lost(ended, f"not stored: {reason}")
             return False
-        self._folder.spooled(len(request))
+        self._folder.spooled(len(payload))
         return True
 
     def flush(self, timeout_s: float = FLUSH_TIMEOUT_S) -> None:

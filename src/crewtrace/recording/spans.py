@@ -242,7 +242,7 @@ def stored_copy(span: object) -> Record | None:
 
 def _begin_run(root: LiveSpan) -> None:
     record = root.record
-    root.run = Run(secrets.token_hex(16) if record.parent_id else f"{record.trace_id:032x}")
+    root.run = Run(secrets.token_hex(16) if record.parent_id else record.trace_id)
     root.is_root = True
     root.run.guards = tuple(make(root) for make in watchers.makers)
 

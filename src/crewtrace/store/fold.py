@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crewtrace.store import spool
-from crewtrace.store.frames import Piece, pieces
+from crewtrace.store.frames import RECORDED, Piece, pieces
 from crewtrace.store.location import Location
 from crewtrace.text import count
 
@@ -89,12 +89,15 @@ def _batches(damage: dict[Path, list[Piece]]) -> Iterator[list[Span]]:
 
 def _decoded(piece: Piece) -> tuple[list[Span], bool]:
     """Its spans, and whether any of it could not be read."""
-    from crewtrace.otlp.protobuf import decode
+    from crewtrace.otlp import protobuf
     from crewtrace.otlp.span import Unreadable
+    from crewtrace.store import recorded
 
     if piece.payload is not None:
         with suppress(Unreadable):
-            spans, invalid = decode(piece.payload)
+            if piece.payload.startswith(RECORDED):
+                return recorded.decode(piece.payload), False
+            spans, invalid = protobuf.decode(piece.payload)
             return spans, invalid > 0
     return [], True
 

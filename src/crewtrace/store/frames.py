@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 # Not UTF-8, so no text inside a payload can pose as the start of a frame.
 MARKER = b"\xff\xc0crew\xfe\xc1"
+# Begins a payload that capture wrote. Any other is OTLP protobuf, in which no field has this tag.
+RECORDED = b"\0"
 _HEADER = struct.Struct(f"<{len(MARKER)}sII")
 _MOST_PASSES = 16  # over the data, spent on checksums that fail
 

@@ -57,7 +57,7 @@ class SpoolWriter:
         self._pid = os.getpid()
 
     def append(self, payload: bytes) -> None:
-        """Add a serialised ExportTraceServiceRequest. On return it outlives this process."""
+        """Add an OTLP request, or spans from capture. On return it outlives this process."""
         if self._pid != os.getpid():
             self._start_afresh()
         data = frame(payload)

@@ -87,8 +87,8 @@ def _keep_quiet() -> None:
 def _unrecorded() -> context.Context:
     """Spans take their run and their writer from their parent, and this one has neither."""
     record = Record(
-        trace_id=1,
-        span_id=1,
+        trace_id="1" * 32,
+        span_id="1" * 16,
         parent_id=None,
         name="judge",
         start_ns=0,
