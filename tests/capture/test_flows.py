@@ -11,12 +11,9 @@ from crewai.flow.human_feedback import human_feedback
 from crewai.flow.persistence import SQLiteFlowPersistence
 from pydantic import BaseModel
 
-import crewtrace
 from crewtrace import conventions as names
 from tests.support.crews import crew, task
 from tests.support.span_tree import root, roots
-
-UNPATCHED = Flow._execute_method
 
 
 class Claim(BaseModel):
@@ -79,29 +76,17 @@ def test_a_flow_records_its_path_and_final_state(kick_off, traced):
     assert run.get(names.OUTPUT) == "paid"
 
 
-@pytest.mark.parametrize("has_run_before", [False, True])
-@pytest.mark.parametrize("is_wrapped_by_another", [False, True])
-def test_each_method_is_recorded_once_after_instrumenting_again(
-    traced, monkeypatch, has_run_before, is_wrapped_by_another
-):
-    runtime = next(base for base in reversed(Flow.__mro__) if "kickoff_async" in vars(base))
-    ours = runtime.kickoff_async
+def test_methods_are_recorded_when_another_library_wraps_them_later(traced, monkeypatch):
+    found = Flow._execute_method
 
     async def theirs(*args, **kwargs):
-        return await ours(*args, **kwargs)
+        return await found(*args, **kwargs)
 
-    if has_run_before:
-        Refunds().kickoff()
     with monkeypatch.context() as patched:
-        if is_wrapped_by_another:
-            patched.setattr(runtime, "kickoff_async", theirs)
-        crewtrace.uninstrument()
-        assert runtime._execute_method is UNPATCHED
-        crewtrace.instrument(store=traced.store)
-        asyncio.run(Refunds().kickoff_async())
+        patched.setattr(Flow, "_execute_method", theirs)
+        Refunds().kickoff()
 
-    methods = [[method.subject for method in run.all("method")] for run in roots(traced)]
-    assert methods == [["triage", "route", "pay"]] * (1 + has_run_before)
+    assert [method.subject for method in root(traced).all("method")] == ["triage", "route", "pay"]
 
 
 def test_a_failed_flow_keeps_its_state(traced):

@@ -40,7 +40,7 @@ def test_two_sidecars_spool_through_an_outage_and_store_each_span_once(clickhous
             expected = [(before.id, "pass"), (split.id, "pass"), (twice.id, "fail")]
             judged = "SELECT run_id, verdict FROM verdicts JOIN runs USING (run_id)"
             until(lambda: one.sql(f"{judged} WHERE status = 'ok' ORDER BY start_time") == expected)
-            until(lambda: not any(tmp_path.glob("[ab]/*/clickhouse.spool/*.v1.*")))
+            until(lambda: not any(tmp_path.glob("[ab]/*/clickhouse.spool/*.v*.*")))
 
             assert one.sql("SELECT count(*) FROM spans") == [(sum(len(r.spans) for r in runs),)]
             [trace] = two.http.get(f"/api/traces/{split.id}").json()["data"]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import astuple
+from enum import Enum
 
 import pytest
 from hypothesis import given
@@ -39,7 +40,7 @@ RECORDS = st.builds(
     attributes=ATTRIBUTES,
     events=st.lists(st.tuples(st.text(), TIMES, ATTRIBUTES), max_size=2).map(tuple),
 )
-FORMAT_1 = (
+STORED = (
     b'\0[{"service.name":"claims"},"app"]\n'
     b'[["0a0a0a0a0a0a0a0a0a0a0a0a0a0a0a0a","0b0b0b0b0b0b0b0b","0c0c0c0c0c0c0c0c","GET",3,5,9,'
     b'"down",{"a":[1,2.0,true,"x"],"b":NaN},[["retry",7,{"n":1}]],'
@@ -65,7 +66,7 @@ def test_any_records_are_read_as_the_sdks_otlp_of_them_is(records):
     assert [*map(exactly, spooled(*records))] == [*map(exactly, expected)]
 
 
-def test_the_first_format_is_read():
+def test_a_frame_that_users_have_stored_is_read():
     attributes = {"a": [1, 2.0, True, "x"], "b": {"$double": "nan"}}
     extras = {
         "events": [{"name": "retry", "time_ns": 7, "attributes": {"n": 1}}],
@@ -73,7 +74,7 @@ def test_the_first_format_is_read():
     }
     origin = '{"resource":{"service.name":"claims"},"scope":"app"}'
     told = TRACE, SPAN, "0c" * 8, "GET", 3, 5, 9, 2, "down", attributes, json.dumps(extras), origin
-    assert [*map(exactly, recorded.decode(FORMAT_1))] == [exactly(Span(*told))]
+    assert [*map(exactly, recorded.decode(STORED))] == [exactly(Span(*told))]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_the_first_format_is_read():
 )
 def test_anything_else_is_unreadable(sound, unsound):
     with pytest.raises(Unreadable):
-        recorded.decode(FORMAT_1.replace(sound, unsound))
+        recorded.decode(STORED.replace(sound, unsound))
 
 
 @pytest.mark.parametrize(("given_ns", "kept_ns"), [(-1, None), (7.5, 7), (2**70, LATEST_NS)])
@@ -98,3 +99,19 @@ def test_an_odd_time_of_an_event_does_not_cost_its_span(given_ns, kept_ns):
     record.add_event("retry", given_ns, None)
     [event] = json.loads(spooled(record)[0].extras)["events"]
     assert event.get("time_ns") == kept_ns
+
+
+def test_an_attribute_added_while_a_span_is_encoded_raises_nothing():
+    record = Record(TRACE, SPAN, None, "", 1, "all")
+
+    class Key(str, Enum):
+        TENANT = "tenant"
+
+        @property
+        def value(self):  # the encoder asks for it, and another thread could run then
+            record.attributes["late"] = 1
+            return self._value_
+
+    record.attributes |= {Key.TENANT: "acme", "plan": "gold"}
+    assert spooled(record)[0].attributes == {"tenant": "acme", "plan": "gold"}
+    assert "late" in record.attributes

@@ -163,6 +163,23 @@ def test_the_applications_spans_inside_a_run_are_stored_and_crewais_own_are_not(
     assert seen == [("query", {}), ("Task Created", {}), ("afterwards", {})]
 
 
+@pytest.mark.parametrize(
+    ("start_ns", "end_ns", "kept"),
+    [(1.5e18, 1.6e18, ["ok"]), (-1, 5, []), (10**21, 10**21, []), (5, 10**21, ["incomplete"])],
+)
+def test_an_applications_impossible_time_is_named_and_damages_nothing(
+    traced, warnings, start_ns, end_ns, kept
+):
+    too_long = trace.Link(trace.SpanContext(1, 2**64, is_remote=True))
+    with spans.start("crew", "c").entered():
+        tracer = TracerProvider().get_tracer("app")
+        tracer.start_span("query", links=[too_long], start_time=start_ns).end(end_ns)
+    rows = traced.sql("select status from spans where name = 'query'")
+    assert [row["status"] for row in rows] == kept
+    assert traced.sql("select * from stored_damage") == []
+    assert ("is not a time" in "".join(warnings())) == (kept != ["ok"])
+
+
 def test_the_application_may_annotate_the_current_span_but_not_its_usage(traced):
     with spans.start("crew", "c").entered():
         trace.get_current_span().set_attributes({"tenant": "acme", names.INPUT_TOKENS: 99})

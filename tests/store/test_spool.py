@@ -86,9 +86,15 @@ def test_a_limit_that_is_no_size_is_named(location, monkeypatch, limit):
         SpoolWriter(location)
 
 
+def test_an_older_spool_format_is_read(location):
+    location.create()
+    (location.spool / "1-1-a.v1.open").write_bytes(frame(protobuf(span("old"))))
+    assert stored(location) == ["old"]
+
+
 def test_a_newer_spool_format_is_refused_and_kept(location):
     location.create()
-    (location.spool / "1-1-a.v2.open").write_bytes(b"?")
+    (location.spool / f"1-1-a.v{spool.VERSION + 1}.open").write_bytes(b"?")
     with pytest.raises(CrewtraceError, match="Upgrade crewtrace"):
         stored(location)
     assert pending_bytes(location) == 1

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +14,6 @@ _Patch = tuple[object, str, object, object]  # the owner, the name, what was the
 # Wrappers that another library has wrapped in turn. Removing one would remove theirs, so it stays,
 # and the next `Patches` takes it over: a second wrapper would record every call twice.
 _stranded: list[_Patch] = []
-# Not kept on a `Patches`, since the wrapper that calls for them may be a stranded one.
-_postponed: dict[Patches, Callable[[], object]] = {}
-_postponing = threading.RLock()
 
 
 class Patches:
@@ -41,13 +36,7 @@ class Patches:
         setattr(owner, name, wrapper)
         return True
 
-    def postpone(self, patch: Callable[[], object]) -> None:
-        """Until `apply_postponed`, for a seam that costs even those who have no use for it."""
-        _postponed[self] = patch
-
     def undo(self) -> None:
-        with _postponing:
-            _postponed.pop(self, None)
         while self._applied:
             owner, name, before, ours = self._applied.pop()
             if vars(owner).get(name) is not ours:
@@ -67,20 +56,3 @@ class Patches:
         _stranded.remove(left[0])
         self._applied.append(left[0])
         return True
-
-
-def apply_postponed() -> None:
-    """On return they are in place, even if another thread came first."""
-    with _postponing:
-        while _postponed:
-            _, patch = _postponed.popitem()
-            patch()
-
-
-def _after_fork() -> None:
-    global _postponing
-    _postponing = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -12,6 +12,7 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import Span
 
+from crewtrace.otlp.span import LATEST_NS
 from crewtrace.recording import spans, values
 from crewtrace.recording.faults import shielded
 from crewtrace.recording.record import Record, ids_of
@@ -62,7 +63,7 @@ def _started(span: Span, parent_context: context.Context | None) -> None:
         span_id=span_id,
         parent_id=(spans.stored_copy(above) or ours.record).span_id,
         name="",
-        start_ns=int(span.start_time or 0),
+        start_ns=_storable(span.start_time),
         content=ours.record.content,
         span_kind=span.kind,
         scope=scope,
@@ -77,7 +78,7 @@ def _ended(span: Span) -> None:
     if copy is None or copy.end_ns is not None:
         return
     ours = vars(span)["_crewtrace_within"]
-    copy.end_ns = int(span.end_time or 0)
+    copy.end_ns = _storable(span.end_time)
     with ours.run.lock:
         ours.run.ended_application_spans += 1
     _read(span, copy, ours.run)
@@ -85,8 +86,15 @@ def _ended(span: Span) -> None:
         copy.error = values.short_text(span.status.description or "", values.LONGEST_ERROR)
     for event in span.events:
         copy.add_event(event.name, event.timestamp, event.attributes)
-    copy.links = tuple((*ids_of(link.context), copy.safe(link.attributes)) for link in span.links)
+    links = (link for link in span.links if link.context.is_valid)
+    copy.links = tuple((*ids_of(link.context), copy.safe(link.attributes)) for link in links)
     ours.writer.store_foreign(copy, span.resource)
+
+
+def _storable(time_ns: int | None) -> int:
+    if time_ns is None or not 0 <= time_ns <= LATEST_NS:
+        raise ValueError(f"{time_ns} is not a time in nanoseconds since 1970")
+    return int(time_ns)
 
 
 def _read(span: Span, copy: Record, run: spans.Run) -> None:

@@ -23,11 +23,9 @@ class Envelope:
 
 
 def _row(record: Record) -> tuple[object, ...]:
-    attributes = record.attributes
-    if record.cut or (record.end_ns is None and names.INPUT_MESSAGES in attributes):
-        attributes = record.visible_attributes(record.content)
-        if record.end_ns is None:
-            attributes.pop(names.INPUT_MESSAGES, None)  # the bulk of a run: written at the end
+    attributes = record.visible_attributes(record.content)  # a copy: other threads may add more
+    if record.end_ns is None:
+        attributes.pop(names.INPUT_MESSAGES, None)  # the bulk of a run: written once, at the end
     return (
         record.trace_id,
         record.span_id,

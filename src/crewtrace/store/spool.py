@@ -21,7 +21,7 @@ from crewtrace.store import locks
 from crewtrace.store.frames import frame
 from crewtrace.store.location import Location
 
-VERSION = 1
+VERSION = 2  # in 1, every frame is OTLP
 LIMIT_VARIABLE = "CREWTRACE_SPOOL_LIMIT_MB"
 DEFAULT_LIMIT_MB = 1024
 FILE_BYTES = 2 << 20  # a fold holds a whole file in memory

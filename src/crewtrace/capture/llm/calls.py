@@ -83,7 +83,7 @@ class Call:
     def _add(self, request: Request) -> Request:
         if not self.is_outermost:  # the span may have been opened for another model
             request.span.set({names.SUBJECT: self.model, names.REQUEST_MODEL: self.model})
-        request.provider = self._provider
+        request.span.set({names.PROVIDER: self._provider})
         self._requests.append(request)
         return request
 

@@ -23,7 +23,6 @@ class Request:
     chunks: list[bytes] = field(default_factory=list)  # the reply as it arrived over HTTP,
     events: dialects.Events = field(default_factory=list)  # or as an SDK parsed it,
     answer: Answer = field(default_factory=Answer)  # or as the LLM class reported it
-    provider: str | None = None
     error: BaseException | None = None
     status: int | None = None
     refused: bool = False
@@ -46,12 +45,10 @@ class Request:
             self._describe(self.answer)
         except Exception as error:
             swallow(error, "recording a model's answer")
-        prompt = None
         try:
-            prompt = messages.sent(self.prompt)
+            self.span.set({names.INPUT_MESSAGES: messages.sent(self.prompt)})
         except Exception as error:
             swallow(error, "recording a prompt")
-        self.span.set({names.PROVIDER: self.provider, names.INPUT_MESSAGES: prompt})
         if self.error is not None:
             self.span.end(self.error)
         elif self.refused:

@@ -12,7 +12,7 @@ from crewai.flow.async_feedback.types import HumanFeedbackPending
 from crewai.flow.flow import Flow
 
 from crewtrace import conventions as names
-from crewtrace.capture.patches import Function, apply_postponed
+from crewtrace.capture.patches import Function
 from crewtrace.capture.structure import definition
 from crewtrace.capture.structure.kickoff import Kickoff, hands_over
 from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Opener, Seams, scoped
@@ -28,19 +28,13 @@ def install(seams: Seams) -> None:
     flow = f"{runtime[-1].__module__}:{runtime[-1].__name__}"
     seams.surround(_kickoff, f"{flow}.kickoff_async", f"{flow}.kickoff", needed_for="flow")
     seams.surround(_resume, f"{flow}.resume_async", f"{flow}.resume")
-
-    def watch_methods() -> None:
-        seams.wrap_each(_in_users_flows(_method), f"{flow}._execute_method", needed_for="method")
-        seams.wrap_each(_in_users_flows(_listeners), f"{flow}._execute_listeners")
-
-    # An agent's loop is a Flow too, and passes these a hundred times a kickoff.
-    if hasattr(runtime[-1], "_execute_method"):
-        seams.patches.postpone(watch_methods)
-    else:
-        watch_methods()  # says what is missing
+    seams.wrap_each(_in_users_flows(_method), f"{flow}._execute_method", needed_for="method")
+    seams.wrap_each(_in_users_flows(_listeners), f"{flow}._execute_listeners")
 
 
 def _in_users_flows(opener: Opener) -> Callable[[Function], Function]:
+    """An agent's loop is a Flow too. Its hundred coroutines a kickoff are handed on as they are."""
+
     def make_wrapper(original: Function) -> Function:
         traced = scoped(opener)(original)
 
@@ -54,7 +48,6 @@ def _in_users_flows(opener: Opener) -> Callable[[Function], Function]:
 
 class _FlowRun(Kickoff):
     def __init__(self, flow: Any, inputs: Any) -> None:
-        apply_postponed()
         declared = getattr(flow, "_definition", None)
         name = flow.name or getattr(declared, "name", None) or type(flow).__name__
         super().__init__("flow", name, flow, inputs, definition.of_flow)
