@@ -3,10 +3,11 @@
 import gc
 import json
 import logging
-import resource
+import re
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from crewai import LLM, Agent, Crew, Task
 from crewai.events import crewai_event_bus
@@ -97,13 +98,18 @@ def compare(traced):
             report(cpu_per_kickoff(JOB["kickoffs"], drain))
 
 
+def peak_mb():
+    """Not `getrusage`, whose peak starts at that of the process that started this one."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def endure():
     """Peak megabytes after each tenth of the kickoffs."""
     peaks = []
     with with_crewtrace():
         for _ in range(10):
             cpu_per_kickoff(JOB["kickoffs"] // 10)
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+            peaks.append(peak_mb())
     report(peaks)
 
 
