@@ -17,6 +17,7 @@ from crewtrace.store.location import Location
 POLL_S = 0.2
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 10.0
 _FOLD_EVERY_S = 1.0  # each fold has a fixed cost, so a steady stream is gathered for this long
+_RUSH_BYTES_PER_POLL, _MOST_RUSH_POLLS = 1 << 20, 15  # and a rush for up to 3 s more
 _IDLE_S = 30.0
 
 
@@ -72,17 +73,29 @@ class Folding(Chore):
         self._location = location
         self._engine = Engine()
         self._last_fold = time.monotonic()
+        self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
 
     def step(self) -> float:
         started = time.monotonic()
+        if self._is_gathering():
+            return POLL_S
         if spool.pending_files(self._location) and self._fold():
+            self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
             self._last_fold = time.monotonic()
             return max(POLL_S, _FOLD_EVERY_S - (self._last_fold - started))
         if started - self._last_fold > _IDLE_S:
             self._engine.close()
         return POLL_S
 
+    def _is_gathering(self) -> bool:
+        before, self._bytes_seen = self._bytes_seen, spool.pending_bytes(self._location)
+        if self._polls_left and self._bytes_seen - before >= _RUSH_BYTES_PER_POLL:
+            self._polls_left -= 1
+            return True
+        return False
+
     def _fold(self) -> bool:
+        self._polls_left = 0  # after a failure, a step that only waited would pass for a recovery
         gc.disable()  # a collection now would walk thousands of spans that are about to go
         try:
             return fold_if_free(self._location, self._engine)
