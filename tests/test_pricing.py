@@ -111,14 +111,14 @@ def test_own_prices_need_neither_genai_prices_nor_ruamel(price_file, monkeypatch
     ],
 )
 def test_a_price_file_is_read_as_people_write_it(text, price_file):
-    assert read_prices(price_file(text)) == {"mine": Rates(0.5, 2, 0.5, 0.5)}
+    assert read_prices(price_file(text)).models == {"mine": Rates(0.5, 2, 0.5, 0.5, 0.5)}
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "it is empty"),
-        ("mine: {input: 1, output: 2}", "only version and prices"),
+        ("mine: {input: 1, output: 2}", "only version, prices and tools"),
         ("version: 2\nprices: {}", "version 1 only"),
         ("prices: [mine]", "expected names with values"),
         ("prices:\n  mine: {input: 1}", "line 2: 'mine' has no output rate"),

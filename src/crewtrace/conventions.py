@@ -4,7 +4,7 @@ The constants in opentelemetry-semantic-conventions are deprecated, so the strin
 Attributes marked JSON hold JSON text, which stays valid even when a value in it is cut.
 """
 
-from typing import Literal
+from typing import Literal, get_args
 
 Kind = Literal[
     "crew",
@@ -14,12 +14,14 @@ Kind = Literal[
     "agent",
     "step",
     "llm",
+    "embedding",
     "tool",
     "guardrail",
     "memory",
     "knowledge",
     "other",
 ]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 Outcome = Literal["ok", "cached", "error", "blocked"]
 
 SCOPE_NAME = "crewtrace"
@@ -71,7 +73,13 @@ OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
 CACHED_TOKENS = "gen_ai.usage.cache_read.input_tokens"
 CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
 REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
-COST_USD = "crewtrace.cost_usd"  # set only from the user's own prices; otherwise the fold prices it
+HOUR_CACHE_WRITE_TOKENS = "crewtrace.usage.cache_write_1h.input_tokens"  # part of the cache writes
+AUDIO_INPUT_TOKENS = "crewtrace.usage.audio.input_tokens"
+AUDIO_OUTPUT_TOKENS = "crewtrace.usage.audio.output_tokens"
+SERVICE_TIER = "crewtrace.service_tier"  # set only where it is not the one that list prices are for
+COST_USD = (
+    "crewtrace.cost_usd"  # the user's own price, or the reply's; otherwise the fold prices it
+)
 REFUSED = "crewtrace.llm.refused"  # true when the call failed and nothing can have been billed
 INPUT_MESSAGES = "gen_ai.input.messages"  # JSON
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # JSON
@@ -80,7 +88,13 @@ SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"  # JSON
 # On tool calls.
 TOOL_NAME = "gen_ai.tool.name"
 TOOL_CALL_ID = "gen_ai.tool.call.id"
-TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"  # JSON
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"  # JSON, as the body received them
+TOOL_TYPED_ARGUMENTS = "crewtrace.tool.typed_arguments"  # JSON, as the model wrote them, if not so
+TOOL_GENERATED = "crewtrace.tool.generated_arguments"  # names of those that a default factory made
+TOOL_ALIAS = "crewtrace.tool.alias"  # another name that rules know it by, such as CrewAI's
+TOOL_SERVER = "crewtrace.tool.server"  # the MCP server or remote agent that answers it
+TOOL_HOSTED = "crewtrace.tool.hosted"  # true when the model's provider ran it
+TOOL_BILLED_USES = "crewtrace.tool.billed_uses"  # of a hosted tool
 TOOL_RESULT = "gen_ai.tool.call.result"
 TOOL_OUTCOME = "crewtrace.tool.outcome"
 TOOL_EXECUTIONS = "crewtrace.tool.executions"
@@ -104,7 +118,7 @@ GUARD_ACTION = "crewtrace.guard.action"  # blocked, stopped; in a dry run, would
 GUARD_RULES = "crewtrace.guard.rules"  # their sentences
 
 # Content: what CREWTRACE_CONTENT and the export opt-in leave out.
-TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_RESULT})
+TOOL_CONTENT = frozenset({TOOL_ARGUMENTS, TOOL_TYPED_ARGUMENTS, TOOL_RESULT})
 # Where other instrumentations, whose spans may be inside a run, keep prompts and answers.
 FOREIGN_CONTENT = (
     *("gen_ai.prompt", "gen_ai.completion", "gen_ai.content.", "gen_ai.tool.definitions"),
@@ -115,3 +129,21 @@ FOREIGN_CONTENT = (
 MESSAGE_CONTENT = frozenset(
     {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, INPUTS, OUTPUT, FLOW_STATE, THOUGHT}
 )
+
+# Providers' words for why a reply ended, under the conventions' word for each.
+FINISH_REASON_WORDS = {
+    "stop": ("end_turn", "stop_sequence"),
+    "tool_call": ("tool_calls", "tool_use"),
+    "length": ("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+    "content_filter": (
+        *("content_filtered", "content-filter", "guardrail_intervened", "refusal", "safety"),
+        *("recitation", "blocklist", "prohibited_content", "spii", "image_safety"),
+    ),
+}
+_FINISH_REASONS = {word: reason for reason, words in FINISH_REASON_WORDS.items() for word in words}
+
+
+def finish_reason(stated: object) -> str:
+    """The conventions' word for a provider's reason, or else that reason in lower case."""
+    word = str(stated).lower().rpartition(".")[2]  # an enum may come with its class
+    return _FINISH_REASONS.get(word, word)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from crewtrace.baseline import grid, single_cases, sources, verdicts
 from crewtrace.baseline.snapshot import SPENDING, Evaluated, Snapshot
 from crewtrace.rules import loader
+from crewtrace.rules.assertions.health import ENDED_EARLY
 from crewtrace.rules.judging.session import with_judges
 from crewtrace.rules.overview import Overview
 from crewtrace.rules.plan import Plan
@@ -17,6 +18,7 @@ from crewtrace.rules.results import Changes, Report, RuleResult, worst
 from crewtrace.rules.rule import Rule
 from crewtrace.store.database import Database, NoStore
 from crewtrace.store.selection import Selection
+from crewtrace.text import count, short_id
 
 _NO_OVERVIEW = Overview({}, {}, {})
 
@@ -105,6 +107,7 @@ def _judge_stored(
     if saved and not (asked.experiments or asked.runs) and _is_older(plan, saved):
         note = "every checked run is older than the baseline's own, which are never judged"
         report = replace(report, messages=(*report.messages, note))
+    report = replace(report, messages=(*report.messages, *_cut_answers(plan)))
     if not request.with_overview:
         return report, _NO_OVERVIEW
     overview = grid.overview(evaluated, shared, sides.baseline if sides else None)
@@ -132,6 +135,18 @@ def _is_older(plan: Plan, saved: Snapshot) -> bool:
         f"FROM stored_runs WHERE {sources.is_among(saved.run_ids)}"
     )
     return bool(is_older)
+
+
+def _cut_answers(plan: Plan) -> Iterator[str]:
+    """Say so where a provider cut or filtered an answer, which no rule need have asked about."""
+    for reason, happened in ENDED_EARLY.items():
+        calls = plan.spans(f"finish_reason = '{reason}'")
+        [(runs, example)] = plan.db.rows(f"SELECT count(DISTINCT run_id), min(run_id) FROM {calls}")
+        if runs:
+            yield (
+                f"in {count(runs, 'run')}, such as {short_id(example)}, an answer {happened}. "
+                "The key `incomplete_answers: 0` forbids that"
+            )
 
 
 def _overall(results: tuple[RuleResult, ...], runs: int) -> Report:

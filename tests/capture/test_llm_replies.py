@@ -62,7 +62,7 @@ def test_whole_tool_calls_that_share_an_index_stay_apart():
 
 
 @pytest.mark.parametrize(
-    "path", ["v1/embeddings", "v1/messages/count_tokens", "v1/responses/input_tokens"]
+    "path", ["videos/7/embed", "v1/messages/count_tokens", "v1/responses/input_tokens"]
 )
 def test_other_endpoints_are_not_model_calls(path):
     assert dialects.spoken_at(f"http://127.0.0.1/{path}") is None

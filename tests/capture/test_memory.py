@@ -10,21 +10,13 @@ from crewai.memory.unified_memory import Memory
 
 from crewtrace import conventions as names
 from tests.support.crews import DONE, agent, crew, task
-from tests.support.model_server import by_turn, in_order, say, say_json
+from tests.support.model_server import by_turn, in_order, say
+from tests.support.retrieval import FACT, analyst, embedder, informed_crew
 from tests.support.span_tree import root
-
-FACT = "Refunds take 30 days"
 
 
 def embed(texts):
     return [[1.0, 0.5, 0.25, 0.125] for _ in texts]
-
-
-def analyst(request):
-    if "ExtractedMemories" in str(request.get("response_format")):
-        return say_json(memories=[FACT])
-    metadata = {"entities": [], "dates": [], "topics": []}
-    return say_json(suggested_scope="/", categories=[], importance=0.5, extracted_metadata=metadata)
 
 
 @pytest.fixture
@@ -110,3 +102,27 @@ def test_a_knowledge_search_and_the_call_that_writes_its_query_are_no_steps(worl
     search = run.all("knowledge")[1]
     assert search.json(names.INPUTS) == {"query": ["refund policy"]}
     assert search.json(names.OUTPUT) == [{"content": FACT, "score": 0.9}]
+
+
+def test_a_crew_with_knowledge_and_memory_has_its_whole_bill(world, traced, tmp_path):
+    with embedder() as (settings, bills):
+        informed, memory = informed_crew(world, settings, tmp_path)
+        informed.kickoff()
+        memory.drain_writes()
+
+    calls = traced.sql(
+        "select e.run_id is not null as in_run, above.kind, above.subject, tokens, cost_usd "
+        "from embedding_calls e join spans s using (span_id) "
+        "join spans above on above.span_id = s.parent_span_id order by e.start_time"
+    )
+    assert [call["tokens"] for call in calls] == bills
+    assert {tuple(call.values())[:3] for call in calls} >= {
+        (False, "knowledge", "save"),  # as the crew was built
+        *((True, "knowledge", "search"), (True, "memory", "search"), (True, "memory", "save")),
+    }
+    in_run = sum(call["tokens"] for call in calls if call["in_run"])
+    [run] = traced.sql("select * from runs")
+    [models] = traced.sql("select sum(cost_usd) as cost from llm_calls")
+    assert run["input_tokens"] == sum(line.prompt_tokens for line in world.server.ledger)
+    assert run["cost_usd"] == pytest.approx(models["cost"] + in_run * 0.02e-6)
+    assert run["cost_complete"] and run["llm_calls"] == len(world.server.ledger)

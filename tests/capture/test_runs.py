@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from crewai import Agent, Crew, Task
+from crewai import Crew, Task
 from crewai.project import CrewBase
 from crewai.project import agent as agent_method
 from crewai.project import crew as crew_method
@@ -15,9 +15,7 @@ from pydantic import BaseModel
 
 import crewtrace
 from crewtrace import conventions as names
-from crewtrace.capture import structure
-from crewtrace.capture.patches import Patches
-from crewtrace.capture.structure import definition, seams, work
+from crewtrace.capture.structure import definition, work
 from crewtrace.recording import faults
 from tests.support.crews import DONE, LOOKUP, agent, crew, task
 from tests.support.model_server import by_turn, call, say, say_json
@@ -191,27 +189,3 @@ def test_a_fault_in_capture_leaves_the_result_alone(world, traced, monkeypatch):
     assert crew(task(writer(world))).kickoff().raw == "approved"
     assert root(traced).outline(*SHAPE) == ["crew support", "  task decide", "    agent Writer"]
     assert faults.counts["fault"] > 0
-
-
-def test_a_missing_seam_warns_and_marks_runs_as_blind(world, traced, monkeypatch, caplog):
-    monkeypatch.setattr(seams, "missing", set())
-    monkeypatch.setattr(faults, "counts", type(faults.counts)())
-    seams.Seams(Patches()).surround(print, "crewai.crew:Crew.gone", needed_for="guardrail")
-
-    crew(task(writer(world))).kickoff()
-
-    assert "has no crewai.crew:Crew.gone" in caplog.text
-    assert root(traced).get(names.RUN_BLIND) == ["guardrail"]
-
-
-def test_this_crewai_has_every_seam_and_each_patch_can_be_undone():
-    before = [dict(vars(patched)) for patched in (Crew, Task, Agent)]
-    patches = Patches()
-    structure.install(patches)
-    try:
-        assert not seams.missing
-        assert Crew.kickoff is not before[0]["kickoff"]
-    finally:
-        patches.undo()
-
-    assert [dict(vars(patched)) for patched in (Crew, Task, Agent)] == before

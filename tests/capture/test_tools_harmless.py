@@ -15,8 +15,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import crewtrace
-from crewtrace.capture import tools
-from crewtrace.capture.patches import Patches
 from crewtrace.capture.tools.call import ToolCall
 from crewtrace.recording import faults, spans
 from tests.support.crews import LOOKUP
@@ -118,14 +116,6 @@ def test_a_fault_of_ours_blinds_the_run_and_spares_the_crew(
     assert world.executed == ["policy_lookup"]
     assert blind_runs(traced) == [True]
     faults.counts.clear()
-
-
-def test_this_version_of_crewai_has_every_seam(caplog):
-    faults.counts.clear()
-    patches = Patches()
-    tools.install(patches)
-    patches.undo()
-    assert caplog.text == ""
 
 
 def test_a_missing_seam_warns_once_and_blinds_every_run(world, monkeypatch, caplog, request):

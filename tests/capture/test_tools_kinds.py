@@ -1,16 +1,13 @@
 """Every kind of tool, executor and caller gives one span for one call."""
 
 import asyncio
-import sys
 import warnings
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from crewai import Process
 from crewai.flow.flow import Flow, start
 from crewai.lite_agent import LiteAgent
-from crewai.mcp import MCPServerStdio
 from crewai.tools import BaseTool, tool
 from crewai.tools.base_tool import Tool
 from crewai.tools.structured_tool import CrewStructuredTool
@@ -308,18 +305,3 @@ def test_an_unknown_coworker_is_an_error_even_from_the_cache(world, traced):
 def test_a_coworker_who_fails_is_an_error(world, traced):
     delegating(world, agent(world.llm(in_order(fail(400))), max_retry_limit=0), "Clerk")
     assert outcomes(traced) == [("delegate_work_to_coworker", "error", 1)]
-
-
-def test_an_mcp_error_result_is_an_error(world, traced):
-    def script(request):
-        turn = sum(message["role"] == "assistant" for message in request["messages"])
-        name = request["tools"][0]["function"]["name"]
-        return [call(name, query="refunds"), call(name, query="pets"), DONE][turn]
-
-    program = Path(__file__).parents[1] / "support" / "mcp_server.py"
-    server = MCPServerStdio(command=sys.executable, args=[str(program)])
-    crew(task(agent(world.llm(script), mcps=[server]))).kickoff()
-    assert [row[1:] for row in outcomes(traced)] == [("ok", 1), ("error", 1)]
-    found, refused = column(traced, "result")
-    assert found == "30 days"
-    assert "no policy on pets" in refused

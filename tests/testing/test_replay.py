@@ -85,7 +85,7 @@ def test_a_recording_is_readable_redacted_stable_and_needs_no_tracing_or_key(
         with recording(file):
             build(world.llm(by_turn(LOOKUP, DONE))).kickoff()
         texts.append(file.read_text())
-    assert texts[0] == texts[1] and texts[0].startswith("crewtrace_recording: 1\n")
+    assert texts[0] == texts[1] and texts[0].startswith("crewtrace_recording: 2\n")
     assert secret not in texts[0] and "key [REDACTED]" in texts[0] and "<today>" in texts[0]
 
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
@@ -145,7 +145,7 @@ def test_a_request_that_cannot_be_recorded_is_refused_not_sent(world, file):
     [
         (None, "cannot read"),
         ("rules: {}", "not a recording"),
-        ("crewtrace_recording: 2", "newer crewtrace"),
+        ("crewtrace_recording: 3", "newer crewtrace"),
         ("crewtrace_recording: 1\n<<<<<<< HEAD\na: b", "not valid YAML"),
         ("crewtrace_recording: 1\ncrewai: x\nmodel_calls: [{}]", "damaged at model_calls.0.asked"),
     ],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import logging
 import os
 import platform
 import shutil
@@ -14,7 +13,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -100,24 +98,31 @@ def _crewai() -> Iterator[Finding]:
 def _capture() -> Iterator[Finding]:
     if settings.read().disabled:
         yield _problem("capture", f"{settings.OFF_VARIABLE} turns capture off. Unset it.")
-    if "crewai" not in sys.modules:
-        return
-    from crewtrace.capture.install import install
+    if "crewai" in sys.modules:
+        yield from seams()
 
-    heard = BufferingHandler(capacity=1000)
-    faults.counts.clear()
-    faults.logger.addHandler(heard)
-    propagates, faults.logger.propagate = faults.logger.propagate, False
+
+def seams() -> Iterator[Finding]:
+    """Each place that crewtrace hooks into and that CrewAI, or an installed client, lacks."""
+    from crewtrace.capture.install import problem_with
+    from crewtrace.capture.lifecycle import patched
+
+    was_disabled, faults.logger.disabled = faults.logger.disabled, True  # or each is said twice
     try:
-        install().undo()
+        with patched() as installation:
+            installation.import_optional_libraries()
+    except Exception as error:
+        why = faults.described(error)
+        yield _problem("capture", f"cannot start with this CrewAI ({why}). Upgrade crewtrace.")
+        return
     finally:
-        faults.logger.removeHandler(heard)
-        faults.logger.propagate = propagates
-    warnings = [entry for entry in heard.buffer if entry.levelno >= logging.WARNING]
-    for warning in warnings:
-        yield _problem("capture", warning.getMessage().removeprefix("crewtrace: "))
-    if not warnings:
-        yield Finding("capture", "this CrewAI has every place that crewtrace hooks into")
+        faults.logger.disabled = was_disabled
+    for seam in installation.missing:
+        yield _problem("capture", problem_with(seam))
+    if not installation.missing:
+        yield Finding(
+            "capture", "CrewAI and the clients have every place that crewtrace hooks into"
+        )
 
 
 def _content() -> Iterator[Finding]:
@@ -129,8 +134,10 @@ def _content() -> Iterator[Finding]:
 
 
 def _prices() -> Iterator[Finding]:
-    if priced := pricing.configured_prices():
-        yield Finding("prices", f"{pricing.PRICES_VARIABLE} prices {count(len(priced), 'model')}")
+    priced = pricing.configured_prices()
+    parts = ((priced.models, "model"), (priced.tools, "hosted tool"))
+    if counts := [count(len(each), noun) for each, noun in parts if each]:
+        yield Finding("prices", f"{pricing.PRICES_VARIABLE} prices {' and '.join(counts)}")
 
 
 def _export() -> Iterator[Finding]:

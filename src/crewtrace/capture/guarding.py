@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -14,6 +14,7 @@ from crewtrace.recording import watchers
 from crewtrace.recording.faults import described, logger
 
 if TYPE_CHECKING:
+    from crewtrace.capture.install import Installation
     from crewtrace.guard.guard import Guard
 
 VARIABLE = "_CREWTRACE_ENFORCE"  # how `crewtrace run --enforce` tells its processes
@@ -21,6 +22,7 @@ RulePaths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Asker = Literal["program", "command"]  # neither one's rules replace the other's
 
 _guards: dict[Asker, Guard] = {}
+_enforcements: dict[Asker, Enforcement] = {}
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,12 @@ class Enforcement:
             raise CrewtraceError("name the rules to enforce: a file, or a folder such as rules/.")
         return cls([os.fspath(path) for path in paths], dry_run, fail_open)
 
+    def from_anywhere(self) -> Enforcement:
+        """The same with absolute paths, since the program may change its folder."""
+        return replace(self, rules=[str(Path(path).expanduser().absolute()) for path in self.rules])
+
     def as_variable(self) -> dict[str, str]:
-        """The program may change its folder."""
-        rules = [str(Path(path).expanduser().absolute()) for path in self.rules]
-        return {VARIABLE: json.dumps({**asdict(self), "rules": rules})}
+        return {VARIABLE: json.dumps(asdict(self.from_anywhere()))}
 
     def guard(self) -> Guard:
         try:
@@ -57,6 +61,7 @@ class Enforcement:
 def start(enforcement: Enforcement, asker: Asker = "program") -> None:
     """Runs that are under way keep the guard that they began with."""
     guard = _guards[asker] = enforcement.guard()
+    _enforcements[asker] = enforcement.from_anywhere()
     watchers.makers[:] = _guards.values()
     logger.warning("crewtrace: %s", guard.notice())
 
@@ -69,6 +74,7 @@ def start_for_the_command() -> None:
 def stop() -> None:
     """The command's guard is not the program's to turn off."""
     _guards.pop("program", None)
+    _enforcements.pop("program", None)
     watchers.makers[:] = _guards.values()
 
 
@@ -76,14 +82,25 @@ def is_on() -> bool:
     return bool(_guards)
 
 
-def require_sight(is_patched: bool) -> None:
-    """A guard that cannot see the calls would let them all through."""
-    from crewtrace.capture.structure.seams import missing
-    from crewtrace.recording.spans import unrecorded_kinds
+def in_force() -> dict[Asker, Enforcement]:
+    """What another process needs in order to enforce the same rules."""
+    return dict(_enforcements)
 
-    is_blind = not is_patched or {"crew", "agent", "tool", "llm"} & (missing | unrecorded_kinds)
-    if is_blind and not all(each.fails_open or each.is_dry_run for each in _guards.values()):
-        raise CrewtraceError(
-            "the guard cannot see every call in this version of CrewAI. Try `crewtrace doctor`, "
-            "or choose fail_open (--fail-open) to run with what it does see."
-        )
+
+def adopt(enforcements: Mapping[Asker, Enforcement]) -> None:
+    for asker, enforcement in enforcements.items():
+        if _enforcements.get(asker) != enforcement:
+            start(enforcement, asker)
+
+
+def require_sight(installation: Installation | None) -> None:
+    """Refuse to start a guard that cannot see every call: it would let those through."""
+    if all(each.fails_open or each.is_dry_run for each in _guards.values()):
+        return
+    refusal = (
+        "the guard cannot see every call in this version of CrewAI. Try `crewtrace doctor`, "
+        "or choose fail_open (--fail-open) to run with what it does see."
+    )
+    if installation is None:
+        raise CrewtraceError(refusal)
+    installation.require(watchers.GUARDED_KINDS, refusal)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,10 +13,10 @@ from typing import Any
 
 
 class ImportHook:
-    def __init__(self, module: str, then: Callable[[], None]) -> None:
-        self._module = module
+    def __init__(self, modules: Iterable[str], then: Callable[[str], None]) -> None:
+        self._modules = frozenset(modules)
         self._then = then
-        self._searching = False
+        self._searching: set[str] = set()
         sys.meta_path.insert(0, self)
 
     def remove(self) -> None:
@@ -25,15 +26,15 @@ class ImportHook:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != self._module or self._searching:
+        if name not in self._modules or name in self._searching:
             return None
-        self._searching = True
+        self._searching.add(name)
         try:
             spec = find_spec(name)
         finally:
-            self._searching = False
+            self._searching.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec, self._then)  # type: ignore[assignment]
+            spec.loader = _Loader(spec, partial(self._then, name))  # type: ignore[assignment]
         return spec
 
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 
 from crewtrace.capture import guarding
 from crewtrace.capture.import_hook import ImportHook
-from crewtrace.capture.patches import Patches
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import ledger, settings
 from crewtrace.recording.faults import shielded, warn_once
@@ -25,10 +24,12 @@ from crewtrace.redaction import compile_patterns, configure
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
+    from crewtrace.capture.install import Installation
+
 _lock = threading.RLock()
 _options: Options | None = None
 _hook: ImportHook | None = None
-_patches: Patches | None = None
+_installation: Installation | None = None
 _is_recording = False
 _holders = 0  # `patched` blocks that are open
 
@@ -68,7 +69,7 @@ def instrument(
             tracer_provider=tracer_provider or options.tracer_provider,
         )
         if "crewai" not in sys.modules:
-            _hook = _hook or ImportHook("crewai", _activate)
+            _hook = _hook or ImportHook(["crewai"], lambda _: _activate())
             return
     _activate()
 
@@ -93,19 +94,19 @@ def asked_for() -> Options | None:
 
 
 @contextmanager
-def patched() -> Iterator[None]:
+def patched() -> Iterator[Installation]:
     """CrewAI is patched throughout the block, whether or not spans are being recorded."""
-    global _patches, _holders
+    global _installation, _holders
     import crewai  # noqa: F401
 
-    from crewtrace.capture.install import install
+    from crewtrace.capture.install import Installation
 
     with _lock:
         configure(_options.redact if _options else ())
-        _patches = _patches or install()
+        installation = _installation = _installation or Installation()
         _holders += 1
     try:
-        yield
+        yield installation
     finally:
         with _lock:
             _holders -= 1
@@ -113,10 +114,10 @@ def patched() -> Iterator[None]:
 
 
 def _unpatch_if_unused() -> None:
-    global _patches
-    if _patches and not _is_recording and not _holders and not guarding.is_on():
-        patches, _patches = _patches, None
-        patches.undo()
+    global _installation
+    if _installation and not _is_recording and not _holders and not guarding.is_on():
+        installation, _installation = _installation, None
+        installation.undo()
 
 
 def flush() -> None:
@@ -132,11 +133,11 @@ def _activate() -> None:
     guarding.start_for_the_command()
     _start_capture()
     if guarding.is_on():
-        guarding.require_sight(_patches is not None)
+        guarding.require_sight(_installation)
 
 
 def _start_capture() -> None:
-    global _patches, _is_recording
+    global _installation, _is_recording
     with shielded("starting"):
         # Waits for another thread's `import crewai`, whose hook will want the lock.
         import crewai  # noqa: F401
@@ -152,11 +153,11 @@ def _start_capture() -> None:
                     warn_once(problem, problem)
                 if not guarding.is_on():
                     return
-            from crewtrace.capture.install import install
+            from crewtrace.capture.install import Installation
             from crewtrace.recording import recorder
 
             recorder.turn_on(_options)
-            _patches = _patches or install()
+            _installation = _installation or Installation()
             if not _is_recording:
                 _is_recording = True
                 atexit.register(_stop_recording)

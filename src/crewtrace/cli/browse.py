@@ -125,8 +125,8 @@ def sql(
 ) -> None:
     """Query the stored runs with DuckDB SQL.
 
-    The views are runs, spans, llm_calls, tool_calls and scores. The options that select runs
-    narrow them all.
+    The views are runs, spans, llm_calls, embedding_calls, tool_calls and scores. The options that
+    select runs narrow them all.
     """
     selection = options.selection(experiment, case, crew, since, last, run)
     if query == "-":

@@ -98,6 +98,10 @@ class Watch:
             return None
         return ToolBlocked(_for_the_agent(offences), next(iter(offences)))
 
+    def reads_arguments(self, span: LiveSpan) -> bool:
+        call = self._history.of(span)
+        return call is not None and names.TOOL_ARGUMENTS in call.kept
+
     def _offences(self, tool: str, call: Entry | None) -> Iterator[tuple[str, str]]:
         for enforced, bans in self._guard.concerning(tool):
             view = self._views[enforced]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from crewtrace import conventions as names
 from crewtrace.otlp.content import is_cut
-from crewtrace.otlp.facts import Facts, Usage, text_of
+from crewtrace.otlp.facts import Facts, Usage, count_of, text_of
 from crewtrace.otlp.mending import mend
 from crewtrace.otlp.strays import Fragments, same_response
 from crewtrace.otlp.tree import Node
-from crewtrace.pricing import cost_usd
+from crewtrace.pricing import Special, cost_usd, hosted_tool_price
 
 
 def count_once(nodes: list[Node]) -> None:
@@ -34,7 +34,10 @@ def count_once(nodes: list[Node]) -> None:
 
 def _price_all(nodes: list[Node]) -> None:
     for node in nodes:
-        if node.facts.usage or node.facts.refused:
+        facts = node.facts
+        if facts.hosted:
+            _price_hosted_tool(node)
+        elif facts.usage or facts.refused or facts.embedding_tokens:
             _price(node)
 
 
@@ -49,6 +52,11 @@ def _merge_repeated_calls(nodes: list[Node]) -> None:
             node.facts = Facts()  # another tool's wrapper around a call that we recorded
         elif facts.kind == "llm":
             inner = _merge_model_calls(node, [n for n in inner if n.facts.kind == "llm"])
+        elif facts.kind == "embedding":
+            same = [n for n in inner if n.facts.kind == "embedding"]
+            for repeat in same if facts.own else [node] * bool(same):
+                repeat.facts = Facts()
+            inner = same if same and not facts.own else [node]
         elif facts.kind == "tool":
             same = [n for n in inner if _could_repeat(facts, n.facts)]
             if facts.own or len(same) == 1:
@@ -74,7 +82,7 @@ def _take_details(facts: Facts, inner: Node) -> None:
 
 
 def _could_repeat(outer: Facts, inner: Facts) -> bool:
-    return outer.kind == inner.kind and (outer.kind == "llm" or outer.subject == inner.subject)
+    return outer.kind == inner.kind and (outer.kind != "tool" or outer.subject == inner.subject)
 
 
 def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
@@ -96,6 +104,7 @@ def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
             facts.model = node.facts.model or facts.model
             facts.provider = node.facts.provider or facts.provider
             facts.asked_for_tools |= node.facts.asked_for_tools
+            facts.finish_reason = node.facts.finish_reason or facts.finish_reason
         if facts.cost_usd is None and len(inner) == 1:
             facts.cost_usd = node.facts.cost_usd
         node.facts = Facts()
@@ -151,7 +160,8 @@ def _remainder(total: int | None, counted: int | None) -> int | None:
 
 
 def _price(node: Node) -> None:
-    facts, usage = node.facts, node.facts.usage
+    facts, attributes = node.facts, node.span.attributes
+    usage = Usage(facts.embedding_tokens, 0) if facts.embedding_tokens else facts.usage
     facts.refused = facts.refused and not (usage and (usage.input or usage.output))
     if facts.refused:
         facts.cost_usd = 0.0
@@ -166,8 +176,24 @@ def _price(node: Node) -> None:
             usage.cached,
             usage.cache_write,
             node.span.start_ns,
-            asked_for=text_of(node.span.attributes, names.REQUEST_MODEL),
+            asked_for=text_of(attributes, names.REQUEST_MODEL),
+            special=Special(
+                count_of(attributes, names.HOUR_CACHE_WRITE_TOKENS) or 0,
+                count_of(attributes, names.AUDIO_INPUT_TOKENS) or 0,
+                count_of(attributes, names.AUDIO_OUTPUT_TOKENS) or 0,
+                text_of(attributes, names.SERVICE_TIER),
+            ),
         )
+
+
+def _price_hosted_tool(node: Node) -> None:
+    facts, attributes = node.facts, node.span.attributes
+    if facts.cost_usd is None:
+        models = (text_of(attributes, key) for key in (names.RESPONSE_MODEL, names.REQUEST_MODEL))
+        provider, tools = text_of(attributes, names.PROVIDER), (facts.subject, facts.alias)
+        each = hosted_tool_price(tools, list(models), provider, node.span.start_ns)
+        uses = count_of(attributes, names.TOOL_BILLED_USES)
+        facts.cost_usd = each and each * (1 if uses is None else uses)
 
 
 def total_of(usages: list[Usage]) -> Usage:

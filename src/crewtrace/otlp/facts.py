@@ -37,12 +37,16 @@ class Facts:
     cost_usd: float | None = None
     refused: bool = False
     asked_for_tools: bool = False
+    finish_reason: str | None = None  # length, content_filter or stop
+    embedding_tokens: int | None = None  # kept apart from `usage`, which is in the token totals
     response_id: str | None = None
     running_total: str | None = None  # whose, when the usage includes that of its earlier spans
 
     outcome: str | None = None
     executions: int | None = None
     delegation: bool = False
+    alias: str | None = None
+    hosted: bool = False
 
     # Content, and the attribute it came from.
     arguments: str | None = None

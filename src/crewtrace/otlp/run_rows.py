@@ -58,6 +58,7 @@ class RunRow(NamedTuple):
     definition_digest: str | None
     outline: str
     outline_digest: int
+    unseen: str
 
 
 class Run:
@@ -103,7 +104,10 @@ class Run:
         ]
         all_refused = bool(calls) and not billed
         total = Usage(0, 0, 0, 0, 0) if all_refused else total_of(usages)
-        costs = [facts.cost_usd for facts in billed if facts.cost_usd is not None]
+        priced = billed + [
+            node.facts for node in nodes if node.facts.hosted or node.facts.kind == "embedding"
+        ]
+        costs = [facts.cost_usd for facts in priced if facts.cost_usd is not None]
         all_seen = "llm" not in blind or (not self.own and bool(usages))
 
         about = head.facts if head else Facts()
@@ -131,7 +135,7 @@ class Run:
             reasoning_tokens=total.reasoning,
             cost_usd=math.fsum(costs) if costs or all_refused else None,
             usage_complete=all_seen and all(map(_has_usage, billed)),
-            cost_complete=all_seen and len(costs) == len(billed),
+            cost_complete=all_seen and len(costs) == len(priced) and "embedding" not in blind,
             tools_complete="tool" not in blind,
             llm_complete="llm" not in blind,
             llm_calls=len(calls),
@@ -147,6 +151,7 @@ class Run:
             definition_digest=self._definition(definitions),
             outline=outline,
             outline_digest=outline_digest,
+            unseen=" ".join(sorted(blind.intersection(names.KINDS))),
         )
 
     def _head(self) -> Node | None:

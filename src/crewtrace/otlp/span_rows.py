@@ -73,6 +73,10 @@ class SpanRow(NamedTuple):
     attributes: str
     extras: str | None
     origin: str
+    alias: str | None
+    hosted: bool
+    finish_reason: str | None
+    embedding_tokens: int | None
 
 
 class Place(NamedTuple):
@@ -178,6 +182,10 @@ def span_row(node: Node, place: Place, is_root: bool, definitions: Definitions) 
         json_text(rest),
         span.extras,
         span.origin,
+        facts.alias,
+        facts.hosted,
+        facts.finish_reason,
+        facts.embedding_tokens,
     )
     return tuple.__new__(SpanRow, columns)  # its own constructor copies them all once more
 
@@ -199,6 +207,10 @@ def _arguments(sent: str, node: Node) -> tuple[str, int | None, bool]:
         or is_withheld(value)
     ):
         return text, None, True
+    # A request id that a default made up does not make a repeated call a different one.
+    generated = node.span.attributes.get(names.TOOL_GENERATED)
+    if isinstance(generated, list | tuple) and isinstance(value, dict):
+        value = {name: each for name, each in value.items() if name not in generated}
     return text, value_digest(value), False
 
 

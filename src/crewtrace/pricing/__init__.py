@@ -9,22 +9,24 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.pricing.listed import list_price
+from crewtrace.pricing import listed
+from crewtrace.pricing.listed import Special as Special
 
 if TYPE_CHECKING:
     from yaml import Node
 
 PRICES_VARIABLE = "CREWTRACE_PRICES"
+_ORDINARY = Special()
 _MOST_BYTES = 1_000_000
-_RATE_NAMES = ("input", "output", "cached", "cache_write")
+_RATE_NAMES = ("input", "output", "cached", "cache_write", "cache_write_1h")
 _EXAMPLE = "prices: {my-model: {input: 2.5, output: 10}}"
 
 
@@ -36,14 +38,26 @@ class Rates:
     output: float
     cached: float
     cache_write: float
+    cache_write_1h: float
 
-    def cost(self, input_tokens: int, output_tokens: int, cached: int, cache_write: int) -> float:
+    def cost(
+        self, input_tokens: int, output_tokens: int, cached: int, cache_write: int, for_an_hour: int
+    ) -> float:
         return (
             max(input_tokens - cached - cache_write, 0) * self.input
             + cached * self.cached
-            + cache_write * self.cache_write
+            + (cache_write - for_an_hour) * self.cache_write
+            + for_an_hour * self.cache_write_1h
             + output_tokens * self.output
         ) / 1e6
+
+
+@dataclass(frozen=True)
+class Prices:
+    """A price file."""
+
+    models: dict[str, Rates] = field(default_factory=dict)  # by lower-case name or glob, in order
+    tools: dict[str, float] = field(default_factory=dict)  # dollars for one use of a hosted tool
 
 
 def cost_usd(
@@ -55,6 +69,7 @@ def cost_usd(
     cache_write_tokens: int | None,
     at_ns: int,
     asked_for: str | None = None,
+    special: Special = _ORDINARY,
 ) -> float | None:
     """None when the usage or the price is unknown. Input includes both cache counts.
 
@@ -66,30 +81,46 @@ def cost_usd(
     own = _usable_prices(os.environ.get(PRICES_VARIABLE, ""))
     if own is None or min(counts) < 0:
         return None  # a broken file may hold this model, so the list price could be wrong
-    if own and (rates := own_rates(asked_for, model)):
-        return rates.cost(*counts)
-    return list_price(model, asked_for, provider, counts, at_ns)
+    if own.models and (rates := own_rates(asked_for, model)):
+        return rates.cost(*counts, special.hour_cache_write)
+    return listed.of_tokens((model, asked_for), provider, counts, special, at_ns)
+
+
+def hosted_tool_price(
+    tools: Sequence[str | None], models: Iterable[str | None], provider: str | None, at_ns: int
+) -> float | None:
+    """Dollars for one use of a tool that the provider runs, which may have several names."""
+    own = own_tool_price(*tools)
+    return listed.of_hosted_tool(tools, models, provider, at_ns) if own is None else own
+
+
+def own_tool_price(*tools: str | None) -> float | None:
+    """The user's price for the first of these names that has one."""
+    prices = _usable_prices(os.environ.get(PRICES_VARIABLE, "")) or Prices()
+    return next((prices.tools[tool] for tool in tools if tool in prices.tools), None)
 
 
 def own_rates(*models: str | None) -> Rates | None:
     """The user's price for the first of these names that has one."""
-    if not (prices := _usable_prices(os.environ.get(PRICES_VARIABLE, ""))):
+    prices = _usable_prices(os.environ.get(PRICES_VARIABLE, ""))
+    if prices is None or not prices.models:
         return None
-    return next(filter(None, (_match(prices, model) for model in models if model)), None)
+    return next(filter(None, (_match(prices.models, model) for model in models if model)), None)
 
 
-def configured_prices() -> dict[str, Rates]:
+def configured_prices() -> Prices:
     """The prices in the file that the environment names, if it names one."""
     return _prices_named(os.environ.get(PRICES_VARIABLE, ""))
 
 
-def _prices_named(setting: str) -> dict[str, Rates]:
+def _prices_named(setting: str) -> Prices:
+    if not setting.strip():
+        return Prices()
     # Path.expanduser() raises for a user who does not exist.
-    return read_prices(Path(os.path.expanduser(setting.strip()))) if setting.strip() else {}  # noqa: PTH111
+    return read_prices(Path(os.path.expanduser(setting.strip())))  # noqa: PTH111
 
 
-def read_prices(path: Path) -> dict[str, Rates]:
-    """Rates by lower-case model name or glob, in the file's order."""
+def read_prices(path: Path) -> Prices:
     import yaml
 
     try:
@@ -112,7 +143,7 @@ def read_prices(path: Path) -> dict[str, Rates]:
 
 
 @lru_cache(maxsize=8)
-def _usable_prices(setting: str) -> dict[str, Rates] | None:
+def _usable_prices(setting: str) -> Prices | None:
     """Read once a process. None, after one warning, when the file is unusable."""
     try:
         return _prices_named(setting)
@@ -133,15 +164,21 @@ def _match(prices: dict[str, Rates], model: str) -> Rates | None:
     return None
 
 
-def _prices(top: Node | None) -> dict[str, Rates]:
+def _prices(top: Node | None) -> Prices:
     if top is None:
         raise ValueError(f"it is empty. Write {_EXAMPLE}")
     sections = dict(_entries(top))
     if (version := sections.pop("version", None)) and version.value not in ("1", "1.0"):
         raise _mistake(version, "this crewtrace reads version 1 only. Upgrade it")
-    if list(sections) != ["prices"]:
-        raise _mistake(top, f"the top level takes only version and prices. Write {_EXAMPLE}")
-    return {model: _rates(model, node) for model, node in _entries(sections["prices"])}
+    if not sections or not sections.keys() <= {"prices", "tools"}:
+        raise _mistake(top, f"the top level takes only version, prices and tools. Write {_EXAMPLE}")
+    models, tools = (
+        _entries(sections[key]) if key in sections else () for key in ("prices", "tools")
+    )
+    return Prices(
+        {model: _rates(model, node) for model, node in models},
+        {tool: _dollars(node, "dollars a use, as 0.01") for tool, node in tools},
+    )
 
 
 def _rates(model: str, node: Node) -> Rates:
@@ -153,17 +190,18 @@ def _rates(model: str, node: Node) -> Rates:
     for name in ("input", "output"):
         if name not in given:
             raise _mistake(node, f"{model!r} has no {name} rate. Add one, even if it is 0")
-    return Rates(**{"cached": given["input"], "cache_write": given["input"], **given})
+    written = given.setdefault("cache_write", given["input"])
+    return Rates(**{"cached": given["input"], "cache_write_1h": written, **given})
 
 
-def _dollars(node: Node) -> float:
+def _dollars(node: Node, form: str = "dollars per million tokens, as 2.5") -> float:
     text = node.value if isinstance(node.value, str) else "..."
     try:
         amount = float(text.strip().removeprefix("$"))
     except ValueError:
         amount = math.nan
     if not 0 <= amount < math.inf:
-        raise _mistake(node, f"{text!r} is not a price. Write dollars per million tokens, as 2.5")
+        raise _mistake(node, f"{text!r} is not a price. Write {form}")
     return amount
 
 

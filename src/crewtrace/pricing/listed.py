@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from decimal import Decimal
 from functools import lru_cache
 from operator import mul
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -19,27 +20,64 @@ _LISTED_AS = {
     "azure.ai.inference": "azure",
     "azure.ai.openai": "azure",
     "azure_ai": "azure",
+    "gcp.gen_ai": "google",
+    "vertex_ai": "google",
     "x_ai": "x-ai",
     "together_ai": "together",
     "fireworks_ai": "fireworks",
 }
 
 
-def list_price(
-    model: str, asked_for: str | None, provider: str | None, counts: Counts, at_ns: int
+# The library's names for the price of a thousand uses.
+_HOSTED_TOOLS = {"web_search": "web_searches_kcount", "file_search": "storage_searches_kcount"}
+
+
+class Special(NamedTuple):
+    """What sets a call apart from text at the standard rates."""
+
+    hour_cache_write: int = 0
+    audio_input: int = 0
+    audio_output: int = 0
+    service_tier: str | None = None
+
+
+def of_tokens(
+    models: Iterable[str | None], provider: str | None, counts: Counts, special: Special, at_ns: int
 ) -> float | None:
-    listed = _model(model, provider) or _model(asked_for or model, provider)
-    if listed is None:
+    """The price of a call of the first of these models that is listed. None if a part has none."""
+    prices = _prices(models, provider, at_ns)
+    if prices is None or special.service_tier:
         return None
     try:
-        prices = listed.prices
-        if isinstance(prices, list):  # they depend on the date or the hour
-            prices = listed.get_prices(datetime.fromtimestamp(at_ns / 1e9, timezone.utc))
+        if any(special):
+            units = zip(("cache_write_1h", "input_audio", "output_audio"), special[:3], strict=True)
+            parts = {unit: count for unit, count in units if count}
+            if any(vars(prices).get(f"{unit}_mtok") is None for unit in parts):
+                return None
+            return float(_asked(prices, counts, **{f"{u}_tokens": n for u, n in parts.items()}))
         if id(prices) not in _tariffs:
             _tariffs[id(prices)] = _Tariff(prices)
         return _tariffs[id(prices)].cost(counts)
     except ValueError:  # counts that contradict each other, such as more cached than input
         return None
+
+
+def of_hosted_tool(
+    tools: Iterable[str | None], models: Iterable[str | None], provider: str | None, at_ns: int
+) -> float | None:
+    unit = next((_HOSTED_TOOLS[tool] for tool in tools if tool in _HOSTED_TOOLS), None)
+    prices = _prices(models, provider, at_ns)
+    thousand = vars(prices).get(unit) if prices and unit else None
+    return float(thousand / 1000) if isinstance(thousand, Decimal) else None
+
+
+def _prices(models: Iterable[str | None], provider: str | None, at_ns: int) -> ModelPrice | None:
+    for model in filter(None, models):
+        if (listed := _model(model, provider)) is not None:
+            if isinstance(listed.prices, list):  # they depend on the date or the hour
+                return listed.get_prices(datetime.fromtimestamp(at_ns / 1e9, timezone.utc))
+            return listed.prices
+    return None
 
 
 class _Tariff:
@@ -54,7 +92,7 @@ class _Tariff:
 
     def cost(self, counts: Counts) -> float:
         if counts[2] + counts[3] > counts[0]:
-            return float(self._asked(counts))
+            return float(_asked(self._prices, counts))
         tier = bisect_left(self._thresholds, counts[0])
         if tier not in self._lines:
             self._lines[tier] = self._line(self._thresholds[tier - 1] + 1 if tier else 1)
@@ -62,21 +100,23 @@ class _Tariff:
         return round(fixed + sum(map(mul, counts, rates)), 12)
 
     def _line(self, least: int) -> tuple[float, list[float]]:
-        base = self._asked((least, 0, 0, 0))
+        base = _asked(self._prices, (least, 0, 0, 0))
         one_more = ((least + 1, 0, 0, 0), (least, 1, 0, 0), (least, 0, 1, 0), (least, 0, 0, 1))
-        rates = [self._asked(counts) - base for counts in one_more]
+        rates = [_asked(self._prices, counts) - base for counts in one_more]
         return float(base - least * rates[0]), [float(rate) for rate in rates]
 
-    def _asked(self, counts: Counts) -> Decimal:
-        from genai_prices import Usage
 
-        usage = Usage(
-            input_tokens=counts[0],
-            output_tokens=counts[1],
-            cache_read_tokens=counts[2],
-            cache_write_tokens=counts[3],
-        )
-        return self._prices.calc_price(usage)["total_price"]
+def _asked(prices: ModelPrice, counts: Counts, **more: int) -> Decimal:
+    from genai_prices import Usage
+
+    usage = Usage(
+        input_tokens=counts[0],
+        output_tokens=counts[1],
+        cache_read_tokens=counts[2],
+        cache_write_tokens=counts[3],
+        **more,
+    )
+    return prices.calc_price(usage)["total_price"]
 
 
 _tariffs: dict[int, _Tariff] = {}  # by id, as prices cannot be hashed; a tariff keeps them alive
@@ -95,6 +135,8 @@ def _model(model: str, provider: str | None) -> ModelInfo | None:
         readings = [(provider, model), (provider, rest or model)]
     else:
         readings = [(prefix, rest)] if slash and prefix != "models" else [("", rest or model)]
+        if readings[0][1].startswith("text-embedding-"):  # which the list gives to no one provider
+            readings += [("openai", readings[0][1]), ("google", readings[0][1])]
     for seller, name in readings:
         seller_id = _LISTED_AS.get(seller.lower(), seller) or None
         try:

@@ -22,12 +22,10 @@ _CREWAI_SCOPES = ("crewai", "crewai_core")
 
 
 def noting_start(original: Callable[..., None]) -> Callable[..., None]:
-    def start(
-        span: Span, start_time: int | None = None, parent_context: context.Context | None = None
-    ) -> None:
-        original(span, start_time, parent_context)
+    def start(span: Span, *args: Any, **kwargs: Any) -> None:
+        original(span, *args, **kwargs)
         with shielded("reading the application's span"):
-            _started(span, parent_context)
+            _started(span, args[1] if len(args) > 1 else kwargs.get("parent_context"))
 
     return start
 

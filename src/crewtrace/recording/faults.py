@@ -1,8 +1,9 @@
-"""Keeps crewtrace's own faults away from the crew: one warning each, and a count."""
+"""Keeps crewtrace's own faults away from the crew: each is logged once, and counted."""
 
 from __future__ import annotations
 
 import logging
+import traceback
 from collections import Counter
 from contextlib import suppress
 from types import TracebackType
@@ -12,14 +13,18 @@ from crewtrace.redaction import redact
 from crewtrace.text import one_line
 
 logger = logging.getLogger("crewtrace")
-counts: Counter[str] = Counter()
+counts: Counter[str] = Counter()  # by topic; "fault" counts every fault that was swallowed
 
 
-def warn_once(topic: str, message: str) -> None:
+class InternalFault(Exception):
+    """Stands in a log for the fault itself, whose message may quote a secret."""
+
+
+def warn_once(topic: str, message: str, fault: Exception | None = None) -> None:
     counts[topic] += 1
     if counts[topic] == 1:
         with suppress(Exception):  # the application's log handlers are not ours to trust
-            logger.warning("crewtrace: %s", message)
+            logger.warning("crewtrace: %s", message, exc_info=fault)
 
 
 def described(error: BaseException) -> str:
@@ -33,7 +38,14 @@ def swallow(error: Exception, doing: str) -> None:
     """As `shielded` does, for code that runs too often to pay for a `with`."""
     if isinstance(error, BudgetExceeded):
         raise error
-    warn_once("fault", f"failed while {doing} ({described(error)}). The crew is not affected.")
+    counts["fault"] += 1
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+    warn_once(
+        f"fault: {doing}, {type(error).__name__} at {places[-1:]}",
+        f"failed while {doing} ({described(error)}). The crew is not affected.",
+        InternalFault(described(error)).with_traceback(error.__traceback__),
+    )
 
 
 class shielded:

@@ -84,10 +84,13 @@ class Recorder:
         self._folder.spooled(len(payload))
         return True
 
-    def flush(self, timeout_s: float = FLUSH_TIMEOUT_S) -> None:
+    def flush_export(self) -> None:
         if self._export:
             with shielded("flushing"):
-                self._export.flush(timeout_s)
+                self._export.flush(FLUSH_TIMEOUT_S)
+
+    def flush(self) -> None:
+        self.flush_export()
         self._report_losses()
         self._folder.fold_now()
 

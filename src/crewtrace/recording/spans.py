@@ -7,12 +7,14 @@ A span is spooled as it starts and again as it ends, which is how a killed run k
 from __future__ import annotations
 
 import copy
+import os
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -21,7 +23,7 @@ from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
 from crewtrace.recording import ambient, labels, recorder, values, watchers
-from crewtrace.recording.faults import swallow
+from crewtrace.recording.faults import swallow, warn_once
 from crewtrace.recording.handle import Handle
 from crewtrace.recording.record import Attributes, Record
 from crewtrace.recording.recorder import Recorder
@@ -30,6 +32,7 @@ from crewtrace.redaction import cached_until_secrets_change
 
 _CURRENT = context.create_key("crewtrace.span")
 _LENT = context.create_key("crewtrace.lent_span")
+_BLIND = context.create_key("crewtrace.blind")
 _NOTHING: Mapping[str, object] = {}
 _STARTS_A_RUN = ("crew", "flow", "agent")
 # A model call's start or an agent's start or end follows these at once, and takes them along.
@@ -39,11 +42,15 @@ _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute tha
     "flow": ("invoke_workflow", names.WORKFLOW_NAME),
     "agent": ("invoke_agent", names.AGENT_NAME),
     "llm": ("chat", names.REQUEST_MODEL),
+    "embedding": ("embeddings", names.REQUEST_MODEL),
     "tool": ("execute_tool", names.TOOL_NAME),
 }
 
 # Capture could not be installed for these, so every run is blind to them.
 unrecorded_kinds: set[Kind] = set()
+open_runs: WeakValueDictionary[str, Run] = WeakValueDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=open_runs.clear)
 
 
 @dataclass(eq=False)
@@ -61,6 +68,8 @@ class Run:
     failure: BaseException | None = None  # ends the run as an error even if the crew swallowed it
     guards: tuple[watchers.Watcher, ...] = ()
     stop: BudgetExceeded | None = None  # once set, nothing more starts and nothing returns
+    has_history: bool = True  # False in a pool's worker, which knows only its own part
+    notes: dict[str, Any] = field(default_factory=dict)  # capture's own state; never recorded
 
     def stop_before(self, kind: Kind, span: LiveSpan) -> BudgetExceeded | None:
         """The error to raise in place of the work. A copy, since each has its own traceback."""
@@ -70,7 +79,7 @@ class Run:
 
     def note_loss(self, kind: Kind) -> None:
         self.has_lost_spans = True
-        if kind in ("tool", "llm"):
+        if kind in ("tool", "llm", "embedding"):
             self.blind.add(kind)
 
 
@@ -123,6 +132,8 @@ class LiveSpan:
                         return  # another thread has just ended it
                     run.ended_spans += 1
                     run.ended |= self.is_root
+                if self.is_root:
+                    open_runs.pop(run.id, None)
                 for guard in run.guards:
                     guard.ended(self, error is not None)
             if self.transcript:
@@ -171,6 +182,31 @@ def current(within: Context | None = None) -> LiveSpan | None:
 def lending(span: LiveSpan | None) -> Context:
     """The present context, in which `span` stands in for a current span until its run ends."""
     return Context({**ambient.present(), _LENT: span})
+
+
+def blind_to(kinds: Iterable[Kind]) -> Context:
+    """The present context, in which every run that starts is marked as missing these kinds."""
+    return Context({**ambient.present(), _BLIND: tuple(kinds)})
+
+
+def note_call(kind: Kind) -> None:
+    """Mark every open run as missing a call that is starting, if its own run cannot be known.
+
+    A thread or task that has outlived the span that started it may be serving any run by now.
+    """
+    span = current()
+    if span and not span.ended and (span.run or span.writer is None):
+        return
+    for reference in open_runs.valuerefs():
+        if (run := reference()) and not (span and run is span.run):
+            run.blind.add(kind)
+            calls = "tool" if kind == "tool" else "model"
+            warn_once(
+                f"call with no run: {kind}",
+                f"a {calls} call was made outside any run while one was open, so the open runs' "
+                f"rules about {calls} calls are undecided. If a worker does a run's work, send it "
+                "each job with `contextvars.copy_context().run`, or use a standard pool.",
+            )
 
 
 def start(
@@ -244,6 +280,8 @@ def _begin_run(root: LiveSpan) -> None:
     record = root.record
     root.run = Run(secrets.token_hex(16) if record.parent_id else record.trace_id)
     root.is_root = True
+    root.run.blind.update(ambient.present().get(_BLIND) or ())  # type: ignore[arg-type]
+    open_runs[root.run.id] = root.run
     root.run.guards = tuple(make(root) for make in watchers.makers)
 
 
@@ -254,7 +292,7 @@ def _heading(kind: Kind, subject: str) -> tuple[str, trace.SpanKind, Attributes]
     operation, subject_key = _GEN_AI.get(kind, (kind, None))
     if subject_key:
         attributes |= {names.OPERATION: operation, subject_key: subject}
-    span_kind = trace.SpanKind.CLIENT if kind == "llm" else trace.SpanKind.INTERNAL
+    span_kind = trace.SpanKind.CLIENT if kind in ("llm", "embedding") else trace.SpanKind.INTERNAL
     return f"{operation} {subject}".strip(), span_kind, attributes
 
 
@@ -300,5 +338,6 @@ def _close(root: LiveSpan, run: Run, writer: Recorder) -> None:
         expected += len(run.open_spans)
     root.record.attributes[names.RUN_SPANS] = expected
     root.record.as_exported = {names.RUN_SPANS: run.ended_spans}  # the application exports its own
-    if run.blind:
-        root.record.attributes[names.RUN_BLIND] = tuple(sorted(run.blind))
+    # A library's seams are found missing as it is imported, which may be during the run.
+    if blind := run.blind | unrecorded_kinds:
+        root.record.attributes[names.RUN_BLIND] = tuple(sorted(blind))

@@ -11,6 +11,12 @@ from crewtrace.errors import ToolBlocked
 if TYPE_CHECKING:
     from crewtrace.recording.spans import LiveSpan
 
+# The kinds of span that a guard's decisions rest on.
+GUARDED_KINDS: tuple[Kind, ...] = (
+    *("crew", "flow", "method", "task", "agent"),
+    *("step", "llm", "embedding", "tool"),
+)
+
 
 class Watcher(Protocol):
     """Follows one run. No method raises."""
@@ -25,7 +31,10 @@ class Watcher(Protocol):
         """May set the run's `stop`. A model call has no span yet, and gives the one above it."""
 
     def objection(self, span: LiveSpan) -> ToolBlocked | None:
-        """Asked once for each tool call, when its arguments are final."""
+        """Asked before each tool call, and again if its arguments then turn out otherwise."""
+
+    def reads_arguments(self, span: LiveSpan) -> bool:
+        """Whether any decision depends on this call's arguments."""
 
 
 # Each is given the top span of a run that is starting.

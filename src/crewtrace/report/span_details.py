@@ -11,7 +11,7 @@ from crewtrace.report.console import Line
 from crewtrace.report.fields import field_lines, unescaped
 from crewtrace.report.run_list import STATUS_STYLES, utc_time
 from crewtrace.report.table import flat
-from crewtrace.report.tree import span_name, span_outcome
+from crewtrace.report.tree import span_flags, span_name, span_outcome
 from crewtrace.store.run_tree import Node
 from crewtrace.store.user_query import parsed
 from crewtrace.text import dollars, seconds
@@ -30,6 +30,7 @@ _SHOWN_AS_FIELDS = {
     names.THOUGHT,
     names.OUTPUT,
     names.TOOL_ARGUMENTS,
+    names.TOOL_TYPED_ARGUMENTS,
     names.TOOL_RESULT,
     names.TOOL_OUTCOME,
     names.TOOL_EXECUTIONS,
@@ -44,6 +45,7 @@ def span_details(node: Node, width: int) -> Iterator[Line]:
         (f"Span {node.id}", "bold"),
         (f"  {' '.join(span_name(node))}  ", ""),
         (outcome, STATUS_STYLES.get(outcome, "")),
+        *((f", {flag}", "yellow") for flag in span_flags(node)),
     ]
     for name, value in _fields(node).items():
         yield from field_lines("  ", name.ljust(11), value, width, True)
@@ -81,6 +83,7 @@ def _fields(node: Node) -> dict[str, object]:
         "cost": None if span["cost_usd"] is None else dollars(span["cost_usd"]),
         "thought": node.attributes.get(names.THOUGHT),
         "arguments": arguments and arguments + cut * span["arguments_cut"],
+        "as typed": unescaped(node.attributes.get(names.TOOL_TYPED_ARGUMENTS)),
         "executions": span["executions"],
         "result" if span["kind"] == "tool" else "output": output,
         "error": span["error"],

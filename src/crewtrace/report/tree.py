@@ -26,8 +26,9 @@ from crewtrace.store.user_query import parsed
 from crewtrace.text import count, dollars, seconds
 
 _SPAN_ID_DIGITS = 6
-_KIND_STYLES = {"llm": "magenta", "tool": "blue", "step": "", "other": ""}
+_KIND_STYLES = {"llm": "magenta", "embedding": "magenta", "tool": "blue", "step": "", "other": ""}
 _SHORTEST_LABEL = 24
+_ENDINGS = {"length": "cut at the token limit", "content_filter": "filtered"}
 _ASCII = str.maketrans("├└│─▶…", "|`|->~")
 
 
@@ -105,12 +106,27 @@ def span_outcome(node: Node) -> str:
     return str(node.span["outcome"] or node.span["status"])
 
 
+def span_flags(node: Node) -> list[str]:
+    """What sets the span apart, besides its outcome."""
+    span, executions = node.span, node.span["executions"] or 0
+    flags = {
+        _ENDINGS.get(span["finish_reason"], ""): span["finish_reason"] in _ENDINGS,
+        "hosted": span["hosted"],
+        "paused": node.attributes.get(names.PAUSED),
+        "mocked": node.attributes.get(names.TOOL_MOCKED),
+        "retry": span["retry"],
+        "rejected": node.attributes.get(names.GUARDRAIL_PASSED) is False,
+        f"ran {executions}x": executions > 1,
+    }
+    return [flag for flag, is_set in flags.items() if is_set]
+
+
 def span_object(node: Node) -> dict[str, Any]:
     span = node.span
     kept = (
         "run_id trace_id span_id parent_span_id name kind subject status error agent task step "
         "model input_tokens output_tokens cached_tokens reasoning_tokens cost_usd "
-        "outcome executions output"
+        "outcome executions output alias hosted finish_reason embedding_tokens"
     )
     fraction = f"{span['start_ns'] % 10**9 // 1000:06}"
     return {name: span[name] for name in kept.split()} | {
@@ -129,10 +145,12 @@ def _gaps(run: Row) -> Iterator[str]:
     if not run["usage_complete"]:
         yield "Some model calls have no token counts."
     elif not run["cost_complete"]:
-        yield "Some model calls have no known price."
+        yield "Some model calls, embeddings or hosted tools have no known price."
     for kind, complete in (("Model", run["llm_complete"]), ("Tool", run["tools_complete"])):
         if not complete:
             yield f"{kind} calls may have gone unrecorded."
+    if others := [kind for kind in run["unseen"].split() if kind not in ("llm", "tool")]:
+        yield f"Spans of these kinds may have gone unrecorded: {', '.join(others)}."
 
 
 def _figure(value: float | None, spelling: Callable[[float], str]) -> Piece:
@@ -142,6 +160,8 @@ def _figure(value: float | None, spelling: Callable[[float], str]) -> Piece:
 def _tokens(node: Node) -> Piece:
     if node.tokens is None and node.span["kind"] == "llm" and not node.span["refused"]:
         return ("?", "yellow")
+    if (embedded := node.span["embedding_tokens"]) is not None:
+        return (f"({embedded:,})", "dim")  # in no total
     return _figure(node.tokens, "{:,}".format)
 
 
@@ -168,20 +188,11 @@ def _label(node: Node, room: int) -> list[Piece]:
     notes = []
     if outcome != "ok" or kind == "tool":
         notes.append((f" {outcome}", STATUS_STYLES.get(outcome, "")))
-    if node.attributes.get(names.PAUSED):
-        notes.append((" paused", "yellow"))
-    if node.attributes.get(names.TOOL_MOCKED):
-        notes.append((" mocked", "yellow"))
+    notes += [(f" {flag}", "yellow") for flag in span_flags(node)]
     if node.attributes.get(names.REPLAYED):
         notes.append((" replayed", "dim"))
     if (action := node.attributes.get(names.GUARD_ACTION)) and action != outcome:
         notes.append((f" (guard {flat(str(action))})", "yellow"))
-    if span["retry"]:
-        notes.append((" retry", "yellow"))
-    if node.attributes.get(names.GUARDRAIL_PASSED) is False:
-        notes.append((" rejected", "yellow"))
-    if (span["executions"] or 0) > 1:
-        notes.append((f" ran {span['executions']}x", "yellow"))
     left = room - len(kind) - 1 - sum(len(text) for text, _style in notes)
     style = _KIND_STYLES.get(span["kind"], "bold")
     return [(kind + " ", "dim"), (clipped(name, max(left, 8)), style), *notes]
@@ -195,6 +206,7 @@ def _details(node: Node, run: Row, full: bool) -> Iterator[tuple[str, str | None
     for rule in rules if isinstance(rules, list) else [rules]:
         yield "rule", str(rule), "yellow"
     yield "thought", node.attributes.get(names.THOUGHT), "italic"
+    yield "server", node.attributes.get(names.TOOL_SERVER), ""
     yield "args", unescaped(span["arguments"]), ""
     if span["kind"] == "tool":
         yield "result", span["output"], ""

@@ -39,6 +39,10 @@ NO_STEPS = Gap(
 )
 UNENDED_CALL = "a tool call never ended, so its outcome is unknown. Run the case again"
 NO_USAGE = "a model call has no token counts. Make the provider or custom LLM report its usage"
+NO_FINISH_REASON = (
+    "a model call does not say why its answer ended. A custom LLM can report `finish_reason` "
+    "with its usage, and a recording without it must be made again"
+)
 NO_PRICE = "a model has no known price. Give it one in the file named by CREWTRACE_PRICES"
 NO_CONTENT = (
     "content that the rule reads was not recorded, or was cut or redacted. Leave "

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import duckdb
 
-VIEWS = ("runs", "spans", "llm_calls", "tool_calls", "scores")
+VIEWS = ("runs", "spans", "llm_calls", "embedding_calls", "tool_calls", "scores")
 
 
 class Narrowing(NamedTuple):
@@ -20,7 +20,7 @@ class Narrowing(NamedTuple):
     def selects(self, schema: str = "") -> dict[str, str]:
         return {
             view: f"SELECT * FROM {schema}{view}"
-            f" WHERE {self.spans if view in ('spans', 'llm_calls', 'tool_calls') else self.runs}"
+            f" WHERE {self.spans if view == 'spans' or view.endswith('_calls') else self.runs}"
             for view in VIEWS
         }
 

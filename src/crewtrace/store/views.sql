@@ -7,7 +7,8 @@ SELECT
     (end_ns - start_ns) / 1e9 AS duration_s,
     input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd,
     usage_complete, cost_complete, llm_calls, tool_calls, steps,
-    inputs, output, state, error, git_commit, definition
+    inputs, output, state, error, git_commit, definition,
+    tools_complete, llm_complete, nullif(unseen, '') AS unseen
 FROM stored_runs
 LEFT JOIN stored_definitions ON digest = definition_digest;
 
@@ -31,9 +32,20 @@ SELECT
     agent, task, step, provider, model, status, error,
     input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd,
     system_instructions, input_messages, output_messages,
-    json_exists(attributes, '$."crewtrace.replayed"') AS replayed
+    json_exists(attributes, '$."crewtrace.replayed"') AS replayed,
+    finish_reason
 FROM stored_spans
 WHERE kind = 'llm';
+
+CREATE OR REPLACE VIEW embedding_calls AS
+SELECT
+    run_id, span_id,
+    make_timestamp(start_ns // 1000) AS start_time,
+    (end_ns - start_ns) / 1e9 AS duration_s,
+    agent, task, provider, model, status, error, embedding_tokens AS tokens, cost_usd,
+    json_exists(attributes, '$."crewtrace.replayed"') AS replayed
+FROM stored_spans
+WHERE kind = 'embedding';
 
 CREATE OR REPLACE VIEW tool_calls AS
 SELECT
@@ -43,7 +55,11 @@ SELECT
     agent, task, step, subject AS tool, arguments, output AS result,
     outcome, executions, delegation, error,
     json_exists(attributes, '$."crewtrace.tool.mocked"') AS mocked,
-    json_exists(attributes, '$."crewtrace.replayed"') AS replayed
+    json_exists(attributes, '$."crewtrace.replayed"') AS replayed,
+    coalesce(json_extract_string(attributes, '$."crewtrace.tool.typed_arguments"'), arguments)
+        AS typed_arguments,
+    json_extract_string(attributes, '$."crewtrace.tool.server"') AS server,
+    alias, hosted, cost_usd
 FROM stored_spans
 WHERE kind = 'tool';
 

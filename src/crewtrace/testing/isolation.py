@@ -8,15 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from crewtrace import conventions
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, in_place_of, shaped_like
 from crewtrace.capture.structure.definition import task_name
-from crewtrace.capture.tools.following import shaped_like
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import spans
 from crewtrace.rules import names
 from crewtrace.testing.kickoffs import before_kickoffs
 from crewtrace.testing.mishaps import Mishaps
-from crewtrace.testing.mocks import in_place_of
 from crewtrace.text import listing, one_line
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")
@@ -29,22 +27,23 @@ def only_tasks(*tasks: str, given: Mapping[str, str] | None = None) -> Iterator[
 
     A crew that has none of the tasks named here, such as one inside a tool, runs as usual.
     """
-    from crewai import Crew, Task
-    from crewai.tasks.conditional_task import ConditionalTask
-
     plan = _Isolation(tasks, given or {})
     for name in given or ():
         if names.normalise(name) in map(names.normalise, tasks):
             raise CrewtraceError(
                 f"the task {one_line(name)} is to run, and its output is given too. Keep one."
             )
-    with before_kickoffs(plan.meet_crew) as patches, plan.mishaps.raised_at_the_end():
-        patches.wrap(Task, "_execute_core", plan.skipping)
-        patches.wrap(Task, "_aexecute_core", plan.skipping)
-        patches.wrap(ConditionalTask, "should_execute", plan.not_asking)
-        patches.wrap(Crew, "_interpolate_inputs", plan.needing_less)
-        yield
-        plan.refuse_unknown()
+    wraps = {
+        "crewai.task:Task._execute_core": plan.skipping,
+        "crewai.task:Task._aexecute_core": plan.skipping,
+        "crewai.tasks.conditional_task:ConditionalTask.should_execute": plan.not_asking,
+        "crewai.crew:Crew._interpolate_inputs": plan.needing_less,
+    }
+    with before_kickoffs(plan.meet_crew) as installation:
+        installation.require(["isolation"], "a task cannot be run alone. Upgrade crewtrace.")
+        with installation.patching(wraps), plan.mishaps.raised_at_the_end():
+            yield
+            plan.refuse_unknown()
 
 
 class _Isolation:

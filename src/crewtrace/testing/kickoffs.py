@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from crewtrace.capture.lifecycle import patched
-from crewtrace.capture.patches import Function, Patches
-from crewtrace.capture.tools.following import shaped_like
+from crewtrace.capture.patches import Function, shaped_like
+
+if TYPE_CHECKING:
+    from crewtrace.capture.install import Installation
+
+_KICKOFFS = ("crewai.crew:Crew.kickoff", "crewai.crew:Crew.akickoff")
 
 
 @contextmanager
-def before_kickoffs(look: Callable[[Any], None]) -> Iterator[Patches]:
-    """Further patches lie over capture's own, and are undone with the block."""
-    from crewai import Crew
-
+def before_kickoffs(look: Callable[[Any], None]) -> Iterator[Installation]:
     def looking(kickoff: Function) -> Function:
         def wrapper(crew: Any, *args: Any, **kwargs: Any) -> Any:
             look(crew)
@@ -23,11 +24,5 @@ def before_kickoffs(look: Callable[[Any], None]) -> Iterator[Patches]:
 
         return shaped_like(kickoff, wrapper)
 
-    patches = Patches()
-    with patched():
-        try:
-            patches.wrap(Crew, "kickoff", looking)
-            patches.wrap(Crew, "akickoff", looking)
-            yield patches
-        finally:
-            patches.undo()
+    with patched() as installation, installation.patching(dict.fromkeys(_KICKOFFS, looking)):
+        yield installation

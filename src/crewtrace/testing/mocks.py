@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 
 from crewtrace import conventions
 from crewtrace.capture import interception
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, in_place_of
 from crewtrace.capture.tools.call import ToolCall
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import spans
@@ -30,7 +29,8 @@ def mocked_tools(mocks: Mapping[str, Answer | Sequence[Answer]]) -> Iterator[Non
     The tool's body never runs. A call that no answer fits raises CrewtraceError as the block ends.
     """
     mocking = _Mocking({name: _answers(name, mock) for name, mock in mocks.items()})
-    with before_kickoffs(mocking.meet_crew), mocking.mishaps.raised_at_the_end():
+    with before_kickoffs(mocking.meet_crew) as installation, mocking.mishaps.raised_at_the_end():
+        installation.require(["tool"], "a mocked tool might really run. Upgrade crewtrace.")
         interception.tools.append(mocking.intercept)
         try:
             yield
@@ -49,15 +49,6 @@ def run_tool(tool: Any, /, **arguments: Any) -> Any:
         return result
 
 
-def in_place_of(body: Function, answer: Function) -> Function:
-    """`answer` takes no arguments. The result is awaited wherever the body's would be."""
-
-    async def later(*_args: Any, **_kwargs: Any) -> Any:
-        return answer()
-
-    return later if inspect.iscoroutinefunction(body) else lambda *_args, **_kwargs: answer()
-
-
 class _Mocking:
     def __init__(self, mocks: Mapping[str, Sequence[Answer]]) -> None:
         self.mishaps = Mishaps()
@@ -66,16 +57,19 @@ class _Mocking:
         self._known: set[str] = set()
 
     def meet_crew(self, crew: Any) -> None:
-        self.knows_every_tool |= spans.current() is None
+        # The tools of MCP servers and of remote agents are met only as they are called.
+        has_more = any(vars(agent).get(key) for agent in crew.agents for key in ("mcps", "a2a"))
+        self.knows_every_tool |= spans.current() is None and not has_more
         holders = [*crew.agents, *crew.tasks]
         self._meet(tool.name for holder in holders for tool in holder.tools or ())
 
     def intercept(self, call: ToolCall, body: Function) -> Function:
-        mock = next((name for name in self._mocks if names.matches(name, call.name)), None)
+        known_as = (call.name, call.identity.name)
+        mock = next((m for name in known_as for m in self._mocks if names.matches(m, name)), None)
         if mock is None:
-            self._meet([call.name])
+            self._meet(known_as)
             return body
-        self._known.add(call.name)
+        self._known.update(known_as)
         call.stand_in(conventions.TOOL_MOCKED)
         return in_place_of(body, lambda: self._answer(mock, call))
 
@@ -97,10 +91,13 @@ class _Mocking:
         self.refuse_unknown(only_typos=True)
 
     def _answer(self, mock: str, call: ToolCall) -> Any:
-        given = call.arguments if isinstance(call.arguments, dict) else {}
-        answer = next((each for each in self._mocks[mock] if _fits(each, given)), None)
+        asked = call.arguments.asked
+        forms = [each for each in (call.arguments.received, asked) if isinstance(each, dict)] or [
+            {}
+        ]
+        answer = next((a for a in self._mocks[mock] if any(_fits(a, each) for each in forms)), None)
         if answer is None:
-            arguments = one_line(json.dumps(call.arguments, ensure_ascii=False, default=str), 200)
+            arguments = one_line(json.dumps(asked, ensure_ascii=False, default=str), 200)
             self.mishaps.raise_(
                 f"no mock of {one_line(mock)} fits the arguments {arguments}. "
                 "Add one with these `args`, or a last one with none."

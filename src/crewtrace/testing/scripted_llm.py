@@ -13,6 +13,7 @@ from crewai.llms.base_llm import BaseLLM, llm_call_context
 from pydantic import BaseModel
 
 from crewtrace.testing.script import Answer, Prompt, Reply, Script, ScriptError, answerer, as_reply
+from crewtrace.testing.streaming import stream
 
 _CHARACTERS_PER_TOKEN = 4
 _CONTEXT_WINDOW = 1_000_000
@@ -33,6 +34,7 @@ class ScriptedLLM(BaseLLM):
     to raise, or a `Reply`. With `native_tools=False` tools are called in ReAct text.
     """
 
+    stream: bool | None = None
     _answer: Callable[[Prompt], Answer]
     _native_tools: bool
 
@@ -98,7 +100,10 @@ class ScriptedLLM(BaseLLM):
                 native = bool(reply.tools) and self._native_tools and bool(tools or functions)
                 response: Any = _tool_calls(reply, prompt) if native else _text(reply, prompt)
                 usage = _usage(reply, self.get_input_tokens_count(messages, tools), response)
-                self._track_token_usage_internal(usage)
+                self._track_token_usage_internal(
+                    {**usage, "finish_reason": "tool_calls" if native else "stop"}
+                )
+                stream(self, response, caller)
                 if native and functions:
                     tool = reply.tools[0]
                     arguments = dict(tool.arguments)

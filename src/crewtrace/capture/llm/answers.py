@@ -16,6 +16,10 @@ class Usage(NamedTuple):
     cached: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+    # Parts of those that have prices of their own.
+    hour_cache_write: int | None = None
+    audio_input: int | None = None
+    audio_output: int | None = None
 
     def attributes(self) -> dict[str, int | None]:
         if not self.input and not self.output:
@@ -26,6 +30,9 @@ class Usage(NamedTuple):
             names.CACHED_TOKENS: self.cached,
             names.CACHE_WRITE_TOKENS: self.cache_write,
             names.REASONING_TOKENS: self.reasoning,
+            names.HOUR_CACHE_WRITE_TOKENS: self.hour_cache_write,
+            names.AUDIO_INPUT_TOKENS: self.audio_input,
+            names.AUDIO_OUTPUT_TOKENS: self.audio_output,
         }
 
 
@@ -40,6 +47,19 @@ class ToolRequest:
 
 
 @dataclass
+class HostedCall:
+    """A call of a tool that the provider ran while it answered."""
+
+    name: str
+    arguments: Any = None
+    result: Any = None
+    error: str | None = None
+    id: str | None = None
+    server: str | None = None  # of a remote MCP tool
+    billed_uses: int = 1  # 0 for a tool that costs only its tokens
+
+
+@dataclass
 class Answer:
     model: str | None = None
     id: str | None = None
@@ -48,6 +68,9 @@ class Answer:
     text: str = ""
     reasoning: str = ""
     tools: list[ToolRequest] = field(default_factory=list)
+    hosted: list[HostedCall] = field(default_factory=list)
+    cost_usd: float | None = None  # as the reply states it, hosted tools included
+    service_tier: str | None = None
 
 
 def get(value: Any, *path: str) -> Any:

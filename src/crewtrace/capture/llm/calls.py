@@ -7,7 +7,6 @@ spans. A call that shows neither is itself the request.
 
 from __future__ import annotations
 
-import json
 import sys
 from operator import attrgetter
 from typing import Any
@@ -16,11 +15,11 @@ from opentelemetry import context
 
 from crewtrace import conventions as names
 from crewtrace.capture import steps
-from crewtrace.capture.llm import messages, models
-from crewtrace.capture.llm.answers import Answer, Usage, get
-from crewtrace.capture.llm.dialects import Dialect
+from crewtrace.capture.llm import dialects, messages, models
+from crewtrace.capture.llm.answers import Answer, get
 from crewtrace.capture.llm.refusals import is_refusal
-from crewtrace.capture.llm.request import Request
+from crewtrace.capture.llm.request import Outgoing, Request
+from crewtrace.capture.patches import Function
 from crewtrace.recording import ambient, spans
 from crewtrace.recording.faults import warn_once
 from crewtrace.recording.spans import LiveSpan
@@ -30,13 +29,14 @@ _was_refused = attrgetter("refused")
 
 
 class Call:
-    def __init__(self, llm: object, prompt: Any, outer: Call | None, *, native: bool) -> None:
+    def __init__(self, llm: object, prompt: Any, outer: Call | None, method: Function) -> None:
         models.remember_keys(llm)
         self.llm = llm
         self.model = models.model_of(llm)
-        self.reports: list[Usage] = []
+        self.reports: list[Answer] = []  # what the class told CrewAI of each request
         self.finished = False
-        self.native = native
+        self.native = models.is_native(method)
+        self.is_crewais = str(method.__module__).startswith("crewai.")
         self.prompt = list(prompt) if isinstance(prompt, list) else prompt
         self._handling = sys.exc_info()[1]
         self._requests: list[Request] = []
@@ -46,7 +46,9 @@ class Call:
         self._surroundings: context.Context = outer._surroundings if outer else ambient.present()
         self._step: LiveSpan | None = outer._step if outer else steps.parent_of_model_call()
         self._spare: list[LiveSpan] = []  # a list, so that one thread alone can take the span
-        if outer:
+        if outer is None:
+            spans.note_call("llm")
+        else:
             outer._delegated.append(self)
             self._spare = outer._spare
         self.span = self._take_span()
@@ -56,25 +58,26 @@ class Call:
     def context(self) -> context.Context:
         return self.span.context({_ACTIVE: self})
 
-    def begin_request(self, dialect: Dialect, body: Any) -> Request:
-        """`body` is the request's JSON, as bytes or parsed."""
+    def begin_request(self, outgoing: Outgoing) -> Request:
         prompt = self.prompt
         if self._requests and (last := self._requests[-1]).refused and not last.span.ended:
             self._requests.pop()  # a retry: what was refused cost nothing and gets no row
             span, prompt = last.span, last.prompt
         else:
             if self._requests:
-                prompt = get(_parsed(body), "messages") or prompt
+                prompt = messages.in_body(outgoing.json()) or prompt
             for request in self._requests:
                 if request.done:
                     request.record()
             span = self._take_span()
-        return self._add(Request(span, self.model, prompt, dialect))
+        request = Request(span, self.model, prompt, outgoing.dialect)
+        if not self.is_crewais:  # a class of the user's may send more than it was given
+            request.carried = messages.in_body(outgoing.json())
+        return self._add(request)
 
-    def requests(self) -> list[tuple[Call, Request]]:
-        """Its own and those of the calls that it delegated to, each with the call that made it."""
-        made = [(self, request) for request in self._requests]
-        return made + [pair for inner in self._delegated for pair in inner.requests()]
+    def requests(self) -> list[Request]:
+        """Its own, and those of the calls that it delegated to."""
+        return self._requests + [each for inner in self._delegated for each in inner.requests()]
 
     def add_request(self, answer: Answer, model: str | None) -> Request:
         """For a request that was not watched."""
@@ -83,6 +86,7 @@ class Call:
     def _add(self, request: Request) -> Request:
         if not self.is_outermost:  # the span may have been opened for another model
             request.span.set({names.SUBJECT: self.model, names.REQUEST_MODEL: self.model})
+        request.provider = self._provider
         request.span.set({names.PROVIDER: self._provider})
         self._requests.append(request)
         return request
@@ -112,11 +116,11 @@ class Call:
                 "stored as unknown. Upgrade crewtrace, unless its client is a mock.",
             )
         # The native classes' own counts leave out cache reads, or thoughts.
-        for usage in (None if self.native else self.reports) or [Usage()]:
-            request = self.add_request(Answer(usage=usage), self.model)
+        for reported in (None if self.native else self.reports) or [Answer()]:
+            request = self.add_request(reported, self.model)
         if error is None:
-            request.answer = messages.answer_from(result)
-            request.answer.usage = usage
+            said = messages.answer_from(result)
+            request.answer.text, request.answer.tools = said.text, said.tools
         else:
             request.refused = not self.reports and is_refusal(error, self._handling)
 
@@ -148,17 +152,16 @@ def refuse_if_stopped() -> None:
         raise stop from None
 
 
-def direct_request(dialect: Dialect, body: Any) -> Request:
-    """A request that a tool or Flow method sends through a provider's SDK, or LiteLLM, itself."""
-    refuse_if_stopped()
-    sent = _parsed(body)
-    model = get(sent, "model")
-    span = spans.start("llm", model or "unknown")
-    return Request(span, model, get(sent, "messages") or (), dialect, is_direct=True)
-
-
-def _parsed(body: Any) -> Any:
-    try:
-        return json.loads(body) if isinstance(body, bytes | str) else body
-    except ValueError:
-        return None
+def direct_request(outgoing: Outgoing) -> Request:
+    """A request that no LLM class makes: embeddings, or a call of a provider's SDK or LiteLLM."""
+    body = outgoing.json()
+    model = get(body, "model") or outgoing.model
+    if outgoing.dialect is dialects.embeddings:
+        span, prompt = spans.start("embedding", model or "unknown"), None
+    else:
+        refuse_if_stopped()
+        span, prompt = spans.start("llm", model or "unknown"), messages.in_body(body)
+    span.set({names.PROVIDER: outgoing.provider})
+    request = Request(span, model, prompt or (), outgoing.dialect, is_direct=True)
+    request.provider = outgoing.provider
+    return request

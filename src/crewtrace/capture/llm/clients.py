@@ -1,77 +1,63 @@
 """Watches the replies that HTTP clients and SDKs receive from models, changing nothing.
 
 The bill is read here because CrewAI's own counts miss cache tokens, retries and answers that
-fail to parse. A library is patched only once something else has imported it.
+fail to parse.
 """
 
 from __future__ import annotations
 
 import inspect
 import sys
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from crewtrace.capture.llm import calls, dialects, streams
+from crewtrace.capture.llm import calls, dialects, models, streams
 from crewtrace.capture.llm.refusals import is_refusal
-from crewtrace.capture.llm.request import Request
-from crewtrace.capture.patches import Function, Patches
+from crewtrace.capture.llm.request import Outgoing, Request
+from crewtrace.capture.patches import Function, Wrap
 from crewtrace.recording import ambient, spans
-from crewtrace.recording.faults import shielded, swallow, warn_once
+from crewtrace.recording.faults import shielded, swallow
 
-Wrap = Callable[[Function], Function]
-# From a client method's arguments to the dialect it will be answered in and the request's body.
-Recognise = Callable[..., tuple[dialects.Dialect | None, Any]]
+# Takes a client method's arguments. None for anything but a request to a model.
+Recognise = Callable[..., Outgoing | None]
 # Takes in what the method returned, and gives back the object that will stream the rest, if any.
 Receive = Callable[[Request, Any], object]
 
-_watching: ContextVar[bool] = ContextVar("crewtrace.watching", default=False)
+in_flight: ContextVar[Request | None] = ContextVar("crewtrace.request", default=None)
 
 
-class Clients:
-    def __init__(self, patches: Patches) -> None:
-        self._patches = patches
-        self._waiting = dict(_SEAMS)
-        self._lock = threading.Lock()
-
-    def patch_imported(self) -> None:
-        if sys.modules.keys().isdisjoint(tuple(self._waiting)):
-            return
-        with self._lock:
-            for name in tuple(self._waiting):
-                module = sys.modules.get(name)
-                if module and not getattr(module.__spec__, "_initializing", False):
-                    for seam, wrap in self._waiting[name].items():
-                        self._patch(module, seam, wrap)
-                    del self._waiting[name]
-
-    def _patch(self, module: Any, seam: str, wrap: Wrap) -> None:
-        class_name, method = seam.split(".")
-        if not self._patches.wrap(getattr(module, class_name, None), method, wrap):
-            warn_once(
-                f"seam {module.__name__}",
-                f"{module.__name__} has no {seam}, so the tokens of calls made through it are "
-                "stored as unknown. Upgrade crewtrace.",
-            )
+def _begin(recognise: Recognise, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+    span = spans.current()
+    # An SDK that is watched may send through an HTTP client that is watched too.
+    if span is None or in_flight.get():
+        return None
+    try:
+        outgoing = recognise(*args, **kwargs)
+    except (TypeError, AttributeError):  # the client will refuse these arguments too
+        return None
+    if outgoing is None:
+        return None
+    if outgoing.dialect is dialects.embeddings:
+        return calls.direct_request(outgoing)
+    if call := calls.active():
+        # An LLM class that calls InvokeModel knows more of the answer than its headers say.
+        return (
+            None if outgoing.dialect is dialects.bedrock_invoked else call.begin_request(outgoing)
+        )
+    return calls.direct_request(outgoing) if span.run and span.kind != "llm" else None
 
 
-def _watch(recognise: Recognise, receive: Receive, *, direct: bool = False) -> Wrap:
-    """Wraps a method that sends one request. With `direct`, even one that no LLM class made."""
+def _watch(recognise: Recognise, receive: Receive) -> Wrap:
+    """Wrap a method that sends one request."""
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         try:
-            # An SDK that is watched may send through an HTTP client that is watched too.
-            if _watching.get():
-                return None
-            if call := calls.active():
-                dialect, body = recognise(*args, **kwargs)
-                return call.begin_request(dialect, body) if dialect else None
-            if direct and (span := spans.current()) and span.run and span.kind != "llm":
-                dialect, body = recognise(*args, **kwargs)
-                return calls.direct_request(dialect, body) if dialect else None
+            return _begin(recognise, args, kwargs)
         except Exception as error:
             swallow(error, "watching a model request")
+            if (span := spans.current()) and span.run:
+                span.run.blind.add("llm")
         return None
 
     def received(request: Request, reply: Any) -> Any:
@@ -112,7 +98,7 @@ class _InFlight:
         self._request, self._handling = request, sys.exc_info()[1]
 
     def __enter__(self) -> None:
-        self._token = _watching.set(True)
+        self._token = in_flight.set(self._request)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         ambient.reset(self._token)
@@ -123,11 +109,19 @@ class _InFlight:
             self._request.end()
 
 
-def _http_request(_client: Any, request: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
+def _at(url: str, body: Any) -> Outgoing | None:
+    dialect = dialects.spoken_at(url)
+    is_named = dialect is dialects.embeddings or not calls.active()  # or the LLM class names them
+    named = (models.model_at(url), models.provider_at(url)) if dialect and is_named else ()
+    return Outgoing(dialect, body, *named) if dialect else None
+
+
+def _http_request(_client: Any, request: Any, *_: Any, **__: Any) -> Outgoing | None:
     if request.method != "POST":
-        return None, None
-    body = getattr(request, "_content", None) or getattr(request, "body", None)
-    return dialects.spoken_at(str(request.url)), body
+        return None
+    return _at(
+        str(request.url), getattr(request, "_content", None) or getattr(request, "body", None)
+    )
 
 
 def _http_reply(request: Request, response: Any) -> object:
@@ -141,9 +135,9 @@ def _http_reply(request: Request, response: Any) -> object:
 
 
 def _gemini_request(
-    _client: Any, http_method: str, path: str, *_: Any, **__: Any
-) -> tuple[Any, Any]:
-    return dialects.spoken_at(path), None
+    _client: Any, http_method: str, path: str, request_dict: Any = None, *_: Any, **__: Any
+) -> Outgoing | None:
+    return _at(path, request_dict)
 
 
 def _gemini_reply(request: Request, reply: Any) -> object:
@@ -153,8 +147,9 @@ def _gemini_reply(request: Request, reply: Any) -> object:
     return None
 
 
-def _azure_request(*_: Any, **kwargs: Any) -> tuple[Any, Any]:
-    return dialects.chat, kwargs
+def _azure_request(client: Any, body: Any = None, **kwargs: Any) -> Outgoing:
+    model = getattr(client, "_model", None)
+    return Outgoing(dialects.chat, body or kwargs, model, "azure.ai.inference")
 
 
 def _azure_reply(request: Request, reply: Any) -> object:
@@ -164,43 +159,26 @@ def _azure_reply(request: Request, reply: Any) -> object:
     return None
 
 
-def _bedrock_request(_client: Any, operation_name: str, api_params: Any) -> tuple[Any, Any]:
-    is_converse = operation_name in ("Converse", "ConverseStream")
-    return dialects.bedrock if is_converse else None, api_params
+def _bedrock_request(_client: Any, operation_name: str, api_params: Any) -> Outgoing | None:
+    if operation_name not in _BEDROCK_DIALECTS:
+        return None
+    model = str(api_params.get("modelId"))
+    dialect = dialects.embeddings if "embed" in model else _BEDROCK_DIALECTS[operation_name]
+    return Outgoing(dialect, api_params.get("body", api_params), model, "aws.bedrock")
 
 
 def _bedrock_reply(request: Request, reply: Any) -> object:
-    request.events.append({key: value for key, value in reply.items() if key != "stream"})
-    return reply.get("stream")
+    request.events.append({k: v for k, v in reply.items() if k not in ("stream", "body")})
+    stream = reply.get("stream") or reply.get("body")
+    return stream if hasattr(stream, "_parse_event") else None
 
 
-_HTTP = _watch(_http_request, _http_reply, direct=True)
-_GEMINI = _watch(_gemini_request, _gemini_reply)
-_BEDROCK = _watch(_bedrock_request, _bedrock_reply)
-_HTTPX = {
-    "Client.send": _HTTP,
-    "AsyncClient.send": _HTTP,
-    "Response.iter_bytes": streams.watch_body,
-    "Response.aiter_bytes": streams.watch_body,
+_BEDROCK_DIALECTS = {
+    **dict.fromkeys(("Converse", "ConverseStream"), dialects.bedrock),
+    **dict.fromkeys(("InvokeModel", "InvokeModelWithResponseStream"), dialects.bedrock_invoked),
 }
-_SEAMS: dict[str, dict[str, Wrap]] = {
-    "httpx": _HTTPX,
-    "httpx2": _HTTPX,
-    "requests": {"Session.send": _HTTP, "Response.iter_content": streams.watch_body},
-    # These go through aiohttp or urllib3, whose streams cannot be watched as simply.
-    "google.genai._api_client": {
-        "BaseApiClient.async_request": _GEMINI,
-        "BaseApiClient.async_request_streamed": _GEMINI,
-    },
-    "azure.ai.inference.aio": {
-        "ChatCompletionsClient.complete": _watch(_azure_request, _azure_reply)
-    },
-    "azure.ai.inference.models": {"AsyncStreamingChatCompletions.__anext__": streams.watch_events},
-    "botocore.client": {"BaseClient._make_api_call": _BEDROCK},
-    "botocore.eventstream": {"EventStream._parse_event": streams.watch_events},
-    "aiobotocore.client": {"AioBaseClient._make_api_call": _BEDROCK},
-    "aiobotocore.eventstream": {
-        "AioEventStream._parse_event": streams.watch_events,
-        "AioEventStream.__aiter__": streams.wait_for_bedrocks_bill,
-    },
-}
+
+watch_http = _watch(_http_request, _http_reply)
+watch_gemini = _watch(_gemini_request, _gemini_reply)
+watch_azure = _watch(_azure_request, _azure_reply)
+watch_bedrock = _watch(_bedrock_request, _bedrock_reply)

@@ -12,11 +12,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from crewtrace.capture.llm import usage
+from crewtrace.capture.llm import hosted, usage
 from crewtrace.capture.llm.answers import Answer, ToolRequest, get
 
 Events = list[dict[str, Any]]
 Dialect = Callable[[Events], Answer]
+
+_METRICS = "amazon-bedrock-invocationMetrics"
 
 
 def events_in(body: bytes) -> Events:
@@ -45,6 +47,7 @@ def chat(events: Events) -> Answer:
     for event in events:
         answer.id = event.get("id") or answer.id
         answer.model = event.get("model") or answer.model
+        answer.service_tier = event.get("service_tier") or answer.service_tier
         stated = event.get("usage") or get(event, "x_groq", "usage")
         choices = event.get("choices") or ()
         for choice in choices:
@@ -56,7 +59,8 @@ def chat(events: Events) -> Answer:
         if stated and (answer.finish_reasons or not choices or "delta" not in choices[0]):
             bill = stated
     answer.tools = list(tools.values())
-    answer.usage = usage.of_chat(bill, answer.model)
+    answer.usage, answer.cost_usd = usage.of_chat(bill, answer.model), usage.stated_cost(bill)
+    answer.hosted = hosted.in_chat(events, bill)
     return answer
 
 
@@ -83,6 +87,10 @@ def responses(events: Events) -> Answer:
     reply = next((state for state in reversed(states) if "output" in state), {})
     answer = Answer(reply.get("model"), reply.get("id"))
     answer.usage = usage.of_responses(reply.get("usage"))
+    answer.cost_usd = usage.stated_cost(reply.get("usage"))
+    answer.service_tier = reply.get("service_tier")
+    done = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    answer.hosted = hosted.in_responses(reply.get("output") or done)
     for item in reply.get("output") or ():
         if item.get("type") == "function_call":
             answer.tools.append(ToolRequest(item.get("call_id"), item["name"], item["arguments"]))
@@ -102,6 +110,7 @@ def responses(events: Events) -> Answer:
 def anthropic(events: Events) -> Answer:
     answer = Answer()
     tools: dict[int, ToolRequest] = {}
+    opened: dict[int, dict[str, Any]] = {}
     bill: dict[str, Any] = {}
     is_whole = False
     for event in events:
@@ -123,12 +132,16 @@ def anthropic(events: Events) -> Answer:
         for index, block in blocks:
             answer.text += _text(block.get("text"))
             answer.reasoning += _text(block.get("thinking"))
-            if block.get("type") == "tool_use":
+            if block is not delta:
+                opened[index] = block
+            if block.get("type") in ("tool_use", *hosted.ANTHROPIC_CALLS):
                 tools[index] = ToolRequest(block.get("id"), block.get("name"), block.get("input"))
             elif index in tools:
                 _add_arguments(tools[index], block.get("partial_json"))
-    answer.tools = list(tools.values())
+    answer.tools = [tool for index, tool in tools.items() if opened[index]["type"] == "tool_use"]
+    answer.hosted = hosted.in_anthropic(opened, tools, bill)
     answer.usage = usage.of_anthropic(bill if is_whole else None)
+    answer.service_tier = bill.get("service_tier")
     return answer
 
 
@@ -150,6 +163,7 @@ def gemini(events: Events) -> Answer:
             else:
                 answer.text += _text(part.get("text"))
     answer.usage = usage.of_gemini(bill if answer.finish_reasons else None)
+    answer.hosted = hosted.in_gemini(events, answer.model)
     return answer
 
 
@@ -157,6 +171,7 @@ def bedrock(events: Events) -> Answer:
     """The Converse API, which does not name the model that answered."""
     answer = Answer()
     tools: defaultdict[int, ToolRequest] = defaultdict(ToolRequest)
+    is_hosted = set()
     for event in events:
         answer.id = get(event, "ResponseMetadata", "RequestId") or answer.id
         if bill := event.get("usage") or get(event, "metadata", "usage"):
@@ -174,7 +189,37 @@ def bedrock(events: Events) -> Answer:
                 tool = tools[index]
                 tool.id, tool.name = use.get("toolUseId") or tool.id, use.get("name") or tool.name
                 _add_arguments(tool, use.get("input"))
-    answer.tools = list(tools.values())
+                if use.get("type") == "server_tool_use":
+                    is_hosted.add(index)
+    answer.tools = [tool for index, tool in tools.items() if index not in is_hosted]
+    answer.hosted = [hosted.as_hosted(tool) for index, tool in tools.items() if index in is_hosted]
+    return answer
+
+
+def bedrock_invoked(events: Events) -> Answer:
+    """InvokeModel. Only the bill is read, since each model has a body of its own."""
+    answer = Answer()
+    for event in events:
+        if about := event.get("ResponseMetadata"):
+            answer.id = about.get("RequestId")
+            answer.usage = usage.of_bedrock_headers(about.get("HTTPHeaders"))
+        elif metrics := bedrock_metrics(event):
+            answer.usage = usage.of_bedrock_metrics(metrics)
+    return answer
+
+
+def bedrock_metrics(event: dict[str, Any]) -> Any:
+    """The bill, if this is the last chunk of a streamed InvokeModel."""
+    chunk = get(event, "chunk", "bytes") or b""
+    return json.loads(chunk).get(_METRICS) if _METRICS.encode() in chunk else None
+
+
+def embeddings(events: Events) -> Answer:
+    reply = events[0] if events else {}
+    if "ResponseMetadata" in reply:
+        return bedrock_invoked(events)
+    answer = Answer(_text(reply.get("model")) or None, usage=usage.of_embeddings(reply))
+    answer.cost_usd = usage.stated_cost(reply.get("usage"))
     return answer
 
 
@@ -184,11 +229,13 @@ _ENDPOINTS: tuple[tuple[re.Pattern[str], Dialect], ...] = (
     (re.compile(r"/v1/messages$|/anthropic/models/[^/]+:(streamR|r)awPredict$"), anthropic),
     (re.compile(r":(streamG|g)enerateContent$"), gemini),
     (re.compile(r"/model/.+/converse$"), bedrock),
+    (re.compile(r"/(embeddings|(api|v\d+)/embed)/?$|:(batchE|e)mbedContents?$"), embeddings),
+    (re.compile(r"embed[^/]*(:predict|/invoke)$|/pipeline/feature-extraction"), embeddings),
 )
 
 
 def spoken_at(url: str) -> Dialect | None:
-    """None for anything but a request for a model's answer."""
+    """How the reply is to be read. None unless it is a model's answer, or embeddings."""
     return _spoken_at(url.partition("?")[0])
 
 

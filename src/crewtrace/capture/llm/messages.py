@@ -9,13 +9,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from crewtrace.capture.llm.answers import Answer, ToolRequest, get
+from crewtrace.conventions import finish_reason
 
 Json = dict[str, Any]
-_FINISH_REASONS = {
-    **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
-    **dict.fromkeys(("tool_calls", "tool_use"), "tool_call"),
-}
 
 
 def sent(messages: Any) -> list[Json]:
@@ -35,10 +31,13 @@ def received(answer: Answer) -> list[Json] | None:
     if not parts and not answer.finish_reasons:
         return None
     usual = "tool_call" if answer.tools else "stop"
-    reason = str(answer.finish_reasons[0]).lower() if answer.finish_reasons else usual
-    return [
-        {"role": "assistant", "parts": parts, "finish_reason": _FINISH_REASONS.get(reason, reason)}
-    ]
+    reason = finish_reason(answer.finish_reasons[0]) if answer.finish_reasons else usual
+    return [{"role": "assistant", "parts": parts, "finish_reason": reason}]
+
+
+def in_body(body: Any) -> Any:
+    """The messages of a provider's request, whichever API it is for."""
+    return get(body, "messages") or get(body, "input") or get(body, "contents")
 
 
 def answer_from(result: Any) -> Answer:
@@ -58,9 +57,14 @@ def answer_from(result: Any) -> Answer:
 
 def _message(message: Any) -> Json:
     field = message.get if isinstance(message, dict) else partial(get, message)
-    role, content = field("role") or "user", field("content")
-    if role == "tool":
-        return {"role": role, "parts": [_tool_response(field("tool_call_id"), content)]}
+    role, content = field("role") or "user", field("content") or field("parts")
+    if role in ("tool", "function"):
+        return {"role": "tool", "parts": [_tool_response(field("tool_call_id"), field("content"))]}
+    if content is None and (call_id := field("call_id")):  # an item of the Responses API
+        if str(field("type")).endswith("_output"):
+            return {"role": "tool", "parts": [_tool_response(call_id, field("output"))]}
+        call = ToolRequest(call_id, field("name"), field("arguments") or field("input"))
+        return {"role": "assistant", "parts": [_tool_call(call)]}
     parts = list(map(_part, filter(None, content if isinstance(content, list) else [content])))
     for call in field("tool_calls") or ():
         parts.append(_tool_call(_tool_request(call)))
@@ -81,6 +85,11 @@ def _part(block: Any) -> Json:
         result = get(block, "toolResult") or block
         call_id = get(result, "tool_use_id") or get(result, "toolUseId")
         return _tool_response(call_id, get(result, "content"))
+    if call := get(block, "functionCall"):
+        return _tool_call(_tool_request(call))
+    if result := get(block, "functionResponse"):
+        answered = _tool_response(get(result, "id"), get(result, "response"))
+        return {**answered, "name": get(result, "name")}
     return {"type": kind if isinstance(kind, str) else "blob"}
 
 

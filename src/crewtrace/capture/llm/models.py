@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from crewtrace.redaction import remember_secret
 
@@ -20,6 +22,14 @@ _CONVENTIONAL_NAMES = {
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
+_ADDRESSES = (
+    (re.compile(r"//api\.openai\.com/"), "openai"),
+    (re.compile(r"//openrouter\.ai/"), "openrouter"),
+    (re.compile(r"/openai/deployments/|\.openai\.azure\.com/"), "azure.ai.openai"),
+    (re.compile(r"/model/[^/]+/(converse|invoke)"), "aws.bedrock"),
+    (re.compile(r":11434/|/api/embed(dings)?$"), "ollama"),
+)
+_MODEL_IN_PATH = re.compile(r"(?:^|/)models/([^/:]+):|/(?:model|deployments)/([^/]+)/")
 _SECRET_FIELDS = ("api_key", "aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 
 
@@ -35,10 +45,21 @@ def provider_of(llm: Any) -> str | None:
         prefix, slash, _ = (model_of(llm) or "").partition("/")
         provider = prefix if slash else None
     elif provider == "openai":
-        provider = provider if _extends_a_native_class(llm.__class__) else None
-    elif getattr(llm, "use_vertexai", False):
+        provider = _native_provider(llm.__class__)  # only `LLM(...)` sets the field
+    if getattr(llm, "use_vertexai", False):
         provider = "vertex_ai"
     return _CONVENTIONAL_NAMES.get(provider, provider) if isinstance(provider, str) else None
+
+
+def provider_at(url: str) -> str | None:
+    """The provider whose host or path this is, for a request that no LLM class makes."""
+    return next((provider for mark, provider in _ADDRESSES if mark.search(url)), None)
+
+
+def model_at(url: str) -> str | None:
+    """The model that a URL names, as Google's, Bedrock's and Azure's do."""
+    found = _MODEL_IN_PATH.search(url)
+    return unquote(found[1] or found[2]) if found else None
 
 
 def is_native(class_or_function: object) -> bool:
@@ -46,8 +67,10 @@ def is_native(class_or_function: object) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _extends_a_native_class(cls: type) -> bool:
-    return any(map(is_native, cls.__mro__))
+def _native_provider(cls: type) -> str | None:
+    """The package of `crewai.llms.providers` that the class comes from."""
+    package = next((base.__module__.split(".")[3] for base in cls.__mro__ if is_native(base)), None)
+    return "openai" if package == "openai_compatible" else package
 
 
 def remember_keys(llm: object) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import inspect
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from crewtrace.capture.llm import calls
+from crewtrace.capture.llm import calls, dialects
 from crewtrace.capture.llm.request import Request
 from crewtrace.capture.patches import Function
 from crewtrace.recording.faults import shielded
@@ -30,8 +30,9 @@ def keep_gemini(request: Request, reply: Any) -> None:
 
 
 def _keep_event(request: Request, event: Any) -> None:
-    if event:
-        request.events.append(event if isinstance(event, dict) else event.as_dict())
+    request.events.append(event := event if isinstance(event, dict) else event.as_dict())
+    if "metadata" in event or dialects.bedrock_metrics(event):  # the last of Bedrock's
+        request.end()
 
 
 def _tee(items: Iterator[Any], request: Request, keep: Keep) -> Iterator[Any]:
@@ -47,7 +48,7 @@ def _tee(items: Iterator[Any], request: Request, keep: Keep) -> Iterator[Any]:
         request.end()
 
 
-async def tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[Any]:
+async def tee_async(items: Any, request: Request, keep: Keep) -> AsyncGenerator[Any, None]:
     try:
         async for item in items:
             with shielded("reading a model's stream"):
@@ -64,13 +65,22 @@ async def tee_async(items: Any, request: Request, keep: Keep) -> AsyncIterator[A
 def watch_body(original: Function) -> Function:
     """Wraps a method that iterates over the decoded body of an HTTP response."""
 
-    def iterate(response: Any, *args: Any, **kwargs: Any) -> Any:
-        chunks = original(response, *args, **kwargs)
-        if (request := watched.pop(response, None)) is None:
-            return chunks
-        return (tee_async if inspect.isasyncgen(chunks) else _tee)(chunks, request, _keep_bytes)
+    def iterate(response: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        chunks, request = original(response, *args, **kwargs), watched.pop(response, None)
+        return _tee(chunks, request, _keep_bytes) if request else chunks
 
-    return iterate
+    def generate(response: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from iterate(response, *args, **kwargs)
+
+    async def generate_async(response: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        chunks, request = original(response, *args, **kwargs), watched.pop(response, None)
+        async with aclosing(tee_async(chunks, request, _keep_bytes) if request else chunks) as each:
+            async for chunk in each:
+                yield chunk
+
+    if inspect.isasyncgenfunction(original):
+        return generate_async
+    return generate if inspect.isgeneratorfunction(original) else iterate
 
 
 def watch_events(original: Function) -> Function:
@@ -78,15 +88,28 @@ def watch_events(original: Function) -> Function:
 
     def kept(stream: object, event: Any) -> Any:
         with shielded("reading a model's stream"):
-            if request := watched.get(stream):
+            if (request := watched.get(stream)) and event:
                 _keep_event(request, event)
         return event
 
+    def ended(stream: object, error: Exception) -> None:
+        if request := watched.get(stream):
+            request.error = None if isinstance(error, StopAsyncIteration) else error
+            request.end()
+
     def next_event(stream: object, *args: Any, **kwargs: Any) -> Any:
-        return kept(stream, original(stream, *args, **kwargs))
+        try:
+            return kept(stream, original(stream, *args, **kwargs))
+        except Exception as error:
+            ended(stream, error)
+            raise
 
     async def next_event_async(stream: object, *args: Any, **kwargs: Any) -> Any:
-        return kept(stream, await original(stream, *args, **kwargs))
+        try:
+            return kept(stream, await original(stream, *args, **kwargs))
+        except Exception as error:
+            ended(stream, error)
+            raise
 
     return next_event_async if inspect.iscoroutinefunction(original) else next_event
 

@@ -30,7 +30,12 @@ def of_chat(usage: Any, model: str | None = None) -> Usage:
         "cache_creation_input_tokens",
         "cache_creation_tokens",
     )
-    return Usage(prompt, completion, cached, written, reasoning)
+    return Usage(
+        *(prompt, completion, cached, written, reasoning),
+        _count(usage, "cache_creation.ephemeral_1h_input_tokens") or None,
+        _count(usage, "prompt_tokens_details.audio_tokens") or None,
+        _count(usage, "completion_tokens_details.audio_tokens") or None,
+    )
 
 
 def of_responses(usage: Any) -> Usage:
@@ -50,17 +55,33 @@ def of_anthropic(usage: Any) -> Usage:
         _count(usage, "cache_read_input_tokens"),
         _count(usage, "cache_creation_input_tokens"),
         _count(usage, "output_tokens_details.thinking_tokens"),
-    )
+    )._replace(hour_cache_write=_count(usage, "cache_creation.ephemeral_1h_input_tokens") or None)
 
 
 def of_bedrock(usage: Any) -> Usage:
+    hour = _total(get(usage, "cacheDetails"), "inputTokens", ttl="1h")
     return _with_cache_added(
         _count(usage, "inputTokens"),
         _count(usage, "outputTokens"),
         _count(usage, "cacheReadInputTokens"),
         _count(usage, "cacheWriteInputTokens"),
         None,
-    )
+    )._replace(hour_cache_write=hour)
+
+
+def of_bedrock_headers(headers: Any) -> Usage:
+    """InvokeModel's, whose body differs from model to model."""
+    parts = ("input", "output", "cache-read-input", "cache-write-input")
+    texts = (get(headers, f"x-amzn-bedrock-{part}-token-count") for part in parts)
+    fresh, output, cached, written = (int(n) if str(n).isdecimal() else None for n in texts)
+    return _with_cache_added(fresh, output, cached, written, None)
+
+
+def of_bedrock_metrics(metrics: Any) -> Usage:
+    """A streamed InvokeModel's, which its last chunk holds."""
+    parts = ("input", "output", "cacheReadInput", "cacheWriteInput")
+    fresh, output, cached, written = (_count(metrics, f"{part}TokenCount") for part in parts)
+    return _with_cache_added(fresh, output, cached, written, None)
 
 
 def of_gemini(usage: Any) -> Usage:
@@ -75,7 +96,31 @@ def of_gemini(usage: Any) -> Usage:
         _count(usage, "cachedContentTokenCount", "cached_content_token_count") or 0,
         None,
         thoughts,
+        audio_input=_total(get(usage, "promptTokensDetails"), "tokenCount", modality="AUDIO"),
+        audio_output=_total(get(usage, "candidatesTokensDetails"), "tokenCount", modality="AUDIO"),
     )
+
+
+def of_embeddings(reply: Any) -> Usage:
+    """The shapes of OpenAI and its followers, Ollama, Cohere, Bedrock, watsonx and Vertex AI."""
+    counts = ("usage.prompt_tokens", "usage.total_tokens", "usageMetadata.promptTokenCount")
+    tokens = _count(reply, *counts, "prompt_eval_count", "inputTextTokenCount", "input_token_count")
+    each = [get(one, "embeddings", "statistics") for one in get(reply, "predictions") or ()]
+    tokens = tokens or _count(get(reply, "meta"), "billed_units.input_tokens")
+    return Usage(tokens or _total(each, "token_count"))
+
+
+def stated_cost(usage: Any) -> float | None:
+    """Dollars, where the reply says what it cost, as OpenRouter's, Perplexity's and xAI's do."""
+    cost = get(usage, "cost", "total_cost") or get(usage, "cost")
+    if cost is None and (ticks := _count(usage, "cost_in_usd_ticks")) is not None:
+        return ticks / 1e10
+    if not _is_amount(cost):
+        return None
+    if get(usage, "is_byok"):  # OpenRouter then bills only its fee, and the provider the rest
+        upstream = get(usage, "cost_details", "upstream_inference_cost")
+        return float(cost + upstream) if _is_amount(upstream) else None
+    return float(cost)
 
 
 def of_report(usage: Any) -> Usage:
@@ -100,6 +145,15 @@ def _with_cache_added(
     return Usage(total, output, cached, written, thought)
 
 
+def _total(entries: Any, count: str, **wanted: str) -> int | None:
+    fitting = (e for e in entries or () if all(get(e, key) == wanted[key] for key in wanted))
+    return sum(_count(entry, count) or 0 for entry in fitting) or None
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 2**53
+
+
 def _count(usage: Any, *spellings: str) -> int | None:
     for spelling in spellings:
         name, _, inner = spelling.partition(".")
@@ -108,6 +162,6 @@ def _count(usage: Any, *spellings: str) -> int | None:
             continue
         if inner:
             value = get(value, inner)
-        if type(value) in (int, float) and 0 <= value < 2**53:
+        if _is_amount(value):
             return int(value)
     return None

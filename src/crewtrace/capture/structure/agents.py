@@ -4,61 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import sys
-import threading
 from typing import Any
 
-from crewai import Agent
-
 from crewtrace import conventions as names
+from crewtrace.capture.scopes import Scope
 from crewtrace.capture.structure import definition
 from crewtrace.capture.structure.kickoff import Kickoff, hands_over
-from crewtrace.capture.structure.seams import Scope, Seams, scoped
 from crewtrace.capture.structure.work import Work, current_work
 from crewtrace.recording import spans
-
-_AGENT = "crewai.agent.core:Agent"
-_LITE_AGENT = "crewai.lite_agent:LiteAgent"
-
-
-def install(seams: Seams) -> None:
-    seams.surround(_attempt, f"{_AGENT}.execute_task", needed_for="agent")
-    seams.surround(_attempt, f"{_AGENT}.aexecute_task")
-    seams.surround(_kickoff_unless_deferred, f"{_AGENT}.kickoff", needed_for="agent")
-    seams.surround(
-        _kickoff,
-        f"{_AGENT}.kickoff_async",
-        f"{_LITE_AGENT}.kickoff",
-        f"{_LITE_AGENT}.kickoff_async",
-    )
-    seams.surround(
-        _answer,
-        f"{_AGENT}._execute_and_build_output",
-        f"{_AGENT}._execute_and_build_output_async",
-        f"{_LITE_AGENT}._execute_core",
-    )
 
 
 def role_of(agent: Any) -> str:
     return str(agent.role).strip()
 
 
-class OtherKinds:
-    """Traces adapters and users' own `BaseAgent` classes, each when it is first given a task."""
-
-    def __init__(self, seams: Seams) -> None:
-        self._patches = seams.patches
-        self._traced: set[type] = {Agent, type(None)}
-        self._lock = threading.Lock()
-
-    def trace(self, agent: object) -> None:
-        with self._lock:
-            if type(agent) not in self._traced:
-                self._traced.add(type(agent))
-                for method in ("execute_task", "aexecute_task"):
-                    self._patches.wrap(type(agent), method, scoped(_attempt))
-
-
-def _attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> Scope | None:
+def attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> Scope | None:
     inputs = {"task": task.description} | ({"context": context} if context else {})
     work = current_work()
     outer = spans.current()
@@ -83,12 +43,12 @@ def _attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> 
     elif work and work.owner is task:
         attributes[names.RETRY] = work.span.notes.get("attempted")  # a guardrail said no
         work.span.notes["attempted"] = True
-    attempt = Work("agent", role_of(agent), attributes, owner=agent, parent=parent)
-    attempt.span.notes["handling"] = failure
-    return attempt
+    begun = Work("agent", role_of(agent), attributes, owner=agent, parent=parent)
+    begun.span.notes["handling"] = failure
+    return begun
 
 
-def _kickoff(
+def kickoff(
     agent: Any,
     messages: Any,
     response_format: Any = None,
@@ -102,12 +62,12 @@ def _kickoff(
     return Kickoff("agent", role_of(agent), agent, {"messages": messages}, definition.of_agent)
 
 
-def _kickoff_unless_deferred(*args: Any, **kwargs: Any) -> Work | None:
+def kickoff_unless_deferred(*args: Any, **kwargs: Any) -> Work | None:
     """Inside an event loop, `Agent.kickoff` only returns the coroutine of `kickoff_async`."""
-    return None if asyncio._get_running_loop() else _kickoff(*args, **kwargs)
+    return None if asyncio._get_running_loop() else kickoff(*args, **kwargs)
 
 
-def _answer(agent: Any, *_: Any, **__: Any) -> Work | None:
+def answer(agent: Any, *_: Any, **__: Any) -> Work | None:
     """A kickoff's first answer is the kickoff's own span; one that a guardrail forces is not."""
     work = current_work()
     if work is None or work.owner is not agent:

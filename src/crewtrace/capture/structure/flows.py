@@ -2,48 +2,45 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any
 
-from crewai.flow.async_feedback.types import HumanFeedbackPending
-from crewai.flow.flow import Flow
-
 from crewtrace import conventions as names
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, Wrap
+from crewtrace.capture.scopes import Opener, scoped
 from crewtrace.capture.structure import definition
 from crewtrace.capture.structure.kickoff import Kickoff, hands_over
-from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Opener, Seams, scoped
 from crewtrace.capture.structure.work import Work, current_work, output_of
 from crewtrace.recording.faults import shielded
 
-_INTERNAL_MODULES = (FLOW_EXECUTOR, "crewai.memory.")
+_INTERNAL_MODULES = (
+    *("crewai.agents.agent_executor", "crewai.experimental.agent_executor"),
+    "crewai.memory.",
+)
 
 
-def install(seams: Seams) -> None:
-    # Newer versions split Flow into a runtime class and mixins; declarative Flows use the former.
-    runtime = [base for base in inspect.getmro(Flow) if "kickoff_async" in vars(base)] or [Flow]
-    flow = f"{runtime[-1].__module__}:{runtime[-1].__name__}"
-    seams.surround(_kickoff, f"{flow}.kickoff_async", f"{flow}.kickoff", needed_for="flow")
-    seams.surround(_resume, f"{flow}.resume_async", f"{flow}.resume")
-    seams.wrap_each(_in_users_flows(_method), f"{flow}._execute_method", needed_for="method")
-    seams.wrap_each(_in_users_flows(_listeners), f"{flow}._execute_listeners")
+def in_users_flows(opener: Opener) -> Wrap:
+    """Open the scope only in the user's own Flows."""
+    return lambda original: _UsersOnly(original, wraps(original)(scoped(opener)(original)))
 
 
-def _in_users_flows(opener: Opener) -> Callable[[Function], Function]:
-    """An agent's loop is a Flow too. Its hundred coroutines a kickoff are handed on as they are."""
+class _UsersOnly:
+    """A method that CrewAI's own Flows get unwrapped.
 
-    def make_wrapper(original: Function) -> Function:
-        traced = scoped(opener)(original)
+    An agent's loop is a Flow that recurses at every turn. A wrapper's frames would make a long
+    loop pass Python's recursion limit sooner.
+    """
 
-        def choose(flow: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return (original if _is_internal(flow.__class__) else traced)(flow, *args, **kwargs)
+    def __init__(self, original: Function, traced: Function) -> None:
+        self._original, self._traced = original, traced
 
-        return choose
+    def __get__(self, flow: object, cls: type) -> Any:
+        return (self._original if _is_internal(cls) else self._traced).__get__(flow, cls)
 
-    return make_wrapper
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._traced(*args, **kwargs)
 
 
 class _FlowRun(Kickoff):
@@ -78,7 +75,7 @@ class _Method(Work):
             super().close(result, error)
 
 
-def _kickoff(
+def kickoff(
     flow: Any,
     inputs: Any = None,
     input_files: Any = None,
@@ -91,7 +88,7 @@ def _kickoff(
     return _FlowRun(flow, inputs)
 
 
-def _resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
+def resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
     work = current_work()
     if isinstance(work, _FlowRun) and work.owner is flow:
         return None
@@ -100,7 +97,7 @@ def _resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
     return resumed
 
 
-def _listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
+def listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
     """A resumed Flow finishes its paused method without running it, then calls its listeners."""
     work = current_work()
     if isinstance(work, _FlowRun) and work.owner is flow and work.paused_at:
@@ -109,7 +106,7 @@ def _listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
         Work("method", paused.method_name, {names.ROUTE: route}).close(paused.method_output, None)
 
 
-def _method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work:
+def method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work:
     given = {str(position): value for position, value in enumerate(args)} | kwargs
     inputs = {key: output_of(value) for key, value in given.items()}
     return _Method("method", str(name), {names.INPUTS: inputs or None}, owner=flow)
@@ -123,9 +120,11 @@ def _is_internal(cls: type) -> bool:
     )
 
 
-def _is_router(flow: Any, method: str) -> bool:
-    return bool(flow._is_router(method)) if hasattr(flow, "_is_router") else method in flow._routers
+def _is_router(flow: Any, name: str) -> bool:
+    return bool(flow._is_router(name)) if hasattr(flow, "_is_router") else name in flow._routers
 
 
 def _is_pause(value: object) -> bool:
+    from crewai.flow.async_feedback.types import HumanFeedbackPending
+
     return isinstance(value, HumanFeedbackPending)

@@ -5,25 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from crewtrace.capture import steps
-from crewtrace.capture.structure.seams import FLOW_EXECUTOR, Scope, Seams
-
-# Where each version of CrewAI keeps its loops.
-_EXECUTORS = (
-    "crewai.agents.crew_agent_executor:CrewAgentExecutor",
-    f"{FLOW_EXECUTOR}:AgentExecutor",
-)
-_ASKING = ("get_llm_response", "aget_llm_response", "handle_max_iterations_exceeded")
-
-
-def install(seams: Seams) -> None:
-    modules = [executor.partition(":")[0] for executor in _EXECUTORS]
-    asking = [f"{module}:{name}" for module in modules for name in _ASKING]
-    seams.surround(_turn, *asking, needed_for="step")
-    seams.surround(_turn, *(f"crewai.lite_agent:{name}" for name in _ASKING))
-    entries = ("invoke", "ainvoke", "invoke_async")
-    seams.surround(_loop, *(f"{executor}.{name}" for executor in _EXECUTORS for name in entries))
-    seams.surround(_loop, "crewai.lite_agent:LiteAgent._invoke_loop")
-    seams.surround(_part_of_plan, "crewai.agents.step_executor:StepExecutor.execute")
+from crewtrace.capture.scopes import Scope
 
 
 class _Asking(Scope):
@@ -47,17 +29,17 @@ class _Looping(Scope):
         self._loop.end_step(error)
 
 
-def _turn(*_: Any, **__: Any) -> Scope | None:
-    loop = steps.current_loop()
-    return _Asking(loop) if loop else None
+def turn(*_: Any, **__: Any) -> Scope | None:
+    running = steps.current_loop()
+    return _Asking(running) if running else None
 
 
-def _loop(*_: Any, **__: Any) -> Scope | None:
-    loop = steps.current_loop()
-    return _Looping(loop) if loop else None
+def loop(*_: Any, **__: Any) -> Scope | None:
+    running = steps.current_loop()
+    return _Looping(running) if running else None
 
 
-def _part_of_plan(*_: Any, **__: Any) -> Scope | None:
+def part_of_plan(*_: Any, **__: Any) -> Scope | None:
     """Each part of an agent's plan has a loop of its own, and parts may run side by side."""
     main = steps.current_loop()
     if main is None:

@@ -2,39 +2,21 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace.capture.structure import agents, definition
 from crewtrace.capture.structure.crews import PLANNING
 from crewtrace.capture.structure.kickoff import Kickoff
-from crewtrace.capture.structure.seams import Seams
 from crewtrace.capture.structure.work import Work, current_work
 from crewtrace.recording import spans
 
 
-def install(seams: Seams) -> None:
-    execute = partial(_execute, agents.OtherKinds(seams))
-    seams.surround(execute, "crewai.task:Task._execute_core", needed_for="task")
-    seams.surround(execute, "crewai.task:Task._aexecute_core")
-    skipped = "crewai.tasks.conditional_task:ConditionalTask.get_skipped_task_output"
-    seams.surround(_skipped, skipped, needed_for="task")
-
-
-def _execute(
-    other_kinds: agents.OtherKinds,
-    task: Any,
-    agent: Any = None,
-    context: Any = None,
-    *_: Any,
-    **__: Any,
-) -> Work | None:
+def execute(task: Any, agent: Any = None, context: Any = None, *_: Any, **__: Any) -> Work | None:
     work = current_work()
     if work and (work.span.kind, work.span.subject) == ("other", PLANNING):
         return None  # the planner's own task is none of the crew's
     agent = agent or task.agent
-    other_kinds.trace(agent)
     inputs = {"description": task.description, "expected_output": task.expected_output}
     attributes = {
         names.INPUTS: inputs | ({"context": context} if context else {}),
@@ -43,7 +25,7 @@ def _execute(
     return Work("task", _name(task), attributes, owner=task)
 
 
-def _skipped(task: Any, *_: Any, **__: Any) -> None:
+def skipped(task: Any, *_: Any, **__: Any) -> None:
     if spans.current():
         Work("task", _name(task), {names.SKIPPED: True}).end(None)
 

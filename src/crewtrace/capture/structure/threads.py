@@ -8,7 +8,6 @@ carried: CrewAI's and the application's context variables stay as Python leaves 
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import Context
 from functools import partial
@@ -16,44 +15,10 @@ from threading import Thread
 from types import BuiltinMethodType
 from typing import Any
 
-from crewtrace.capture.patches import Function
-from crewtrace.capture.structure.seams import Scope, Seams, scoped
+from crewtrace.capture.patches import Function, shaped_like
+from crewtrace.capture.scopes import Scope, scoped
 from crewtrace.recording import ambient, labels, spans
 from crewtrace.recording.faults import shielded
-
-_STREAMERS = (
-    "crewai.crew",
-    "crewai.flow.flow",
-    "crewai.flow.runtime",
-    "crewai.utilities.streaming",
-)
-_STREAMS = (
-    "create_chunk_generator",
-    "create_async_chunk_generator",
-    "create_frame_generator",
-    "create_async_frame_generator",
-)
-
-
-def install(seams: Seams) -> None:
-    seams.patches.wrap(ThreadPoolExecutor, "submit", _carrying_jobs)
-    seams.patches.wrap(Thread, "start", _lending_to_thread)
-    for module in _STREAMERS:
-        for name in _STREAMS:
-            seams.wrap(f"{module}:{name}", _carrying_second_argument)
-    seams.wrap("crewai.utilities.agent_utils:_asummarize_chunks", _carrying_into_coroutine)
-
-    tasks, timed = _Relay(), _Relay()
-    seams.surround(lambda task, *_, **__: tasks.leave(task), "crewai.task:Task.execute_async")
-    seams.surround(lambda task, *_, **__: tasks.take(task), "crewai.task:Task._execute_task_async")
-    seams.surround(
-        lambda _agent, task_prompt, task, *_, **__: timed.leave(task),
-        "crewai.agent.core:Agent._execute_with_timeout",
-    )
-    seams.surround(
-        lambda _agent, task_prompt, task, *_, **__: timed.take(task),
-        "crewai.agent.core:Agent._execute_without_timeout",
-    )
 
 
 class _Here:
@@ -79,18 +44,19 @@ def _carrying(function: Function) -> Function:
     return scoped(lambda *_, **__: _Resumed(here))(function)
 
 
-def _carrying_jobs(original: Function) -> Function:
+def carry_job(original: Function) -> Function:
     def submit(pool: object, job: Function, /, *args: Any, **kwargs: Any) -> Any:
         # asyncio's and CrewAI's own jobs bring their context, a hundred times a kickoff.
         function = job.func if type(job) is partial else job
         if type(function) is not BuiltinMethodType or type(function.__self__) is not Context:
-            job = _carried(job)
+            job = carried(job)
         return original(pool, job, *args, **kwargs)
 
     return submit
 
 
-def _carried(job: Function) -> Function:
+def carried(job: Function) -> Function:
+    """The job, made to run under the present span and labels on whichever thread takes it."""
     here, in_a_span = _Here(), spans.current() is not None
 
     def resume(*_: Any, **__: Any) -> Scope:
@@ -101,7 +67,7 @@ def _carried(job: Function) -> Function:
     return scoped(resume)(job)
 
 
-def _lending_to_thread(original: Function) -> Function:
+def lend_to_thread(original: Function) -> Function:
     """A thread may outlive the run and serve others, so it takes no label and no trace context."""
 
     def start(thread: Thread, *args: Any, **kwargs: Any) -> Any:
@@ -125,7 +91,7 @@ def _lend(span: spans.LiveSpan, thread: Thread) -> None:
     vars(thread)["run"] = run
 
 
-def _carrying_second_argument(original: Function) -> Function:
+def carry_into_stream(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if len(args) > 1 and callable(args[1]):
             args = (args[0], _carrying(args[1]), *args[2:])
@@ -134,8 +100,8 @@ def _carrying_second_argument(original: Function) -> Function:
     return call
 
 
-def _carrying_into_coroutine(original: Function) -> Function:
-    return lambda *args, **kwargs: _carrying(original)(*args, **kwargs)
+def carry_into_coroutine(original: Function) -> Function:
+    return shaped_like(original, lambda *args, **kwargs: _carrying(original)(*args, **kwargs))
 
 
 class _Relay:
@@ -150,3 +116,24 @@ class _Relay:
     def take(self, task: object) -> Scope | None:
         here = self._waiting.pop(id(task), None)
         return _Resumed(here) if here else None
+
+
+_async_tasks, _timed_tasks = _Relay(), _Relay()
+
+
+def leave_task(task: object, *_: Any, **__: Any) -> None:
+    _async_tasks.leave(task)
+
+
+def take_task(task: object, *_: Any, **__: Any) -> Scope | None:
+    return _async_tasks.take(task)
+
+
+def leave_timed_task(_agent: object, task_prompt: str, task: object, *_: Any, **__: Any) -> None:
+    _timed_tasks.leave(task)
+
+
+def take_timed_task(
+    _agent: object, task_prompt: str, task: object, *_: Any, **__: Any
+) -> Scope | None:
+    return _timed_tasks.take(task)

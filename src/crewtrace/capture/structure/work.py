@@ -11,7 +11,7 @@ from crewai.tasks.task_output import TaskOutput
 
 from crewtrace import conventions as names
 from crewtrace.capture import steps
-from crewtrace.capture.structure import seams
+from crewtrace.capture.scopes import Scope
 from crewtrace.conventions import Kind
 from crewtrace.recording import spans
 from crewtrace.recording.faults import shielded
@@ -21,7 +21,7 @@ Failure = BaseException | str | None
 _STOPPABLE = ("crew", "flow", "method", "task", "agent")
 
 
-class Work(seams.Scope):
+class Work(Scope):
     """`owner` is the CrewAI object that is at work."""
 
     def __init__(
@@ -45,8 +45,6 @@ class Work(seams.Scope):
         self._enclosing = _enclosing(self.span)
         if self._enclosing:
             self._enclosing._open[self] = None
-        if seams.missing and self.span.run:
-            self.span.run.blind.update(seams.missing)
 
     def outcome(self, result: Any) -> Mapping[str, Any]:
         """The attributes to add when the call has returned `result`."""

@@ -6,38 +6,21 @@ No tool object and no class of the user's is changed: only CrewAI's base classes
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from crewai.tools import BaseTool
+
 from crewtrace.capture import interception
-from crewtrace.capture.patches import Function
-from crewtrace.capture.tools.call import ToolCall, underlying
-from crewtrace.capture.tools.following import lose_track, shaped_like
-from crewtrace.capture.tools.seams import Seams, find
+from crewtrace.capture.patches import Function, Wrap, shaped_like
+from crewtrace.capture.tools import arguments
+from crewtrace.capture.tools.call import ToolCall
+from crewtrace.capture.tools.following import lose_track
+from crewtrace.capture.tools.identity import underlying
 from crewtrace.recording import spans
 
-_BASE_TOOL = "crewai.tools.base_tool:BaseTool"
-_FUNCTION_TOOL = "crewai.tools.base_tool:Tool"
-_STRUCTURED_TOOL = "crewai.tools.structured_tool:CrewStructuredTool"
-
-# CrewAI's ways into a tool, each with the attribute that it calls as the body.
-_ENTRIES = (
-    (_BASE_TOOL, "run", "_run"),
-    (_BASE_TOOL, "arun", "_arun"),
-    (_FUNCTION_TOOL, "run", "func"),
-    (_FUNCTION_TOOL, "arun", "_arun"),
-    (_STRUCTURED_TOOL, "invoke", "func"),
-    (_STRUCTURED_TOOL, "ainvoke", "func"),
-)
 _OVERRIDABLE = frozenset({"run", "arun", "_run", "_arun"})
-
-
-def install(seams: Seams) -> None:
-    for path, entry, body in _ENTRIES:
-        seams.wrap(path, entry, functools.partial(_watch_entry, body_name=body))
-    seams.wrap(_BASE_TOOL, "__getattribute__", _watch_overrides)
 
 
 def counted(call: ToolCall, body: Function) -> Function:
@@ -47,7 +30,7 @@ def counted(call: ToolCall, body: Function) -> Function:
 def is_tool_method(function: Function) -> bool:
     """Whether this is a way into a tool, which counts its own executions."""
     is_entry = getattr(function, "__name__", None) in ("run", "arun")
-    return is_entry and isinstance(getattr(function, "__self__", None), find(_BASE_TOOL))
+    return is_entry and isinstance(getattr(function, "__self__", None), BaseTool)
 
 
 class _StandIn:
@@ -76,10 +59,13 @@ def _traced(method: Function, through: Through) -> Function:
             current = ToolCall.current()
             if current and current.is_for(tool):
                 current.reach_tool()
+                current.tool = current.tool or underlying(tool)
                 call = None if current.in_body else current
             elif spans.current() or interception.tools:
                 call, direct = ToolCall(tool.name, _arguments(tool, method, args, kwargs)), True
                 call.tool = underlying(tool)
+            else:
+                spans.note_call("tool")
         except Exception as fault:
             lose_track(fault)
         if call is None:
@@ -89,6 +75,11 @@ def _traced(method: Function, through: Through) -> Function:
         return through(call, tool, args, kwargs)
 
     return shaped_like(method, wrapper)
+
+
+def entry_to(body_name: str) -> Wrap:
+    """Wrap one of CrewAI's ways into a tool, which calls the attribute `body_name` as the body."""
+    return functools.partial(_watch_entry, body_name=body_name)
 
 
 def _watch_entry(entry: Function, body_name: str) -> Function:
@@ -104,7 +95,7 @@ def _watch_entry(entry: Function, body_name: str) -> Function:
     return _traced(entry, through)
 
 
-def _watch_overrides(get_attribute: Function) -> Function:
+def watch_overrides(get_attribute: Function) -> Function:
     """Reaches the methods of every subclass, whenever it was defined. `super()` goes round this."""
 
     def wrapper(tool: Any, name: str) -> Any:
@@ -118,7 +109,7 @@ def _watch_overrides(get_attribute: Function) -> Function:
 def _watched(found: Any, tool: Any, name: str) -> Any:
     try:
         is_own_method = isinstance(found, MethodType) and found.__self__ is tool
-        if is_own_method and (spans.current() or interception.tools):
+        if is_own_method and (spans.open_runs or spans.current() or interception.tools):
             return MethodType(_watch_method(found.__func__, name), tool)
     except Exception as fault:
         lose_track(fault)
@@ -152,10 +143,4 @@ def _is_placeholder(body: Function) -> bool:
 def _arguments(tool: Any, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if getattr(method, "__name__", None) in ("invoke", "ainvoke"):
         return args[0] if args else kwargs.get("input")
-    if not args:
-        return kwargs
-    body = getattr(tool, "func", None) or tool._run
-    parameters = inspect.signature(body).parameters.values()
-    fields = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    unnamed = {"args": list(args[len(fields) :])} if len(args) > len(fields) else {}
-    return {**dict(zip(fields, args, strict=False)), **unnamed, **kwargs}
+    return arguments.by_name(arguments.body_of(tool), args, kwargs)

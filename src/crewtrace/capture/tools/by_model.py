@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, in_place_of, shaped_like
 from crewtrace.capture.tools.bodies import counted, is_tool_method
-from crewtrace.capture.tools.call import ToolCall, tool_name, underlying
+from crewtrace.capture.tools.call import ToolCall
 from crewtrace.capture.tools.following import watching
-from crewtrace.capture.tools.seams import Seams
+from crewtrace.capture.tools.identity import tool_name, underlying
+from crewtrace.capture.tools.witness import Witness
+from crewtrace.recording import spans
 
 # CrewAI's planner reads its structured answer through a function. It is none of the agent's tools.
 _PLANNER_MODULE = "crewai.utilities.reasoning_handler"
@@ -19,12 +20,12 @@ _PLANNER_MODULE = "crewai.utilities.reasoning_handler"
 Request = tuple[str | None, str, Any]  # call id, key in `available_functions`, arguments
 
 
-def install(seams: Seams) -> None:
-    for path, name, read in (
-        ("crewai.llms.base_llm:BaseLLM", "_handle_tool_execution", _native_request),
-        ("crewai.llm:LLM", "_handle_tool_call", _litellm_request),
-    ):
-        seams.wrap(path, name, functools.partial(_watch, read_request=read))
+def watch_native(handle: Function) -> Function:
+    return _watch(handle, _native_request)
+
+
+def watch_litellm(handle: Function) -> Function:
+    return _watch(handle, _litellm_request)
 
 
 def _native_request(given: dict[str, Any]) -> Request | None:
@@ -42,30 +43,36 @@ def _litellm_request(given: dict[str, Any]) -> Request | None:
 def _watch(handle: Function, read_request: Callable[[dict[str, Any]], Request | None]) -> Function:
     signature = inspect.signature(handle)
 
+    def opened(bound: inspect.BoundArguments) -> ToolCall | None:
+        functions = bound.arguments.get("available_functions")
+        if not functions or not (request := read_request(bound.arguments)):
+            return None
+        call_id, name, arguments = request
+        function = functions.get(name)
+        if getattr(function, "__module__", None) == _PLANNER_MODULE:
+            if (span := spans.current()) and span.run:
+                Witness.of(span.run).saw_call(tool_name(name), call_id)
+            return None
+        call = ToolCall(name, arguments, call_id=call_id)
+        if is_tool_method(function):
+            call.tool = underlying(function.__self__)
+        elif function is not None:
+            call.function = function
+            bound.arguments["available_functions"] = {**functions, name: _checked(call, function)}
+        return call
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        call = None
+        bound, call = signature.bind(*args, **kwargs), None
         with watching:
-            bound = signature.bind(*args, **kwargs)
-            functions = bound.arguments.get("available_functions")
-            if functions and (request := read_request(bound.arguments)):
-                call_id, name, arguments = request
-                function = functions.get(name)
-                if getattr(function, "__module__", None) != _PLANNER_MODULE:
-                    call = ToolCall(name, arguments, call_id=call_id)
-                    if is_tool_method(function):
-                        call.tool = underlying(function.__self__)
-                    elif function is not None:
-                        watched = {**functions, name: _checked(call, function)}
-                        bound.arguments["available_functions"] = watched
-                        args, kwargs = bound.args, bound.kwargs
+            call = opened(bound)
         if call is None:
             return handle(*args, **kwargs)
         if objection := call.ask_guard():
             call.finish(str(objection), None)
-            return str(objection)
-        return call.run(lambda: handle(*args, **kwargs))
+            return in_place_of(handle, lambda: str(objection))()
+        return call.run(lambda: handle(*bound.args, **bound.kwargs))
 
-    return wrapper
+    return shaped_like(handle, wrapper)
 
 
 def _checked(call: ToolCall, function: Function) -> Function:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import copy
-import json
 import re
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace.capture import interception
 from crewtrace.capture.patches import Function
-from crewtrace.capture.tools.following import Undo, follow
+from crewtrace.capture.tools.arguments import Arguments, body_of, by_name, parsed
+from crewtrace.capture.tools.following import Undo, follow, watching
+from crewtrace.capture.tools.identity import Identity, mcp_tools, tool_name, underlying
+from crewtrace.capture.tools.witness import Witness
 from crewtrace.conventions import Outcome
 from crewtrace.errors import BudgetExceeded, ToolBlocked
 from crewtrace.recording import ambient, spans
 from crewtrace.recording.spans import LiveSpan
 
 _NOTE = "tool call"
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _DELEGATION_TOOLS = ("delegate_work_to_coworker", "ask_question_to_coworker")
 
 # CrewAI's words are the only sign of a refusal that all its versions and executors share.
@@ -41,11 +42,13 @@ class ToolCall:
         *,
         call_id: str | None = None,
         parent: LiveSpan | None = None,
+        identity: Identity | None = None,
     ) -> None:
-        self.name = tool_name(name)
-        self.is_delegation = self.name in _DELEGATION_TOOLS
+        self.name = tool_name(name)  # as the model is offered it
+        self.identity = identity or mcp_tools.get(self.name) or Identity(self.name)
+        self.is_delegation = self.name in _DELEGATION_TOOLS  # to a coworker, who runs inside it
         self.tool: Any = None
-        self.arguments = _parsed(arguments)
+        self.function: Function | None = None  # the body, where that is no tool's
         self.executions = 0
         self._is_stood_in_for = False
         self.in_body = False
@@ -58,19 +61,25 @@ class ToolCall:
         self.objection: BudgetExceeded | ToolBlocked | None = None  # the guard's
         self._has_asked_guard = False
         self._returned: Any = None
-        self._hooked: tuple[Any, Any] | None = None
+        typed = parsed(arguments)
+        spans.note_call("tool")
         self.span = spans.start(
             "tool",
-            self.name,
+            self.identity.name,
             {
                 names.TOOL_CALL_ID: call_id,
-                names.TOOL_ARGUMENTS: self.arguments,
+                names.TOOL_ARGUMENTS: typed,
                 names.TOOL_EXECUTIONS: 0,
-                names.TOOL_DELEGATION: self.is_delegation or None,
+                names.TOOL_DELEGATION: self.is_delegation or self.identity.is_remote_agent or None,
+                names.TOOL_ALIAS: self.name if self.name != self.identity.name else None,
+                names.TOOL_SERVER: self.identity.server,
             },
             parent=parent,
         )
+        self.arguments = Arguments(self.span, self.identity, typed)
         self.span.notes[_NOTE] = self
+        if self.span.run:
+            Witness.of(self.span.run).saw_call(self.name, call_id)
 
     @staticmethod
     def current() -> ToolCall | None:
@@ -81,12 +90,6 @@ class ToolCall:
 
     def is_for(self, tool: Any) -> bool:
         return underlying(tool) is self.tool or tool_name(tool.name) == self.name
-
-    def expose_to_hooks(self, arguments: Any) -> None:
-        """Hooks edit this very dict, so what it holds after them is what the body gets."""
-        if self._hooked is None:
-            is_flat = type(arguments) is dict and _SCALARS.issuperset(map(type, arguments.values()))
-            self._hooked = arguments, arguments.copy() if is_flat else copy.deepcopy(arguments)
 
     def enter(self, undo: Undo) -> None:
         if spans.current() is not self.span:
@@ -105,6 +108,9 @@ class ToolCall:
         if run and run.guards and not self._has_asked_guard:
             self._has_asked_guard = True
             self._record_progress()
+            if self._guard_reads_arguments():
+                with watching:
+                    self.arguments.foresee(self.tool, self.function)
             objections = (guard.objection(self.span) for guard in run.guards)
             stop = run.stop_before("tool", self.span)
             self.objection = stop or next(filter(None, objections), None)
@@ -114,6 +120,9 @@ class ToolCall:
         """Run the tool's body once. Every execution of every kind of tool passes through here."""
         if self.in_body:
             return body(*args, **kwargs)
+        if not self.identity.is_remote_agent:
+            with watching:
+                self._note_received(body, args, kwargs)
         # CrewAI runs a body again after an error, and that error may have been the run's stop.
         if objection := self.ask_guard() or (self.span.run and self.span.run.stop):
             raise copy.copy(objection)
@@ -156,12 +165,22 @@ class ToolCall:
 
     def _record_progress(self) -> None:
         self.span.set({names.TOOL_EXECUTIONS: 0 if self._is_stood_in_for else self.executions})
-        if self._hooked and self.executions <= 1:
-            arguments, as_asked = self._hooked
-            if arguments != as_asked:
-                self.arguments = _parsed(arguments)
-                self.span.set({names.TOOL_ARGUMENTS: self.arguments})
-            self._hooked = arguments, arguments  # the body's own edits are not the hooks'
+        self.arguments.note_hooks_edits()
+
+    def _note_received(self, body: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.arguments.note_hooks_edits()
+        is_crewais = str(getattr(body, "__module__", "")).startswith("crewai.")
+        function = body_of(self.tool) if is_crewais and self.tool else body
+        given = by_name(function, args, kwargs)
+        if self.in_own_run:  # which has yet to validate them
+            given = self.arguments.received or given
+        is_news = self.arguments.receive(self.tool, function, given)
+        if is_news and not (self.objection or self.executions) and self._guard_reads_arguments():
+            self._has_asked_guard = False  # its word was about other arguments
+
+    def _guard_reads_arguments(self) -> bool:
+        guards = self.span.run.guards if self.span.run else ()
+        return any(guard.reads_arguments(self.span) for guard in guards)
 
     def finish(self, answer: Any, error: BaseException | None) -> None:
         """`answer` is what the caller gets back, unless it gets `error` instead."""
@@ -169,6 +188,8 @@ class ToolCall:
         answer = reported or answer
         outcome = self._outcome(answer, error or reported)
         self._record_progress()
+        if outcome in ("cached", "blocked"):
+            self.arguments.foresee(self.tool, self.function)
         self.span.set({names.TOOL_OUTCOME: outcome, names.TOOL_RESULT: self._result(answer)})
         if outcome == "error":
             self.span.end(error or self.failure or _text(answer) or "The tool did not run.")
@@ -200,32 +221,6 @@ class ToolCall:
         value = self._returned if self.executions else self.cached
         # CrewAI hands the model the repr of a dict or list. JSON says the same and can be queried.
         return value if isinstance(value, dict | list) and answer == str(value) else answer
-
-
-@lru_cache(maxsize=1024)
-def tool_name(name: str) -> str:
-    """The name that the model is offered. A name with no Latin letter or digit would be empty."""
-    from crewai.utilities.string_utils import sanitize_tool_name
-
-    return sanitize_tool_name(name) or name
-
-
-def underlying(tool: Any) -> Any:
-    """The user's own tool, for one that CrewAI has converted."""
-    # Read directly: a miss through pydantic's __getattr__ is slow.
-    held = getattr(tool, "__pydantic_private__", None) or getattr(tool, "__dict__", {})
-    return held.get("_original_tool") or tool
-
-
-def _parsed(arguments: Any) -> Any:
-    """Text that is no JSON object is kept, as a JSON string."""
-    if not isinstance(arguments, str):
-        return arguments
-    try:
-        parsed = json.loads(arguments)
-    except (ValueError, RecursionError):
-        parsed = None
-    return parsed if isinstance(parsed, dict) else json.dumps(arguments)
 
 
 def _reported_failure(result: Any) -> str | None:

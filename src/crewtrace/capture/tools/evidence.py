@@ -5,17 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from crewtrace.capture.patches import Function
-from crewtrace.capture.tools.call import ToolCall, underlying
+from crewtrace.capture.tools.call import ToolCall
 from crewtrace.capture.tools.following import lose_track, watching
-from crewtrace.capture.tools.seams import Seams
-
-
-def install(seams: Seams) -> None:
-    seams.wrap("crewai.hooks.tool_hooks:ToolCallHookContext", "__init__", _watch_hooks)
-    seams.wrap("crewai.agents.cache.cache_handler:CacheHandler", "read", _watch_cache)
-    seams.wrap(
-        "crewai.events.types.tool_usage_events:ToolUsageErrorEvent", "__init__", _watch_error
-    )
+from crewtrace.capture.tools.identity import underlying
 
 
 def _call_outside_body() -> ToolCall | None:
@@ -23,15 +15,15 @@ def _call_outside_body() -> ToolCall | None:
     return call if call and not call.in_body else None
 
 
-def _watch_hooks(initialise: Function) -> Function:
+def watch_hooks(initialise: Function) -> Function:
     """CrewAI builds a context before and after each call, whether or not any hook is registered."""
 
     def wrapper(context: Any, *args: Any, **kwargs: Any) -> None:
         initialise(context, *args, **kwargs)
         try:
             if call := _call_outside_body():
-                call.tool = underlying(context.tool)
-                call.expose_to_hooks(context.tool_input)
+                call.tool = underlying(context.tool) or call.tool
+                call.arguments.expose_to_hooks(context.tool_input)
                 if isinstance(context.tool_result, str):
                     call.answer_before_hooks = context.tool_result
         except Exception as fault:
@@ -40,7 +32,7 @@ def _watch_hooks(initialise: Function) -> Function:
     return wrapper
 
 
-def _watch_cache(read: Function) -> Function:
+def watch_cache(read: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         found = read(*args, **kwargs)
         with watching:
@@ -51,7 +43,7 @@ def _watch_cache(read: Function) -> Function:
     return wrapper
 
 
-def _watch_error(initialise: Function) -> Function:
+def watch_error(initialise: Function) -> Function:
     def wrapper(event: Any, /, **fields: Any) -> None:
         initialise(event, **fields)
         with watching:

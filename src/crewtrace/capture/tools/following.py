@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Coroutine
 from contextvars import Token
 from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from crewtrace.capture.patches import Function
 from crewtrace.recording import ambient, spans
 from crewtrace.recording.faults import swallow
 
@@ -87,14 +85,3 @@ def _leave(undo: Undo, settle: Settle, result: Any, error: BaseException | None)
         settle(result, error)
     except Exception as fault:
         lose_track(fault)
-
-
-def shaped_like(original: Function, wrapper: Function) -> Function:
-    """CrewAI asks whether a function is `async def`, so a wrapper must give the same answer."""
-    if not inspect.iscoroutinefunction(original):
-        return wrapper
-
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await wrapper(*args, **kwargs)
-
-    return awaiting

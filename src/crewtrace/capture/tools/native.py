@@ -6,13 +6,10 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from crewai.utilities.agent_utils import extract_tool_call_info
-
 from crewtrace.capture import steps
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall
 from crewtrace.capture.tools.following import Undo, follow, lose_track, reset_later, watching
-from crewtrace.capture.tools.seams import Seams, find
 
 _NOT_RUN = "CrewAI ended the step without running this call."
 
@@ -22,26 +19,7 @@ Request = tuple[str, str, Any]  # call id, tool name, arguments
 _waiting: ContextVar[list[Any] | None] = ContextVar("crewtrace.waiting_calls", default=None)
 
 
-def install(seams: Seams) -> None:
-    flow_executor = find("crewai.agents.agent_executor:AgentExecutor") or find(
-        "crewai.experimental.agent_executor:AgentExecutor"
-    )
-    if not seams.wrap_if_present(flow_executor, "_execute_single_native_tool_call", _watch_call):
-        seams.missing.append("AgentExecutor._execute_single_native_tool_call")
-    seams.wrap_if_present(flow_executor, "_should_parallelize_native_tool_calls", _note_batch)
-
-    # Each of these executors exists in only some versions.
-    old_executor = "crewai.agents.crew_agent_executor:CrewAgentExecutor"
-    if find(old_executor):
-        seams.wrap(old_executor, "_execute_single_native_tool_call", _watch_call)
-        seams.wrap(old_executor, "_handle_native_tool_calls", _watch_batch)
-    step_executor = "crewai.agents.step_executor"
-    if find(step_executor):
-        seams.wrap(step_executor, "execute_single_native_tool_call", _watch_call)
-        seams.wrap(f"{step_executor}:StepExecutor", "_execute_native_tool_calls", _watch_batch)
-
-
-def _watch_call(execute: Function) -> Function:
+def watch_call(execute: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = None
         try:
@@ -49,7 +27,7 @@ def _watch_call(execute: Function) -> Function:
             if "func_name" in kwargs:
                 request = kwargs["call_id"], kwargs["func_name"], kwargs["func_args"]
             else:
-                request = extract_tool_call_info(kwargs.get("tool_call") or args[-1])
+                request = _request_in(kwargs.get("tool_call") or args[-1])
             if waiting := _waiting.get():
                 del waiting[:1]
             call = _open(request) if request else None
@@ -81,7 +59,7 @@ def _answer_with(objection: str, fields: dict[str, Any]) -> None:
         fields["original_tool"] = None
 
 
-def _note_batch(should_parallelize: Function) -> Function:
+def note_batch(should_parallelize: Function) -> Function:
     """The Flow executor's loop is a Flow method, so it is left alone. It asks this first.
 
     Its batch holds only calls that CrewAI can read.
@@ -98,10 +76,10 @@ def _note_batch(should_parallelize: Function) -> Function:
     return wrapper
 
 
-def _watch_batch(execute_all: Function) -> Function:
+def watch_batch(execute_all: Function) -> Function:
     def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
         def enter(undo: Undo) -> None:
-            waiting = list(filter(extract_tool_call_info, _batch(args, kwargs)))
+            waiting = list(filter(_request_in, _batch(args, kwargs)))
             reset_later(undo, _waiting.set(waiting))
             undo.append(partial(leave, waiting, len(waiting)))
 
@@ -115,6 +93,12 @@ def _watch_batch(execute_all: Function) -> Function:
     return wrapper
 
 
+def _request_in(tool_call: Any) -> Request | None:
+    from crewai.utilities.agent_utils import extract_tool_call_info
+
+    return extract_tool_call_info(tool_call)
+
+
 def _batch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return args[0] if args else kwargs["tool_calls"]
 
@@ -122,7 +106,7 @@ def _batch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _skip_waiting() -> None:
     waiting = _waiting.get()
     while waiting:
-        if request := extract_tool_call_info(waiting.pop(0)):
+        if request := _request_in(waiting.pop(0)):
             _open(request).skip(_NOT_RUN)
 
 

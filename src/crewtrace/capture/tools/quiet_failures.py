@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from crewtrace import conventions as names
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, shaped_like
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import follow, shaped_like, watching
-from crewtrace.capture.tools.seams import Seams, find
+from crewtrace.capture.tools.following import follow, watching
 
 _DELEGATION_ERRORS = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
 
 
-def install(seams: Seams) -> None:
-    seams.wrap("crewai.tools.agent_tools.base_agent_tools:BaseAgentTool", "_execute", _delegation)
-    if find("mcp"):
-        seams.wrap("mcp:ClientSession", "call_tool", _mcp_answer)
-        seams.wrap("crewai.tools.mcp_native_tool:MCPNativeTool", "_run_async", _mcp_attempt)
-        seams.wrap("crewai.tools.mcp_tool_wrapper:MCPToolWrapper", "_run_async", _mcp_attempt)
-
-
-def _delegation(delegate: Function) -> Function:
+def watch_delegation(delegate: Function) -> Function:
     def wrapper(tool: Any, *args: Any, **kwargs: Any) -> Any:
         answer = delegate(tool, *args, **kwargs)
         with watching:
@@ -34,26 +26,25 @@ def _delegation(delegate: Function) -> Function:
 
 
 def _is_delegation_error(tool: Any, answer: Any) -> bool:
-    prompts = getattr(tool, "i18n", None) or find("crewai.utilities.i18n").I18N_DEFAULT
+    prompts = getattr(tool, "i18n", None) or import_module("crewai.utilities.i18n").I18N_DEFAULT
     openings = [prompts.errors(key).partition("{")[0] for key in _DELEGATION_ERRORS]
     return isinstance(answer, str) and answer.startswith(tuple(filter(None, openings)))
 
 
-def _mcp_attempt(run: Function) -> Function:
+def watch_mcp_attempt(run: Function) -> Function:
     """A failure until the server says otherwise: a lost connection may come back as text."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        # Not `async def`: the call is looked up here, before CrewAI 1.10 changes thread.
         call = ToolCall.current()
         if call is None:
             return run(*args, **kwargs)
         call.answer_is_failure = True
         return follow(lambda: run(*args, **kwargs), call.enter, lambda *_: None)
 
-    return wrapper
+    return shaped_like(run, wrapper)
 
 
-def _mcp_answer(call_tool: Function) -> Function:
+def watch_mcp_answer(call_tool: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         def settle(result: Any, error: BaseException | None) -> None:
             call = ToolCall.current()

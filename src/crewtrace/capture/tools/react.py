@@ -6,14 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from crewtrace.capture import steps
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, shaped_like
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import Undo, follow, reset_later, shaped_like, watching
-from crewtrace.capture.tools.seams import Seams, find
-
-_HOME = "crewai.utilities.tool_utils"
-_FUNCTIONS = ("execute_tool_and_check_finality", "aexecute_tool_and_check_finality")
-_TOOL_USAGE = "crewai.tools.tool_usage:ToolUsage"
+from crewtrace.capture.tools.following import Undo, follow, reset_later, watching
 
 
 class _Action:
@@ -34,7 +29,7 @@ class _Action:
         if hasattr(calling, "tool_name"):
             arguments = calling.arguments or {}
             self._call = ToolCall(calling.tool_name or self._name, arguments, parent=self._parent)
-            self._call.expose_to_hooks(arguments)
+            self._call.arguments.expose_to_hooks(arguments)
             self._call.enter(self.undo)
 
     def settle(self, result: Any, error: BaseException | None) -> None:
@@ -47,17 +42,7 @@ class _Action:
 _unparsed: ContextVar[_Action | None] = ContextVar("crewtrace.unparsed_action", default=None)
 
 
-def install(seams: Seams) -> None:
-    """Call after the executors are imported: each holds the functions under its own name."""
-    find("crewai.lite_agent")
-    for name in _FUNCTIONS:
-        if not seams.wrap_everywhere(name, _watch_action) and name == _FUNCTIONS[0]:
-            seams.missing.append(f"{_HOME}.{name}")
-    seams.wrap(_TOOL_USAGE, "parse_tool_calling", _watch_parsing)
-    seams.wrap_if_present(find(_TOOL_USAGE), "_remember_format", _note_reminder)
-
-
-def _watch_action(execute: Function) -> Function:
+def watch_action(execute: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         action = None
         with watching:
@@ -69,7 +54,7 @@ def _watch_action(execute: Function) -> Function:
     return shaped_like(execute, wrapper)
 
 
-def _watch_parsing(parse: Function) -> Function:
+def watch_parsing(parse: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         calling = parse(*args, **kwargs)
         with watching:
@@ -81,7 +66,7 @@ def _watch_parsing(parse: Function) -> Function:
     return wrapper
 
 
-def _note_reminder(remember_format: Function) -> Function:
+def note_reminder(remember_format: Function) -> Function:
     """CrewAI adds its list of tools to every third result. That is prompt, not result."""
 
     def wrapper(usage: Any, result: Any) -> Any:

@@ -10,14 +10,7 @@ from typing import Any
 
 from crewtrace.capture.patches import Function
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.seams import Seams
 from crewtrace.recording import watchers
-
-
-def install(seams: Seams) -> None:
-    # Each exists in only some versions. With neither, a call is refused as it reaches its body.
-    seams.wrap_everywhere("run_before_tool_call_hooks", _after_the_hooks)
-    seams.wrap_everywhere("get_before_tool_call_hooks", _around_the_hooks)
 
 
 def _guarded_call() -> ToolCall | None:
@@ -25,7 +18,7 @@ def _guarded_call() -> ToolCall | None:
     return call if call and not call.in_body else None
 
 
-def _after_the_hooks(run_hooks: Function) -> Function:
+def after_the_hooks(run_hooks: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         is_blocked = run_hooks(*args, **kwargs)
         return is_blocked or bool((call := _guarded_call()) and call.ask_guard())
@@ -33,7 +26,7 @@ def _after_the_hooks(run_hooks: Function) -> Function:
     return wrapper
 
 
-def _around_the_hooks(get_hooks: Function) -> Function:
+def around_the_hooks(get_hooks: Function) -> Function:
     def wrapper() -> Any:
         hooks = get_hooks()
         if (call := _guarded_call()) is None:

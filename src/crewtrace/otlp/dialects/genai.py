@@ -13,6 +13,7 @@ from crewtrace import conventions as names
 from crewtrace.otlp.dialects.values import (
     answer_in,
     asks_for_tools,
+    decoded,
     events_of,
     first_text,
     usage_of,
@@ -26,16 +27,20 @@ _KINDS = {
     "completion": "llm",
     "acompletion": "llm",  # LiteLLM
     "generate_content": "llm",
+    "embeddings": "embedding",
+    "embedding": "embedding",
+    "aembedding": "embedding",  # LiteLLM
     "execute_tool": "tool",
     "execute_task": "task",
     "invoke_agent": "agent",
     "invoke_workflow": "crew",
     "retrieval": "knowledge",
 }
-_NO_CALL = ("embedding", "rerank", "create_agent")  # these name a model too
+_NO_CALL = ("rerank", "create_agent")  # these name a model too
 _NAMED_OPERATIONS = ("execute_tool ", "invoke_agent ", "invoke_workflow ")
 _SUBJECTS = {
     "llm": names.REQUEST_MODEL,
+    "embedding": names.REQUEST_MODEL,
     "tool": names.TOOL_NAME,
     "task": "gen_ai.task.name",
     "agent": names.AGENT_NAME,
@@ -57,6 +62,13 @@ _USAGE = (
 # After the conventions' own names come OpenLIT's, and Pydantic AI's.
 _ARGUMENTS = (names.TOOL_ARGUMENTS, "gen_ai.tool.input", "gen_ai.tool.args", "tool_arguments")
 _RESULTS = (names.TOOL_RESULT, "gen_ai.tool.output", "gen_ai.tool.result", "tool_response")
+_FINISH_REASONS = (
+    *(names.FINISH_REASONS, "gen_ai.completion.0.finish_reason"),
+    *("llm.finish_reason", "ai.response.finishReason"),
+)
+# OpenInference's and the Vercel AI SDK's.
+_EMBEDDING_TOKENS = ("llm.token_count.prompt", "llm.token_count.total", "ai.usage.tokens")
+_EMBEDDING_MODELS = ("embedding.model_name", "llm.model_name", "ai.model.id")
 _OUTCOMES = get_args(names.Outcome)
 _REFUSAL = re.compile(
     r"4\d\d|(\w+\.)*(RateLimit|Authentication|PermissionDenied|BadRequest|NotFound)Error"
@@ -101,6 +113,9 @@ def read_as(kind: str, span: Span, subject: str | None = None) -> Facts:
     if kind == "tool":
         _read_tool(attributes, facts)
         return facts
+    if kind == "embedding":
+        _read_embedding(span, facts)
+        return facts
     if kind == "llm":
         _read_call(span, facts)
     else:
@@ -117,12 +132,24 @@ def _read_tool(attributes: Attributes, facts: Facts) -> None:
     facts.outcome = outcome if outcome in _OUTCOMES else None
     facts.executions = count_of(attributes, names.TOOL_EXECUTIONS)
     facts.delegation = attributes.get(names.TOOL_DELEGATION) is True
+    facts.alias = text_of(attributes, names.TOOL_ALIAS)
+    if attributes.get(names.TOOL_HOSTED) is True:
+        facts.hosted, facts.cost_usd = True, _stated_cost(attributes)
+
+
+def _read_embedding(span: Span, facts: Facts) -> None:
+    attributes = span.attributes
+    _read_usage(attributes, facts)
+    facts.usage, facts.refused = None, _was_refused(span)
+    facts.embedding_tokens = count_of(attributes, *_USAGE[0], *_EMBEDDING_TOKENS)
+    facts.model = facts.model or first_text(attributes, *_EMBEDDING_MODELS)[1]
+    facts.subject = facts.model or facts.subject
 
 
 def _read_call(span: Span, facts: Facts) -> None:
     attributes = span.attributes
-    is_failure = span.status_code == STATUS_ERROR or names.ERROR_TYPE in attributes
-    facts.refused = attributes.get(names.REFUSED) is True or (is_failure and _was_refused(span))
+    facts.refused = _was_refused(span)
+    facts.finish_reason = _finish_reason(attributes)
     facts.response_id = text_of(attributes, names.RESPONSE_ID)
     facts.asked_for_tools = asks_for_tools(
         attributes.get(names.FINISH_REASONS) or attributes.get("gen_ai.completion.0.finish_reason"),
@@ -130,7 +157,21 @@ def _read_call(span: Span, facts: Facts) -> None:
     )
 
 
+def _finish_reason(attributes: Attributes) -> str | None:
+    stated = next(
+        (decoded(attributes[key]) for key in _FINISH_REASONS if attributes.get(key)), None
+    )
+    if not stated:
+        return None
+    reasons = map(names.finish_reason, stated if isinstance(stated, list) else [stated])
+    return next((each for each in reasons if each in ("length", "content_filter")), "stop")
+
+
 def _was_refused(span: Span) -> bool:
+    if span.attributes.get(names.REFUSED) is True:
+        return True
+    if span.status_code != STATUS_ERROR and names.ERROR_TYPE not in span.attributes:
+        return False
     raised = (event.get("attributes", {}) for event in events_of(span))
     messages = (span.status_message, *(text_of(each, "exception.message") for each in raised))
     return bool(_REFUSAL.fullmatch(str(span.attributes.get(names.ERROR_TYPE)))) or any(
@@ -144,9 +185,12 @@ def _read_usage(attributes: Attributes, facts: Facts) -> None:
         attributes, names.REQUEST_MODEL
     )
     facts.usage = usage_of(attributes, _USAGE)
+    facts.cost_usd = _stated_cost(attributes)
+
+
+def _stated_cost(attributes: Attributes) -> float | None:
     cost = attributes.get(names.COST_USD)
-    if isinstance(cost, int | float) and 0 <= cost < 1e12:
-        facts.cost_usd = float(cost)
+    return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e12 else None
 
 
 def _read_content(attributes: Attributes, facts: Facts) -> None:

@@ -16,7 +16,9 @@ _KINDS = {"llm": "llm", "tool": "tool", "retriever": "knowledge"}
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
     stated = str(attributes[MARK]).lower()
-    if stated in ("prompt", "parser", "embedding"):
+    if stated == "embedding":
+        return genai.read_as("embedding", span)
+    if stated in ("prompt", "parser"):
         return Facts()
     facts = genai.read_as(_KINDS.get(stated) or genai.kind_of(span) or "other", span)
     if facts.provider == "langchain":

@@ -43,7 +43,9 @@ _USAGE = (
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
     stated = str(decoded(attributes[MARK])).upper()
-    if stated in ("EMBEDDING", "RERANKER"):
+    if stated == "EMBEDDING":
+        return genai.read_as("embedding", span)
+    if stated == "RERANKER":
         return Facts()
     kind = _KINDS.get(stated) or _chain_kind(span)
     facts = genai.read_as(kind, span)

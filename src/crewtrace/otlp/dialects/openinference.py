@@ -51,6 +51,8 @@ _ANSWER = "llm.output_messages.0.message"
 def read(span: Span) -> Facts | None:
     attributes = span.attributes
     stated = str(attributes.get(MARK) or _unstated_kind(span)).upper()
+    if stated == "EMBEDDING" and MARK in attributes:
+        return genai.read_as("embedding", span)
     if stated in ("EMBEDDING", "RERANKER"):
         return Facts()
     kind = _KINDS.get(stated) or next((v for k, v in _CHAINS.items() if k in attributes), "other")

@@ -19,7 +19,7 @@ def read(span: Span) -> Facts | None:
         return None
     facts = genai.read_as(kind, span, text_of(attributes, names.SUBJECT))
     facts.own = True
-    if kind == "llm":
+    if kind in ("llm", "embedding"):
         facts.model = facts.model or facts.subject
         facts.refused = attributes.get(names.REFUSED) is True
     elif kind == "step":

@@ -31,6 +31,8 @@ def read(span: Span) -> Facts | None:
         facts.output_key, text = first_text(attributes, *_RESULTS)
         facts.output = result if isinstance(result := decoded(text), str) else text
         return facts
+    if operation.endswith(".doEmbed"):
+        return genai.read_as("embedding", span)
     if not operation.startswith(_LOOPS):
         return None
     facts = genai.read_as("agent" if operation in _LOOPS else "llm", span)

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from crewtrace import conventions as names
 from crewtrace.report.fields import unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
 from crewtrace.report.phrases import show_command
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
-from crewtrace.report.tree import _gaps, span_name, span_outcome
+from crewtrace.report.tree import _gaps, span_flags, span_name, span_outcome
 from crewtrace.rules.results import Violation
 from crewtrace.store.run_tree import Node, Row, RunTree
 from crewtrace.text import one_line, seconds
@@ -143,15 +142,8 @@ def _places(nodes: Sequence[Node], marked: Sequence[int]) -> list[int]:
 
 
 def _flags(node: Node) -> list[str]:
-    outcome, executions = span_outcome(node), node.span["executions"] or 0
-    flags = {
-        outcome: outcome != "ok",
-        "paused": node.attributes.get(names.PAUSED),
-        "retry": node.span["retry"],
-        "rejected": node.attributes.get(names.GUARDRAIL_PASSED) is False,
-        f"ran {executions} times": executions > 1,
-    }
-    return [flag for flag, is_set in flags.items() if is_set]
+    outcome = span_outcome(node)
+    return [outcome] * (outcome != "ok") + span_flags(node)
 
 
 def _facts(run: Row) -> list[tuple[str, str]]:

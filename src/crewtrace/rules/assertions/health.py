@@ -21,6 +21,10 @@ from crewtrace.store.sql_text import is_in, literal
 from crewtrace.text import count, one_line
 
 _NOT_BLOCKED = "coalesce(outcome, '') != 'blocked'"
+ENDED_EARLY = {
+    "length": "was cut at the token limit",
+    "content_filter": "was filtered by the provider",
+}
 
 
 class Completes(Assertion):
@@ -106,6 +110,33 @@ class ToolErrors(Measured):
 
         known = scope.count_calls("outcome = 'error'")
         return Figure(known, (*gaps.OF_TOOLS, unended), culprits)
+
+
+class IncompleteAnswers(Measured):
+    """Replies that the provider cut at its token limit, or filtered. The crew goes on with them.
+
+    ```yaml
+    incomplete_answers: 0
+    ```
+    """
+
+    family = "health"
+    sentence = "got {} incomplete answer(s)"
+    incomplete_answers: Count
+
+    @classmethod
+    def figure(cls, scope: Scope) -> Figure:
+        cut = scope.spans(is_in("finish_reason", ENDED_EARLY))
+        unsaid = scope.spans("kind = 'llm' AND status != 'error' AND finish_reason IS NULL")
+        no_reason = gaps.Gap(f"{scope.plan.count(unsaid)} > 0", gaps.NO_FINISH_REASON)
+
+        def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+            for run_id, calls in runs.grouped(cut, "subject, finish_reason").items():
+                call = calls[int(limit)]
+                model, happened = one_line(call["subject"]), ENDED_EARLY[call["finish_reason"]]
+                yield Finding(run_id, call["span_id"], f"An answer of {model} {happened}")
+
+        return Figure(scope.plan.count(cut), (*gaps.OF_MODELS, no_reason), culprits)
 
 
 class IdenticalCalls(Measured):

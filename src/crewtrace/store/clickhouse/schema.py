@@ -26,6 +26,9 @@ _TABLE = re.compile(
     r" ENGINE = (?P<engine>.*)",
     re.DOTALL,
 )
+_ADDITION = re.compile(
+    r"ALTER TABLE (?P<name>\w+) (?P<change>ADD COLUMN IF NOT EXISTS\n(?P<columns>.*))", re.DOTALL
+)
 _COLUMN = re.compile(r"^    (\w+) (\w+(?:\([^)]*\))?)", re.MULTILINE)
 _KINDS = {"String": terms.TEXT, "Float64": terms.FLOAT, "UInt8": terms.BOOL, "Int64": terms.INT}
 
@@ -81,8 +84,12 @@ def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[s
         raise CrewtraceError("a database's name has only letters, digits, _ and -")
     everywhere = on_cluster(cluster)
     yield f"CREATE DATABASE IF NOT EXISTS `{database}`{everywhere}"
-    for table in _tables(after):
+    for table in _changes(after):
         name, body = f"`{database}`.{table['name']}", table["columns"]
+        if table.re is _ADDITION:
+            for each in (name + LOCAL, name) if cluster else (name,):
+                yield f"ALTER TABLE {each}{everywhere} {table['change']}"
+            continue
         if not cluster:
             yield f"CREATE TABLE IF NOT EXISTS {name} {body} ENGINE = {table['engine']}"
             continue
@@ -112,10 +119,12 @@ def on_cluster(cluster: str | None) -> str:
     return f" ON CLUSTER '{cluster}'" if cluster else ""
 
 
-def _tables(after: int = 0) -> Iterator[re.Match[str]]:
+def _changes(after: int = 0) -> Iterator[re.Match[str]]:
+    """Each new table and each added column of the steps after this one."""
     for step in steps()[after:]:
         for statement in re.sub(r" *--.*", "", step.read_text("utf-8")).split(";")[:-1]:
-            if not (table := _TABLE.fullmatch(statement.strip())):
+            text = statement.strip()
+            if not (table := _TABLE.fullmatch(text) or _ADDITION.fullmatch(text)):
                 raise NotImplementedError(f"{step.name} has a statement with no form for a cluster")
             yield table
 
@@ -124,7 +133,7 @@ def _tables(after: int = 0) -> Iterator[re.Match[str]]:
 def types() -> dict[str, dict[str, str]]:
     """Each table's columns, and their types in ClickHouse."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
-    for table in _tables():
+    for table in _changes():
         found[table["name"]].update(_COLUMN.findall(table["columns"]))
     return dict(found)
 
@@ -132,7 +141,8 @@ def types() -> dict[str, dict[str, str]]:
 @cache
 def keys() -> dict[str, list[str]]:
     """The columns that tell a table's rows apart."""
-    orders = {table["name"]: table["engine"].partition("ORDER BY")[2] for table in _tables()}
+    created = (table for table in _changes() if table.re is _TABLE)
+    orders = {table["name"]: table["engine"].partition("ORDER BY")[2] for table in created}
     return {
         name: [word for word in re.findall(r"\w+", order) if word in types()[name]]
         for name, order in orders.items()

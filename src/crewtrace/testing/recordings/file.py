@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from crewtrace.capture.llm.answers import HostedCall
 from crewtrace.conventions import Kind
 from crewtrace.errors import CrewtraceError
 from crewtrace.text import one_line
 
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 50_000_000
 _VERSION_KEY = "crewtrace_recording"
 
@@ -50,6 +51,10 @@ class Bill(_Part):
     thought: str = ""
     error: str | None = None
     refused: bool = False
+    finish_reason: str | None = None
+    cost_usd: float | None = None  # where the reply stated it
+    service_tier: str | None = None
+    hosted: list[HostedCall] = []
 
 
 class Question(_Part):
@@ -71,10 +76,40 @@ class ToolCall(_Part):
     outcome: Outcome
 
 
+class Embedding(_Part):
+    asked: Any
+    reply: str  # JSON, on one line: a vector has thousands of numbers
+    headers: dict[str, str] = {}
+
+
+class MemoryCall(_Part):
+    action: str
+    about: Any
+    outcome: Outcome
+
+
+class McpServer(_Part):
+    address: str
+    name: str | None = None
+    tools: list[dict[str, Any]] = []
+
+
+class AgentCard(_Part):
+    address: str
+    card: dict[str, Any] | None = None
+    error: str | None = None
+
+
 class Recording(_Part):
+    version: int = Field(default=VERSION, exclude=True)
     crewai: str
+    unseen: list[Kind] = []  # what capture may have missed while it was made
+    mcp_servers: list[McpServer] = []
+    remote_agents: list[AgentCard] = []
     model_calls: list[ModelCall] = []
     tool_calls: list[ToolCall] = []
+    memory: list[MemoryCall] = []
+    embeddings: list[Embedding] = []
 
 
 class _Dumper(yaml.SafeDumper):
@@ -116,7 +151,7 @@ def read(path: Path) -> Recording:
             raise CrewtraceError(f"{path} is not a recording: it has no `{_VERSION_KEY}`.")
         if version > VERSION:
             raise CrewtraceError(f"a newer crewtrace wrote {path}. Upgrade, or record it again.")
-        return Recording.model_validate(document)
+        return Recording.model_validate({**document, "version": version})
     except OSError as error:
         problem = f"cannot read the recording {path}: {error.strerror}"
     except ValidationError as error:

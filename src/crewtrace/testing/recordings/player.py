@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from crewtrace import conventions as names
 from crewtrace.capture import interception
@@ -17,16 +19,24 @@ from crewtrace.capture.lifecycle import patched
 from crewtrace.capture.llm import calls, messages
 from crewtrace.capture.llm.answers import Answer, Usage
 from crewtrace.capture.llm.calls import Call
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, Wrap, in_place_of, shaped_like
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import shaped_like
+from crewtrace.recording import spans
 from crewtrace.testing.mishaps import Mishaps
-from crewtrace.testing.mocks import in_place_of
-from crewtrace.testing.recordings import differences, file, offline, outcomes, questions
+from crewtrace.testing.recordings import (
+    differences,
+    embeddings,
+    file,
+    memories,
+    outcomes,
+    questions,
+    servers,
+)
 from crewtrace.testing.recordings.environment import offline_environment
+from crewtrace.testing.streaming import stream
 from crewtrace.text import one_line
 
-_Entry = TypeVar("_Entry")
+_Entry = TypeVar("_Entry", bound=BaseModel)
 
 
 @contextmanager
@@ -40,28 +50,51 @@ def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
 def playing(path: Path) -> Iterator[Mishaps]:
     """The caller must look at what it gives: the crew may have swallowed a miss."""
     player = _Player(path)
-    with (
-        offline_environment(),
-        patched(),
-        offline.no_model_requests(player.mishaps),
-        interception.intercepting(player.model, player.tool),
-    ):
-        yield player.mishaps
+    with offline_environment(), patched() as installation:
+        installation.require(["replay", "tool"], "nothing can be replayed. Upgrade crewtrace.")
+        with (
+            installation.patching(player.wraps()),
+            interception.intercepting(player.model, player.tool, player.memory),
+        ):
+            try:
+                yield player.mishaps
+            finally:
+                player.memories.wait_for_saves()
 
 
 class _Player:
     def __init__(self, path: Path) -> None:
         self.mishaps = Mishaps()
+        self.memories = memories.Memories()
         self._path = path
         self._lock = threading.Lock()
-        recorded = file.read(path)
-        self._crewai = recorded.crewai
+        self._recorded = recorded = file.read(path)
+        # Version 1 has neither memory nor servers, so those run for real, and it has local names.
+        self._is_whole = recorded.version > 1
         self._replies: dict[str, deque[file.ModelCall]] = defaultdict(deque)
         self._results: dict[str, deque[file.Outcome]] = defaultdict(deque)
+        self._memory: dict[str, deque[file.Outcome]] = defaultdict(deque)
         for reply in recorded.model_calls:
             self._replies["\n".join(questions.lines(reply.asked))].append(reply)
         for result in recorded.tool_calls:
             self._results[questions.tool_key(result.tool, result.arguments)].append(result.outcome)
+        for each in recorded.memory:
+            self._memory[questions.tool_key(each.action, each.about)].append(each.outcome)
+
+    def wraps(self) -> dict[str, Wrap]:
+        recorded = self._recorded
+        vectors = self._finder(
+            embeddings.by_key(recorded.embeddings), "this request for embeddings"
+        )
+        wraps = embeddings.replaying_from(vectors, self.mishaps)
+        if self._is_whole:
+            listings = {each.address: each for each in recorded.mcp_servers}
+            cards = {each.address: each for each in recorded.remote_agents}
+            wraps |= servers.replaying_from(
+                self._finder(listings, "this MCP server's list of tools"),
+                self._finder(cards, "this remote agent's card"),
+            )
+        return wraps
 
     def model(self, method: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -72,21 +105,40 @@ class _Player:
     def tool(self, call: ToolCall, body: Function) -> Function:
         if call.is_delegation:  # it only runs another agent, whose calls are replayed
             return body
+        if call.identity.is_remote_agent and not self._is_whole:
+            return body
 
         def result() -> Any:
-            key = questions.tool_key(call.name, call.arguments)
-            outcome = self._take(self._results, key, f"this call of {one_line(call.name)}")
+            key = self._portable(questions.tool_key(call.name, call.arguments.asked))
+            outcome = self._take(self._results, key, f"this call of {one_line(call.identity.name)}")
             outcomes.trace_again(outcome.inside, call.span)
             return outcomes.result_of(outcome)
 
         call.stand_in(names.REPLAYED)
         return in_place_of(body, result)
 
+    def memory(self, method: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            action, about = self.memories.asked(method, args, kwargs)
+            key = self._portable(questions.tool_key(action, about))
+            outcome = self._take(self._memory, key, "this use of memory")
+            if span := spans.current():
+                span.set({names.REPLAYED: True})
+                outcomes.trace_again(outcome.inside, span)
+            return memories.result_of(action, outcomes.result_of(outcome))
+
+        return wrapper if self._is_whole else method
+
     def _reply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from crewai.llms.base_llm import llm_call_context
+
         if (call := calls.active()) is None:
             self.mishaps.raise_("a model call could not be traced, so it cannot be replayed.")
-        key = "\n".join(questions.lines(questions.question(call, args, kwargs)))
+        asked = questions.question(call, args, kwargs)
+        key = "\n".join(questions.lines(servers.made_portable(asked) if self._is_whole else asked))
         call.span.set({names.REPLAYED: True})
+        if call.span.run:
+            call.span.run.blind.update(self._recorded.unseen)
         reply = self._take(self._replies, key, "this prompt")
         outcomes.trace_again(reply.outcome.inside, call.span)
         answers = [_billed(call, bill) for bill in reply.bills]
@@ -94,7 +146,24 @@ class _Player:
         for last in answers[-1:]:
             said = messages.answer_from(result)
             last.text, last.tools = said.text, said.tools
+            if args[0] is call.llm and not reply.outcome.inside:  # the model's own words
+                caller = {name: kwargs.get(name) for name in ("from_task", "from_agent")}
+                with llm_call_context():
+                    stream(call.llm, result, caller, last.reasoning)
         return result
+
+    def _portable(self, text: str) -> str:
+        return servers.portable(text) if self._is_whole else text
+
+    def _finder(self, entries: Mapping[str, _Entry], what: str) -> Callable[[str], _Entry]:
+        """Gives the entry with a key, however often it is asked for."""
+
+        def find(key: str) -> _Entry:
+            if key not in entries:
+                self.mishaps.raise_(self._miss(what, key, list(entries)))
+            return entries[key]
+
+        return find
 
     def _take(self, queues: Mapping[str, deque[_Entry]], key: str, what: str) -> _Entry:
         with self._lock:
@@ -103,12 +172,12 @@ class _Player:
             if not queues.get(key):
                 unused = [other for other, queue in queues.items() if queue] or list(queues)
                 self.mishaps.raise_(self._miss(what, key, [] if key in queues else unused))
-            return queues[key].popleft()
+            return servers.localised(queues[key].popleft())
 
     def _miss(self, what: str, key: str, recorded: list[str]) -> str:
         advice = "If the change is meant, record it again."
-        if (installed := version("crewai")) != self._crewai:
-            advice += f" It was made with CrewAI {self._crewai}, and this is {installed}."
+        if (installed := version("crewai")) != self._recorded.crewai:
+            advice += f" It was made with CrewAI {self._recorded.crewai}, and this is {installed}."
         if not recorded:
             return f"{self._path} has no further answer to {what}. {advice}"
         opening = f"{self._path} has no answer to {what}. Against the nearest that it has:"
@@ -117,8 +186,11 @@ class _Player:
 
 def _billed(call: Call, bill: file.Bill) -> Answer:
     usage = Usage(*map(bill.usage.get, Usage._fields))
-    answer = Answer(model=bill.answered_by, usage=usage, reasoning=bill.thought)
+    answer = Answer(model=bill.answered_by, usage=usage, reasoning=bill.thought, hosted=bill.hosted)
+    answer.finish_reasons = [bill.finish_reason] if bill.finish_reason else []
+    answer.cost_usd, answer.service_tier = bill.cost_usd, bill.service_tier
     request = call.add_request(answer, bill.model)
+    request.provider, request.span.notes["replayed"] = bill.provider, True
     request.refused = bill.refused
     request.error = None if bill.error is None else RuntimeError(bill.error)
     asked = dict.fromkeys((names.SUBJECT, names.REQUEST_MODEL), bill.model)

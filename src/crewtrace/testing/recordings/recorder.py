@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from crewtrace.capture import interception
 from crewtrace.capture.lifecycle import patched
-from crewtrace.capture.llm import calls, models
+from crewtrace.capture.llm import calls
 from crewtrace.capture.llm.calls import Call
 from crewtrace.capture.llm.request import Request
-from crewtrace.capture.patches import Function
+from crewtrace.capture.patches import Function, shaped_like
 from crewtrace.capture.tools.call import ToolCall
-from crewtrace.capture.tools.following import follow, shaped_like
+from crewtrace.capture.tools.following import follow
+from crewtrace.recording import spans
 from crewtrace.recording.spans import LiveSpan
 from crewtrace.recording.transcript import Transcript
 from crewtrace.redaction import redact
-from crewtrace.testing.recordings import file, outcomes, questions
+from crewtrace.testing.recordings import embeddings, file, memories, outcomes, questions, servers
+
+_Entry = TypeVar("_Entry")
 
 
 @contextmanager
 def recording(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Writes every model reply and tool result in the block to `path`, even if the block raises."""
+    """Write what models, tools and servers answer in the block to `path`, even if it raises."""
     with listening() as recorder:
         try:
             yield
@@ -38,8 +43,15 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
 @contextmanager
 def listening(*, to_judges: bool = True) -> Iterator[Recorder]:
     recorder = Recorder(to_judges)
-    with patched(), interception.intercepting(recorder.model, recorder.tool):
-        yield recorder
+    wraps = embeddings.recording_into(recorder.embeddings)
+    wraps |= servers.recording_into(recorder.mcp_servers, recorder.remote_agents)
+    with patched() as installation:
+        installation.require(["replay", "tool"], "nothing can be recorded. Upgrade crewtrace.")
+        with (
+            installation.patching(wraps),
+            interception.intercepting(recorder.model, recorder.tool, recorder.memory),
+        ):
+            yield recorder
 
 
 class Recorder:
@@ -47,6 +59,11 @@ class Recorder:
         self._keeps_judges = keeps_judges
         self._model_calls: list[tuple[file.Question, file.Outcome, Call]] = []
         self._tool_calls: list[file.ToolCall] = []
+        self._memories = memories.Memories()
+        self._memory_calls: list[file.MemoryCall] = []
+        self.embeddings: dict[str, file.Embedding] = {}
+        self.mcp_servers: dict[str, file.McpServer] = {}
+        self.remote_agents: dict[str, file.AgentCard] = {}
 
     def model(self, method: Function) -> Function:
         from crewtrace.testing.judge_model import is_judging
@@ -71,48 +88,95 @@ class Recorder:
             return body
 
         def keep(outcome: file.Outcome) -> None:
-            arguments = questions.safe(call.arguments)
+            arguments = questions.safe(call.arguments.asked)
             self._tool_calls.append(
                 file.ToolCall(tool=call.name, arguments=arguments, outcome=outcome)
             )
 
         return lambda *args, **kwargs: _watched(call.span, lambda: body(*args, **kwargs), keep)
 
+    def memory(self, method: Function) -> Function:
+        span = spans.current()
+        if span and span.transcript:
+            return method
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            action, about = self._memories.asked(method, args, kwargs)
+
+            def keep(outcome: file.Outcome) -> None:
+                self._memory_calls.append(
+                    file.MemoryCall(action=action, about=about, outcome=outcome)
+                )
+
+            return _watched(
+                span, lambda: method(*args, **kwargs), keep, partial(memories.outcome_of, action)
+            )
+
+        return wrapper
+
     def save(self, path: Path) -> None:
         from crewai.events import crewai_event_bus
 
+        self._memories.wait_for_saves()
         crewai_event_bus.flush()
         model_calls = [
-            file.ModelCall(asked=asked, outcome=outcome, bills=[_bill(*r) for r in call.requests()])
+            file.ModelCall(asked=asked, outcome=outcome, bills=[_bill(r) for r in call.requests()])
             for asked, outcome, call in self._model_calls
         ]
-        # Parallel tools end in any order.
-        tool_calls = sorted(self._tool_calls, key=lambda c: questions.tool_key(c.tool, c.arguments))
+        runs = (call.span.run for *_, call in self._model_calls)
         made = file.Recording(
-            crewai=version("crewai"), model_calls=model_calls, tool_calls=tool_calls
+            crewai=version("crewai"),
+            unseen=sorted({kind for run in runs if run for kind in run.blind}),
+            mcp_servers=_in_order(self.mcp_servers),
+            remote_agents=_in_order(self.remote_agents),
+            model_calls=model_calls,
+            # Parallel tools end in any order.
+            tool_calls=sorted(
+                self._tool_calls, key=lambda c: questions.tool_key(c.tool, c.arguments)
+            ),
+            memory=self._memory_calls,
+            embeddings=_in_order(self.embeddings),
         )
-        file.write(path, made)
+        file.write(path, servers.made_portable(made))
 
 
-def _watched(span: LiveSpan, work: Function, keep: Function) -> Any:
-    transcript = span.transcript = Transcript(span.kind, span.subject)
+def _in_order(entries: Mapping[str, _Entry]) -> list[_Entry]:
+    return [entries[key] for key in sorted(entries)]
+
+
+def _watched(
+    span: LiveSpan | None,
+    work: Function,
+    keep: Function,
+    describe: Callable[[Any], file.Outcome] | None = None,
+) -> Any:
+    """Do the work, and give `keep` its outcome, with the spans that it made inside `span`."""
+    if span:
+        span.transcript = Transcript(span.kind, span.subject)
 
     def leave(result: Any, error: BaseException | None) -> None:
-        outcome = outcomes.of_result(result, error, by_model=span.kind == "llm")
-        outcome.inside = outcomes.spans_in(transcript)
+        if describe and error is None:
+            outcome = describe(result)
+        else:
+            outcome = outcomes.of_result(result, error, by_model=bool(span and span.kind == "llm"))
+        outcome.inside = outcomes.spans_in(span.transcript if span else None)
         keep(outcome)
 
     return follow(work, lambda _undo: None, leave)
 
 
-def _bill(call: Call, request: Request) -> file.Bill:
+def _bill(request: Request) -> file.Bill:
     answer = request.answer
     return file.Bill(
         model=request.model,
-        provider=models.provider_of(call.llm),
+        provider=request.provider,
         answered_by=answer.model,
         usage={name: n for name, n in answer.usage._asdict().items() if n is not None},
         thought=redact(answer.reasoning or (answer.text if answer.tools else "")),
         error=None if request.error is None else redact(str(request.error)),
         refused=request.refused,
+        finish_reason=next(iter(answer.finish_reasons), None),
+        cost_usd=answer.cost_usd,
+        service_tier=answer.service_tier,
+        hosted=[questions.safe(replace(call, id=None)) for call in answer.hosted],
     )

@@ -1,23 +1,25 @@
-"""Finds the places in CrewAI to wrap, and runs a call inside a scope without disturbing it."""
+"""Runs a call of CrewAI's inside a scope, such as a span, without disturbing it."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-import pkgutil
 from collections.abc import Callable
 from contextvars import Token
-from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry import context
 
-from crewtrace.capture.patches import Function, Patches
+from crewtrace.capture import patches
+from crewtrace.capture.patches import Function, Wrap
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.recording import ambient
-from crewtrace.recording.faults import swallow, warn_once
+from crewtrace.recording import ambient, spans
+from crewtrace.recording.faults import swallow
 from crewtrace.recording.spans import LiveSpan
+
+_STRUCTURE: tuple[Kind, ...] = ("crew", "flow", "method", "task", "agent", "step")
+_WRONG_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError)
 
 
 class Scope:
@@ -32,51 +34,26 @@ class Scope:
 
 Opener = Callable[..., Scope | None]  # takes the call's arguments; None leaves the call alone
 
-# The module of CrewAI's Flow-based executor. Once moved, its old name warns when imported.
-FLOW_EXECUTOR = "crewai.agents.agent_executor"
-if find_spec(FLOW_EXECUTOR) is None:
-    FLOW_EXECUTOR = "crewai.experimental.agent_executor"
 
-missing: set[Kind] = set()  # kinds of span that this CrewAI offers no seam for
+class _Unopened(Scope):
+    """Stands for a scope that could not be opened.
 
+    Arguments that trip us up trip CrewAI up too. Only if they do not is the fault ours.
+    """
 
-class Seams:
-    """Targets are written `module:function` or `module:Class.method`."""
+    def __init__(self, fault: Exception) -> None:
+        self._fault = fault
+        self._outer = spans.current()
+        self.context = spans.blind_to(_STRUCTURE)
 
-    def __init__(self, patches: Patches) -> None:
-        self.patches = patches
-        missing.clear()
-
-    def wrap(self, target: str, make_wrapper: Callable[[Function], Function]) -> bool:
-        module, _, path = target.partition(":")
-        owner_path, _, name = path.rpartition(".")
-        try:
-            owner = pkgutil.resolve_name(f"{module}:{owner_path}")
-        except (ImportError, AttributeError):
-            return False
-        return self.patches.wrap(owner, name, make_wrapper)
-
-    def surround(self, opener: Opener, *targets: str, needed_for: Kind | None = None) -> None:
-        """Open a scope around each target that exists. `needed_for` says that one of them must."""
-        self.wrap_each(scoped(opener), *targets, needed_for=needed_for)
-
-    def wrap_each(
-        self,
-        make_wrapper: Callable[[Function], Function],
-        *targets: str,
-        needed_for: Kind | None = None,
-    ) -> None:
-        found = [self.wrap(target, make_wrapper) for target in targets]
-        if needed_for and not any(found):
-            missing.add(needed_for)
-            warn_once(
-                f"seam {needed_for}",
-                f"this version of CrewAI has no {targets[0]}, so {needed_for} spans may be "
-                "missing. Upgrade crewtrace, or install a version of CrewAI that it supports.",
-            )
+    def close(self, result: Any, error: BaseException | None) -> None:
+        if not isinstance(error, _WRONG_ARGUMENTS):
+            if self._outer and self._outer.run:
+                self._outer.run.blind.update(_STRUCTURE)
+            swallow(self._fault, "starting a span")
 
 
-def scoped(opener: Opener) -> Callable[[Function], Function]:
+def scoped(opener: Opener) -> Wrap:
     def make_wrapper(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             if (opened := _open(opener, args, kwargs)) is None:
@@ -109,11 +86,13 @@ def _open(
     opener: Opener, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Scope, Token[Any] | None] | None:
     try:
+        patches.settle()
         if (scope := opener(*args, **kwargs)) is None:
             return None
+    except BudgetExceeded:
+        raise
     except Exception as error:
-        swallow(error, "starting a span")
-        return None
+        scope = _Unopened(error)
     if (span := scope.guarded) and span.run and (stop := span.run.stop_before(span.kind, span)):
         _close(scope, None, None, stop)
         raise stop from None
