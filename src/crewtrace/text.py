@@ -43,13 +43,11 @@ def seconds(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    return (
-        f"${value:,.2f}"
-        if value >= 1 or value == 0
-        else f"${value:.4f}"
-        if value >= 0.001
-        else f"${value:.6f}"
-    )
+    if value >= 1 or value == 0:
+        return f"${value:,.2f}"
+    if 0 < value < 0.0000005:
+        return "<$0.000001"
+    return f"${value:.4f}" if value >= 0.001 else f"${value:.6f}"
 
 
 def megabytes(size: int) -> str:

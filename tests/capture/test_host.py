@@ -139,7 +139,10 @@ def test_a_callers_mistake_is_not_called_ours(world, traced, caplog, mistake):
         ("openai", "OpenAICompletion", "gpt-4o", "openai"),
     ],
 )
-def test_a_providers_class_built_directly_has_its_provider(module, name, model, provider):
+def test_a_providers_class_built_directly_has_its_provider(
+    module, name, model, provider, monkeypatch
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "invented")  # CrewAI 1.10 ignores the one passed in
     from crewtrace.capture.llm.models import provider_of
 
     cls = getattr(pytest.importorskip(f"crewai.llms.providers.{module}.completion"), name)

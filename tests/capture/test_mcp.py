@@ -1,7 +1,6 @@
 """An MCP tool goes by the name that its server gives it."""
 
 import pytest
-from crewai.mcp.tool_resolver import MCPToolResolver
 
 from crewtrace.recording import spans
 from crewtrace.testing import mocked_tools
@@ -36,11 +35,10 @@ def test_an_error_result_is_an_error(world, traced):
 
 
 def test_a_server_named_by_its_url_alone_is_known_too_when_its_list_is_cached(world, traced):
-    clerk = world.clerk()
+    resolve = mcp_server.resolving_urls(world.clerk())
     with mcp_server.serving("http") as server, spans.start("flow", "direct").entered():
         for _ in range(2):
-            # Only an https:// entry leads here, and the tests have no certificate.
-            lookup, _ = MCPToolResolver(clerk, clerk._logger)._resolve_external(server.url)
+            lookup, _ = resolve(server.url)
             assert lookup.run(query="refunds") == "30 days"
     assert (
         traced.sql("select tool, server from tool_calls")

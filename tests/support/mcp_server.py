@@ -43,7 +43,7 @@ def serving(transport):
     app = policies().sse_app() if transport == "sse" else policies().streamable_http_app()
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        url = f"http://127.0.0.1:{listening.getsockname()[1]}"
+        url = f"http://localhost:{listening.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
         thread.start()
         while thread.is_alive() and not server.started:
@@ -59,6 +59,17 @@ def serving(transport):
             thread.join()
             # The library takes one server's exit for that of every server in the process.
             sys.modules["sse_starlette.sse"].AppStatus.should_exit = False
+
+
+def resolving_urls(agent):
+    """How CrewAI resolves an https:// entry. The tests have no certificate, so they call it."""
+    import crewai
+    import pytest
+    from crewai.mcp.tool_resolver import MCPToolResolver
+
+    if crewai.__version__.startswith("1.10."):
+        pytest.skip("CrewAI 1.10 finds no tools at a URL")
+    return MCPToolResolver(agent, agent._logger)._resolve_external
 
 
 def calling(*calls):

@@ -125,10 +125,10 @@ def test_a_recording_of_a_stdio_server_replays_in_another_folder(
 
 
 def test_a_server_named_by_its_url_alone_replays(world, file):
-    clerk = world.clerk()
+    resolve = mcp_server.resolving_urls(world.clerk())
 
     def look_up(url):
-        lookup, _ = MCPToolResolver(clerk, clerk._logger)._resolve_external(url)
+        lookup, _ = resolve(url)
         return lookup.run(query="refunds")
 
     with mcp_server.serving("http") as server, recording(file):
