@@ -1,13 +1,18 @@
 import json
 import re
+import subprocess
+import sys
+import time
+from urllib.parse import quote, quote_plus
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact, redact_attribute
+from tests.support.secret_samples import CARRIERS, FORM, HEX, HOLDING, ORDINARY, PASSWORD, TOKEN
 
 BODY = "A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6Q7r8"
 PREFIXES = ["sk-", "sk-proj-", "sk-ant-api03-", "AIza", "gsk_", "xai-", "hf_", "ghp_", "xoxb-"]
@@ -17,8 +22,11 @@ ARGUMENTS = "gen_ai.tool.call.arguments"
 
 @pytest.fixture(autouse=True)
 def _no_patterns_left_behind(monkeypatch):
+    monkeypatch.setattr(redaction, "_remembered", {})
+    monkeypatch.setattr(redaction, "_literals", ())
     yield
     monkeypatch.undo()
+    redaction._forget()
     redaction.configure()
 
 
@@ -135,3 +143,146 @@ def test_a_secret_named_later_is_taken_out_of_the_earlier_messages():
     assert redaction.redact_history(first) == first
     redaction.remember_secret("Xylophone-77")
     assert "Xylophone" not in redaction.redact_history(first[:-1] + ',{"content":"and so on"}]')
+
+
+@pytest.mark.parametrize("carry", CARRIERS.values(), ids=CARRIERS)
+def test_every_kind_of_secret_is_found_however_it_is_carried(carry):
+    cleaned = [(redact(carry(text)), secret) for text, secret in HOLDING]
+    assert [clean for clean, secret in cleaned if secret in clean] == []
+    assert [clean for clean, _ in cleaned if redact(clean) != clean] == []
+
+
+@pytest.mark.parametrize("carry", CARRIERS.values(), ids=CARRIERS)
+def test_text_that_only_resembles_a_secret_stays_however_it_is_carried(carry):
+    texts = list(map(carry, ORDINARY))
+    assert list(map(redact, texts)) == texts
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "Server=db;Uid=sa;Pwd=§;Encrypt=yes",
+        "https://b.example/a.pdf?X-Amz-Expires=60&X-Amz-Signature=§&v=2",
+        "https://a.example/go?next=%2Fin%3Fid_token%3D§%26page%3D2&lang=en",
+        "curl -u me:§ https://api.example",
+        "[('accept', '*/*'), ('authorization', 'Bearer §')]",
+        "- name: DB_PASS\n  value: §\n- name: DB_USER\n  value: app",
+        '{\n\t"n": 1.50,"id_token" :"§", "é": "\\u00e9\\/"}',
+    ],
+)
+def test_only_the_secret_is_replaced(shape):
+    assert redact(shape.replace("§", TOKEN)) == shape.replace("§", "[REDACTED]")
+
+
+def test_json_in_a_form_is_read():
+    assert redact(FORM) == FORM.replace(PASSWORD, "[REDACTED]")
+
+
+def test_a_tools_result_is_redacted_alike_alone_and_in_a_prompt():
+    """A replay puts the recorded result into the prompt, and must find the recorded prompt."""
+    for result, _ in HOLDING:
+        replayed, recorded = (redact(f"Observation:\n{each}") for each in (redact(result), result))
+        assert replayed == recorded
+
+
+@pytest.mark.parametrize("secret", ["ab+cd/Ef 91==", 'é"b\\c&d/91 ü', "50%41/of'it\"9"])
+def test_a_known_secret_is_found_in_any_encoding(secret):
+    redaction.remember_secret(secret)
+    for form in [
+        *(quote(secret), quote(secret, safe=""), quote_plus(secret), quote(quote(secret))),
+        re.sub("%..", lambda escape: escape[0].lower(), quote(secret, safe="")),
+        *(json.dumps(secret)[1:-1].replace("/", "\\/"), json.dumps(json.dumps(secret))[3:-3]),
+        repr(secret)[1:-1],
+    ]:
+        assert redact(f"403 for /v1?k={form}&page=2") == "403 for /v1?k=[REDACTED]&page=2"
+
+
+def test_variables_named_as_webhooks_and_passwords_are_known(monkeypatch):
+    monkeypatch.setenv("ALERTS_WEBHOOK_URL", f"https://alerts.example/in/{TOKEN}")
+    monkeypatch.setenv("ORDERS_WEBHOOK_URL", "http://localhost:8000/orders")
+    monkeypatch.setenv("MYSQL_PWD", PASSWORD)
+    monkeypatch.setenv("PWD", "Shop2024x")
+    redaction.configure()
+    assert redact(f"no route to /in/{TOKEN} as {PASSWORD}") == (
+        "no route to /in/[REDACTED] as [REDACTED]"
+    )
+    assert redact(kept := "http://localhost:8000/orders in Shop2024x") == kept
+
+
+def test_a_webhook_is_redacted_alike_with_and_without_its_variable(monkeypatch):
+    url = f"https://hooks.slack.com/services/T01AB2CD3/B04EF5GH6/{TOKEN}"
+    without = redact(url)
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", url)
+    redaction.configure()
+    assert redact(url) == without == "https://hooks.slack.com/services/[REDACTED]"
+
+
+def test_a_cases_name_has_a_lasting_digest_of_a_long_secret_and_none_of_a_short_one():
+    def stored(name):
+        return redact_attribute("crewtrace.case", name)
+
+    assert stored(f"id_token={HEX}") == "id_token=[REDACTED:08fdfb91]"
+    assert stored(f"id_token={TOKEN}") != stored(f"id_token={HEX}")
+    assert stored(f"password={PASSWORD}") == "password=[REDACTED]"
+
+
+_WORDS = [re.findall(r"\w+|\W", text) for text in [*dict(HOLDING), *ORDINARY]]
+_NOISE = st.sampled_from(["", " ", "\n", '"', "'", "\\", ";", ":", "%22", "\ud800", "[REDACTED]"])
+
+
+@st.composite
+def _damaged(draw):
+    words = [*draw(st.sampled_from(_WORDS)), draw(_NOISE), *draw(st.sampled_from(_WORDS))]
+    for _ in range(draw(st.integers(0, 3))):
+        words[draw(st.integers(0, len(words) - 1))] = draw(_NOISE)
+    return "".join(words)
+
+
+@settings(max_examples=300)
+@given(_damaged())
+def test_redacting_twice_changes_nothing_and_json_keeps_its_shape(text):
+    for clean in (redact(text), redact_attribute(ARGUMENTS, text)):
+        assert redact(clean) == redact_attribute(ARGUMENTS, clean) == clean
+    document = json.dumps({"a": [text, "--password", text, 7], "b": text.split()})
+    a, b = json.loads(redact(document)).values()
+    assert (a[1], a[3], len(b)) == ("--password", 7, len(text.split()))
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "a_token=",
+        "a_token='",
+        "pwd={",
+        "cookie=a;",
+        "://a:",
+        "/hooks/",
+        "sig=-",
+        "%25",
+        "\\",
+        " -p",
+    ],
+)
+def test_time_is_linear_on_hostile_text(piece):
+    def seconds(length):
+        text = f"mysql id_token: @ {piece * (length // len(piece))}"
+        start = time.process_time()
+        redact(text)
+        return time.process_time() - start
+
+    assert seconds(32_000) < 48 * seconds(2_000) + 0.02  # quadratic would be 256 times
+
+
+def test_importing_it_loads_only_the_standard_library():
+    program = (
+        "import sys; before = set(sys.modules); import crewtrace.redaction; "
+        "print({n.partition('.')[0] for n in set(sys.modules) - before} - sys.stdlib_module_names)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "{'crewtrace'}\n"
+
+
+def test_a_secret_can_be_known_for_a_while():
+    redaction.remember_secret(TOKEN)
+    with redaction.remembering([PASSWORD, TOKEN]):
+        assert redact(f"{PASSWORD} {TOKEN}") == "[REDACTED] [REDACTED]"
+    assert redact(f"{PASSWORD} {TOKEN}") == f"{PASSWORD} [REDACTED]"

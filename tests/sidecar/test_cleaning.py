@@ -4,16 +4,18 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from crewtrace import conventions as names
 from crewtrace import redaction
 from crewtrace.otlp import protobuf
 from crewtrace.recording.values import LONGEST_VALUE
-from crewtrace.sidecar.cleaning import cleaned
+from crewtrace.sidecar.cleaning import _doubtful, cleaned
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter
+from tests.support.secret_samples import CARRIERS, HOLDING, PASSWORD, TOKEN
 from tests.support.sidecar import as_protobuf
 from tests.support.traces import RunBuilder
 
@@ -87,6 +89,38 @@ def test_the_quick_look_misses_nothing_that_redacting_finds(name, monkeypatch):
         )
         assert span.attributes[name] == redaction.redact_attribute(name, text)
         assert span.attributes[name] != text or not fragment
+
+
+def stored(key, **value):
+    payload = cleaned(request({"attributes": [pair(key, **value)]}), "all").payload
+    return protobuf.decode(payload)[0][1].attributes[key]
+
+
+def texts(*items):
+    return {"values": [{"string_value": item} for item in items]}
+
+
+@pytest.mark.parametrize("carrier", ["as it is", "in JSON twice", "in a query"])
+def test_the_quick_look_misses_no_kind_of_secret(carrier):
+    sent = {f"note.{n}": CARRIERS[carrier](text) for n, (text, _) in enumerate(HOLDING)}
+    pairs = {key: KeyValue(**pair(key, string_value=text)) for key, text in sent.items()}
+    encoded = {each.SerializeToString() for each in pairs.values()}
+    assert _doubtful(encoded) == encoded
+
+
+def test_a_value_is_secret_by_its_name_or_by_its_neighbours():
+    mark = redaction.MARK
+    assert stored("app.notion_token", string_value=TOKEN) == mark
+    for command, last in [
+        (["login", "--password", PASSWORD], mark),
+        (["mysql", "shop", f"-p{PASSWORD}"], f"-p{mark}"),
+        (["docker", "login", "-p", PASSWORD], mark),
+        (["x-api-key", TOKEN], mark),
+        (["ssh", "-p", "2222"], "2222"),
+    ]:
+        assert stored("process.command_args", array_value=texts(*command)) == [*command[:-1], last]
+    header = [pair("name", string_value="X-Api-Key"), pair("value", string_value=TOKEN)]
+    assert stored("header", kvlist_value={"values": header}) == {"name": "X-Api-Key", "value": mark}
 
 
 @pytest.mark.parametrize("trace_id", [b"", b"short", bytes(16)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,10 +18,11 @@ from crewtrace.otlp.span import LATEST_NS, Unreadable
 from crewtrace.otlp.withholding import withheld
 from crewtrace.recording import values
 from crewtrace.recording.settings import Content
-from crewtrace.redaction import redact_attribute, signs_of_a_secret
+from crewtrace.redaction import redact, redact_attribute, signs_of_a_secret
 from crewtrace.sidecar.survey import Survey, survey
 
-_END_OF_KEY = r"\x12|$"  # in an encoded KeyValue, the value's tag comes next or came before
+# In an encoded KeyValue, the value's tag comes next or came before. In a list, the next item's.
+_END_OF_KEY = r"[\x12\x0a]|$"
 
 
 class Cleaned(NamedTuple):
@@ -159,9 +161,28 @@ def _clean_value(key: str, value: AnyValue, cut: set[str]) -> bool:
         if clean != text:
             value.string_value = clean
         return clean != text
-    kind = value.WhichOneof("value")
-    if kind == "array_value":
-        return sum(_clean_value(key, item, cut) for item in value.array_value.values) > 0
-    if kind == "kvlist_value":
-        return sum(_clean_value(p.key, p.value, cut) for p in value.kvlist_value.values) > 0
-    return False
+    items = [(key, item) for item in value.array_value.values]
+    items += [(pair.key, pair.value) for pair in value.kvlist_value.values]
+    changes = sum(_clean_value(name, item, cut) for name, item in items)
+    return (len(items) > 1 and _clean_neighbours(value)) or changes > 0
+
+
+def _clean_neighbours(value: AnyValue) -> bool:
+    """Redact items that only their neighbours show to be secret, as in `["--password", "x"]`."""
+    pairs = value.kvlist_value.values
+    items = [*value.array_value.values, *(pair.value for pair in pairs)]
+    texts = [item.string_value for item in items]
+    if pairs:
+        fields = (f"{json.dumps(p.key)}: {json.dumps(p.value.string_value)}" for p in pairs)
+        document = f"{{{', '.join(fields)}}}"  # unlike a dict, it keeps a key that is repeated
+    else:
+        document = json.dumps(texts)
+    if (clean := redact(document)) == document:
+        return False
+    cleaned_texts: list[str] = json.loads(
+        clean, object_pairs_hook=lambda fields: [v for _, v in fields]
+    )
+    for item, text, clean_text in zip(items, texts, cleaned_texts, strict=True):
+        if clean_text != text:
+            item.string_value = clean_text
+    return cleaned_texts != texts

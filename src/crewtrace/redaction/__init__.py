@@ -1,0 +1,186 @@
+"""Takes secrets out of text before it is written anywhere.
+
+Nearly all text is clean, so a few quick searches decide whether the finders run at all.
+JSON is redacted value by value and stays valid. Redacting twice changes nothing.
+This is imported into the crew's process before CrewAI, so it uses only the standard library.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.redaction import commands, escapes, keys, known, names, urls
+from crewtrace.redaction.marks import MARK as MARK
+from crewtrace.redaction.marks import Mask, plain_mark, stable_mark, telling_mark
+from crewtrace.redaction.scrubber import Scrubber
+
+PATTERN_VARIABLE = "CREWTRACE_REDACT"
+_MOST_REMEMBERED = 256
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Replaced whole, never changed in place: other threads are reading them.
+_literals: tuple[str, ...] = ()
+_remembered: dict[str, set[str]] = {}  # each secret, with its spellings
+_patterns: tuple[re.Pattern[str], ...] = ()
+_configured = False
+# The last messages that needed no change, less their closing bracket, and what was sought in them.
+_clean_history: tuple[str, object] = ("", None)
+_clearers: list[Callable[[], None]] = []
+
+
+def cached_until_secrets_change(function: Function) -> Function:
+    cached = lru_cache(maxsize=2048)(function)
+    _clearers.append(cached.cache_clear)
+    return cast(Function, cached)
+
+
+def _forget() -> None:
+    for clear in _clearers:
+        clear()
+
+
+def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+    """Take the user's patterns, and read the environment's secrets and patterns afresh."""
+    global _patterns, _configured
+    for secret in known.in_variables(os.environ):
+        remember_secret(secret)
+    lines = [line.strip() for line in os.environ.get(PATTERN_VARIABLE, "").splitlines()]
+    compiled = compile_patterns([*patterns, *filter(None, lines)])
+    if compiled != _patterns:
+        _patterns = compiled
+        _forget()
+    _configured = True
+
+
+def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> tuple[re.Pattern[str], ...]:
+    try:
+        return tuple(re.compile(pattern) for pattern in patterns)
+    except re.error as error:
+        raise CrewtraceError(
+            f"the redaction pattern {error.pattern!r} is not a regular expression: {error}. "
+            f"Correct it in {PATTERN_VARIABLE} or instrument(redact=...)."
+        ) from None
+
+
+def remember_secret(value: object) -> None:
+    """Redact this exact text from now on. Placeholders such as "none" or "ollama" are ignored."""
+    if not isinstance(value, str) or (value := value.strip()) in _remembered:
+        return
+    if not known.is_distinctive(value):
+        return
+    _remembered[value] = known.spellings(value)
+    for oldest in list(_remembered)[:-_MOST_REMEMBERED]:
+        _remembered.pop(oldest, None)
+    _gather_literals()
+
+
+@contextmanager
+def remembering(secrets: Iterable[str]) -> Iterator[None]:
+    """Like `remember_secret`, until the block ends."""
+    added = {secret.strip() for secret in secrets} - _remembered.keys()
+    for secret in added:
+        remember_secret(secret)
+    try:
+        yield
+    finally:
+        for secret in added:
+            _remembered.pop(secret, None)
+        if added:
+            _gather_literals()
+
+
+def _gather_literals() -> None:
+    global _literals
+    _literals = tuple({form for forms in list(_remembered.values()) for form in forms})
+    _forget()
+
+
+def signs_of_a_secret(end_of_name: str) -> str | None:
+    """Give an RE2 pattern for bytes, which is found in whatever redacting would change.
+
+    `end_of_name` matches what follows a field's name. None when the user has set patterns,
+    since RE2 may read those differently.
+    """
+    if not _configured:
+        configure()
+    signs = [
+        *(module.SIGN for module in (keys, urls, commands, escapes)),
+        f"(?i:{names.SIGN})(?:{names.FOLLOWING}|{end_of_name})",
+        *("".join(f"\\x{byte:02x}" for byte in os.fsencode(secret)) for secret in _literals),
+    ]
+    return None if _patterns else "|".join(signs)
+
+
+def redact(text: str) -> str:
+    return _redact_short(text) if len(text) <= 80 else _scrubber(plain_mark).clean(text)
+
+
+def redact_attribute(key: str, text: str) -> str:
+    """Like `redact`, for a value whose name may show that all of it is secret."""
+    role = _role(key)
+    if role == "text":
+        return redact(text)
+    if role == "arguments":
+        return _scrubber(telling_mark).clean(text)
+    if role == "case":
+        return redact_case(text)
+    return text if role == "identifier" else _scrubber(plain_mark).field(key, text)
+
+
+def redact_case(name: str) -> str:
+    """Like `redact`, for a case's name: a long secret leaves a digest that never changes."""
+    return _scrubber(stable_mark).clean(name)
+
+
+def redact_history(messages: str) -> str:
+    """Like `redact`, for a JSON list that may be the one before it with more items added."""
+    global _clean_history
+    (earlier, sought_then), sought = _clean_history, (_literals, _patterns)
+    unread = messages
+    if sought == sought_then and messages.startswith(f"{earlier},"):
+        unread = f"[{messages[len(earlier) + 1 :]}"
+    if redact(unread) != unread:
+        return redact(messages)
+    _clean_history = messages[:-1], sought
+    return messages
+
+
+def secrets_in(text: str) -> list[str]:
+    """Give the parts of the text that redacting would replace."""
+    found: list[str] = []
+
+    def note(secret: str) -> str:
+        found.append(secret)
+        return MARK
+
+    _scrubber(note).clean(text)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _role(key: str) -> str:
+    if key in ("crewtrace.run.id", "crewtrace.kind", "vcs.ref.head.revision"):
+        return "identifier"
+    if key == "crewtrace.case":
+        return "case"
+    if key.endswith(("arguments", "tool.parameters", "input.value", "entity.input")):
+        return "arguments"
+    return "credential" if names.kind_of(key) else "text"
+
+
+@cached_until_secrets_change
+def _redact_short(text: str) -> str:
+    return _scrubber(plain_mark).clean(text)
+
+
+def _scrubber(mask: Mask) -> Scrubber:
+    if not _configured:
+        configure()
+    return Scrubber(_literals, _patterns, mask)
