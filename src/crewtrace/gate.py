@@ -38,6 +38,10 @@ def check(
     strict: bool = False,
 ) -> Report:
     """Judge stored runs, as `crewtrace check` does. Bad input raises CrewtraceError."""
+    if case:
+        from crewtrace.redaction import redact_case  # slow to import
+
+        case = redact_case(case)  # as it was stored
     experiments, cases, crews, runs = ((v,) if v else () for v in (experiment, case, crew, run))
     loaded = loader.load([rules] if isinstance(rules, str | Path) else rules)
     request = Request(loaded, all, None if baseline is None else str(baseline), strict)

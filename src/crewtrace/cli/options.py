@@ -83,12 +83,18 @@ def selection(
 ) -> Selection:
     return Selection(
         experiments=tuple(map(valid_text, experiment or ())),
-        cases=tuple(map(valid_text, case or ())),
+        cases=tuple(map(_as_stored, case or ())),
         crews=tuple(map(valid_text, crew or ())),
         runs=tuple(typed_id(text, "run") for text in run or ()),
         since=None if since is None else _moment(since),
         last=last,
     )
+
+
+def _as_stored(case: str) -> str:
+    from crewtrace.redaction import redact_case  # slow to import
+
+    return redact_case(valid_text(case))
 
 
 def valid_text(argument: str) -> str:

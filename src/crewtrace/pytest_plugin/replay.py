@@ -12,6 +12,7 @@ import pytest
 from crewtrace.errors import CrewtraceError
 from crewtrace.pytest_plugin import MARKER, places
 from crewtrace.rules.judging.session import answers_in
+from crewtrace.suites import case_names
 from crewtrace.suites.attempt import Recordings
 from crewtrace.testing.mishaps import Mishaps
 
@@ -99,4 +100,23 @@ def _file(item: pytest.Item, marker: pytest.Mark) -> Path:
         return item.path.parent / Path(named[0])
     # Not the node id, which changes with the root folder and with xdist's groups.
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    return Recordings(places.folder_for(item.path), True).file(".".join([*classes, item.name]), 1)
+    raw_name = ".".join([*classes, item.name])
+    name, recordings = (
+        _without_secrets(item, raw_name),
+        Recordings(places.folder_for(item.path), True),
+    )
+    if places.mode(item.config) == "record":
+        return recordings.file(name, 1)
+    return recordings.file_to_replay(name, 1, raw_name)
+
+
+def _without_secrets(item: pytest.Item, name: str) -> str:
+    """Take a test's secret parameters out of its name. Their positions tell its runs apart."""
+    if not (call := getattr(item, "callspec", None)):
+        return name
+    texts = {key: value for key, value in call.params.items() if isinstance(value, str)}
+    raw, safe = case_names.typed(call.id, texts)
+    if raw == safe:
+        return name
+    positions = "-".join(map(str, call.indices.values()))
+    return f"{name.removesuffix(f'[{call.id}]')}[{safe}-{positions}]"

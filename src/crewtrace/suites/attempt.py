@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,12 @@ class Trouble(NamedTuple):
     is_raised: bool = False  # by the crew's own kickoff, which `completes: false` expects
 
 
+SECRET_IN_NAME = Trouble(
+    "this case's name holds a secret that only the target's own code knows of, so reports would "
+    "show it. Give the case another name, or put the pattern in CREWTRACE_REDACT"
+)
+
+
 @dataclass(frozen=True)
 class Recordings:
     folder: Path
@@ -31,8 +37,13 @@ class Recordings:
         digest = hashlib.sha256(case.encode()).hexdigest()[:6]
         return self.folder / f"{words}-{digest}{f'.{repeat}' if repeat > 1 else ''}.yaml"
 
-    def file_to_replay(self, case: str, repeat: int) -> Path:
-        """More repeats than were recorded go round the recordings again."""
+    def file_to_replay(self, case: str, repeat: int, raw_name: str = "") -> Path:
+        """More repeats than were recorded go round the recordings again.
+
+        A recording that is named after the case's secret as well is used if there is no other.
+        """
+        if raw_name and not self.file(case, 1).exists() and self.file(raw_name, 1).exists():
+            case = raw_name
         recorded = 1
         while self.file(case, recorded + 1).exists():
             recorded += 1
@@ -57,6 +68,7 @@ class Job:
     store: str
     recordings: Recordings | None
     notes: Path  # where capture lists the runs as they start, so that a killed one is found
+    raw_name: str = field(default="", repr=False)  # the case's, with any secret in it
 
     @property
     def ending_file(self) -> Path:

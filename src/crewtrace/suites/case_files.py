@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import hashlib
 import io
 import json
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.redaction import redact
 from crewtrace.rules import names
 from crewtrace.text import count, one_line
 from crewtrace.yaml_file import MOST_DEPTH, Fraction, plain_key
@@ -30,7 +30,7 @@ _BAD_QUOTE = "a quote is not closed, text follows it, or a cell is over 128 kB"
 @dataclass
 class Row:
     line: int
-    name: str = ""
+    name: str | None = None  # None if the file has no column for it
     body: dict[str, Any] = field(default_factory=dict)  # as a case is written in a suite
     headings: tuple[str, ...] = ()  # the inputs that columns named
     problems: list[str] = field(default_factory=list)
@@ -119,8 +119,8 @@ def _table(text: str) -> Iterator[Row]:
         if not cells:
             yield Row(line, problems=[_BAD_QUOTE])
         elif unheaded:
-            problem = f"'{one_line(unheaded[0], 30)}' has no heading. Quote text that has commas"
-            yield Row(line, problems=[problem])
+            problem = f"'{one_line(redact(unheaded[0]), 30)}' has no heading"
+            yield Row(line, problems=[f"{problem}. Quote text that has commas"])
         elif lacking and any(header[len(cells) :]):
             problem = f"this row has {count(len(cells), 'cell')}, and the header {len(header)}"
             yield Row(line, problems=[f"{problem}. Give every input, even an empty one"])
@@ -246,18 +246,7 @@ def _row(line: int, pairs: Sequence[tuple[str, Any]]) -> Row:
             row.name = "" if value is None else str(value)
         elif is_given and not _put(row.body, path, value):
             row.problems.append(f"'{one_line(heading, 40)}' is also given by another column")
-    inputs = row.body.get("inputs")
-    if naming is None and isinstance(inputs, dict):
-        # Unlike a row's number, this still pairs with the baseline after the file is sorted.
-        row.name = _name_from(inputs)
     return row
-
-
-def _name_from(inputs: dict[str, Any]) -> str:
-    words = " ".join(", ".join(str(inputs[key]) for key in sorted(inputs, key=plain_key)).split())
-    if len(words) <= 60:
-        return words
-    return f"{words[:50].strip()} {hashlib.sha256(words.encode()).hexdigest()[:6]}"
 
 
 def _put(body: dict[str, Any], path: Sequence[str], value: Any) -> bool:

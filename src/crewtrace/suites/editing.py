@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.scalarstring import LiteralScalarString
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.suites import loader
+from crewtrace.suites import case_names, loader
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import YamlFile, plain_key
 
@@ -33,6 +33,7 @@ def add_case(path: Path, name: str, body: dict[str, Any], comment: str) -> str:
         original = path.read_bytes().decode()
     except UnicodeDecodeError:
         raise CrewtraceError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    name = case_names.typed(name, {}, case_names.dotenv_secrets(path.parent)).safe
     text = original.removeprefix("\ufeff").replace("\r\n", "\n")
     case = f"# {comment}\n{_as_yaml({name: body})}"
     edited = _with_case(text if text.endswith("\n") else f"{text}\n", case)
@@ -54,13 +55,14 @@ def add_case(path: Path, name: str, body: dict[str, Any], comment: str) -> str:
 
 def _require_loads(draft: Path, path: Path, name: str, body: dict[str, Any]) -> None:
     try:
-        added = loader.load(draft).cases[name]
+        cases = loader.load(draft).cases.values()
     except CrewtraceError as error:
         problems = str(error).replace(draft.name, path.name)
         raise CrewtraceError(
             f"{path} is unchanged, as it would not load with the case '{one_line(name)}' "
             f"(--name gives another name):\n{problems}"
         ) from None
+    added = next(case for case in cases if case.raw_name == name)
     for key, value in body.get("inputs", {}).items():
         if added.setup.inputs.get(key) != value:
             raise CrewtraceError(

@@ -13,12 +13,13 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, ValidationError
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.redaction import redact_case
 from crewtrace.rules import loader, names, quantity
 from crewtrace.rules.fields import Model, Names, Problem, plain_keys, problems_of, raise_all
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.user_code import beside
-from crewtrace.suites import case_files
+from crewtrace.suites import case_files, case_names
 from crewtrace.suites.isolation import Given, Tools
 from crewtrace.suites.suite import Case, Setup, Suite, tidy_name
 from crewtrace.text import one_line, printable
@@ -65,12 +66,15 @@ class _Own(_Shared):
 class _Written:
     """A case as it stands in some file."""
 
-    name: str
+    name: case_names.Name
     body: Any
     place: str
     folder: Path
     complain: Callable[[list[Problem]], None]
     headings: tuple[str, ...] = ()
+
+
+_Namer = Callable[[str | None, Any], case_names.Name]  # from what was typed, and the case's keys
 
 
 def is_suite(path: Path) -> bool:
@@ -117,11 +121,14 @@ def load(path: str | Path) -> Suite:
     rules = _rules(file, (typed["rules"],), top["rules"], elsewhere) if "rules" in top else []
     written = {}
     if "cases" in top:
-        written = _by_name(_written(file, (typed["cases"],), top["cases"], elsewhere))
+        namer = _namer(shared, file.path.parent)
+        written = _by_name(_written(file, (typed["cases"],), top["cases"], namer, elsewhere))
         if not written and not (file.problems or elsewhere):
             file.complain((typed["cases"],), f"there is no case here: {_SHAPE}.")
-    cases = _in_order({name: _case(each, shared) for name, each in written.items()}, written)
-    suite = Suite(file.path, target, tuple(rules), cases)
+    renamed = {each.name.raw: name for name, each in written.items()}
+    cases = _in_order({n: _case(n, each, shared, renamed) for n, each in written.items()}, written)
+    files = {file.path, *(case.file for case in cases.values())}
+    suite = Suite(file.path, target, tuple(rules), cases, {f: f.stat().st_mtime_ns for f in files})
     own_names = {rule.name for case in cases.values() for rule in case.rules}
     elsewhere += [
         f"{r.place}: a case's `expect` has this name." for r in rules if r.name in own_names
@@ -163,30 +170,45 @@ def _items(location: Location, value: Any) -> list[tuple[Location, Any]]:
     return [(location, value)]
 
 
+def _namer(shared: _Shared, folder: Path) -> _Namer:
+    secrets = [*case_names.dotenv_secrets(folder), *case_names.secrets_of(shared.inputs)]
+
+    def name(typed: str | None, body: Any) -> case_names.Name:
+        keys = body if isinstance(body, dict) else {}
+        given = next((keys[key] for key in keys if plain_key(key) == "inputs"), None)
+        inputs = given if isinstance(given, dict) else {}
+        if typed is None:
+            return case_names.from_inputs(inputs, secrets)
+        return case_names.typed(typed, inputs, secrets)
+
+    return name
+
+
 def _written(
-    file: YamlFile, location: Location, value: Any, elsewhere: list[str]
+    file: YamlFile, location: Location, value: Any, namer: _Namer, elsewhere: list[str]
 ) -> Iterator[_Written]:
     for here, item in _items(location, value):
         if isinstance(item, str):
-            yield from _in_table(beside(item.strip(), file.path.parent), elsewhere)
+            yield from _in_table(beside(item.strip(), file.path.parent), namer, elsewhere)
         elif not isinstance(item, dict):
             file.complain(here, "expected each case's name with its keys, or a CSV or JSONL file.")
         elif isinstance(item.get("name"), str | int):
             body = {key: each for key, each in item.items() if key != "name"}
-            yield _in_suite(file, here, str(item["name"]), body)
+            yield _in_suite(file, here, namer(str(item["name"]), body), body)
         else:
-            yield from (_in_suite(file, (*here, name), name, body) for name, body in item.items())
+            for name, body in item.items():
+                yield _in_suite(file, (*here, name), namer(str(name), body), body)
 
 
-def _in_suite(file: YamlFile, here: Location, name: str, body: Any) -> _Written:
+def _in_suite(file: YamlFile, here: Location, name: case_names.Name, body: Any) -> _Written:
     def complain(problems: list[Problem]) -> None:
-        loader.complain(file, here, problems, f"in case '{one_line(name, 50)}': ")
+        loader.complain(file, here, problems, f"in case '{one_line(name.safe, 50)}': ")
 
     place = f"{file.path}:{file.line(here)}"
-    return _Written(tidy_name(name), body, place, file.path.parent, complain)
+    return _Written(name, body, place, file.path.parent, complain)
 
 
-def _in_table(path: Path, elsewhere: list[str]) -> Iterator[_Written]:
+def _in_table(path: Path, namer: _Namer, elsewhere: list[str]) -> Iterator[_Written]:
     try:
         rows = case_files.rows(path)
     except CrewtraceError as error:
@@ -203,30 +225,31 @@ def _in_table(path: Path, elsewhere: list[str]) -> Iterator[_Written]:
 
         complain([((), problem) for problem in row.problems])
         if not row.problems:
-            yield _Written(
-                tidy_name(row.name), row.body, place, path.parent, complain, row.headings
-            )
+            name = namer(row.name, row.body)
+            yield _Written(name, row.body, place, path.parent, complain, row.headings)
 
 
 def _by_name(cases: Iterator[_Written]) -> dict[str, _Written]:
     named: dict[str, _Written] = {}
     for each in cases:
-        if twin := named.get(each.name):
-            problem = f"{twin.place} has a case named '{one_line(each.name, 50)}' too. Rename one"
+        raw, safe = each.name
+        if twin := named.get(raw):
+            problem = f"{twin.place} has a case named '{one_line(safe, 50)}' too. Rename one"
             each.complain([((), problem)])
-        elif not 0 < len(each.name) <= _LONGEST_NAME:
+        elif not 0 < min(len(raw), len(safe)) <= _LONGEST_NAME:
             each.complain([((), f"give this case a name of 1 to {_LONGEST_NAME} characters")])
-        elif printable(each.name) != each.name:
+        elif printable(safe) != safe:
             each.complain([((), "this case's name holds a control character. Remove it")])
         elif len(named) == MOST_CASES:
             each.complain([((), f"a suite holds at most {MOST_CASES:,} cases. Split it")])
             break
         else:
-            named[each.name] = each
-    return named
+            named[raw] = each
+    distinct = case_names.distinct([each.name for each in named.values()])
+    return dict(zip(distinct, named.values(), strict=True))
 
 
-def _case(written: _Written, shared: _Shared) -> Case:
+def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, str]) -> Case:
     body = {} if written.body is None else written.body
     problems: list[Problem] = []
     if not isinstance(body, dict):
@@ -238,10 +261,10 @@ def _case(written: _Written, shared: _Shared) -> Case:
     own = _validated(_Own, plain, written.folder, problems)
     rules = []
     for number, (here, each) in enumerate(expected, start=1):
-        name = f"{written.name}: as expected" + (f" ({number})" if len(expected) > 1 else "")
-        rule, found = loader.parse_rule(name, each, written.place, written.folder)
+        title = f"{name}: as expected" + (f" ({number})" if len(expected) > 1 else "")
+        rule, found = loader.parse_rule(title, each, written.place, written.folder)
         problems += [((*here, *location), message) for location, message in found]
-        rules.append(replace(rule, case=written.name))
+        rules.append(replace(rule, case=name))
     written.complain(problems)
     overridden = set(map(plain_key, written.headings))
     inputs = {key: each for key, each in shared.inputs.items() if plain_key(key) not in overridden}
@@ -252,9 +275,9 @@ def _case(written: _Written, shared: _Shared) -> Case:
     setup = Setup(
         inputs | own.inputs, written.headings, own.only_tasks, own.given, tools | own.tools
     )
-    requires = tuple(map(tidy_name, own.requires))
+    requires = tuple(renamed.get(n) or redact_case(n) for n in map(tidy_name, own.requires))
     timeout_s = own.timeout or shared.timeout
-    return Case(written.name, written.place, setup, tuple(rules), requires, timeout_s)
+    return Case(name, written.place, setup, tuple(rules), requires, timeout_s, written.name.raw)
 
 
 def _in_order(cases: dict[str, Case], written: Mapping[str, _Written]) -> dict[str, Case]:

@@ -37,7 +37,8 @@ def run_case(
     case, place = suite.cases[name], str(locate(store))
     setup = resolved(case, str(earlier_runs or place))
     with tempfile.TemporaryDirectory(prefix="crewtrace-") as folder:
-        job = Job(name, 1, setup, new_experiment(), place, recordings, Path(folder, "notes"))
+        notes = Path(folder, "notes")
+        job = Job(name, 1, setup, new_experiment(), place, recordings, notes, case.raw_name)
         attempt = (
             _in_pool(pool, job, case.timeout_s) if pool and case.timeout_s else _here(suite, job)
         )

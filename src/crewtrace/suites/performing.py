@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import os
+import shutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -16,9 +17,9 @@ from crewtrace import testing
 from crewtrace.capture.lifecycle import instrument
 from crewtrace.errors import CrewtraceError
 from crewtrace.recording import labels, ledger
-from crewtrace.redaction import redact
-from crewtrace.suites import target
-from crewtrace.suites.attempt import Job, Trouble
+from crewtrace.redaction import redact, redact_case, remembering
+from crewtrace.suites import case_names, target
+from crewtrace.suites.attempt import SECRET_IN_NAME, Job, Trouble
 from crewtrace.text import one_line
 
 _ASKED = (
@@ -42,6 +43,27 @@ class _Nobody(io.TextIOBase):
 
 def perform(found: object, job: Job) -> Trouble | None:
     """`found` is the target. Whatever it raises is returned."""
+    # The target adds patterns and keys as it is imported, as it is built and as it runs.
+    has_begun = not _has_secret(job.case)
+    is_renamed = job.raw_name not in ("", job.case)
+    # A task may put such a secret into a sentence, where it has no name to be known by.
+    with remembering(case_names.secrets_of(job.setup.inputs) if is_renamed else ()):
+        trouble = _perform(found, job) if has_begun else None
+    recordings = job.recordings
+    if _has_secret(job.case):
+        if recordings and has_begun:
+            recordings.drop_repeats_after(job.case, 0)
+        return SECRET_IN_NAME
+    if recordings and is_renamed and recordings.file(job.case, job.repeat).exists():
+        recordings.drop_repeats_after(job.raw_name, 0)
+    return trouble
+
+
+def _has_secret(name: str) -> bool:
+    return redact_case(name) != name
+
+
+def _perform(found: object, job: Job) -> Trouble | None:
     nobody, trouble = _Nobody(), None
     try:
         with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
@@ -76,10 +98,14 @@ def _stand_in(job: Job, stack: ExitStack) -> None:
     """Mocks come after the recording, and so have the first word."""
     recordings, setup = job.recordings, job.setup
     if recordings and recordings.replay:
-        path = recordings.file_to_replay(job.case, job.repeat)
+        path = recordings.file_to_replay(job.case, job.repeat, job.raw_name)
         if not path.exists():
             raise CrewtraceError(
                 f"there is no recording {path}. Make it with {recordings.record_flag}"
+            )
+        if not recordings.file(job.case, 1).exists():  # a miss would show the secret in its name
+            path = shutil.copyfile(
+                path, job.notes.with_name(recordings.file(job.case, job.repeat).name)
             )
         stack.enter_context(testing.replaying(path))
     elif recordings:

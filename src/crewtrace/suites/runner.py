@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from crewtrace.errors import CrewtraceError
 from crewtrace.recording import labels
 from crewtrace.store.location import locate
 from crewtrace.suites import verdicts
-from crewtrace.suites.attempt import Attempt, Job, Recordings
+from crewtrace.suites.attempt import SECRET_IN_NAME, Attempt, Job, Recordings
 from crewtrace.suites.journal import Journal
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.spending import Budget
@@ -99,6 +100,7 @@ class Runner:
                 store=self._store,
                 recordings=self._options.recordings,
                 notes=notes / secrets.token_hex(8),
+                raw_name=case.raw_name,
             )
             if not pool.offer(job, self._options.timeout_s or case.timeout_s, len(self._queue)):
                 return
@@ -108,6 +110,9 @@ class Runner:
                 self._is_resumed = True
 
     def _keep(self, attempt: Attempt) -> None:
+        if attempt.trouble == SECRET_IN_NAME:
+            place = self._suite.cases[attempt.case].place
+            raise CrewtraceError(f"{place}: {SECRET_IN_NAME.message}.")
         self.outcome.attempts.append(attempt)
         self._paid_for += attempt.run_ids
         self._journal.add(attempt)

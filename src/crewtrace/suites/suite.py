@@ -6,12 +6,13 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.redaction import redact
 from crewtrace.rules.rule import Rule
 from crewtrace.text import listing, one_line
 
@@ -41,6 +42,11 @@ class Case:
     rules: tuple[Rule, ...]  # from `expect`
     requires: tuple[str, ...]
     timeout_s: float | None
+    raw_name: str = field(repr=False)  # with any secret that `name` leaves out. Never shown
+
+    @property
+    def file(self) -> Path:
+        return Path(self.place.rpartition(":")[0])
 
     @property
     def expects_an_error(self) -> bool:
@@ -58,6 +64,7 @@ class Suite:
     target: str
     rules: tuple[Rule, ...]  # for every case
     cases: Mapping[str, Case]  # each after those that it requires
+    edited: Mapping[Path, int]  # when each file that holds cases was last changed
 
     @property
     def all_rules(self) -> list[Rule]:
@@ -66,18 +73,25 @@ class Suite:
     def digest(self, case: Case) -> str:
         """Changes with anything in the suite that could change how the case runs."""
         text = json.dumps([self.target, vars(case.setup)], sort_keys=True)
+        if (clean := redact(text)) != text:
+            # A password could be guessed from its digest, so any edit of its files stands for it.
+            text = f"{clean} {self.edited[self.path]} {self.edited[case.file]}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def matching(self, patterns: Sequence[str]) -> Suite:
         """The cases that the patterns choose, and all that those require."""
         for pattern in patterns:
-            if not any(chooses(pattern, name) for name in self.cases):
+            if not self._chosen_by(pattern):
                 known = listing([one_line(name, 40) for name in self.cases])
                 raise CrewtraceError(
-                    f"no case of {self.path} has '{one_line(pattern)}' in its name. "
+                    f"no case of {self.path} has '{one_line(redact(pattern))}' in its name. "
                     f"Its cases: {known}."
                 )
-        return self.with_required(n for n in self.cases if any(chooses(p, n) for p in patterns))
+        return self.with_required(name for pattern in patterns for name in self._chosen_by(pattern))
+
+    def _chosen_by(self, pattern: str) -> list[str]:
+        cases = self.cases.values()
+        return [c.name for c in cases if chooses(pattern, c.name) or chooses(pattern, c.raw_name)]
 
     def with_required(self, names: Iterable[str]) -> Suite:
         wanted = set(names)
