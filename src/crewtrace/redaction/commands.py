@@ -23,7 +23,8 @@ _PASSWORD_OPTIONS = {
 _JOINED_ONLY = ("mysql", "mariadb", "7z")  # after `-p` and a space comes a database or file
 _USER_OPTION = re.compile(r"--(?:proxy-)?user|-[a-zA-Z]{0,4}?[uU]")
 _PROGRAMS = "|".join([*_PASSWORD_OPTIONS, "curl"])
-SIGN = rf"(?:{_PROGRAMS.replace(_APART, '(?s:.*)')})(?s:.*)-|-[\w.-]*(?i:{names.SIGN}) "
+# Any option. In protobuf, a string's first byte follows a tag, 0x0a, and its length.
+SIGN = r"""(?:^|[\s"']|\x0a(?s:...?|.))--?[A-Za-z]"""
 
 _OPTION = re.compile(r"""-(?<![^\s"']-)-?[A-Za-z][\w.-]{0,64}""")
 _PROGRAM = re.compile(_PROGRAMS)

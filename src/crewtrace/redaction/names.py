@@ -53,7 +53,7 @@ _SUFFIXES = _words("value string base b64 prod dev test old new confirm confirma
 _ENDING = "|".join(" ".join(_ENDINGS.values()).split())
 _SUFFIX = rf"[_-]?(?:\d\d?|{'|'.join(sorted(_SUFFIXES))})"
 SIGN = rf"(?:{_ENDING})(?:{_SUFFIX})?"
-FOLLOWING = r"""[ \t]{0,32}[:="'\\>,\r\n*`]| [\w+/-]{16}"""
+FOLLOWING = r"""[ \t]*[:="'\\>,\r\n*`]| [\w+/-]{16}"""
 
 _CERTAIN = re.compile(rf"(?:{CERTAIN})\Z", re.IGNORECASE)
 _PARTS = re.compile(rf"(?P<ending>{_ENDING})(?P<suffix>{_SUFFIX})?\Z", re.IGNORECASE)
