@@ -17,8 +17,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DOLLARS_PER_MILLION = {"input": 0.15, "output": 0.60, "embedding": 0.02}
 FILING = {
-    "suggested_scope": "/orders", "categories": [], "importance": 0.5,
-    "extracted_metadata": {}, "actions": [], "insert_new": True,
+    "suggested_scope": "/orders",
+    "categories": [],
+    "importance": 0.5,
+    "extracted_metadata": {},
+    "actions": [],
+    "insert_new": True,
 }
 billed: Counter[str] = Counter()
 

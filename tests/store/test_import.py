@@ -55,14 +55,14 @@ def test_imported_secrets_never_reach_the_store(tmp_path):
         f"call {KEY}",
         None,
         json.dumps({"q": KEY}),
-        {names.TOOL_RESULT: KEY, "nested": {"list": [KEY]}},
+        {names.TOOL_RESULT: KEY, "nested": {"list": [KEY]}, "argv": ["--password", "opensesame"]},
         error=KEY,
         events=[{"name": "exception", "attributes": pairs({"exception.message": KEY})}],
     )
     importing.store_requests(tmp_path, [request(leaky, resource={"command": KEY})])
     with reading(tmp_path) as db:
         everything = str(db.rows("from stored_spans") + db.rows("from stored_runs"))
-    assert "REDACTED" in everything and KEY not in everything
+    assert "REDACTED" in everything and KEY not in everything and "opensesame" not in everything
 
 
 def test_a_bad_price_file_is_refused_before_anything_is_stored(tmp_path, monkeypatch):

@@ -86,3 +86,30 @@ def test_a_tool_is_a_target(tmp_path):
     assert list(project.verdicts.values()) == ["pass", "pass", "fail", "pass", "fail"]
     assert "LookupError: no such city (at src/targets.py:" in project.reasons["raises"]
     assert "city" in project.reasons["misspelt"]
+
+
+def test_knowledge_that_is_loaded_as_the_target_is_imported_replays(tmp_path, monkeypatch):
+    from tests.support.retrieval import embedder
+
+    source = """
+from crewai import Agent, Crew, Task
+from crewai.knowledge.source.string_knowledge_source import StringKnowledgeSource
+from crewtrace.testing import ScriptedLLM
+
+model = ScriptedLLM(lambda prompt: "30 days" if "30 days" in prompt.text else "refunds")
+clerk = Agent(role="Clerk", goal="Help", backstory="Exact", llm=model)
+task = Task(description="Answer", expected_output="Text", agent=clerk)
+policy = StringKnowledgeSource(content="Refunds take 30 days")
+desk = Crew(agents=[clerk], tasks=[task], knowledge_sources=[policy], embedder={})
+"""
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path / "laptop"))
+    project = Project(tmp_path, "{target: 'desk:desk', cases: {a: {expect: {output: 30 days}}}}")
+    with embedder() as (settings, _):
+        (tmp_path / "desk.py").write_text(source.format(settings))
+        assert project.test("--record", "tapes").code == 0
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path / "runner"))
+    assert project.test("--replay", "tapes").code == 0
+
+    (tmp_path / "desk.py").write_text(source.format(settings).replace("take 30", "take 9"))
+    changed = project.command("test", "suite.yaml", "--replay", "tapes")
+    assert changed.code == 2 and "If its knowledge has changed" in " ".join(changed.stderr.split())

@@ -6,6 +6,7 @@ protobuf's own ParseDict is many times slower, and reads hex ids as base64.
 from __future__ import annotations
 
 import base64
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -209,7 +210,10 @@ def _value(key: str, value: Json, depth: int) -> Any:
     if depth >= MOST_NESTING:
         raise Unreadable(f"the attribute {key!r:.80} is nested more than {MOST_NESTING} deep")
     if (array := value.get("arrayValue")) is not None:
-        return [_value(key, item or {}, depth + 1) for item in array.get("values") or ()]
+        items = [_value(key, item or {}, depth + 1) for item in array.get("values") or ()]
+        # Only its neighbour shows that the second item of ["--password", "x"] is secret.
+        is_words = len(items) > 1 and all(type(item) is str for item in items)
+        return json.loads(redact(json.dumps(items))) if is_words else items
     if (pairs := value.get("kvlistValue")) is not None:
         return _attributes(pairs, "values", depth + 1)
     if (data := value.get("bytesValue")) is not None:

@@ -98,9 +98,8 @@ class SuiteFile(pytest.File):
         return once.known(f"{self.path}::{name}")
 
     def _run(self, name: str, store: Path) -> CaseResult:
-        is_replay = bool(self._recordings and self._recordings.replay)
         self._pool = self._pool or Pool(
-            self.suite.target, self.path.parent, str(store), is_replay, 1
+            self.suite.target, self.path.parent, str(store), self._recordings, 1
         )
         return run_case(
             self.suite,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +54,13 @@ class Recordings:
         """They are left from a recording with more repeats, and are now out of date."""
         while not self.replay and (path := self.file(case, repeat := repeat + 1)).exists():
             path.unlink()
+
+    def importing(self) -> AbstractContextManager[None]:
+        """The block in which to import the target."""
+        from crewtrace.testing.recordings import at_import
+
+        block = at_import.replaying_import if self.replay else at_import.recording_import
+        return block(self.folder / "import.yaml")
 
     @property
     def judges(self) -> Path:

@@ -50,9 +50,8 @@ def run_case(
 
 def _here(suite: Suite, job: Job) -> Attempt:
     job.notes.touch()
-    is_replay = bool(job.recordings and job.recordings.replay)
     with traced_into(job.store):
-        loaded = target.load(suite.target, suite.path.parent, job.store, is_replay)
+        loaded = target.load(suite.target, suite.path.parent, job.store, job.recordings)
         with target.borrowed(loaded) as found:
             trouble = performing.perform(found, job)
     return Attempt(job.case, 1, job.run_ids(), trouble)

@@ -13,18 +13,20 @@ from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import worker
-from crewtrace.suites.attempt import Attempt, Job, Trouble
+from crewtrace.suites.attempt import Attempt, Job, Recordings, Trouble
 from crewtrace.text import seconds
 
 _IMPORT_LIMIT_S = 300.0
 
 
 class _Worker:
-    def __init__(self, target: str, folder: Path, store: str, is_replay: bool) -> None:
+    def __init__(
+        self, target: str, folder: Path, store: str, recordings: Recordings | None
+    ) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(
-            target=worker.serve, args=(theirs, target, folder, store, is_replay)
+            target=worker.serve, args=(theirs, target, folder, store, recordings)
         )
         self.process.start()
         theirs.close()
@@ -103,8 +105,10 @@ def _death(code: int) -> str:
 
 
 class Pool:
-    def __init__(self, target: str, folder: Path, store: str, is_replay: bool, size: int) -> None:
-        self._about = (target, folder, store, is_replay)
+    def __init__(
+        self, target: str, folder: Path, store: str, recordings: Recordings | None, size: int
+    ) -> None:
+        self._about = (target, folder, store, recordings)
         self._size = size
         self._workers: list[_Worker] = []
 

@@ -71,8 +71,7 @@ class Runner:
 
     def run(self, on_attempt: Callable[[Attempt], None]) -> Outcome:
         suite, options = self._suite, self._options
-        is_replay = bool(options.recordings and options.recordings.replay)
-        pool = Pool(suite.target, suite.path.parent, self._store, is_replay, options.jobs)
+        pool = Pool(suite.target, suite.path.parent, self._store, options.recordings, options.jobs)
         with tempfile.TemporaryDirectory(prefix="crewtrace-", ignore_cleanup_errors=True) as notes:
             try:
                 self._release()

@@ -15,12 +15,12 @@ from crewtrace.capture.lifecycle import instrument
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.rules import user_code
-from crewtrace.testing.recordings.environment import offline_environment
+from crewtrace.suites.attempt import Recordings
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
 
-def load(name: str, folder: Path, store: str, is_replay: bool) -> object:
+def load(name: str, folder: Path, store: str, recordings: Recordings | None) -> object:
     """Imports it as a program in the current folder would, with capture turned on."""
     for place in (Path("src"), Path()):
         if place.is_dir() and str(place.resolve()) not in sys.path:
@@ -34,8 +34,7 @@ def load(name: str, folder: Path, store: str, is_replay: bool) -> object:
     instrument(store)
     interception.models.append(refuse)
     try:
-        # A module may make its LLMs as it is imported.
-        with offline_environment() if is_replay else nullcontext():
+        with recordings.importing() if recordings else nullcontext():
             found = user_code.resolve(name, folder).target
     except ValueError as error:
         if not called:

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.suites.attempt import Job
+from crewtrace.suites.attempt import Job, Recordings
 
 # What a worker sends, each with one value.
 READY, UNUSABLE, STARTED, ENDED = "ready", "unusable", "started", "ended"
@@ -33,7 +33,9 @@ _WORTH_KEEPING = (
 )
 
 
-def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_replay: bool) -> None:
+def serve(
+    pipe: Connection, target_name: str, folder: Path, store: str, recordings: Recordings | None
+) -> None:
     if sys.platform != "win32":
         os.setsid()  # Ctrl-C is the parent's to handle
     os.dup2(2, 1)
@@ -45,7 +47,7 @@ def serve(pipe: Connection, target_name: str, folder: Path, store: str, is_repla
     from crewtrace.suites import target
 
     try:
-        found = target.load(target_name, folder, store, is_replay)
+        found = target.load(target_name, folder, store, recordings)
     except CrewtraceError as error:
         pipe.send((UNUSABLE, str(error)))
         _leave()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +136,9 @@ def write(path: Path, recording: Recording) -> None:
     text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        (partial := path.with_name(f".{path.name}.partial")).write_bytes(text.encode())
+        (partial := path.with_name(f".{path.name}.{os.getpid()}.partial")).write_bytes(
+            text.encode()
+        )
         partial.replace(path)
     except OSError as error:
         raise CrewtraceError(f"cannot write the recording {path}: {error.strerror}.") from None

@@ -75,7 +75,9 @@ class _Player:
         self._results: dict[str, deque[file.Outcome]] = defaultdict(deque)
         self._memory: dict[str, deque[file.Outcome]] = defaultdict(deque)
         for reply in recorded.model_calls:
-            self._replies["\n".join(questions.lines(reply.asked))].append(reply)
+            self._replies["\n".join(questions.lines(questions.redacted_again(reply.asked)))].append(
+                reply
+            )
         for result in recorded.tool_calls:
             self._results[questions.tool_key(result.tool, result.arguments)].append(result.outcome)
         for each in recorded.memory:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from crewtrace.capture.llm import messages
@@ -20,6 +21,7 @@ _VOLATILE = {
     re.compile(r"(?<=Current Date: ).+"): "<today>",  # CrewAI's inject_date
     re.compile(r"[ \t\r]+(?=\n|$)"): "",  # editors trim these, and YAML blocks cannot show them
 }
+_ANY_UUID = "3c1f9b7e-52ad-4e86-b0c4-7d9e2a6f1b58"
 _POSITIONS = {"tools": 2, "response_model": 7}  # in `call`, after `self` and the messages
 
 
@@ -35,6 +37,17 @@ def question(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Quest
             for message in messages.sent(call.prompt or ())
         ],
     )
+
+
+def redacted_again(asked: Question) -> Question:
+    """Give a recorded question as it would be asked now, when more may count as a secret."""
+
+    def again(text: str) -> str:
+        return steady(text.replace("<uuid>", _ANY_UUID))  # which may have been a token
+
+    tools = {name: again(text) for name, text in asked.tools.items()}
+    prompt = [{role: again(text) for role, text in each.items()} for each in asked.prompt]
+    return asked.model_copy(update={"tools": tools, "prompt": prompt})
 
 
 def response_model(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -66,6 +79,9 @@ def safe(value: Any) -> Any:
 
 def steady(text: str) -> str:
     text = redact(text)
+    if "[REDACTED" in text:  # older recordings have redacted JSON in this layout
+        with suppress(ValueError, RecursionError):
+            text = json.dumps(json.loads(text), ensure_ascii=text.isascii())
     for pattern, stand_in in _VOLATILE.items():
         text = pattern.sub(stand_in, text)
     return text
