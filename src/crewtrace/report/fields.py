@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from crewtrace.otlp.content import is_withheld
 from crewtrace.report.console import Line
 from crewtrace.report.table import clipped
 from crewtrace.store.user_query import parsed
 from crewtrace.text import one_line, printable
 
 _LEAST_ROOM = 20
+
+
+def cut_note(row: Mapping[str, Any], column: str) -> str:
+    """Give the words that follow a value which was cut. One that was withheld speaks for itself."""
+    is_cut = row.get(f"{column}_cut") and not is_withheld(row[column])
+    return " (cut when it was recorded)" if is_cut else ""
 
 
 def field_lines(

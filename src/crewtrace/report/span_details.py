@@ -8,7 +8,7 @@ from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace.report.console import Line
-from crewtrace.report.fields import field_lines, unescaped
+from crewtrace.report.fields import cut_note, field_lines, unescaped
 from crewtrace.report.run_list import STATUS_STYLES, utc_time
 from crewtrace.report.table import flat
 from crewtrace.report.tree import span_flags, span_name, span_outcome
@@ -69,9 +69,8 @@ def _fields(node: Node) -> dict[str, object]:
     span = node.span
     counts = {"in": "input", "cached": "cached", "out": "output", "reasoning": "reasoning"}
     tokens = {word: span[f"{column}_tokens"] for word, column in counts.items()}
-    cut = " (cut when it was recorded)"
     arguments = unescaped(span["arguments"])
-    output = span["output"] and span["output"] + cut * span["output_cut"]
+    output = span["output"] and span["output"] + cut_note(span, "output")
     return {
         "task": span["task"],
         "agent": span["agent"],
@@ -82,7 +81,7 @@ def _fields(node: Node) -> dict[str, object]:
         "tokens": ", ".join(f"{n:,} {word}" for word, n in tokens.items() if n is not None) or None,
         "cost": None if span["cost_usd"] is None else dollars(span["cost_usd"]),
         "thought": node.attributes.get(names.THOUGHT),
-        "arguments": arguments and arguments + cut * span["arguments_cut"],
+        "arguments": arguments and arguments + cut_note(span, "arguments"),
         "as typed": unescaped(node.attributes.get(names.TOOL_TYPED_ARGUMENTS)),
         "executions": span["executions"],
         "result" if span["kind"] == "tool" else "output": output,

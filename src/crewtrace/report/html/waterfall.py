@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from crewtrace.report.fields import unescaped
+from crewtrace.report.fields import cut_note, unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
 from crewtrace.report.phrases import show_command
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
@@ -166,7 +166,7 @@ def _passages(run: Row, reader: Reader) -> list[Passage]:
     texts |= {"output": run["output"], "error": run["error"]}
     return [
         reader.passage(
-            key + " (cut when it was recorded)" * run.get(f"{key}_cut", False),
+            key + cut_note(run, key),
             text,
             LONGEST_MARKED_TEXT,
         )
