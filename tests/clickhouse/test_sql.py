@@ -1,10 +1,13 @@
 """A user's query gives DuckDB's answer, or is refused."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.rules import normalise, words
+from crewtrace.rules.derived import Derived
 from crewtrace.store.clickhouse.sql.aggregates import AGGREGATES, WINDOWS
 from crewtrace.store.clickhouse.sql.functions import SCALARS
 from crewtrace.store.database import reading
@@ -22,6 +25,8 @@ OUTPUTS = [
     *('{"a": 1, "a": 2}', '{"a": "x, ]"}', '{"a": -9999999999999999999}', '"a"', '{"a": 1'),
     *('{"a": 0.12345678901234567890123}', '{"a": 10.01}'),
     *('{"a": "\\ud83d"}', '{"a": 1.5e-7}', '{"a": 1.50}', '{"a": 0.00001}'),
+    *("can\u2019t\u00a0cafe\u0301\0\u200b 100.00 P-5", "今天 コーヒー วันนี้", "C:\\new \\u00e4"),
+    json.dumps({"a": json.dumps({"b": '\U0001f600\n"\u00e4"\\'})}),
 ]
 _JSON = "case when json_valid(output) then output end"
 EXPRESSIONS = [
@@ -75,6 +80,19 @@ def test_a_query_gives_the_same_rows(engines, query):
     ours, theirs = (run_query(db, query, Selection(), as_json=False) for db in engines)
     assert ours.rows and (theirs.names, theirs.numeric) == (ours.names, ours.numeric)
     assert [(t, o) for t, o in zip(theirs.rows, ours.rows, strict=True) if t != o] == []
+
+
+def test_rules_read_text_alike(engines):
+    table = Derived("stored_runs", "run_id, output")
+    forms = normalise.forms(table, "output")
+    delimited = table.column(words.delimited(forms.searched))
+    columns = ", ".join(
+        [*forms, words.word_count(forms.read), delimited, f"list_sort({words.terms(delimited)})"]
+    )
+    query = f"SELECT run_id, {columns} FROM {table.sql(f'run_id, {columns}')} ORDER BY run_id"
+    ours, theirs = (db.rows(query) for db in engines)
+    assert theirs == ours
+    assert "can't caf\u00e9 100.00 P-5" in {row[3] for row in ours}
 
 
 def test_the_selection_narrows_the_views(engines):

@@ -20,6 +20,12 @@ SCOPES = [{"task": "triage"}, {"agent": "cl*"}, {"crew": "claims"}]
 SCOPES.append({"task": "settle", "agent": "Auditor"})
 
 
+@pytest.fixture(autouse=True)
+def digesting_often(monkeypatch):
+    """These runs are short, and the guard is to treat them as it does long ones."""
+    monkeypatch.setattr("crewtrace.guard.watch._MOST_UNREAD", 5)
+
+
 def random_ban(rng, key):
     pick = rng.choice
 
@@ -64,8 +70,8 @@ def play(rng):
             ):
                 running = []
                 for _ in range(rng.randint(1, 5)):
-                    given = {"id": pick("AAB"), "n": pick([7, 7, 50, "7"])}
-                    given = pick([given, given, dict(reversed(given.items())), {"id": "A"}, "raw"])
+                    given = {"id": pick([*"AAB", "A\u200b"]), "n": pick([7, 7, 50, "7"])}
+                    given = pick([given, given, dict(reversed(given.items())), {"id": "A"}, {}])
                     call = ToolCall(pick(TOOLS), given)
                     if objection := call.ask_guard():
                         call.skip(str(objection))
@@ -134,7 +140,7 @@ def test_a_dry_run_marks_them(guarded, seed):
         assert trial.marked[name] == trial.flagged[name], trial.rules[name]
     assert any(trial.marked[name] for name in others)
     # `check` blames the run for an `any`, and knows of a `when` that came true after the call.
-    assert runs_of(trial.marked[either]) <= runs_of(trial.flagged[either]), alternatives
+    assert runs_of(trial.marked[either]) == runs_of(trial.flagged[either]), alternatives
     assert trial.marked[late] <= trial.flagged[late], conditional
 
 

@@ -7,7 +7,9 @@ import itertools
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
+from copy import copy
 from fnmatch import fnmatchcase
 
 from tests.rules.random_runs import Partial
@@ -45,6 +47,19 @@ def within(quantity, least, most):
     return True if low <= least and most <= high else None
 
 
+def read(text):
+    """As a reader sees it."""
+    if text.startswith('{"') and text.endswith("}"):
+        text = json.dumps(json.loads(text), ensure_ascii=False).replace("\\n", "\n")
+    lookalikes = {"\u2019": "'", "\u00a0": " ", "\u200b": None}
+    return unicodedata.normalize("NFC", text.translate(str.maketrans(lookalikes)))
+
+
+def word_count(text):
+    spaced = "".join(f" {c} " if unicodedata.name(c, "").startswith("CJK") else c for c in text)
+    return sum(any(map(str.isalnum, word)) for word in spaced.split())
+
+
 def field(value, key):
     if isinstance(value, Partial):
         return Partial("")
@@ -53,36 +68,58 @@ def field(value, key):
     return value.get(key, MISSING) if isinstance(value, dict) else MISSING
 
 
-def value_holds(test, value, came_from=None):
+def argument(call, key, is_ban):
+    """No ban passes arguments that are not a mapping."""
+    return Partial("") if is_ban and not isinstance(call.args, dict) else field(call.args, key)
+
+
+def text_of(value):
+    if isinstance(value, Partial):
+        return read(value.left)
+    if value is MISSING:
+        return ""
+    return read(json.dumps(value) if isinstance(value, list | dict) else str(value))
+
+
+def value_holds(test, value, is_ban, came_from=None):
     if not isinstance(test, dict):
         is_quantity = str(test).startswith(("at ", "between"))
         test = {"number" if is_quantity else "one_of" if isinstance(test, list) else "equals": test}
     whole = not isinstance(value, Partial)
-    text = "" if value is MISSING else value.left if not whole else str(value)
+    text = text_of(value)
+    odd = None if is_ban else False  # the answer for a value of the wrong kind
 
     def found(is_there):
         return True if is_there else False if whole else None
 
+    def equals(wanted):
+        if isinstance(value, list):
+            return (is_ban and read(str(wanted)) in map(text_of, value)) or odd
+        if isinstance(wanted, int) and not text.isdigit():
+            return odd
+        return text.strip() == read(str(wanted))
+
     def one(key, wanted):
         if key in ("contains", "excludes"):
-            answer = found(wanted.lower() in text.lower())
+            answer = found(read(wanted).lower() in text.lower())
             return answer if key == "contains" else negated(answer)
         if key == "matches":
-            return found(value is not MISSING and re.search(wanted, text))
+            return found(value is not MISSING and re.search(read(wanted), text))
         if key == "words":
-            words = sum(any(map(str.isalnum, word)) for word in text.split())
-            return within(wanted, words, words if whole else math.inf)
+            return within(wanted, word_count(text), word_count(text) if whole else math.inf)
         if key == "fields":
-            return every(value_holds(t, field(value, name)) for name, t in wanted.items())
+            return every(value_holds(t, field(value, name), is_ban) for name, t in wanted.items())
         if not whole:
             return None
-        if key == "from":
-            return value is not MISSING and came_from(wanted, value)
-        if key == "number":
-            return text.isdigit() and within(wanted, int(text), int(text))
         if key == "schema":
             return all(field(value, name) is not MISSING for name in wanted["required"])
-        return value is not MISSING and text.strip() in map(str, listed(wanted))
+        if value is MISSING:
+            return False
+        if key == "from":
+            return some([came_from(wanted, text), isinstance(value, list) and odd])
+        if key == "number":
+            return within(wanted, int(text), int(text)) if text.isdigit() else odd
+        return some(map(equals, listed(wanted)))
 
     return every(one(key, wanted) for key, wanted in test.items())
 
@@ -105,6 +142,12 @@ class Reading:
         self.tools_open = self.open or run.blind == "tool"
         self.models_open = self.open or run.blind == "llm"
         self.is_part = "task" in scope or "agent" in scope
+        self.is_ban = False  # whether the rule passes if what is being read is false
+
+    def negating(self):
+        other = copy(self)
+        other.is_ban = not self.is_ban
+        return other
 
     def holds(self, rule):
         own = {k: v for k, v in rule.items() if k not in EACH_CALL_KEYS}
@@ -126,35 +169,49 @@ class Reading:
         return within(quantity, answers.count(True), most)
 
     def args(self, tests, call):
-        def came_from(origin, value):
-            source, key = origin.split(".")
+        def came_from(origin, text):
+            source, _, key = origin.partition(".")
 
             def gave(content):
-                return value_holds({"equals": value}, field(content, key))
+                if key:
+                    return value_holds({"equals": text}, field(content, key), is_ban=False)
+                # What was cut off may be the rest of the last word.
+                is_cut = isinstance(content, Partial)
+                there = text_of(content) + "x" * is_cut
+                is_there = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", there)
+                return True if is_there else None if is_cut else False
 
             if source == "inputs":
                 return gave(self.run.inputs)
-            return self.exists(every([before(o, call), gave(o.result)]) for o in self.of(source))
+            return self.exists(
+                every([before(o, call), gave(o.result)]) for o in self.of(source) if o is not call
+            )
 
-        return every(value_holds(t, field(call.args, k), came_from) for k, t in tests.items())
+        return every(
+            value_holds(test, argument(call, key, self.is_ban), self.is_ban, came_from)
+            for key, test in tests.items()
+        )
 
     def _calls(self, items):
-        return every(
-            self.counted(
-                item.get("times", "at least 1"),
-                (
-                    every([succeeded(call), self.args(item.get("args", {}), call)])
-                    for call in self.of(item["tool"])
-                ),
-                self.tools_open,
+        def limit(reading, quantity, item):
+            answers = (
+                every([succeeded(call), reading.args(item.get("args", {}), call)])
+                for call in self.of(item["tool"])
             )
-            for item in map(spelt_out, listed(items))
-        )
+            return self.counted(quantity, answers, self.tools_open)
+
+        def one(item):
+            times = str(item.get("times", "at least 1"))
+            numbers = re.findall(r"\d+", times)
+            yield "most" in times or limit(self, f"at least {numbers[0]}", item)
+            yield "least" in times or limit(self.negating(), f"at most {numbers[-1]}", item)
+
+        return every(every(one(spelt_out(item))) for item in listed(items))
 
     def _never_calls(self, items):
         return negated(
             self.exists(
-                self.args(item.get("args", {}), call)
+                self.negating().args(item.get("args", {}), call)
                 for item in map(spelt_out, listed(items))
                 for call in self.of(item["tool"])
             )
@@ -178,24 +235,29 @@ class Reading:
         orders = [tools] if way == "in_order" else itertools.permutations(tools)
         return self.exists(inside(each, made, named) for each in orders)
 
-    def _each_call(self, rule):
-        def beside(call, item, timing):
-            item = spelt_out(item)
-            return self.exists(
-                every([timing(other), "same" not in item or same(item["same"], call, other)])
-                for other in self.of(item["tool"])
-                if other is not call
-            )
+    def beside(self, call, item, timing):
+        item = spelt_out(item)
 
+        def fits(other):
+            yield timing(other)
+            yield from (same(key, call, other, self.is_ban) for key in listed(item.get("same", [])))
+            yield self.args(item.get("args", {}), other)
+
+        return self.exists(every(fits(o)) for o in self.of(item["tool"]) if o is not call)
+
+    def _each_call(self, rule):
         def one(call):
+            def is_after(other):
+                return every([succeeded(other), ended_by(call, other.start)])
+
             for item in listed(rule.get("preceded_by", [])):
-                yield beside(call, item, lambda other: before(other, call))
+                yield self.beside(call, item, lambda other: before(other, call))
             for item in listed(rule.get("never_after", [])):
-                yield negated(beside(call, item, lambda other: before(other, call)))
+                yield negated(self.negating().beside(call, item, lambda other: before(other, call)))
             for item in listed(rule.get("followed_by", [])):
-                yield beside(call, item, lambda o: every([succeeded(o), ended_by(call, o.start)]))
+                yield self.beside(call, item, is_after)
             yield self.args(rule.get("args", {}), call)
-            yield value_holds(rule.get("result", {}), call.result)
+            yield value_holds(rule.get("result", {}), call.result, self.is_ban)
 
         return negated(self.exists(negated(every(one(c))) for c in self.of(rule["each_call"])))
 
@@ -266,12 +328,12 @@ class Reading:
             if given is None:
                 return False if failed else None
             if "each" not in test:
-                return value_holds(test, given)
+                return value_holds(test, given, self.is_ban)
             own = {key: value for key, value in test.items() if key != "each"}
             whole = not isinstance(given, Partial)
             *lines, last = (given if whole else given.left).split("\n")
             lines = [*filter(str.strip, lines), last if whole else Partial(last)]
-            return every([*(value_holds(own, line) for line in lines), whole or None])
+            return every([*(value_holds(own, line, self.is_ban) for line in lines), whole or None])
 
         if not self.scope:
             return one(self.run.output, self.run.failed and not self.open)
@@ -292,7 +354,7 @@ class Reading:
         return negated(self.visited(patterns))
 
     def _state(self, tests):
-        return value_holds({"fields": tests}, self.run.state)
+        return value_holds({"fields": tests}, self.run.state, self.is_ban)
 
     def _models(self, allowed):
         answers = [named(allowed, call.model) for call in self.models]
@@ -302,7 +364,7 @@ class Reading:
         return some(map(self.holds, alternatives))
 
     def _not(self, rule):
-        return negated(self.holds(rule))
+        return negated(self.negating().holds(rule))
 
 
 EACH_CALL_KEYS = {"each_call", "preceded_by", "followed_by", "never_after", "args", "result"}
@@ -328,11 +390,15 @@ def before(other, call):
     return every([succeeded(other), ended_by(other, call.start)])
 
 
-def same(key, *calls):
-    ours, theirs = (field(call.args, key) for call in calls)
+def same(key, call, other, is_ban):
+    ours, theirs = argument(call, key, is_ban), argument(other, key, is_ban)
     if isinstance(ours, Partial) or isinstance(theirs, Partial):
         return None
-    return ours is not MISSING and str(ours) == str(theirs)
+    if MISSING in (ours, theirs):
+        return False
+    if is_ban and isinstance(ours, list) != isinstance(theirs, list):
+        return None
+    return text_of(ours) == text_of(theirs)
 
 
 def judged(rule, run):
@@ -343,7 +409,8 @@ def judged(rule, run):
     may_come = reading.open and named(scope.get("crew", "*"), run.name)
     present = True if reading.parts or not scope else None if may_come else False
     when = rule.get("when", {})
-    applies = every([present, reading.holds(when), reading.triggered(when), reading.triggered(own)])
+    met = reading.negating().holds(when)
+    applies = every([present, met, reading.triggered(when), reading.triggered(own)])
     holds = reading.holds(own)
     if applies is False or (applies is None and holds):
         return None

@@ -9,7 +9,12 @@ from tests.support.traces import RunBuilder
 
 TOOLS = ["lookup", "look_back", "refund", "delegate"]
 TEXTS = ["High risk claim", "low risk", "cut it\n\nsee https://a.b now", '{"id": "A", "n": 7}']
-RESULTS = ['{"id": "A"}', '{"id": "B", "n": 50}', "no such risk"]
+TEXTS += [
+    "can\u2019t\u00a0pay the cafe\u0301",
+    '{"id": "B", "to": "caf\\u00e9\\nrisk"}',
+    "风险 low",
+]
+RESULTS = ['{"id": "A"}', '{"id": "B", "n": 50}', "no such risk", "B or AA", '{"id": "\\u200bA"}']
 
 
 @dataclass(frozen=True)
@@ -81,11 +86,14 @@ def random_run(rng):
             usage = rng.randint(1, 4) * 100, rng.randint(1, 4) * 10, pick([0.25, 0.5])
             part.models.append(ModelCall(pick(["gpt-4o", "gpt-4o", "claude"]), *usage))
         for _ in range(rng.randint(0, 4)):
-            args = {"id": pick("AAB"), "n": pick([7, 7, 50, "7"])}
+            args = {
+                "id": pick([*"AAAABB", "A\u200b", ["A"], ["B"]]),
+                "n": pick([7, 7, 7, 50, 50, "7", "7 USD"]),
+            }
             args = pick([args, args, dict(reversed(args.items())), {"id": "A"}, [1], "raw"])
             outcome = pick(["ok", "ok", "ok", "cached", "error", "blocked"])
             now += 0.25
-            end = now + pick([0.25, 0.25, 1])
+            end = now + pick([0, 0.25, 0.25, 1])
             part.calls.append(Call(pick(TOOLS), args, pick(RESULTS), outcome, now, end))
         part.end = now = max([now, *(call.end for call in part.calls)]) + 0.25
         parts.append(part)

@@ -2,6 +2,7 @@ import pytest
 
 from crewtrace.rules import names
 from tests.support.judging import calling
+from tests.support.traces import RunBuilder
 
 DECLARED = {"tools": {"delete_account": {"arguments": ["account_id"]}}}
 
@@ -85,3 +86,41 @@ def test_an_argument_that_only_a_late_call_has_is_known(judge):
     judge.add(calling(*[("refund", {"amounts": 1})] * 150, ("refund", {"amount": 1})))
     result = judge("never_calls: {tool: refund, args: {amount: 2}}")
     assert (result.verdict, result.messages) == ("pass", ())
+
+
+def test_a_misspelt_nested_field_cannot_pass(judge):
+    found = {"customer": {"tier": "gold", "cards": [{"brand": "visa"}]}}
+    run = RunBuilder(kind="flow", inputs=found)
+    run.tool("lookup", found, result=[found])
+    run.tool("refund", found | {"tier": "gold"}, result=found)
+    judge.add(run.finish(output=found, state=found))
+    absent = "{customer.teir: null}"
+    results = judge.report(
+        "never_calls: {tool: refund, args: {customer.teir: gold}}",
+        "never_calls: {tool: refund, args: {customer: {fields: {teir: gold}}}}",
+        "never_calls: {tool: refund, args: {customer: {equals: {teir: gold}}}}",
+        "never_calls: {tool: refund, args: {tier: {from: lookup.customer.teir}}}",
+        "never_calls: {tool: refund, args: {tier: {from: inputs.customer.teir}}}",
+        "{each_call: refund, never_after: {tool: lookup, same: customer.teir}}",
+        "{each_call: refund, never_after: {tool: lookup, args: {customer.teir: gold}}}",
+        f"{{each_call: refund, result: {absent}}}",
+        f"output: {{fields: {absent}}}",
+        f"state: {absent}",
+        "never_calls: {tool: refund, args: {customer.cards.0.barnd: visa}}",
+    ).rules
+    assert [result.verdict for result in results] == ["undecided"] * len(results)
+    for result in results[:-1]:
+        assert "'customer.teir': did you mean 'customer.tier'?" in result.messages[0]
+    assert "did you mean 'customer.cards.0.brand'?" in results[-1].messages[0]
+
+
+def test_a_nested_field_that_is_right_or_intended_or_unlike_any_passes(judge):
+    judge.add(calling(("refund", {"customer": {"tier": "gold"}, "a.b": {"c": 1}})))
+    right, meant, unlike = judge.report(
+        "never_calls: {tool: refund, args: {customer.tier: banned, a.b: {c: 2}}}",
+        "never_calls: {tool: refund, args: {customer.tiers: gold}}\nintended: customer.tiers",
+        "never_calls: {tool: refund, args: {customer.country: XX}}",
+    ).rules
+    assert [each.verdict for each in (right, meant, unlike)] == ["pass"] * 3
+    assert right.messages == meant.messages == ()
+    assert unlike.messages == ("no selected run declared or used the argument 'customer.country'",)

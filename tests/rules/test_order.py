@@ -109,3 +109,24 @@ def test_sequences(judge):
 def test_the_same_number_may_be_spelt_as_text(judge, looked_up, verdict):
     judge.add(calling(("lookup", {"id": looked_up}), ("pay", {"id": 7.0})))
     assert judge.verdicts("each_call: pay\npreceded_by: {tool: lookup, same: id}") == [verdict]
+
+
+@pytest.mark.parametrize(("calls", "verdict"), [(1, "pass"), (2, "fail")])
+def test_a_call_that_takes_no_time_does_not_come_after_itself(judge, calls, verdict):
+    run = RunBuilder()
+    for _ in range(calls):
+        run.tool("pay", {"id": 1}, start=1, end=1)
+    bodies = [f"each_call: pay\nnever_after: {each}" for each in ("pay", "{tool: pay, same: id}")]
+    assert judge.add(run.finish()).verdicts(*bodies) == [verdict] * 2
+
+
+@pytest.mark.parametrize(("looked_up", "verdict"), [("A", "undecided"), ("B", "fail")])
+def test_one_argument_that_differs_decides_although_another_is_redacted(judge, looked_up, verdict):
+    calls = [
+        (tool, {"id": id_, "key": "[REDACTED]"})
+        for tool, id_ in (("lookup", looked_up), ("pay", "A"))
+    ]
+    result = judge.add(calling(*calls))(
+        "each_call: pay\npreceded_by: {tool: lookup, same: [id, key]}"
+    )
+    assert result.verdict == verdict

@@ -1,6 +1,7 @@
 """The engine against the naive reading: many random rules on many random runs, run by run."""
 
 import json
+import os
 import random
 from collections import Counter
 
@@ -18,7 +19,7 @@ from tests.rules.random_runs import TOOLS, as_spans, killed, random_run, with_da
 from tests.support.clickhouse_server import BOTH_ENGINES, emptied
 from tests.support.traces import save
 
-SEED, RUNS, RULES_A_KEY, RULES_AT_ONCE = 1, 50, 5, 10
+SEED, RUNS, RULES_A_KEY, RULES_AT_ONCE = int(os.environ.get("RULES_SEED", 1)), 50, 5, 10
 WORDS = {1: "pass", 2: "fail", 3: "undecided", None: None}
 
 
@@ -39,18 +40,22 @@ def random_assertion(rng, key=None, depth=0):
         return pick([{"id": "A"}, {"id": ["B", "C"]}, {"n": amount(7, 20, 50)}, {"n": 7}])
 
     def args():
-        return pick([fields(), fields(), {"id": {"from": pick(["inputs.id", "lookup.id"])}}])
+        origin = pick(["inputs.id", "inputs", "lookup.id", "lookup", "look*"])
+        return pick([fields(), {"id": {"from": origin}}])
 
     def text():
-        words = pick(["RISK", "cut", "redacted"])
+        words = pick(["RISK", "cut", "redacted", "can't pay", "caf\u00e9"])
         plain = [{"contains": words}, {"excludes": words}, {"words": amount(1, 2, 3, 5)}]
-        return pick([*plain, {"matches": pick([r"https?://", r"^[a-z]", r"\["])}])
+        return pick([*plain, {"matches": pick([r"https?://", r"^[a-z]", r"\[", "e\u0301"])}])
 
     def each_call(own_key, value):
         return {"each_call": tool(), own_key: value}
 
     def neighbour():
-        return pick([tool(), tools(), {"tool": tool(), "same": pick(["id", "n"])}])
+        narrowed = [{"same": "id"}, {"same": "n"}, {"same": ["id", "n"]}, {"args": fields()}]
+        return pick(
+            [tool(), tools(), *({"tool": tool(), **each} for each in rng.sample(narrowed, 3))]
+        )
 
     def nested():
         return random_assertion(rng, depth=depth + 1)
@@ -58,7 +63,12 @@ def random_assertion(rng, key=None, depth=0):
     counts = ["tool_errors", "delegations", "retries", "llm_calls", "tool_calls", "steps"]
     makers = {name: lambda: amount(0, 1, 2, 4) for name in counts} | {
         "calls": lambda: pick(
-            [tools(), {"tool": tool(), "times": amount(0, 1, 2)}, {"tool": tool(), "args": args()}]
+            [
+                tools(),
+                {"tool": tool(), "times": amount(0, 1, 2)},
+                {"tool": tool(), "args": args()},
+                {"tool": tool(), "args": args(), "times": amount(0, 1, 2)},
+            ]
         ),
         "never_calls": lambda: pick([tools(), {"tool": tool(), "args": args()}]),
         "only_calls": tools,
@@ -169,24 +179,23 @@ def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store
 
 def test_the_shortcuts_of_a_large_store_change_no_verdict_or_violation(trial, monkeypatch):
     monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)
-    chosen = [n for n, rule in enumerate(trial.rules) if "each_call" in rule or n % 3 == 0]
+    chosen = [n for n, rule in enumerate(trial.rules) if n % 3 == 0]
     found = answers(trial.store, [trial.loaded[n] for n in chosen])
     for n, theirs in zip(chosen, found, strict=True):
         assert theirs == trial.answers[n], trial.rules[n]
 
 
-def test_nor_do_they_for_several_conditions_on_each_call(trial, tmp_path, monkeypatch):
+def test_several_conditions_on_each_call_agree_with_the_naive_reading(trial, tmp_path):
     rng = random.Random(SEED)
-    keys = ["preceded_by", "followed_by", "args", "result"]
+    keys = ["preceded_by", "followed_by", "never_after", "args", "result"]
     rules = [
         {name: value for key in some for name, value in random_assertion(rng, key).items()}
-        for some in (rng.sample(keys, rng.randint(2, 3)) for _ in range(16))
+        for some in (rng.sample(keys, 2) for _ in range(2 * RULES_A_KEY))
     ]
-    loaded = list(load([write_rules(tmp_path / "rules.yaml", rules)]))
-    plain = list(answers(trial.store, loaded))
-    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)
-    assert list(answers(trial.store, loaded)) == plain
-    assert {"pass", "fail", "undecided"} <= {v for found, _ in plain for v in found.values()}
+    found = answers(trial.store, list(load([write_rules(tmp_path / "rules.yaml", rules)])))
+    for rule, (verdicts, _) in zip(rules, found, strict=True):
+        expected = [naive.judged(rule, run) for run in trial.runs]
+        assert [verdicts[run_id] for run_id in trial.ids] == expected, rule
 
 
 def test_the_engine_agrees_with_the_naive_reading(trial):

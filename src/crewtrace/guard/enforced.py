@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from crewtrace.guard.bans import Ban, ban_for
 from crewtrace.guard.budgets import Budget
+from crewtrace.guard.history import Entry
+from crewtrace.guard.live import FieldsAsked
 from crewtrace.guard.questions import Question
 from crewtrace.guard.scratch import RunSoFar
 from crewtrace.guard.timing import Split
-from crewtrace.guard.view import View, as_top_until_now
+from crewtrace.guard.totals import Totals
+from crewtrace.guard.view import View, as_running, as_top_until_now
+from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check
-from crewtrace.rules.assertions.combining import compile_all
-from crewtrace.rules.assertions.order import EachCall
+from crewtrace.rules.assertions.calls import Calls, NeverCalls
+from crewtrace.rules.assertions.combining import compile_when
+from crewtrace.rules.assertions.order import EachCall, ToolSequence
+from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
 from crewtrace.rules.vocabulary import Vocabulary
 
@@ -23,7 +29,9 @@ class Enforced:
         self.parts = parts
         self.bans = [ban_for(each) for each in parts.bans]
         self.budgets = [Budget(each) for each in parts.ceilings]
-        self._conditions = [Question(self._when)] if rule.settings.when else []
+        when = rule.settings.when
+        is_of_calls = all(isinstance(each, Calls | ToolSequence) for each in when)
+        self._conditions = [_Condition(Question(self._when), is_of_calls)] if when else []
         # The keys beside `each_call` apply only to runs that made such a call.
         each_call = next((each for each in rule.assertions if isinstance(each, EachCall)), None)
         self._own_ban = [
@@ -33,36 +41,85 @@ class Enforced:
         ]
         self._made_the_call = []
         if each_call and len(self.bans) + len(self.budgets) > len(self._own_ban):
-            bare = EachCall.model_construct(each_call=each_call.each_call)
-            self._made_the_call = [Question(lambda scope: _whether_applies(bare.compile(scope)))]
+            none = NeverCalls.model_validate({"never_calls": list(each_call.each_call)})
+            made = Question(lambda scope: _negated(none.compile(scope)))
+            self._made_the_call = [_Condition(made, is_of_calls=True)]
 
     def prepare(self, vocabulary: Vocabulary) -> None:
         """Plans its queries now, so that no call has to wait for that."""
         for ban in self.bans:
             ban.prepare(vocabulary)
-        budgets = (budget.question for budget in self.budgets)
-        for question in (*budgets, *self._conditions, *self._made_the_call):
+        questions = [each.question for each in self._conditions + self._made_the_call]
+        for question in (*(budget.question for budget in self.budgets), *questions):
             question.compiled(vocabulary).holds(RunSoFar())
 
+    def catch_up(self, view: View) -> None:
+        """Digest the spans that have ended, so that no one decision has to read many."""
+        readers: list[Ban | Budget | _Condition] = [*self.bans, *self.budgets, *self._conditions]
+        for each in (*readers, *self._made_the_call):
+            each.catch_up(view)
+
+    @property
+    def fields(self) -> list[FieldsAsked]:
+        """The arguments and result fields that it names."""
+        questions = [each.question for each in self._conditions]
+        questions += [each for ban in self.bans for each in ban.questions]
+        return [asked for question in questions for asked in question.fields]
+
     def reads_calls_of(self, tool: str) -> frozenset[str]:
-        conditions = (each.reads for each in self._conditions if each.names_tool(tool))
+        questions = (each.question for each in self._conditions)
+        conditions = (each.reads for each in questions if each.names_tool(tool))
         return frozenset().union(*conditions, *(ban.reads_calls_of(tool) for ban in self.bans))
 
     def applies(self, view: View, broken: Ban | Budget) -> bool:
-        """Whether it is certain by now that the rule applies to this run."""
-        needed = self._conditions + ([] if broken in self._own_ban else self._made_the_call)
-        if not needed:
-            return True
-        tops = view.tops()
-        rows = [as_top_until_now(e) if e in tops else e.row() for e in view.entries()]
-        return all(
-            question.compiled(view.vocabulary).holds(view.so_far(question, rows, "incomplete"))
-            for question in needed
-        )
+        """Tell whether the rule applies to this run by now. Raise `Undecided` if it may."""
+        needed = ([] if broken in self._own_ban else self._made_the_call) + self._conditions
+        return all(each.holds(view) for each in needed)
 
     def _when(self, scope: Scope) -> Check:
-        return compile_all(self.rule.settings.when, scope)
+        return compile_when(self.rule.settings.when, scope)
 
 
-def _whether_applies(check: Check) -> Check:
-    return replace(check, holds=check.applies)
+@dataclass
+class _Progress:
+    totals: Totals
+    is_met: bool = False
+
+
+class _Condition:
+    """Something that stays true of a run once it has come true."""
+
+    def __init__(self, question: Question, is_of_calls: bool) -> None:
+        """`is_of_calls` says that it reads only the calls of the tools that it names."""
+        self.question, self._is_of_calls = question, is_of_calls
+
+    def holds(self, view: View) -> bool:
+        progress = self._progress(view)
+        holds = progress.is_met or progress.totals.holds()
+        if holds is None and "arguments" in self.question.reads:
+            unsure = self.question.compiled(view.vocabulary).doubt(progress.totals.whole_run())
+            if unsure.doubt not in (
+                gaps.NO_USAGE,
+                gaps.NO_PRICE,
+            ):  # as in a budget, they add nothing
+                raise unsure
+        progress.is_met = bool(holds)
+        return progress.is_met
+
+    def catch_up(self, view: View) -> None:
+        if not (progress := self._progress(view)).is_met:
+            progress.totals.catch_up()
+
+    def _progress(self, view: View) -> _Progress:
+        return view.kept(self, lambda: _Progress(Totals(self.question, view, self._row)))
+
+    def _row(self, entry: Entry, view: View) -> Row | None:
+        if self._is_of_calls and not (
+            entry.kind == "tool" and self.question.names_tool(entry.subject)
+        ):
+            return None
+        return as_top_until_now(entry) if view.is_top(entry) else as_running(entry)
+
+
+def _negated(check: Check) -> Check:
+    return replace(check, holds=f"NOT ({check.holds})")

@@ -12,14 +12,13 @@ from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
 from crewtrace.guard.bans import Ban
 from crewtrace.guard.enforced import Enforced
-from crewtrace.guard.live import LiveScope, LiveVocabulary
+from crewtrace.guard.live import LiveVocabulary
+from crewtrace.guard.spelling import FieldSpelling, warn_of_misspellings
 from crewtrace.guard.timing import Split, split
-from crewtrace.guard.view import PARTS
 from crewtrace.guard.watch import Watch
-from crewtrace.recording.faults import logger, warn_once
+from crewtrace.recording.faults import logger
 from crewtrace.recording.spans import LiveSpan
 from crewtrace.rules.rule import Rule
-from crewtrace.rules.scope import NameCheck, as_intended
 from crewtrace.text import count, one_line
 
 _MOST_REMEMBERED = 1024
@@ -35,6 +34,7 @@ class Guard:
         self._splits = [split(rule) for rule in rules]
         self.rules = [_prepared(each) for each in self._splits if each.bans or each.ceilings]
         self.budgets = [(each, budget) for each in self.rules for budget in each.budgets]
+        self.spelling = FieldSpelling((each.rule, each.fields) for each in self.rules)
         self.concerning = lru_cache(_MOST_REMEMBERED)(self._concerning)
         self._content_of = lru_cache(_MOST_REMEMBERED)(self._content_read)
         self._met: set[tuple[object, ...]] = set()
@@ -74,7 +74,7 @@ class Guard:
             return
         self._met.add((definition["name"], key))
         for enforced in self.rules:
-            _warn_of_misspellings(enforced.parts, vocabulary)
+            warn_of_misspellings(enforced.parts, vocabulary)
             enforced.prepare(vocabulary)
 
     def _concerning(self, tool: str) -> list[tuple[Enforced, list[Ban]]]:
@@ -94,26 +94,3 @@ def _prepared(parts: Split) -> Enforced:
         place = f"{parts.rule.place}: in '{one_line(parts.rule.name, 50)}'"
         raise CrewtraceError(f"{place}: {one_line(str(error), 300)}") from None
     return enforced
-
-
-class _Misspellings(NameCheck):
-    def worded(self, shown: str, noun: str, advice: str) -> str:
-        return (
-            f"the {noun} '{shown}', which this crew does not have. {advice[0].upper()}{advice[1:]} "
-            f"The guard applies it as written. If it is right, add `{as_intended(shown)}`."
-        )
-
-
-def _warn_of_misspellings(parts: Split, vocabulary: LiveVocabulary) -> None:
-    settings = parts.rule.settings
-    found = _Misspellings(settings.intended)
-    scope = LiveScope(vocabulary, found)
-    for noun in PARTS:
-        scope.named(getattr(settings, noun), noun)
-    for assertion in (*settings.when, *parts.bans):
-        assertion.compile(scope)
-    for name, problem in found.typos.items():
-        warn_once(
-            f"guard: {parts.rule.name} {name}",
-            f"{parts.rule.place}: '{one_line(parts.rule.name, 50)}' names {problem}",
-        )

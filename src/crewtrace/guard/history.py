@@ -30,7 +30,7 @@ class Entry:
         self.kind, self.subject, self.lineage = span.kind, str(span.subject), lineage
         self.kept = kept
         self.is_undecided = span.kind == "tool"  # still waiting for the guard's word
-        self._id, self._start_ns = span.record.span_id, span.record.start_ns
+        self.id, self.start_ns = span.record.span_id, span.record.start_ns
         self._end_ns: int | None = None
         self.clock = span.record.clock
         self._open: LiveSpan | None = span
@@ -46,8 +46,12 @@ class Entry:
         return span.record.end_ns if span else self._end_ns
 
     @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
+    @property
     def elapsed_ns(self) -> int:
-        return (self.end_ns or self.clock.now_ns()) - self._start_ns
+        return (self.end_ns or self.clock.now_ns()) - self.start_ns
 
     @property
     def was_blocked(self) -> bool:
@@ -65,6 +69,7 @@ class Entry:
 
     def end(self, failed: bool) -> None:
         self._end_ns, self._failed = self.end_ns, failed
+        self.is_undecided = False
         self._open = None  # and with it the prompts that it holds
 
     def content(self, key: str) -> tuple[str | None, bool]:
@@ -76,11 +81,11 @@ class Entry:
         is_final = self._open is None
         span = Span(
             trace_id=RUN_ID,
-            span_id=self._id,
+            span_id=self.id,
             parent_id=None,
             name=self.subject,
             span_kind=0,
-            start_ns=self._start_ns,
+            start_ns=self.start_ns,
             end_ns=self.end_ns,
             status_code=STATUS_ERROR if self._failed else 0,
             status_message=None,
@@ -98,12 +103,14 @@ class Entry:
 
 
 class History:
-    """Threads add to it without a lock, so readers take a copy."""
+    """Threads add to it without a lock. Its lists only grow, so a reader keeps its place."""
 
     def __init__(self, kept: Callable[[LiveSpan], Collection[str]]) -> None:
         self._kept = kept
         self._entries: dict[str, Entry] = {}
         self.root: Entry | None = None
+        self.begun: list[Entry] = []
+        self.ended: list[Entry] = []
 
     def begin(self, span: LiveSpan) -> Entry:
         above = self.of(span.parent) if span.parent else None
@@ -113,13 +120,13 @@ class History:
             lineage = (*lineage, (span.kind, str(span.subject)))
         entry = self._entries[span.record.span_id] = Entry(span, lineage, self._kept(span))
         self.root = entry if span.is_root else self.root
+        self.begun.append(entry)
         return entry
+
+    def end(self, entry: Entry, failed: bool) -> None:
+        if entry.is_open:
+            entry.end(failed)
+            self.ended.append(entry)
 
     def of(self, span: LiveSpan) -> Entry | None:
         return self._entries.get(span.record.span_id)
-
-    def entries(self, kind: str | None = None) -> list[Entry]:
-        return [entry for entry in list(self._entries.values()) if kind in (None, entry.kind)]
-
-    def forget(self) -> None:
-        self._entries, self.root = {}, None

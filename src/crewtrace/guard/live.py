@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from crewtrace.guard.scratch import JUDGED, TOP
 from crewtrace.rules import names
+from crewtrace.rules.content import Content
+from crewtrace.rules.field_names import Keys, Path
 from crewtrace.rules.plan import Plan, Row, Runs, as_named
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
+from crewtrace.store.sql_text import words_in
 
 Asked = tuple[tuple[str, ...], tuple[Noun, ...]]  # patterns, and what they may be the names of
 
 
+class FieldsAsked(NamedTuple):
+    paths: tuple[Path, ...]
+    tools: tuple[str, ...]
+    noun: Literal["argument", "result field"]
+
+
 class Undecided(Exception):
-    """A value that the assertion reads is not all there."""
+    """A value that the assertion reads is not all there, or cannot be compared."""
+
+    def __init__(self, doubt: str = "") -> None:
+        """Keep the engine's reason, without its last sentence: that is advice about stored runs."""
+        super().__init__(doubt.rpartition(". ")[0] or doubt)
+        self.doubt = doubt
 
 
 class LivePlan(Plan):
@@ -27,14 +41,33 @@ class LivePlan(Plan):
         self._tallies = defaultdict(dict)
         self._columns = {}
 
-    def query(self) -> str:
-        """The run's row, with every column that was asked for."""
-        columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
+    def totals(self) -> list[str] | None:
+        """Name the tallies that its columns read, if all are sums, to which more rows only add."""
+        read = words_in(" ".join(self._columns))
+        tallies = {
+            name: aggregate
+            for aggregates in self._tallies.values()
+            for aggregate, name in aggregates.items()
+            if name in read
+        }
+        are_sums = all(each.startswith(("count(", "sum(")) for each in tallies.values())
+        return list(tallies) if are_sums else None
+
+    def query(self, carried: Sequence[str] = ()) -> str:
+        """Give the run's row with all its columns. The `carried` tallies start from a total."""
         tallies = "".join(
             f", (SELECT {as_named(aggregates)} FROM {source}) t{number}"
             for number, ((source, _), aggregates) in enumerate(self._tallies.items())
         )
-        return f"(SELECT r.*{columns} FROM {self.runs} r{tallies})"
+        source = f"{self.runs} r{tallies}"
+        if carried:
+            sums = (
+                f"coalesce({name}, 0) + coalesce(CAST(carried ->> {place} AS DOUBLE), 0) AS {name}"
+                for place, name in enumerate(carried)
+            )
+            source = f"(SELECT * REPLACE ({', '.join(sums)}) FROM {source}) r"
+        columns = "".join(f", {sql} AS {name}" for sql, name in self._columns.items())
+        return f"(SELECT *{columns} FROM {source})"
 
 
 class OneRun(Runs):
@@ -61,6 +94,7 @@ class LiveVocabulary(Vocabulary):
     """The names that the run has declared or used so far."""
 
     def __init__(self) -> None:
+        self._plan = LivePlan()
         self._definitions = []
         self._used: dict[str, set[str]] = defaultdict(set)
 
@@ -74,8 +108,9 @@ class LiveVocabulary(Vocabulary):
     def used(self, noun: Noun) -> set[str]:
         return self._used[noun].copy()
 
-    def arguments(self, tools: Iterable[str], enough: Iterable[str] = ()) -> set[str]:
-        return self.declared_arguments(tools)
+    def keys(self, content: Content, declared: Collection[str] = ()) -> Keys:
+        """Give only what is declared. `FieldSpelling` looks into the calls themselves."""
+        return lambda at, enough=(): () if at else declared
 
 
 class LiveScope(Scope):
@@ -90,6 +125,7 @@ class LiveScope(Scope):
     ) -> None:
         self.live_plan = LivePlan()
         self.asked: dict[Asked, None] = {}
+        self.fields_asked: list[FieldsAsked] = []
         self.judged_call = JUDGED if judges_one_call else None
         super().__init__(self.live_plan, vocabulary, name_check or _Unchecked(()), {})
 
@@ -100,6 +136,13 @@ class LiveScope(Scope):
         if nouns == ("tool",):  # as CrewAI will spell them, so that SQL is ready before any run
             found |= {names.normalise(each) for each in patterns if not names.is_glob(each)}
         return found
+
+    def check_arguments(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
+        self.fields_asked.append(asked := FieldsAsked(tuple(paths), tuple(tools), "argument"))
+        super().check_arguments(asked.paths, asked.tools)
+
+    def check_results(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
+        self.fields_asked.append(FieldsAsked(tuple(paths), tuple(tools), "result field"))
 
     @property
     def is_whole_run(self) -> bool:

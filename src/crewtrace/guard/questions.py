@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from crewtrace.guard.live import LiveScope, LiveVocabulary, OneRun
+from crewtrace.guard.live import LiveScope, LiveVocabulary, OneRun, Undecided
 from crewtrace.guard.scratch import RunSoFar, Scratch
 from crewtrace.rules import names
 from crewtrace.rules.assertions.base import Check
+from crewtrace.rules.lookups import Lookup, keys_query
 from crewtrace.rules.scope import Scope
 from crewtrace.rules.vocabulary import Vocabulary
 from crewtrace.store.sql_text import words_in
@@ -22,10 +24,20 @@ class Compiled:
     table: str
     holds_column: str
     tools: frozenset[str]  # those that it names
+    lookups: Sequence[Lookup]
+    totals: Sequence[str] | None  # the tallies that can be carried from one query to the next
+
+    @cached_property
+    def keys_query(self) -> str:
+        return keys_query(self.lookups)
 
     def holds(self, run: RunSoFar) -> bool | None:
         [(answer,)] = Scratch(run).rows(f"SELECT {self.holds_column} FROM {self.table}")
         return None if answer is None else bool(answer)
+
+    def doubt(self, run: RunSoFar) -> Undecided:
+        [(reason,)] = Scratch(run).rows(f"SELECT {self.check.doubt} FROM {self.table} r")
+        return Undecided(reason)
 
     def findings(self, run: RunSoFar, about: type[OneRun] = OneRun) -> list[str]:
         runs = about(Scratch(run), self.table, "TRUE")
@@ -41,6 +53,7 @@ class Question:
         scope = LiveScope(LiveVocabulary())
         compile(scope)
         self._asked = list(scope.asked)
+        self.fields = [each for each in scope.fields_asked if each.paths]
         self.ahead_of_time = self.compiled(LiveVocabulary())
         self.reads = words_in(self.ahead_of_time.table)
 
@@ -54,7 +67,10 @@ class Question:
         if (compiled := self._by_names.get(key)) is None:
             check = self._compile(scope)
             holds = scope.plan.column(check.holds)
-            compiled = Compiled(check, scope.live_plan.query(), holds, frozenset().union(*key))
+            # What a call's neighbours say of it cannot be added up call by call.
+            totals = None if self._of_one_call or scope.lookups else scope.live_plan.totals()
+            table, tools = scope.live_plan.query(totals or ()), frozenset().union(*key)
+            compiled = Compiled(check, table, holds, tools, scope.lookups, totals)
             if len(self._by_names) >= _MOST_SPELLINGS:
                 self._by_names = {}
             self._by_names[key] = compiled

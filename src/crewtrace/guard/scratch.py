@@ -29,14 +29,14 @@ _CONFIG: dict[str, Any] = {"threads": 1, "enable_external_access": False}
 # The guard hears of every span, so nothing is missing. Totals come from the spans.
 _RUN = f"""SELECT '{RUN_ID}' AS run_id, '' AS root_span_id, 0 AS start_ns, 0 AS steps,
     1 AS llm_calls, NULL::BIGINT AS input_tokens, TRUE AS tools_complete, TRUE AS llm_complete,
-    $2::VARCHAR AS status, $3::VARCHAR AS inputs, $4::BOOLEAN AS inputs_cut"""
+    'ok' AS status, $2::VARCHAR AS inputs, $3::BOOLEAN AS inputs_cut, $4::VARCHAR AS carried"""
 
 
 class RunSoFar(NamedTuple):
     spans: Sequence[Row] = ()
-    status: str = "ok"  # or "incomplete", for what must stay true however the run goes on
     inputs: str | None = None
     inputs_cut: bool = False
+    carried: Sequence[float] = ()  # the totals of earlier spans, which are not among `spans`
 
 
 class _Shared:
@@ -75,10 +75,12 @@ class Scratch(Database):
         self._shared = _shared(os.getpid())
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        spans, status, inputs, inputs_cut = self._run
-        texts = (_as_json(spans, columns_in(sql)), status, inputs)
+        spans, inputs, inputs_cut, carried = self._run
         # Without the casts the types differ from the prepared ones, and DuckDB plans it again.
-        given = "".join(f"{literal(text)}::VARCHAR, " for text in texts) + f"{inputs_cut}::BOOLEAN"
+        given = (
+            f"{literal(_as_json(spans, columns_in(sql)))}::VARCHAR, {literal(inputs)}::VARCHAR, "
+            f"{inputs_cut}::BOOLEAN, '{json.dumps(carried)}'::VARCHAR"
+        )
         with self._shared.lock:
             statement = self._shared.statement(sql)
             self.connection = self._shared.connection

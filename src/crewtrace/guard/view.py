@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
 
 from crewtrace import conventions as names
 from crewtrace.guard.history import Entry, History, Lineage
 from crewtrace.guard.live import LiveScope, LiveVocabulary
 from crewtrace.guard.questions import Question
 from crewtrace.guard.scratch import JUDGED, TOP, RunSoFar
+from crewtrace.rules.assertions.wording import RUNNING
 from crewtrace.rules.plan import Row
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import Noun
@@ -17,41 +20,68 @@ PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
 _LATER_NS = 2**62
 
 
+Kept = TypeVar("Kept")
+
+
 class View:
+    """It stands still between calls of `refresh`, and is read under the run's lock."""
+
     def __init__(self, rule: Rule, history: History, vocabulary: LiveVocabulary) -> None:
         self.vocabulary = vocabulary
+        self.ended: list[Entry] = []  # in the order they ended
         self._history = history
         self._parts = [(noun, named) for noun in PARTS if (named := getattr(rule.settings, noun))]
         self._inside: dict[Lineage, bool] = {}
+        self._by_kind: dict[str, list[Entry]] = defaultdict(list)
+        self._open: dict[Entry, None] = {}
+        self._seen = (0, 0)  # how many of the history's spans had begun, and ended
+        self._kept: dict[object, Any] = {}
+
+    def refresh(self) -> None:
+        """Take in the spans that have begun or ended since the last time."""
+        history = self._history
+        ended = history.ended[self._seen[1] :]  # first, so that each is among those begun
+        begun = history.begun[self._seen[0] :]
+        for entry in list(filter(self.includes, begun)):
+            self._by_kind[entry.kind].append(entry)
+            self._open[entry] = None
+        for entry in filter(self.includes, ended):
+            self._open.pop(entry, None)
+            self.ended.append(entry)
+        self._seen = self._seen[0] + len(begun), self._seen[1] + len(ended)
+
+    def kept(self, owner: object, make: Callable[[], Kept]) -> Kept:
+        """Give what `owner` remembers of this run, so that no decision reads all of it again."""
+        if owner not in self._kept:
+            self._kept[owner] = make()
+        return cast(Kept, self._kept[owner])
 
     def includes(self, entry: Entry) -> bool:
         if entry.lineage not in self._inside:
             self._inside[entry.lineage] = all(self._is_in(p, entry.lineage) for p in self._parts)
         return self._inside[entry.lineage]
 
-    def entries(self, kind: str | None = None) -> list[Entry]:
-        entries = self._history.entries(kind)
-        return list(filter(self.includes, entries)) if self._parts else entries
+    def entries(self, kind: str) -> Sequence[Entry]:
+        return self._by_kind[kind]
 
-    def tops(self) -> list[Entry]:
-        """The spans whose time is the scope's: the named agent's, task's or crew's, or the run."""
-        root = self._history.root
+    def open(self, kind: str | None = None) -> list[Entry]:
+        return [entry for entry in self._open if kind in (None, entry.kind)]
+
+    def is_top(self, entry: Entry) -> bool:
+        """Tell whether its time is the scope's: it is the named agent, task or crew, or the run."""
+        is_root = entry is self._history.root
         if not self._parts:
-            return [root] if root else []
+            return is_root
         innermost = self._parts[-1]
         kinds = ("crew", "flow") if innermost[0] == "crew" else (innermost[0],)
-        return [
-            entry
-            for entry in self.entries()
-            if (entry.kind in kinds or (entry is root and "crew" in kinds))
-            and self._is_in(innermost, ((innermost[0], entry.subject),))
-        ]
+        is_of_kind = entry.kind in kinds or (is_root and "crew" in kinds)
+        return is_of_kind and self._is_in(innermost, ((innermost[0], entry.subject),))
 
-    def so_far(self, question: Question, rows: Iterable[Row], status: str = "ok") -> RunSoFar:
+    def so_far(self, question: Question, rows: Iterable[Row]) -> RunSoFar:
         root = self._history.root
         if root and "inputs" in question.reads:
-            return RunSoFar(list(rows), status, *root.content(names.INPUTS))
-        return RunSoFar(list(rows), status)
+            return RunSoFar(list(rows), *root.content(names.INPUTS))
+        return RunSoFar(list(rows))
 
     def _is_in(self, part: tuple[Noun, tuple[str, ...]], lineage: Lineage) -> bool:
         noun, patterns = part
@@ -60,14 +90,16 @@ class View:
         return any(kind in kinds and name in subjects for kind, name in lineage)
 
 
-def as_ending_later(entry: Entry) -> Row:
+def as_running(entry: Entry) -> Row:
     """The engine takes a call with no end for one whose end was lost, and is in doubt."""
     row = entry.row()
-    return row if row["end_ns"] else {**row, "end_ns": _LATER_NS, "outcome": row["outcome"] or "ok"}
+    if row["end_ns"] or entry.kind != "tool":
+        return row
+    return {**row, "end_ns": _LATER_NS, "outcome": row["outcome"] or RUNNING}
 
 
 def as_judged(entry: Entry) -> Row:
-    return {**as_ending_later(entry), JUDGED: True}
+    return {**as_running(entry), JUDGED: True}
 
 
 def as_top_until_now(entry: Entry) -> Row:

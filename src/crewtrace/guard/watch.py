@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded, ToolBlocked
+from crewtrace.guard.bans import Ban
 from crewtrace.guard.budgets import BILLED, Budget
 from crewtrace.guard.enforced import Enforced
 from crewtrace.guard.history import Entry, History
@@ -17,12 +18,18 @@ from crewtrace.guard.live import LiveVocabulary, Undecided
 from crewtrace.guard.view import View
 from crewtrace.recording.faults import described, warn_once
 from crewtrace.recording.spans import LiveSpan
-from crewtrace.text import one_line
+from crewtrace.rules.assertions.comparisons import without_value
+from crewtrace.text import one_line, printable
 
 if TYPE_CHECKING:
     from crewtrace.guard.guard import Guard
 
-_UNREADABLE = "a value that it reads is too large, or holds a mark of redaction"
+_MOST_UNREAD = 64  # spans that may end before the rules digest them
+
+
+class _Offence(NamedTuple):
+    detail: str
+    is_certain: bool = True  # or else the call could not be checked
 
 
 class Watch:
@@ -31,9 +38,8 @@ class Watch:
     def __init__(self, guard: Guard, root: LiveSpan) -> None:
         assert root.run
         self._guard, self._root, self._run = guard, root, root.run
-        self._history = History(guard.content_to_keep)
         self._vocabulary = LiveVocabulary()
-        self._views = {e: View(e.rule, self._history, self._vocabulary) for e in guard.rules}
+        self._forget()
         self._lock = threading.RLock()
         self._passed: dict[Budget, tuple[Enforced, str]] = {}
         self._has_stopped = False
@@ -58,14 +64,33 @@ class Watch:
     def ended(self, span: LiveSpan, failed: bool) -> None:
         with self._listening():
             if entry := self._history.of(span):
-                entry.end(failed)
-                entry.is_undecided = False
+                self._history.end(entry, failed)
                 if entry.kept:
                     entry.row()  # now, or one decision would pay for all of them
+                    self._guard.spelling.hear(entry)
             if span.kind == "llm":
                 self._review(BILLED, span)
             if self._run.ended and not self._run.open_spans:
-                self._history.forget()
+                self._forget()
+            elif len(self._history.ended) - self._digested >= _MOST_UNREAD:
+                self._catch_up()
+
+    def _forget(self) -> None:
+        self._history = History(self._guard.content_to_keep)
+        self._views = {e: View(e.rule, self._history, self._vocabulary) for e in self._guard.rules}
+        self._digested = 0
+
+    def _view(self, enforced: Enforced) -> View:
+        view = self._views[enforced]
+        view.refresh()
+        return view
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            self._digested = len(self._history.ended)
+            for enforced in self._guard.rules:
+                with suppress(Exception):  # the rule's next decision meets it again, and reports it
+                    enforced.catch_up(self._view(enforced))
 
     def before(self, kind: Kind, span: LiveSpan) -> None:
         if self._has_stopped or not self._guard.budgets:
@@ -75,9 +100,9 @@ class Watch:
             for budget, (enforced, excess) in self._passed.items():
                 applies = not self._guard.fails_open
                 try:
-                    applies = enforced.applies(self._views[enforced], budget)
+                    applies = enforced.applies(self._view(enforced), budget)
                 except Exception as error:
-                    self._complain(enforced, described(error))
+                    self._complain(enforced, error)
                 if applies and not self._has_stopped:
                     self._stop(enforced.rule.name, excess)
         if self._run.stop and kind == "tool":
@@ -102,29 +127,33 @@ class Watch:
         call = self._history.of(span)
         return call is not None and names.TOOL_ARGUMENTS in call.kept
 
-    def _offences(self, tool: str, call: Entry | None) -> Iterator[tuple[str, str]]:
+    def _offences(self, tool: str, call: Entry | None) -> Iterator[tuple[str, _Offence]]:
         for enforced, bans in self._guard.concerning(tool):
-            view = self._views[enforced]
             for ban in bans:
                 try:
                     if self._fault or call is None:
                         raise self._fault or LookupError("the call's start went unheard")
-                    try:
-                        offence = ban.offence(call, view) if view.includes(call) else None
-                    except Undecided:
-                        if enforced.applies(view, ban):
-                            raise
+                    if (detail := self._offence(enforced, ban, call)) is None:
                         continue
-                    if offence is None or not enforced.applies(view, ban):
-                        continue
+                    offence = _Offence(detail)
                 except Exception as error:
-                    reason = _UNREADABLE if isinstance(error, Undecided) else described(error)
-                    self._complain(enforced, reason)
+                    self._complain(enforced, error)
                     if self._guard.fails_open:
                         continue
-                    offence = "The call could not be checked against it"
+                    reason = printable(str(error)) if isinstance(error, Undecided) else ""
+                    offence = _Offence(reason, is_certain=False)
                 yield enforced.rule.name, offence
                 break
+
+    def _offence(self, enforced: Enforced, ban: Ban, call: Entry) -> str | None:
+        view = self._view(enforced)
+        try:
+            offence = ban.offence(call, view) if view.includes(call) else None
+        except Undecided:
+            if enforced.applies(view, ban):
+                raise
+            return None
+        return offence if offence is not None and enforced.applies(view, ban) else None
 
     def _review(self, moment: str, span: LiveSpan) -> None:
         for enforced, budget in self._guard.budgets:
@@ -134,11 +163,10 @@ class Watch:
                         self._passed[budget] = enforced, excess
 
     def _excess(self, enforced: Enforced, budget: Budget, span: LiveSpan) -> str | None:
-        view = self._views[enforced]
         try:
             if self._fault:
                 raise self._fault
-            entry = self._history.of(span)
+            view, entry = self._view(enforced), self._history.of(span)
             return budget.excess(view, entry is not None and view.includes(entry))
         except Undecided:
             warn_once(
@@ -149,7 +177,7 @@ class Watch:
             )
             return None
         except Exception as error:
-            self._complain(enforced, described(error))
+            self._complain(enforced, error)
             return None if self._guard.fails_open else "could not be checked against it"
 
     def _stop(self, rule: str, excess: str) -> None:
@@ -161,7 +189,9 @@ class Watch:
             message = f'the guard stopped the run under the rule "{rule}": it {excess}'
             self._run.stop = BudgetExceeded(message, rule)
 
-    def _complain(self, enforced: Enforced, reason: str) -> None:
+    def _complain(self, enforced: Enforced, error: Exception) -> None:
+        # The guard sees values before they are redacted, and a log must not.
+        reason = without_value(str(error)) if isinstance(error, Undecided) else described(error)
         then = "lets the crew go on" if self._guard.fails_open else "takes it as broken"
         warn_once(
             f"guard: fault {enforced.rule.name}",
@@ -176,9 +206,10 @@ class Watch:
             self._fault = error
 
 
-def _for_the_agent(offences: Mapping[str, str]) -> str:
+def _for_the_agent(offences: Mapping[str, _Offence]) -> str:
     broken = (
-        f'It breaks the rule "{rule}".' + (f" {detail}." if detail else "")
-        for rule, detail in offences.items()
+        f'It {"breaks" if is_certain else "could not be checked against"} the rule "{rule}".'
+        + (f" {detail}." if detail else "")
+        for rule, (detail, is_certain) in offences.items()
     )
     return f"This call was blocked, and the tool did not run. {' '.join(broken)}"

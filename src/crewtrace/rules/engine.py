@@ -11,7 +11,7 @@ import duckdb
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Check, Finding, Relative
-from crewtrace.rules.assertions.combining import all_hold, compile_all
+from crewtrace.rules.assertions.combining import all_hold, compile_when
 from crewtrace.rules.assertions.health import IdenticalCalls, note_blocked_repeats
 from crewtrace.rules.at_hand import with_spans_at_hand
 from crewtrace.rules.plan import Plan, Row, Runs
@@ -20,7 +20,7 @@ from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
 from crewtrace.store.sql_text import literal, words_in
-from crewtrace.text import one_line
+from crewtrace.text import one_line, printable
 
 PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
 _STATES = (PASSED, VIOLATED, UNDECIDED)
@@ -75,7 +75,7 @@ class Evaluation:
             scope.trigger = f"coalesce(r.case_id = {literal(rule.case)}, FALSE) AND {scope.trigger}"
         doubt = gaps.first_message(gaps.OF_TOOLS)
         if settings.when:
-            when = compile_all(settings.when, scope)
+            when = compile_when(settings.when, scope)
             scope.trigger = f"{scope.trigger} AND {when.holds} AND ({when.applies})"
             doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
         checks = [assertion.compile(scope) for assertion in rule.assertions]
@@ -137,7 +137,8 @@ class Evaluation:
     def doubts(self, compiled: Compiled) -> list[Violation]:
         runs = self.runs.where(f"{compiled.state} = {UNDECIDED}")
         rows = runs.rows(f"{compiled.check.doubt} AS doubt")
-        return self.located(runs, (Finding(row["run_id"], None, row["doubt"]) for row in rows))
+        findings = (Finding(row["run_id"], None, printable(row["doubt"])) for row in rows)
+        return self.located(runs, findings)
 
     def located(self, runs: Runs, findings: Iterable[Finding]) -> list[Violation]:
         """Findings in these runs, oldest run first, each with its task, agent and step."""

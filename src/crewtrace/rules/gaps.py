@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from crewtrace.otlp.content import is_withheld
 from crewtrace.store.sql_text import literal
 
 
@@ -44,10 +45,22 @@ NO_FINISH_REASON = (
     "with its usage, and a recording without it must be made again"
 )
 NO_PRICE = "a model has no known price. Give it one in the file named by CREWTRACE_PRICES"
-NO_CONTENT = (
-    "content that the rule reads was not recorded, or was cut or redacted. Leave "
-    "CREWTRACE_CONTENT unset, and for exported spans set "
+# Each of these three follows the name of a value.
+UNRECORDED = (
+    " was not recorded. Leave CREWTRACE_CONTENT unset, and for exported spans set "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
+)
+CUT = (
+    " was cut: a value over the size limit is kept only in part, and the rest could change the "
+    "answer. Have the crew make it smaller, or write the rule about a smaller value"
+)
+REDACTED = (
+    " is redacted, in whole or in part, and what is hidden could change the answer. "
+    "Write the rule about a value that holds no secret"
+)
+NO_CONTENT = (
+    "content that the rule reads is not all there: it was cut at the size limit, redacted, "
+    "or left out by CREWTRACE_CONTENT"
 )
 
 OF_RUN = (NO_ROOT, UNFINISHED)
@@ -59,7 +72,15 @@ def any_of(gaps: Iterable[Gap]) -> str:
     return "(" + (" OR ".join(gap.present for gap in gaps) or "FALSE") + ")"
 
 
-def first_message(gaps: Iterable[Gap], otherwise: str = NO_CONTENT) -> str:
-    """SQL for why a run cannot be decided."""
+def first_message(gaps: Iterable[Gap], otherwise: str = "NULL") -> str:
+    """SQL for why a run cannot be decided. `otherwise` is SQL too, for when no gap is present."""
     cases = "".join(f"WHEN {gap.present} THEN {literal(gap.message)} " for gap in gaps)
-    return f"CASE {cases}ELSE {literal(otherwise)} END" if cases else literal(otherwise)
+    last = f"coalesce({otherwise}, {literal(NO_CONTENT)})"
+    return f"CASE {cases}ELSE {last} END" if cases else last
+
+
+def why_lost(label: str, text: str | None, is_cut: bool) -> str:
+    """Say why a recorded value is not all there, as `Content.why_lost` does in SQL."""
+    if text is None:
+        return label + UNRECORDED
+    return label + (CUT if is_cut and not is_withheld(text) else REDACTED)

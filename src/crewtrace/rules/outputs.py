@@ -1,7 +1,7 @@
 """What a run, task or agent gave, whole or in parts, as subqueries.
 
-Each has run_id, span_id, start_ns, status, `text`, `cut`, `label` (its name in messages) and
-`body` (the text without its heading).
+Each has run_id, span_id, start_ns, status, `text`, `cut`, `label` (its name in messages),
+`number` (its place among the parts) and `body` (the text without its heading).
 """
 
 from __future__ import annotations
@@ -9,22 +9,34 @@ from __future__ import annotations
 from typing import Literal
 
 from crewtrace.rules.content import CUT, Content
+from crewtrace.rules.derived import Derived
+from crewtrace.rules.normalise import folded_sql
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
 
 Part = Literal["section", "line", "item"]
 
-_UNFENCED = r"regexp_replace(text, '(?is)^\s*```(?:json)?\s(.*)```\s*$', '\1')"
-OUTPUT = Content(
-    "text", f"CASE WHEN json_valid({_UNFENCED}) THEN {_UNFENCED} END", "(text IS NULL OR cut)"
-)
-BODY = Content("body", "NULL", OUTPUT.cut)
+_PADDING = "\u00a0\u200b\u2060\ufeff"  # blank to a reader, but not to a JSON parser
+_UNFENCED = rf"regexp_replace(trim(text, '{_PADDING}'), '(?is)^\s*```(?:json)?\s(.*)```\s*$', '\1')"
+_CUT = "(text IS NULL OR cut)"
 _IDENTITY = "run_id, span_id, start_ns, status"
 _HAS_TEXT = r"regexp_matches({}, '\S')"
 
 
+def text_of(source: str, is_banned: bool = False) -> Content:
+    """Give the text of these outputs, or of their parts."""
+    table = Derived(source, f"{_IDENTITY}, text, cut, label, body, number")
+    unfenced = table.column(_UNFENCED)
+    json = table.column(f"CASE WHEN json_valid({unfenced}) THEN {unfenced} END")
+    return Content(table, "text", json, _CUT, is_banned)
+
+
+def body_of(text: Content) -> Content:
+    return Content(text.table, "body", "NULL", _CUT, root=text)
+
+
 def outputs(scope: Scope) -> str:
-    columns = "start_ns, status, output AS text, output AS body, output_cut AS cut"
+    columns = "start_ns, status, output AS text, output AS body, output_cut AS cut, 0 AS number"
     if scope.is_whole_run:
         ended = "CASE WHEN output IS NOT NULL THEN 'ok' ELSE status END AS status"
         return (
@@ -42,7 +54,7 @@ def outputs(scope: Scope) -> str:
 def parts(whole: str, part: Part, path: str | None) -> str:
     if part == "item":
         return _items(whole, path)
-    split = r"string_split_regex(text, '\r\n|\r|\n')"
+    split = rf"string_split_regex({folded_sql('text')}, '\r\n|\r|\n')"
     lines = (
         f"(SELECT {_IDENTITY}, unnest(list) AS line, unnest(range(1, len(list) + 1)) AS number, "
         f"cut, len(list) AS last FROM (SELECT *, {split} AS list FROM {whole}))"
@@ -55,12 +67,10 @@ def parts(whole: str, part: Part, path: str | None) -> str:
     )
 
 
-def items_of(path: str | None) -> Content:
-    return OUTPUT.field(path) if path else OUTPUT
-
-
 def _items(whole: str, path: str | None) -> str:
-    listed = f"(SELECT *, json_extract({items_of(path).json}, '$[*]') AS list FROM {whole})"
+    items = text_of(whole).field(path) if path else text_of(whole)
+    columns = f"{_IDENTITY}, cut, json_extract({items.json}, '$[*]') AS list"
+    listed = f"(SELECT {columns} FROM {items.table.sql(columns)})"
     numbered = (
         f"(SELECT {_IDENTITY}, cut, json_extract_string(unnest(list), '$') AS item, "
         f"unnest(range(1, len(list) + 1)) AS number FROM {listed})"

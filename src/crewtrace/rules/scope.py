@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from crewtrace.rules import gaps, names
+from crewtrace.rules.content import Content
+from crewtrace.rules.field_names import Keys, Path, unknown_fields
+from crewtrace.rules.lookups import Lookup
 from crewtrace.rules.plan import Plan, Runs
 from crewtrace.rules.vocabulary import Noun, Vocabulary
 from crewtrace.store.sql_text import is_in
@@ -23,16 +27,23 @@ class NameCheck:
     typos: dict[str, str] = field(default_factory=dict)  # name -> message
     notes: dict[str, str] = field(default_factory=dict)
 
-    def unknown(self, name: str, noun: str, known: Collection[str]) -> None:
-        if any(names.matches(intended, name) for intended in self.intended):
+    def unknown(self, name: str, noun: str, known: Collection[str], above: str = "") -> None:
+        """Report a name. `above` is the path to a nested field, with its last dot."""
+        whole = above + name
+        if any(names.matches(each, own) for each in self.intended for own in (name, whole)):
             return
-        shown = one_line(name)
+        shown = one_line(whole)
         if nearest := names.meant(name, known):
-            self.typos[name] = self.worded(shown, noun, f"did you mean '{one_line(nearest)}'?")
+            advice = f"did you mean '{one_line(above + nearest)}'?"
+            self.typos[whole] = self.worded(shown, noun, advice)
         elif names.is_list_of(name, known):
-            self.typos[name] = self.worded(shown, noun, 'write several names as ["a", "b"].')
+            self.typos[whole] = self.worded(shown, noun, 'write several names as ["a", "b"].')
         else:
-            self.notes[name] = _absent(shown, noun)
+            self.notes[whole] = _absent(shown, noun)
+
+    def fields(self, paths: Iterable[Path], noun: str, keys: Keys) -> None:
+        for above, name, known in unknown_fields(paths, keys):
+            self.unknown(name, noun, known, above)
 
     def worded(self, shown: str, noun: str, advice: str) -> str:
         return (
@@ -59,6 +70,9 @@ def is_task_and_agent(tasks: Iterable[str]) -> str:
 
 class Scope:
     judged_call: str | None = None  # the guard's: SQL for the one call, of one run, to judge
+    # A value that cannot be compared fails a requirement. Under a ban that would be a pass, so
+    # there it matches where it plainly does, and is otherwise in doubt.
+    is_banning = False
 
     def __init__(
         self,
@@ -73,6 +87,7 @@ class Scope:
         self.name_check = name_check
         self._parts = {noun: self.named(patterns, noun) for noun, patterns in parts.items()}
         self.trigger = "TRUE"  # SQL for whether the rule applies, as far as is known yet
+        self.lookups: list[Lookup] = []  # each way in which a call is held against other calls
         self._within = " AND ".join(map(self._inside, self._parts)) or "TRUE"
 
     @property
@@ -105,15 +120,25 @@ class Scope:
     def is_tool(self, patterns: Iterable[str], column: str = "subject") -> str:
         return is_in(column, self.named(patterns, "tool"))
 
-    def check_arguments(self, paths: Iterable[str], tools: Iterable[str]) -> None:
-        if paths := list(paths):
-            known = self.vocabulary.arguments(self.named(tools, "tool"), enough=paths)
-            self.check_fields(paths, "argument", known)
+    def check_arguments(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
+        keys = self.vocabulary.argument_keys(self.named(tools, "tool"))
+        self.name_check.fields(paths, "argument", keys)
 
-    def check_fields(self, paths: Iterable[str], noun: str, known: Collection[str]) -> None:
-        for path in paths:
-            if known and path not in known and (head := path.split(".")[0]) not in known:
-                self.name_check.unknown(head, noun, known)
+    def check_results(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
+        keys = self.vocabulary.result_keys(self.named(tools, "tool"))
+        self.name_check.fields(paths, "result field", keys)
+
+    def check_fields(self, paths: Iterable[Path], noun: str, content: Content) -> None:
+        self.name_check.fields(paths, noun, self.vocabulary.keys(content))
+
+    @contextmanager
+    def negated(self) -> Iterator[None]:
+        """Compile, within this block, what lets a rule pass by being false."""
+        self.is_banning = not self.is_banning
+        try:
+            yield
+        finally:
+            self.is_banning = not self.is_banning
 
     def spans(self, condition: str = "TRUE") -> str:
         """A subquery for those spans within the scope."""

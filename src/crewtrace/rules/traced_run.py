@@ -11,21 +11,23 @@ from typing import Any
 from crewtrace.rules import gaps, outputs
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.scope import Scope
+from crewtrace.text import one_line
 
 
 class MissingData(BaseException):
     """Makes the rule undecided. Not an Exception, so that a rule's own `except` cannot hide it."""
 
 
-def _whole(text: str | None, is_cut: bool) -> str:
+def _whole(label: str, text: str | None, is_cut: bool) -> str:
     if text is None or is_cut:
-        raise MissingData(gaps.NO_CONTENT)
+        raise MissingData(gaps.why_lost(label, text, is_cut))
     return text
 
 
-def _unredacted(text: str) -> str:
+def _unredacted(label: str, text: str | None, is_cut: bool) -> str:
+    text = _whole(label, text, is_cut)
     if "[REDACTED" in text or "__REDACTED__" in text:
-        raise MissingData(gaps.NO_CONTENT)
+        raise MissingData(label + gaps.REDACTED)
     return text
 
 
@@ -39,14 +41,16 @@ class ToolCall:
 
     @property
     def arguments(self) -> Any:
-        return json.loads(_whole(self._row["arguments"], self._row["arguments_cut"]))
+        label = f"an argument of {one_line(str(self.tool))}"
+        return json.loads(_whole(label, self._row["arguments"], self._row["arguments_cut"]))
 
     @property
     def result(self) -> str | None:
         """None for a call that failed or was blocked, and gave nothing."""
         if self._row["output"] is None and self.outcome in ("error", "blocked"):
             return None
-        return _unredacted(_whole(self._row["output"], self._row["output_cut"]))
+        label = f"the result of {one_line(str(self.tool))}"
+        return _unredacted(label, self._row["output"], self._row["output_cut"])
 
 
 class Run:
@@ -64,12 +68,12 @@ class Run:
     @property
     def inputs(self) -> Any:
         [content] = self._load("content")
-        return json.loads(_whole(content["inputs"], content["inputs_cut"]))
+        return json.loads(_whole("an input", content["inputs"], content["inputs_cut"]))
 
     @property
     def state(self) -> Any:
         [content] = self._load("content")
-        return json.loads(_whole(content["state"], content["state_cut"]))
+        return json.loads(_whole("the state", content["state"], content["state_cut"]))
 
     @property
     def output(self) -> str:
@@ -79,7 +83,7 @@ class Run:
             return ""
         if not found or found[-1]["text"] is None:
             self._require_end()
-        return _unredacted(_whole(found[-1]["text"], found[-1]["cut"])) if found else ""
+        return _unredacted("the output", found[-1]["text"], found[-1]["cut"]) if found else ""
 
     @property
     def attributes(self) -> dict[str, Any]:

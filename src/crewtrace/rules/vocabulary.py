@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any, Literal
 
+from crewtrace.rules.content import Content
+from crewtrace.rules.derived import Derived
+from crewtrace.rules.field_names import EVERY, Keys, Path, json_path
 from crewtrace.rules.plan import Plan
-from crewtrace.store.sql_text import is_in
+from crewtrace.store.sql_text import is_in, literal
 
 Noun = Literal["tool", "task", "agent", "crew", "method", "label", "model"]
 Lineage = list[tuple[str, str]]
 
 # The kind of span that has such a name, and the column that it is in.
 _LEAVES = {"tool": ("tool", "subject"), "model": ("llm", "model"), "label": ("method", "route")}
-_FEW_CALLS = 100
+_FEW_ROWS = 100
 
 
 class Vocabulary:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._leaves: dict[Noun, set[str]] = {}
+        self._keys: dict[tuple[str, Path], set[str]] = {}
 
     def used(self, noun: Noun) -> set[str]:
         if noun in _LEAVES:
@@ -41,15 +45,37 @@ class Vocabulary:
             return {str(each["name"]) for each in self._definitions if each.get("name")}
         return {str(name) for each in self._definitions for name in each.get(f"{noun}s") or ()}
 
-    def arguments(self, tools: Iterable[str], enough: Iterable[str] = ()) -> set[str]:
-        """The top-level arguments of these tools. It may stop once it has found all of `enough`."""
-        tools = set(tools)
+    def keys(self, content: Content, declared: Collection[str] = ()) -> Keys:
+        """Give the keys in recorded JSON, which may also be a list of such mappings."""
+        rows = f"(SELECT {content.json} AS json FROM {content.table.sql(content.json)})"
+
+        def keys_at(at: Path, /, enough: Collection[str] = ()) -> set[str]:
+            found = set(() if at else declared)
+            for source in (f"(SELECT json FROM {rows} LIMIT {_FEW_ROWS})", rows):
+                if found.isdisjoint(enough):
+                    found |= self._keys_in(source, at)
+            return found
+
+        return keys_at
+
+    def argument_keys(self, tools: Collection[str]) -> Keys:
+        return self.keys(Content.of_arguments(self._calls(tools)), self.declared_arguments(tools))
+
+    def result_keys(self, tools: Collection[str]) -> Keys:
+        return self.keys(Content.of_result(self._calls(tools)))
+
+    def _calls(self, tools: Collection[str]) -> Derived:
         calls = self._plan.spans(f"kind = 'tool' AND {is_in('subject', tools)}")
-        found, wanted = self.declared_arguments(tools), set(enough)
-        for source in (f"(SELECT arguments FROM {calls} LIMIT {_FEW_CALLS})", calls):
-            if not wanted or not wanted <= found:
-                found |= self._distinct("unnest(json_keys(arguments))", source)
-        return found
+        return Derived(calls, "arguments, output")
+
+    def _keys_in(self, source: str, at: Path) -> set[str]:
+        if (source, at) not in self._keys:
+            own = f"json_extract(json, {literal('$' + json_path(at))})"
+            of_items = f"json_extract(json, {literal('$[*]' + json_path(at))})"
+            found = f"flatten([{own if EVERY in at else f'[{own}]'}, {of_items}])"
+            mappings = f"(SELECT unnest({found}) AS mapping FROM {source})"
+            self._keys[source, at] = self._distinct("unnest(json_keys(mapping))", mappings)
+        return self._keys[source, at]
 
     def declared_arguments(self, tools: Iterable[str]) -> set[str]:
         tools = set(tools)

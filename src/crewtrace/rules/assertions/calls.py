@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -10,17 +13,20 @@ from pydantic import Field
 
 from crewtrace.rules import gaps, names, quantity
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
-from crewtrace.rules.assertions.call_table import CallTable
+from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
 from crewtrace.rules.assertions.combining import all_hold
-from crewtrace.rules.assertions.values import Fields, column_names, complaints
+from crewtrace.rules.assertions.conditions import broken_rows, complaints, decided
+from crewtrace.rules.assertions.origins import argument_conditions
+from crewtrace.rules.assertions.values import Fields
 from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, tally_text
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Times
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import UNBOUNDED, Bounds
 from crewtrace.rules.scope import SUCCEEDED, Scope
+from crewtrace.store.sql_text import literal
 from crewtrace.text import count, one_line
 
-_ONCE_OR_MORE = Bounds(1, float("inf"), "at least 1")
+_ONCE_OR_MORE = Bounds(1, math.inf, "at least 1")
 
 
 class Attempt(Model):
@@ -58,38 +64,64 @@ class Calls(Assertion):
 
 
 def _called(scope: Scope, tool: str, call: Call) -> Check:
+    """With `args`, the lower limit is a requirement and the upper limit is a ban."""
+    times = call.times
+    if not call.args or times.high == math.inf:
+        return _counted(scope, tool, call, times)
+    with scope.negated():
+        checks = [_counted(scope, tool, call, replace(times, low=-math.inf))]
+    if times.low > 0:
+        checks.append(_counted(scope, tool, call, replace(times, high=math.inf)))
+    return all_hold(checks, scope)
+
+
+def _counted(scope: Scope, tool: str, call: Call, limits: Bounds) -> Check:
     table = CallTable(scope, [tool])
-    conditions = table.arguments(call.args)
-    attempts = table.source(conditions)
-    how_many = partial(scope.plan.count, attempts) if call.args else scope.count_calls
-    counts = f"({'holds' if call.args else scope.is_tool([tool])} AND {SUCCEEDED})"
+    conditions = argument_conditions(table, call.args)
+    how_many, doubt = scope.count_calls, literal(gaps.UNENDED_CALL)
+    counts = f"({scope.is_tool([tool])} AND {SUCCEEDED})"
+    if call.args:
+        attempts = decided(table, conditions, CALL_LABEL, "run_id, outcome")
+        how_many, counts = partial(scope.plan.count, attempts), f"(holds AND {SUCCEEDED})"
+        doubt = scope.plan.tally(attempts, f"min(CASE WHEN {SUCCEEDED} THEN doubt END)", doubt)
     known = scope.plan.column(how_many(counts))
     possible = how_many(f"coalesce({counts}, TRUE)")
     most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
 
     def explain(runs: Runs) -> Iterator[Finding]:
-        tried = runs.grouped(attempts, f"subject, arguments, outcome, {column_names(conditions)}")
+        tried = defaultdict(list)
+        for row in broken_rows(runs, table, conditions, "subject, arguments, outcome", "TRUE"):
+            tried[row["run_id"]].append(row)
         others = runs.grouped(scope.tool_calls, "subject")
         answers = _last_answers(scope, tool, runs)
         for run in runs.rows(known):
             run_id, times = run["run_id"], run[known]
-            good = [c for c in tried[run_id] if c["holds"] and c["outcome"] in ("ok", "cached")]
-            wanted = f"{one_line(tool)} succeeded {count(times, 'time')}; expected {call.times}"
-            if times > call.times.high:
-                yield Finding(run_id, good[max(int(call.times.high), 0)]["span_id"], wanted)
-            elif bad := [attempt for attempt in tried[run_id] if attempt not in good]:
+            good = [c for c in tried[run_id] if _counts(c)]
+            unsure = [c for c in tried[run_id] if _counts(c) is None]
+            amount = count(times + len(unsure), "time")
+            amount = f"between {times:,.0f} and {amount}" if unsure else amount
+            wanted = f"{one_line(tool)} succeeded {amount}; expected {call.times}"
+            if times > limits.high:
+                yield Finding(run_id, good[max(int(limits.high), 0)]["span_id"], wanted)
+            elif bad := [attempt for attempt in tried[run_id] if _counts(attempt) is False]:
                 reasons = "".join(f": {text}" for text in complaints(conditions, bad[-1])[:1])
                 instead = f"{call_text(bad[-1])} does not count{OUTCOMES[bad[-1]['outcome']]}"
                 yield Finding(run_id, bad[-1]["span_id"], f"{wanted}. {instead}{reasons}")
-            elif good:
-                yield Finding(run_id, good[-1]["span_id"], wanted)
+            elif tried[run_id]:
+                yield Finding(run_id, tried[run_id][-1]["span_id"], wanted)
             else:
                 instead = f"The run called {tally_text(others[run_id])}"
                 yield Finding(
                     run_id, answers.get(run_id), f"{one_line(tool)} was never called. {instead}"
                 )
 
-    return Check(call.times.holds(known, most), gaps.first_message(gaps.OF_TOOLS), explain)
+    return Check(limits.holds(known, most), gaps.first_message(gaps.OF_TOOLS, doubt), explain)
+
+
+def _counts(attempt: Row) -> bool | None:
+    if attempt["holds"] is False or attempt["outcome"] in ("error", "blocked"):
+        return False
+    return True if attempt["holds"] and attempt["outcome"] else None
 
 
 def _last_answers(scope: Scope, tool: str, runs: Runs) -> dict[str, str]:
@@ -104,19 +136,38 @@ def _last_answers(scope: Scope, tool: str, runs: Runs) -> dict[str, str]:
     return {run: max(reversed(calls), key=has_tool)["span_id"] for run, calls in by_run.items()}
 
 
-def _never(scope: Scope, offends: str, tested: str | None = None, complaint: str = "") -> Check:
-    how_many = partial(scope.plan.count, tested) if tested else scope.count_calls
-    known, possible = how_many(offends), how_many(f"coalesce({offends}, TRUE)")
-    most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
+def _never(scope: Scope, offends: str, complaint: str = "") -> Check:
+    def explain(runs: Runs) -> Iterator[Finding]:
+        calls = runs.rows_in(scope.tool_calls, "subject, arguments, outcome", offends)
+        return (_offence(call, complaint) for call in calls)
+
+    holds = _none(scope.count_calls, offends)
+    return Check(holds, gaps.first_message(gaps.OF_TOOLS), explain)
+
+
+def _never_with(scope: Scope, attempt: Attempt) -> Check:
+    table = CallTable(scope, attempt.tool)
+    with scope.negated():
+        conditions = argument_conditions(table, attempt.args)
+    tested = decided(table, conditions, CALL_LABEL)
+    doubt = gaps.first_message(gaps.OF_TOOLS, scope.plan.tally(tested, "min(doubt)", "NULL"))
 
     def explain(runs: Runs) -> Iterator[Finding]:
-        for call in runs.rows_in(
-            tested or scope.tool_calls, "subject, arguments, outcome", offends
-        ):
-            message = f"called {call_text(call)}{OUTCOMES[call['outcome']]}{complaint}"
-            yield Finding(call["run_id"], call["span_id"], message)
+        calls = broken_rows(runs, table, conditions, "subject, arguments, outcome", "holds")
+        return map(_offence, calls)
 
-    return Check(quantity.NONE.holds(known, most), gaps.first_message(gaps.OF_TOOLS), explain)
+    return Check(_none(partial(scope.plan.count, tested), "holds"), doubt, explain)
+
+
+def _none(how_many: Callable[[str], str], offends: str) -> str:
+    known, possible = how_many(offends), how_many(f"coalesce({offends}, TRUE)")
+    most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
+    return quantity.NONE.holds(known, most)
+
+
+def _offence(call: Row, complaint: str = "") -> Finding:
+    message = f"called {call_text(call)}{OUTCOMES[call['outcome']]}{complaint}"
+    return Finding(call["run_id"], call["span_id"], message)
 
 
 class NeverCalls(Assertion):
@@ -134,10 +185,7 @@ class NeverCalls(Assertion):
         checks = []
         if outright := [tool for each in self.never_calls if not each.args for tool in each.tool]:
             checks.append(_never(scope, scope.is_tool(outright)))
-        for attempt in self.never_calls:
-            if attempt.args:
-                table = CallTable(scope, attempt.tool)
-                checks.append(_never(scope, "holds", table.source(table.arguments(attempt.args))))
+        checks += [_never_with(scope, attempt) for attempt in self.never_calls if attempt.args]
         return all_hold(checks, scope)
 
 

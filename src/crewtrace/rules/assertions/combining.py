@@ -45,3 +45,9 @@ def any_holds(checks: Sequence[Check]) -> Check:
 
 def compile_all(assertions: Iterable[Assertion], scope: Scope) -> Check:
     return all_hold([assertion.compile(scope) for assertion in assertions], scope)
+
+
+def compile_when(assertions: Iterable[Assertion], scope: Scope) -> Check:
+    """Compile a rule's condition, which lets a run off by being false, as a ban does."""
+    with scope.negated():
+        return compile_all(assertions, scope)

@@ -25,7 +25,7 @@ from crewtrace.rules.assertions.combining import any_holds, compile_all
 from crewtrace.rules.assertions.functions import by_function
 from crewtrace.rules.assertions.registry import Assertions
 from crewtrace.rules.assertions.wording import value_text
-from crewtrace.rules.content import redacted
+from crewtrace.rules.content import CUT, redacted, withheld
 from crewtrace.rules.fields import Text, as_list
 from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs, scratch_name
@@ -133,20 +133,27 @@ class Sql(Assertion):
             return bool(re.search(rf"\b({words})\b", self.sql, re.IGNORECASE))
 
         runs = f"(SELECT * FROM stored_runs WHERE {scope.plan.selected})"
+        calls, models = scope.tool_calls, scope.spans("kind = 'llm'")
+        # For each name in a query: what it is, where it is stored, and when it ought to be there.
         content = {
-            "arguments": (scope.tool_calls, "arguments_digest IS NULL"),
-            "result": (scope.tool_calls, "output_cut OR (output IS NULL AND outcome = 'ok')"),
-            "output": (runs, "output_cut OR (output IS NULL AND status = 'ok')"),
-            "inputs": (runs, "inputs_cut OR inputs IS NULL"),
-            "state": (runs, "state_cut OR state IS NULL"),
-            "(in|out)put_messages": (scope.spans("kind = 'llm'"), "input_messages IS NULL"),
+            "arguments": ("a tool's argument", calls, "arguments", "TRUE"),
+            "result": ("a tool's result", calls, "output", "outcome = 'ok'"),
+            "output": ("the output", runs, "output", "status = 'ok'"),
+            "inputs": ("an input", runs, "inputs", "TRUE"),
+            "state": ("the state", runs, "state", "TRUE"),
+            "(in|out)put_messages": ("a prompt", models, "input_messages", "TRUE"),
         }
         yield from gaps.OF_RUN
-        for column, (source, is_missing) in content.items():
-            if names(column):
-                stored = {"result": "output", "(in|out)put_messages": "input_messages"}
-                is_lost = f"{is_missing} OR {redacted(stored.get(column, column))}"
-                yield Gap(f"{scope.plan.count(source, is_lost)} > 0", gaps.NO_CONTENT)
+        for words, (label, source, column, is_due) in content.items():
+            if names(words):
+                is_cut = f"contains({column}, {CUT})" if source == models else f"{column}_cut"
+                reasons = {
+                    gaps.UNRECORDED: f"{column} IS NULL AND {is_due}",
+                    gaps.CUT: f"{is_cut} AND NOT {withheld(column)}",
+                    gaps.REDACTED: f"{is_cut} OR {redacted(column)}",
+                }
+                for reason, is_so in reasons.items():
+                    yield Gap(f"{scope.plan.count(source, is_so)} > 0", label + reason)
         if names("tool_calls|spans"):
             yield gaps.TOOLS_UNSEEN
         if names("llm_calls|spans"):
@@ -231,7 +238,8 @@ class Not(Assertion):
         return model
 
     def compile(self, scope: Scope) -> Check:
-        check = compile_all(self.negated, scope)
+        with scope.negated():
+            check = compile_all(self.negated, scope)
         message = f"this holds, but must not: {one_line(self._wording, 200)}"
         return Check(
             f"NOT ({check.holds})",

@@ -13,6 +13,7 @@ from crewtrace.rules import gaps, names
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
 from crewtrace.rules.assertions.wording import call_text
+from crewtrace.rules.content import withheld
 from crewtrace.rules.fields import Count
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import Band, Bounds
@@ -191,7 +192,7 @@ class IdenticalCalls(Measured):
         known = scope.plan.tally(by_tool, "max(greatest(alike, 1))", by=key)
         # A call whose arguments cannot be read may be the same as any other of its tool.
         at_most = scope.plan.tally(by_tool, "max(alike + unread)", by=key)
-        return Figure(known, gaps.OF_TOOLS, culprits, at_most)
+        return Figure(known, gaps.OF_TOOLS, culprits, at_most, _why_unread(scope))
 
 
 class Delegations(Measured):
@@ -239,6 +240,18 @@ def note_blocked_repeats(scope: Scope, rule_name: str) -> None:
     if found := sum(isinstance(each, list) and rule_name in each for each in rules):
         note = f"the guard blocked {count(found, 'call')} under this rule; none counts as a repeat"
         scope.name_check.notes[note] = note
+
+
+def _why_unread(scope: Scope) -> str:
+    """Give SQL for why a run's calls cannot all be told apart. Only a doubt evaluates it."""
+    unread = f"kind = 'tool' AND arguments_digest IS NULL AND {_NOT_BLOCKED}"
+    reasons = {"arguments IS NULL": gaps.UNRECORDED, withheld("arguments"): gaps.REDACTED}
+    cases = "".join(
+        f"WHEN r.run_id IN (SELECT run_id FROM {scope.spans(f'{unread} AND {is_so}')}) "
+        f"THEN {literal(reason)} "
+        for is_so, reason in reasons.items()
+    )
+    return f"'an argument of a call' || CASE {cases}ELSE {literal(gaps.CUT)} END"
 
 
 def _one_spelling(scope: Scope) -> str:

@@ -24,6 +24,7 @@ class Figure:
     gaps: Sequence[Gap]  # while one is present, it may be any amount larger
     culprits: Culprits  # for runs over the given limit: the span to look at, and a few words
     at_most: str | None = None  # a ceiling when content is missing, if that can raise it
+    doubt: str = "NULL"  # SQL for which content is missing, and why
 
     @property
     def most(self) -> str:
@@ -50,7 +51,7 @@ class Measured(Assertion):
     def compile(self, scope: Scope) -> Check:
         [(key, limits)] = self
         figure = self.figure(scope)
-        doubt = gaps.first_message(figure.gaps)
+        doubt = gaps.first_message(figure.gaps, figure.doubt)
         if isinstance(limits, Band):
             value = scope.plan.column(self.exactly(scope))
             relative = Relative(key, value, self.unit, limits)

@@ -4,38 +4,31 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, NamedTuple
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import gaps
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
-from crewtrace.rules.assertions.call_table import (
-    ENDED_BEFORE,
-    IS_AFTER,
-    IS_BEFORE,
-    CallTable,
-    Proof,
-)
-from crewtrace.rules.assertions.values import (
+from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
+from crewtrace.rules.assertions.conditions import (
     Condition,
-    Fields,
-    PlainFields,
-    PlainValue,
-    broken_and_unsure,
-    column_names,
+    broken_rows,
     complaints,
-    every,
-    field_conditions,
+    decided,
+    holds_for_all,
 )
+from crewtrace.rules.assertions.neighbours import Neighbour, nearest_text
+from crewtrace.rules.assertions.origins import argument_conditions
+from crewtrace.rules.assertions.values import Fields, PlainValue
 from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, sequence_text
-from crewtrace.rules.content import Content
-from crewtrace.rules.fields import ONE_OR_LIST, Model, Name, Names, as_list
+from crewtrace.rules.fields import ONE_OR_LIST, Model, Names
+from crewtrace.rules.lookups import AFTER, BEFORE
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import is_in, literal
-from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
 _FIRST_LETTER = 0x20000  # a plane of ideographs: one letter for each tool, none special to RE2
@@ -138,54 +131,12 @@ def _calls_needed(meanings: Sequence[set[str]]) -> dict[frozenset[str], int]:
     return {pool: sum(each <= pool for each in meanings) for pool in pools}
 
 
-def _as_pairs(value: object) -> object:
-    if isinstance(value, dict):
-        return value
-    return {str(name): name for name in as_list(value)}
-
-
-class Neighbour(Model):
-    tool: Names
-    same: Annotated[dict[Name, Name], BeforeValidator(_as_pairs, json_schema_input_type=Any)] = (
-        Field(default_factory=dict)
-    )
-    args: PlainFields = Field(default_factory=dict)
-    result: PlainValue | None = None
-
-    @classmethod
-    def from_shorthand(cls, value: object) -> object:
-        return value if isinstance(value, dict) else {"tool": value}
-
-    def match(self, table: CallTable, tool: str) -> str:
-        table.scope.check_arguments(self.same, table.tools)
-        table.scope.check_arguments([*self.same.values(), *self.args], [tool])
-        tests = [self._fits()]
-        for this, that in self._pairs():
-            equal = this.exactly(this.same_as(that))
-            tests.append(f"CASE WHEN NOT {that.lost} THEN {equal} END")
-        return " AND ".join(tests)
-
-    def proof(self, tool: str, timing: str) -> Proof:
-        same = (f"{this.whole_text} = {that.whole_text}" for this, that in self._pairs())
-        return Proof(tool, f"o.{SUCCEEDED} AND {self._fits()}", [timing, *same])
-
-    def _fits(self) -> str:
-        conditions = list(field_conditions(self.args, Content.of_arguments("o")))
-        if self.result:
-            conditions += self.result.conditions(Content.of_result("o"), "result")
-        return every(conditions)
-
-    def _pairs(self) -> Iterator[tuple[Content, Content]]:
-        ours, theirs = Content.of_arguments("c"), Content.of_arguments("o")
-        return ((ours.field(own), theirs.field(other)) for own, other in self.same.items())
-
-    def text(self, tool: str) -> str:
-        narrowed = [f"the same {names_text(self.same, ' and ')}"] if self.same else []
-        narrowed += [f"the expected {key}" for key in ("args", "result") if getattr(self, key)]
-        return one_line(tool) + (f" with {' and '.join(narrowed)}" if narrowed else "")
-
-
 Neighbours = Annotated[tuple[Neighbour, ...], ONE_OR_LIST]
+
+
+class _Required(NamedTuple):
+    tool: str
+    condition: Condition
 
 
 class EachCall(Assertion):
@@ -225,79 +176,51 @@ class EachCall(Assertion):
 
     def compile(self, scope: Scope) -> Check:
         table = CallTable(scope, self.each_call)
-        orderings, own = list(self._orderings(table)), table.arguments(self.args)
+        required = list(self._required(table))
+        conditions = [each.condition for each in required]
+        conditions += [*self._forbidden(table), *argument_conditions(table, self.args)]
         if self.result:
-            own += self.result.conditions(Content.of_result("c"), "its result")
-        conditions = [*orderings, *own]
-        if scope.plan.is_large and (proofs := self._proofs()):
-            table.drop_proven(proofs, own)
+            scope.check_results(self.result.paths(), self.each_call)
+            conditions += self.result.conditions(table.result(), "its result")
         made = scope.count_calls(scope.is_tool(self.each_call))
-        broken, unsure = broken_and_unsure(scope, table.source(conditions))
         is_open = gaps.any_of(gaps.OF_TOOLS)
-        certain = f"{unsure} = 0 AND NOT {is_open}"
 
         def explain(runs: Runs) -> Iterator[Finding]:
-            columns = f"subject, arguments, outcome, {column_names(conditions)}"
-            calls = table.source(conditions, runs.membership)
-            for call in runs.rows_in(calls, columns, "NOT holds"):
+            columns = "subject, arguments, outcome, start_ns, end_ns"
+            others = cache(lambda tool: runs.grouped(table.spans_of([tool]), columns))
+            for call in broken_rows(runs, table, conditions, columns):
+                said = complaints(conditions, call)
+                lacked = (r.tool for n, r in enumerate(required) if call[f"holds{n}"] is False)
+                for n, tool in enumerate(lacked):
+                    said[n] += f". {nearest_text(call, others(tool)[call['run_id']])}"
                 subject = call_text(call) + OUTCOMES[call["outcome"]]
-                message = f"{subject}: {'; '.join(complaints(conditions, call))}"
-                yield Finding(call["run_id"], call["span_id"], message)
+                yield Finding(call["run_id"], call["span_id"], f"{subject}: {'; '.join(said)}")
 
         return Check(
-            holds=f"CASE WHEN {broken} > 0 THEN FALSE WHEN {certain} THEN TRUE END",
-            doubt=gaps.first_message(gaps.OF_TOOLS),
+            *holds_for_all(scope, decided(table, conditions, CALL_LABEL), gaps.OF_TOOLS),
             explain=explain,
             applies=f"CASE WHEN {made} > 0 THEN TRUE WHEN NOT {is_open} THEN FALSE END",
         )
 
-    def _proofs(self) -> list[Proof]:
-        """One for each condition that looks at other calls, or else none."""
-        if self.never_after or any(value.has_origins for value in self.args.values()):
-            return []
-        return [
-            neighbour.proof(tool, timing)
-            for neighbours, timing in ((self.preceded_by, IS_BEFORE), (self.followed_by, IS_AFTER))
-            for neighbour, tool in _each_tool(neighbours)
-        ]
+    def _required(self, table: CallTable) -> Iterator[_Required]:
+        for neighbours, timing, verb in (
+            (self.preceded_by, BEFORE, "had succeeded before it"),
+            (self.followed_by, AFTER, "succeeded after it"),
+        ):
+            for neighbour, tool in _each_tool(neighbours):
+                found, doubt = neighbour.exists(table, tool, timing)
+                yield _Required(tool, _saying(found, f"no {neighbour.text(tool)} {verb}", doubt))
 
-    def _orderings(self, table: CallTable) -> Iterator[Condition]:
-        began_after = f"o.{SUCCEEDED} AND {IS_AFTER}"
-        for neighbour, tool in _each_tool(self.preceded_by):
-            yield _required(table, neighbour, tool, ENDED_BEFORE, "had succeeded before it")
-        for neighbour, tool in _each_tool(self.followed_by):
-            yield _required(table, neighbour, tool, began_after, "succeeded after it")
+    def _forbidden(self, table: CallTable) -> Iterator[Condition]:
         for neighbour, tool in _each_tool(self.never_after):
-            yield _forbidden(table, neighbour, tool)
+            with table.scope.negated():
+                found, doubt = neighbour.exists(table, tool, BEFORE)
+            yield _saying(f"NOT ({found})", f"it came after {neighbour.text(tool)}", doubt)
 
 
 def _each_tool(neighbours: Sequence[Neighbour]) -> Iterator[tuple[Neighbour, str]]:
     return ((neighbour, tool) for neighbour in neighbours for tool in neighbour.tool)
 
 
-def _forbidden(table: CallTable, neighbour: Neighbour, tool: str) -> Condition:
-    found = table.exists([tool], f"{ENDED_BEFORE} AND {neighbour.match(table, tool)}")
-    return Condition(f"NOT ({found})", lambda _: f"it came after {neighbour.text(tool)}")
-
-
-def _required(
-    table: CallTable, neighbour: Neighbour, tool: str, timing: str, verb: str
-) -> Condition:
-    def say(nearest: dict[str, Any] | None) -> str:
-        absent = f"no {neighbour.text(tool)} {verb}"
-        if nearest is None:
-            return f"{absent}. It was never called"
-        side = "ran at the same time"
-        if nearest["later"] or nearest["earlier"]:
-            side = "came later" if nearest["later"] else "came earlier"
-        return f"{absent}. The nearest, {call_text(nearest)}, {side}{OUTCOMES[nearest['outcome']]}"
-
-    match = neighbour.match(table, tool)
-    other = (
-        "{'subject': o.subject, 'arguments': o.arguments, 'outcome': o.outcome, "
-        f"'later': {IS_AFTER}, 'earlier': {IS_BEFORE}}}"
-    )
-    # As text of one width, with the id after it, so that a tie always goes the same way.
-    distance = f"({10**18} + abs(o.start_ns - c.start_ns) // 10) || o.span_id"
-    nearest = table.other([tool], f"arg_min({other}, {distance})")
-    return Condition(table.exists([tool], f"{timing} AND {match}"), say, nearest)
+def _saying(holds: str, complaint: str, doubt: str) -> Condition:
+    return Condition(holds, lambda _: complaint, doubt=doubt)

@@ -11,19 +11,19 @@ from crewtrace.rules import gaps, outputs, user_code
 from crewtrace.rules.assertions.answers import Answer, answered
 from crewtrace.rules.assertions.base import Assertion, Check
 from crewtrace.rules.assertions.combining import all_hold
+from crewtrace.rules.assertions.comparisons import has_words
+from crewtrace.rules.assertions.conditions import Condition, each_row
 from crewtrace.rules.assertions.schemas import Schema, Shape
-from crewtrace.rules.assertions.values import (
-    Condition,
-    Value,
-    each_row,
-    without_origins,
-    word_count,
-)
+from crewtrace.rules.assertions.values import Value, without_origins
+from crewtrace.rules.content import Content
 from crewtrace.rules.fields import Name
-from crewtrace.rules.outputs import BODY, OUTPUT, Part
+from crewtrace.rules.normalise import INVISIBLE, SPACES
+from crewtrace.rules.outputs import Part
 from crewtrace.rules.plan import SPAN_ORDER
 from crewtrace.rules.scope import Scope
 from crewtrace.text import listing, one_line
+
+_IN_ORDER = f"{SPAN_ORDER}, number"
 
 
 class Expected(Value):
@@ -75,30 +75,37 @@ class Output(Assertion):
         whole = outputs.outputs(scope)
         given = f"(SELECT * FROM {whole} WHERE text IS NOT NULL)"
         source = outputs.parts(given, expected.each, expected.of) if expected.each else given
-        order = f"{SPAN_ORDER}, number" if expected.each else SPAN_ORDER
-        checks = [each_row(scope, whole, list(self._of_the_whole()), _open_ends(scope))]
-        conditions = list(expected.model_copy(update={"words": None}).conditions(OUTPUT, ""))
+        entire, text = (outputs.text_of(each, scope.is_banning) for each in (whole, source))
+        scope.check_fields([(expected.of,)] if expected.of else [], "output field", entire)
+        scope.check_fields(expected.paths(), "output field", text)
+        checks = [each_row(scope, entire.table, list(self._of_whole(entire)), _open_ends(scope))]
+        conditions = list(expected.model_copy(update={"words": None}).conditions(text, ""))
         if expected.words:
-            conditions.append(word_count(BODY, "", expected.words))
+            conditions.append(has_words(outputs.body_of(text), "", expected.words))
         if conditions:
-            checks.append(each_row(scope, source, conditions, (), order))
+            checks.append(each_row(scope, text.table, conditions, (), _IN_ORDER))
         if expected.shape:
-            checks.append(answered(scope, _against(expected.shape, scope, source, order)))
+            checks.append(answered(scope, _against(expected.shape, scope, text)))
         return all_hold(checks, scope)
 
-    def _of_the_whole(self) -> Iterator[Condition]:
+    def _of_whole(self, output: Content) -> Iterator[Condition]:
+        why = output.why_lost("")
         exists = "CASE WHEN text IS NOT NULL THEN TRUE WHEN status = 'error' THEN FALSE END"
-        yield Condition(exists, lambda _: " is missing, because of an error")
+        yield Condition(exists, lambda _: " is missing, because of an error", doubt=why)
         each, path = self.output.each, self.output.of
         if each:
-            yield Condition("CASE WHEN NOT cut THEN TRUE END", str)
+            yield Condition("CASE WHEN NOT cut THEN TRUE END", str, doubt=why)
         if each == "item":
-            items = outputs.items_of(path)
-            is_list = items.somewhere(f"{items.type} = 'ARRAY'")
+            items = output.field(path) if path else output
             absent = f" has no list at {one_line(path)}" if path else " is not a JSON list"
-            yield Condition(is_list, lambda _: f"{absent}. `of` names the field that holds one")
+            yield Condition(
+                items.somewhere(f"{items.type} = 'ARRAY'"),
+                lambda _: f"{absent}. `of` names the field that holds one",
+                doubt=items.why_lost(f"'s {one_line(path)}" if path else ""),
+            )
         elif each:
-            yield Condition(r"regexp_matches(text, '\S')", lambda _: f" is empty: it has no {each}")
+            has_text = rf"regexp_matches(text, '[^\s{SPACES}{INVISIBLE}]')"
+            yield Condition(has_text, lambda _: f" is empty: it has no {each}", doubt=why)
 
 
 def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
@@ -109,18 +116,20 @@ def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
     return [gaps.Gap(f"({gap.present} AND {absent} > 0)", gap.message) for gap in gaps.OF_RUN]
 
 
-def _against(shape: Shape, scope: Scope, source: str, order: str) -> Iterator[Answer]:
-    columns = f"label, {OUTPUT.json} AS json, {OUTPUT.lost} AS is_lost"
+def _against(shape: Shape, scope: Scope, text: Content) -> Iterator[Answer]:
+    doubt = f"CASE WHEN {text.lost} THEN label || {text.why_lost('')} END"
+    columns = f"label, {text.json} AS json, {doubt} AS doubt"
     for runs in scope.candidates().batches():
-        for row in runs.rows_in(source, columns, order=order):
+        source = text.table.sql(f"run_id, {_IN_ORDER}, {columns}", runs.membership)
+        for row in runs.rows_in(source, columns, order=_IN_ORDER):
             place = row["run_id"], row["span_id"]
             try:
                 problems = shape.problems(row["json"]) if row["json"] else ["it is not JSON"]
             except Exception as error:
                 yield Answer(*place, None, f"the schema raised {user_code.described(error)}")
                 continue
-            if row["is_lost"]:
-                yield Answer(*place, None, gaps.NO_CONTENT)
+            if row["doubt"]:
+                yield Answer(*place, None, row["doubt"])
             elif problems:
                 label = one_line(row["label"])
                 yield Answer(*place, False, f"{label} breaks the schema: {listing(problems, 3)}")

@@ -12,9 +12,11 @@ from pydantic import Field
 from crewtrace.rules import gaps, names
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.combining import all_hold
-from crewtrace.rules.assertions.values import Condition, PlainValue, each_row, field_conditions
+from crewtrace.rules.assertions.conditions import Condition, each_row
+from crewtrace.rules.assertions.values import PlainValue, field_conditions, field_paths
 from crewtrace.rules.assertions.wording import names_text
 from crewtrace.rules.content import Content
+from crewtrace.rules.derived import Derived
 from crewtrace.rules.fields import Names
 from crewtrace.rules.gaps import Gap
 from crewtrace.rules.plan import Runs
@@ -23,6 +25,7 @@ from crewtrace.store.sql_text import is_in
 from crewtrace.text import listing, one_line
 
 _PLACES = "kind IN ('crew', 'flow', 'method', 'task', 'agent') AND status != 'skipped'"
+_ROW = "run_id, span_id, start_ns, label"
 _RELEASE = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|\d{3,4}|latest)(-v\d+(:\d+)?)?$")
 
 
@@ -89,7 +92,12 @@ class NeverVisits(Assertion):
             one_line,
             "concat_ws(' -> ', subject, route)",
         )
-        return each_row(scope, places, [avoided], gaps.OF_RUN)
+        return each_row(
+            scope,
+            Derived(places, f"{_ROW}, kind, name, subject, task, route"),
+            [avoided],
+            gaps.OF_RUN,
+        )
 
 
 class State(Assertion):
@@ -108,15 +116,16 @@ class State(Assertion):
             "(SELECT run_id, root_span_id AS span_id, start_ns, state, state_cut, "
             f"'state.' AS label FROM stored_runs WHERE {scope.plan.selected})"
         )
-        keys = f"SELECT DISTINCT unnest(json_keys(state)) FROM {states}"
-        scope.check_fields(self.state, "state field", {key for (key,) in scope.plan.db.rows(keys)})
+        table = Derived(states, f"{_ROW}, state, state_cut")
+        state = Content.of_text(table, "state", "state_cut", scope.is_banning)
+        scope.check_fields(field_paths(self.state), "state field", state)
         absent = f"{scope.plan.count(states, 'state IS NULL')} > 0"
         stateless = (
             "the run has no final state: it is not a Flow, has not ended, or its content was not "
             "recorded. Give the rule a `crew`, or leave CREWTRACE_CONTENT unset"
         )
-        conditions = field_conditions(self.state, Content.of_text("state", "state_cut"))
-        return each_row(scope, states, list(conditions), [Gap(absent, stateless)])
+        conditions = field_conditions(self.state, state)
+        return each_row(scope, table, list(conditions), [Gap(absent, stateless)])
 
 
 class Models(Assertion):
@@ -144,7 +153,8 @@ class Models(Assertion):
             lambda model: f"{one_line(model)} answered; expected {names_text(self.models)}",
             "model",
         )
-        return each_row(scope, answers, [is_allowed], (*gaps.OF_MODELS, unnamed))
+        table = Derived(answers, f"{_ROW}, model")
+        return each_row(scope, table, [is_allowed], (*gaps.OF_MODELS, unnamed))
 
     def _allows(self, model: str) -> bool:
         bare = model.rpartition("/")[2]

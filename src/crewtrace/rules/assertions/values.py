@@ -2,96 +2,30 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import duckdb
 from pydantic import AfterValidator, Field, model_validator
 
-from crewtrace.rules import gaps, names, quantity
-from crewtrace.rules.assertions.base import Check, Finding
-from crewtrace.rules.assertions.wording import names_text, value_text
+from crewtrace.rules import names, patterns, quantity
+from crewtrace.rules.assertions import comparisons
+from crewtrace.rules.assertions.conditions import Condition
+from crewtrace.rules.assertions.wording import value_text
 from crewtrace.rules.content import Content
+from crewtrace.rules.field_names import Path
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Number, Text, Times
-from crewtrace.rules.gaps import Gap
-from crewtrace.rules.plan import SPAN_ORDER, Row, Runs
-from crewtrace.rules.scope import Scope
-from crewtrace.store.sql_text import literal
-from crewtrace.store.user_query import parsed
-from crewtrace.text import one_line, printable
+from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
-_LONGEST_AS_PATTERN = 100  # RE2 is slow with a long one
-
-# Given where a value may come from, and the value: SQL for whether it did.
-Origins = Callable[[Sequence[str], Content], str]
-
-
-@dataclass(frozen=True)
-class Condition:
-    """A three-valued test on one row, and the words for when it is FALSE."""
-
-    holds: str
-    say: Callable[[Any], str]
-    evidence: str = "NULL"  # SQL for what `say` is given
-
-
-def every(conditions: Iterable[Condition]) -> str:
-    return "(" + (" AND ".join(f"({each.holds})" for each in conditions) or "TRUE") + ")"
-
-
-def as_columns(conditions: Sequence[Condition]) -> str:
-    """Select list that `complaints` reads back, with `holds` for all of them together."""
-    own = (
-        f"{c.holds} AS holds{n}, {c.evidence} AS evidence{n}, " for n, c in enumerate(conditions)
-    )
-    together = " AND ".join(f"holds{n}" for n in range(len(conditions))) or "TRUE"
-    return f"{''.join(own)}{together} AS holds"
-
-
-def column_names(conditions: Sequence[Condition]) -> str:
-    return ", ".join(["holds", *(f"holds{n}, evidence{n}" for n in range(len(conditions)))])
-
-
-def complaints(conditions: Sequence[Condition], row: Row) -> list[str]:
-    return [
-        c.say(row[f"evidence{n}"]) for n, c in enumerate(conditions) if row[f"holds{n}"] is False
-    ]
-
-
-def broken_and_unsure(scope: Scope, tested: str) -> tuple[str, str]:
-    """Counts of each run's rows. Most hold, and are left out before anything is grouped."""
-    others = f"(SELECT run_id, holds FROM {tested} WHERE NOT coalesce(holds, FALSE))"
-    return scope.plan.count(others, "NOT holds"), scope.plan.count(others, "holds IS NULL")
-
-
-def each_row(
-    scope: Scope,
-    source: str,
-    conditions: Sequence[Condition],
-    missing: Sequence[Gap],
-    order: str = SPAN_ORDER,
-) -> Check:
-    """The conditions hold for every row of `source`. Each complaint follows the row's `label`."""
-    tested = f"(SELECT run_id, {order}, label, {as_columns(conditions)} FROM {source})"
-    broken, unsure = broken_and_unsure(scope, tested)
-
-    def explain(runs: Runs) -> Iterator[Finding]:
-        for row in runs.rows_in(tested, f"label, {column_names(conditions)}", "NOT holds", order):
-            label = printable(row["label"][:80])
-            for complaint in complaints(conditions, row):
-                yield Finding(row["run_id"], row["span_id"], label + complaint)
-
-    certain = f"{unsure} = 0 AND NOT {gaps.any_of(missing)}"
-    holds = f"CASE WHEN {broken} > 0 THEN FALSE WHEN {certain} THEN TRUE END"
-    return Check(holds, gaps.first_message(missing), explain)
+# Given where a value may come from, the value and its label: the condition that it did.
+Origins = Callable[[Sequence[str], Content, str], Condition]
 
 
 def _valid_pattern(pattern: str) -> str:
     try:
-        duckdb.cursor().execute("SELECT regexp_matches('', ?)", [pattern]).fetchall()
+        as_used = patterns.normalised(pattern)
+        duckdb.cursor().execute("SELECT regexp_matches('', ?)", [as_used]).fetchall()
     except duckdb.Error as error:
         reason = one_line(str(error).partition(": ")[2])
         raise ValueError(
@@ -113,6 +47,10 @@ class Value(Model):
     `number`, a list means `one_of` (or that very list), and a mapping of other keys means `fields`.
     A missing field equals `null` and nothing else. Cut or redacted text decides what it can: a
     match in the part that is left counts, and otherwise the test is undecided.
+
+    Text is compared [as a reader sees it](rules.md#text). A list where text is expected, or any
+    other [value of the wrong kind](rules.md#values-of-the-wrong-kind), meets no requirement and
+    passes no ban.
 
     ```yaml
     each_call: issue_refund
@@ -140,7 +78,8 @@ class Value(Model):
     )
     words: Times | None = Field(
         default=None,
-        description="How many words. A word has a letter or digit; a redacted secret is one word.",
+        description="How many [words](rules.md#words). A word has a letter or digit; a redacted "
+        "secret is one word.",
     )
     fields: dict[str, Value] = Field(
         default_factory=dict,
@@ -179,46 +118,30 @@ class Value(Model):
     def conditions(
         self, content: Content, label: str, came_from: Origins | None = None
     ) -> Iterator[Condition]:
-        def expecting(holds: str, expected: str) -> Condition:
-            return Condition(
-                holds,
-                lambda actual: f"{label} is {_shown(actual)}; expected {expected}",
-                f"coalesce({content.json}, to_json({content.text}))",
-            )
-
         if "equals" in self.model_fields_set:
-            yield expecting(_equals(content, self.equals), value_text(self.equals))
+            yield comparisons.is_one_of(content, label, [self.equals], value_text(self.equals))
         if self.one_of:
-            choices = " OR ".join(f"({_equals(content, choice)})" for choice in self.one_of)
             is_shorthand = self.one_of[0] == list(self.one_of[1:])
-            yield expecting(choices, f"one of {value_text(self.one_of[is_shorthand:], 100)}")
+            expected = f"one of {value_text(self.one_of[is_shorthand:], 100)}"
+            yield comparisons.is_one_of(content, label, self.one_of, expected)
         if self.number:
-            within = content.number_between(self.number.low, self.number.high)
-            yield expecting(content.exactly(within), str(self.number))
-        for text in self.contains:
-            found, _ = _search(content, text)
-            yield expecting(found, f"it to contain {value_text(text)}")
-        for text in self.excludes:
-            found, excerpt = _search(content, text)
-            yield Condition(
-                f"NOT ({found})",
-                _says(f"{label} contains {value_text(text)}: ", lambda near: f"…{one_line(near)}…"),
-                excerpt,
-            )
-        for pattern in self.matches:
-            test = f"regexp_matches({content.searchable}, {literal(pattern)})"
-            # What was cut off may undo a match that reaches for the end.
-            reach = content.exactly if _reaches_the_end(pattern) else content.somewhere
-            yield expecting(reach(test), f"it to match /{one_line(pattern)}/")
+            yield comparisons.is_within(content, label, self.number)
+        yield from (comparisons.contains(content, label, text) for text in self.contains)
+        yield from (comparisons.excludes(content, label, text) for text in self.excludes)
+        yield from (comparisons.matches(content, label, pattern) for pattern in self.matches)
         if self.words:
-            yield word_count(content, label, self.words)
+            yield comparisons.has_words(content, label, self.words)
         yield from field_conditions(
             self.fields, content, f"{label}." if label else "'s ", came_from
         )
         if self.origins and came_from:
-            yield expecting(
-                came_from(self.origins, content), f"a value from {names_text(self.origins)}"
-            )
+            yield came_from(self.origins, content, label)
+
+    def paths(self) -> Iterator[Path]:
+        """Give the fields within the value that it names."""
+        yield from field_paths(self.fields)
+        for wanted in (self.equals, *self.one_of):
+            yield from _paths_in(wanted)
 
 
 Value.model_rebuild()  # or every model that holds a Value would build its schema again
@@ -247,56 +170,14 @@ def field_conditions(
         yield from value.conditions(content.field(path), prefix + one_line(path), came_from)
 
 
-def _reaches_the_end(pattern: str) -> bool:
-    return bool({"$", r"\z"} & set(re.findall(r"\\.|\[[^\]]+]|\$", pattern)))
+def field_paths(fields: Mapping[str, Value]) -> Iterator[Path]:
+    for key, value in fields.items():
+        yield (key,)
+        yield from ((key, *below) for below in value.paths())
 
 
-def _says(opening: str, rest: Callable[[Any], str]) -> Callable[[Any], str]:
-    return lambda evidence: opening + rest(evidence)
-
-
-def _shown(actual: str | None) -> str:
-    return "missing" if actual is None else value_text(parsed(actual), 80)
-
-
-def _search(content: Content, text: str) -> tuple[str, str]:
-    """SQL for whether the text is there in any letter case, and for what stands around it."""
-    if len(text) > _LONGEST_AS_PATTERN:
-        position = f"strpos(lower({content.searchable}), lower({literal(text)}))"
-        found = f"{position} > 0"
-        onward = f"substr({content.searchable}, greatest({position} - 30, 1))"
-    else:
-        # Far quicker than `lower`. RE2 alone would not pair the Turkish İ with i.
-        letters = "".join("[iİ]" if each in "iIİ" else rf"\x{{{ord(each):x}}}" for each in text)
-        found = f"regexp_matches({content.searchable}, '(?i){letters}')"
-        onward = f"regexp_extract({content.searchable}, '(?is).{{0,30}}{letters}.{{0,78}}', 0)"
-    return content.somewhere(found), f"substr({onward}, 1, 78)"
-
-
-def word_count(content: Content, label: str, limits: quantity.Bounds) -> Condition:
-    # A word has a letter or digit in it, so Markdown's # and - are not words.
-    words = rf"coalesce(len(regexp_extract_all({content.uncut}, '[\pL\pN][^\s\pZ]*')), 0)"
-    most = f"CASE WHEN {content.cut} THEN {quantity.UNBOUNDED} ELSE {words} END"
-    return Condition(
-        limits.holds(words, most), lambda n: f"{label} has {n:,} words; expected {limits}", words
-    )
-
-
-def _equals(content: Content, wanted: object) -> str:
-    if isinstance(wanted, dict | list):
-        is_list = isinstance(wanted, list)
-        items = enumerate(wanted) if isinstance(wanted, list) else wanted.items()
-        size = (
-            f"json_array_length({content.json})" if is_list else f"len(json_keys({content.json}))"
-        )
-        shape = f"{content.type} = '{'ARRAY' if is_list else 'OBJECT'}' AND {size} = {len(wanted)}"
-        parts = (_equals(content.field(str(key)), item) for key, item in items)
-        return " AND ".join(f"({part})" for part in (content.exactly(shape), *parts))
-    if wanted is None:
-        return content.exactly(f"{content.text} IS NULL")
-    if isinstance(wanted, bool):
-        return content.exactly(f"lower({content.text}) = '{str(wanted).lower()}'")
-    if isinstance(wanted, int | float) and abs(wanted) < 2**53:
-        return content.exactly(content.number_between(wanted, wanted))
-    trimmed = rf"regexp_replace({content.text}, '^\s+|\s+$', '', 'g')"
-    return content.exactly(f"{trimmed} = {literal(str(wanted).strip())}")
+def _paths_in(wanted: object) -> Iterator[Path]:
+    if isinstance(wanted, dict):
+        for key, item in wanted.items():
+            yield (str(key),)
+            yield from ((str(key), *below) for below in _paths_in(item))

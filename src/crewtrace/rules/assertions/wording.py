@@ -10,7 +10,9 @@ from collections.abc import Iterable, Sequence
 from crewtrace.rules.plan import Row
 from crewtrace.text import listing, one_line
 
+RUNNING = "running"  # the outcome, for the guard, of a call that has not ended yet
 OUTCOMES = {
+    RUNNING: "",
     "ok": "",
     "cached": "",
     "error": " (it failed)",

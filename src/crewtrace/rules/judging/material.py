@@ -16,6 +16,7 @@ from crewtrace.rules.scope import Scope
 from crewtrace.store.scores import WHOLE_RUN
 from crewtrace.store.sql_text import literal
 from crewtrace.store.user_query import parsed
+from crewtrace.text import one_line
 
 MOST_CHARACTERS = 400_000
 _CUT = conventions.CUT_MARK.lstrip("…")
@@ -53,8 +54,10 @@ class Exhibit:
             raise NoVerdict("there is no output to judge, because of an error. Mend that first")
         if part["text"] is None and run["status"] == "incomplete":
             raise NoVerdict(gaps.UNFINISHED.message)
-        if part["text"] is None or part["cut"] or run["inputs_cut"]:
-            raise NoVerdict(gaps.NO_CONTENT)
+        if part["text"] is None or part["cut"]:
+            raise NoVerdict(gaps.why_lost("the output", part["text"], part["cut"]))
+        if run["inputs_cut"]:
+            raise NoVerdict(gaps.why_lost("an input", run["inputs"], True))
         sections = (*self._request(), *self._evidence(), Section("OUTPUT", part["text"]))
         if (size := sum(len(text) for _, text in sections)) > MOST_CHARACTERS:
             raise NoVerdict(
@@ -72,7 +75,7 @@ class Exhibit:
             briefs = [_without_context(parsed(task["brief"])) for task in self.tasks]
         for brief in dict.fromkeys(_shown(brief) for brief in briefs if brief):
             if _CUT in brief:
-                raise NoVerdict(gaps.NO_CONTENT)
+                raise NoVerdict("a task's description or context" + gaps.CUT)
             yield Section("TASK", brief)
 
     def _evidence(self) -> Iterator[Section]:
@@ -82,8 +85,11 @@ class Exhibit:
             raise NoVerdict(gaps.TOOLS_UNSEEN.message)
         for call in filter(self._is_within, self.tool_calls):
             is_absent = call["output"] is None and call["outcome"] in ("ok", "cached", None)
-            if is_absent or call["output_cut"] or call["arguments_cut"]:
-                raise NoVerdict(gaps.NO_CONTENT)
+            tool = one_line(str(call["subject"]))
+            if is_absent or call["output_cut"]:
+                raise NoVerdict(gaps.why_lost(f"the result of {tool}", call["output"], True))
+            if call["arguments_cut"]:
+                raise NoVerdict(gaps.why_lost(f"an argument of {tool}", call["arguments"], True))
             shown = {"tool": call["subject"], "arguments": parsed(call["arguments"])}
             shown |= {key: call[key] for key in ("task", "step") if call[key] is not None}
             if call["outcome"] in ("ok", "cached"):

@@ -188,14 +188,6 @@ def list_value(*terms: Term) -> Term:
     return Term(f"[{', '.join(values)}]", kind + LIST, constant=terms)
 
 
-def _list_has_any(ours: Term, theirs: Term) -> Term:
-    (left, right), _ = alike([ours, theirs])
-    absent = " OR ".join(filter(None, (ours.absent, theirs.absent))) or "0"
-    return Term(
-        f"if({absent}, NULL, hasAny({left}, arrayFilter(x -> isNotNull(x), {right})))", BOOL
-    )
-
-
 def _list_position(items: Term, wanted: Term) -> Term:
     place = f"nullIf(toInt64(indexOf({items.sql}, {as_kind(wanted, items.item_kind)})), 0)"
     return Term(place, INT)
@@ -279,17 +271,20 @@ SCALARS: dict[str, Function] = {
 # These give DuckDB's answer only as crewtrace's own queries use them: for instance, with no
 # pattern that matches nothing, and where an empty list will do for a NULL one.
 OWN_SCALARS: dict[str, Function] = {
+    "array_to_string": lambda items, separator: Term(
+        f"arrayStringConcat({items.sql}, {quoted(constant_text(separator))})", TEXT
+    ),
     "flatten": lambda lists: Term(f"arrayFlatten({lists.sql})", lists.item_kind),
     "list_any_value": lambda items: Term(
         f"arrayFirstOrNull(x -> isNotNull(x), {items.sql})", items.item_kind
     ),
-    "list_has_any": _list_has_any,
+    "list_distinct": lambda items: Term(f"arrayDistinct({items.sql})", items.kind, items.absent),
     "list_position": _list_position,
     "list_sort": lambda items: Term(
         f"arraySort({items.sql})", items.item_kind + LIST, items.absent
     ),
     "list_value": list_value,
-    "regexp_escape": _plain("regexpQuoteMeta({})", TEXT, TEXT),
+    "nfc_normalize": _plain("normalizeUTF8NFC({})", TEXT, TEXT),
     "regexp_extract_all": lambda text, pattern: _pieces(
         "extractAll({text}, {how})", text, _pattern(_separator(pattern), shape="({})")
     ),
