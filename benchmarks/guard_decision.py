@@ -1,9 +1,9 @@
-"""What the guard's decision adds to a tool call, in a run that already has 200 spans.
+"""What the guard's decision adds to a tool call, in runs that already have 200 and 2,000 calls.
 
     python benchmarks/guard_decision.py
 
-Ten rules are enforced, and seven of them have a say on each refund. The guard is asked as capture
-asks it, with no model and no tool body. Exits 1 if any median is above 20 ms of CPU time.
+The guard is asked as capture asks it, with no model and no tool body. Exits 1 if a median is above
+20 ms of CPU time in the short run, or in the long run more than 5 times what it is in the short.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from crewtrace.capture import guarding
 from crewtrace.recording import spans
 from crewtrace.recording.faults import logger
 
-TARGET_MS = 20
+TARGET_MS, TARGET_RATIO = 20, 5
 RULES = """
 rules:
   nothing is deleted: {never_calls: delete_*}
   no large refund: {never_calls: {tool: refund, args: {amount: at least 5000}}}
-  known tools only: {only_calls: [policy_lookup, refund, close_case]}
+  known tools only: {only_calls: [policy_lookup, refund, close_case, notify]}
   lookup first: {each_call: refund, preceded_by: {tool: policy_lookup, same: policy_id}}
   not once closed: {each_call: refund, never_after: close_case}
   currency of the policy: {each_call: refund, args: {currency: {from: policy_lookup.currency}}}
@@ -37,16 +37,21 @@ rules:
   few calls: {tool_calls: at most 100k}
   quick: {duration: at most 30m}
   cheap: {tokens: at most 100000k}
+  quiet after a fraud:
+    when: {calls: {tool: policy_lookup, args: {policy_id: fraud}}}
+    never_calls: notify
+  notices are about known policies:
+    any: [{never_calls: notify}, {each_call: notify, args: {policy_id: {from: policy_lookup}}}]
 """
 USAGE = {names.INPUT_TOKENS: 900, names.OUTPUT_TOKENS: 40}
-Times = dict[str, list[tuple[float, float]]]
+Times = dict[str, list[float]]
 
 
 @contextmanager
 def timed(times: Times, name: str) -> Iterator[None]:
-    cpu, wall = time.process_time(), time.perf_counter()
+    began = time.process_time()
     yield
-    times[name].append((time.process_time() - cpu, time.perf_counter() - wall))
+    times[name].append(time.process_time() - began)
 
 
 def step(times: Times, name: str, tool: str, arguments: dict[str, object], blocked: bool) -> None:
@@ -67,41 +72,49 @@ def step(times: Times, name: str, tool: str, arguments: dict[str, object], block
         call.end()
 
 
-def one_run(times: Times, size: int) -> None:
-    def refund(policy: str) -> dict[str, object]:
-        return {"policy_id": policy, "amount": 120, "currency": "USD"}
+def one_run(times: Times, calls: int, rounds: int) -> None:
+    def refund(policy: str, amount: int) -> dict[str, object]:
+        return {"policy_id": policy, "amount": amount, "currency": "USD"}
 
     with spans.start("crew", "refunds").entered(), spans.start("agent", "Clerk").entered():
-        for number in range(size // 3 + 1):
-            step(times, "", "policy_lookup", {"policy_id": f"P-{number}"}, False)
-        step(times, "lookup allowed", "policy_lookup", {"policy_id": "P-0"}, False)
-        step(times, "refund allowed", "refund", refund("P-1"), False)
-        step(times, "refund blocked", "refund", refund("unknown"), True)
+        for first in range(0, calls, 100):
+            with timed(times, "100 lookups, all told"):
+                for number in range(first, first + 100):
+                    step(times, "", "policy_lookup", {"policy_id": f"P-{number}"}, False)
+        for number in range(rounds):
+            policy = f"P-{calls - 1 - number}"  # among the last, which a search comes to last
+            step(times, "lookup allowed", "policy_lookup", {"policy_id": policy}, False)
+            step(times, "refund allowed", "refund", refund(policy, 120), False)
+            step(times, "refund blocked", "refund", refund("unknown", number), True)
+            step(times, "notice allowed", "notify", {"policy_id": policy}, False)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--spans", type=int, default=200)
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument(
+        "--calls", type=int, default=200, help="in the short run: a multiple of 100"
+    )
+    parser.add_argument("--runs", type=int, default=5, help="of each length, taken in turn")
     arguments = parser.parse_args()
     logger.setLevel(logging.ERROR)
-    times: Times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         rules = Path(folder, "rules.yaml")
         rules.write_text(RULES, encoding="utf-8")
-        with timed(times, "start-up, once"):
-            guarding.start(guarding.Enforcement.of(rules, dry_run=False, fail_open=False))
+        began = time.process_time()
+        guarding.start(guarding.Enforcement.of(rules, dry_run=False, fail_open=False))
+        print(f"start-up, once: {time.process_time() - began:.2f} s of CPU")
+    sizes = arguments.calls, 10 * arguments.calls
+    times: dict[int, Times] = {calls: defaultdict(list) for calls in sizes}
     for _ in range(arguments.runs):
-        one_run(times, arguments.spans)
-    print(f"start-up, once: {times.pop('start-up, once')[0][0]:.2f} s of CPU")
-    del times[""]
-    print(f"{'ms':16}{'CPU median':>12}{'CPU worst':>12}{'wall median':>13}")
-    medians = []
-    for name, pairs in times.items():
-        cpu, wall = ([each * 1000 for each in column] for column in zip(*pairs, strict=True))
-        medians.append(statistics.median(cpu))
-        print(f"{name:16}{medians[-1]:12.1f}{max(cpu):12.1f}{statistics.median(wall):13.1f}")
-    return 0 if max(medians) <= TARGET_MS else 1
+        for calls in sizes:
+            one_run(times[calls], calls, rounds=6)
+    print(f"{'CPU ms, median':24}{sizes[0]:>8,} calls{sizes[1]:>8,} calls{'ratio':>8}")
+    is_met = True
+    for name in filter(None, times[sizes[0]]):
+        short, long = (statistics.median(times[calls][name]) * 1000 for calls in sizes)
+        print(f"{name:24}{short:14.1f}{long:14.1f}{long / short:8.2f}")
+        is_met &= long / short <= TARGET_RATIO and (short <= TARGET_MS or name.startswith("100 "))
+    return 0 if is_met else 1
 
 
 if __name__ == "__main__":
