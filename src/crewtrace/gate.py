@@ -106,7 +106,7 @@ def _judge_stored(
         left_out=plan.left_out,
         selection=selection.describe(),
         baseline=request.baseline,
-        changes=_changes(sides, results) if sides else None,
+        changes=_changes(sides, results, plan) if sides else None,
     )
     if saved and not (asked.experiments or asked.runs) and _is_older(plan, saved):
         note = "every checked run is older than the baseline's own, which are never judged"
@@ -162,12 +162,16 @@ def _overall(results: tuple[RuleResult, ...], runs: int) -> Report:
     return Report(verdict=verdict if binding else "pass", runs=runs, rules=results)
 
 
-def _changes(sides: verdicts.Sides, results: Sequence[RuleResult]) -> Changes | None:
+def _changes(sides: verdicts.Sides, results: Sequence[RuleResult], plan: Plan) -> Changes | None:
     if not sides.baseline.cases:
         return None
     from crewtrace.baseline import changes
 
-    found = changes.between(sides.baseline.profile, sides.candidate.profile)
+    # An older baseline knows an MCP tool only by CrewAI's name for it.
+    served = plan.spans("alias IS NOT NULL AND NOT hosted")
+    own_names = dict(plan.db.rows(f"SELECT DISTINCT alias, subject FROM {served}"))
+    before = sides.baseline.profile.with_tools_renamed(own_names)
+    found = changes.between(before, sides.candidate.profile)
     if any(each.verdict in ("fail", "undecided") or each.broken_cases for each in results):
         return found
     return Changes(warnings=found.warnings) if found.warnings else None

@@ -12,7 +12,7 @@ import crewtrace
 from crewtrace import conventions as names
 from crewtrace.capture import diagnosis, lifecycle
 from crewtrace.capture.seams import SEAMS
-from crewtrace.recording import faults, spans, watchers
+from crewtrace.recording import spans, watchers
 from crewtrace.testing import only_tasks, recording
 from tests.support.tracing import tracing
 
@@ -94,7 +94,9 @@ def test_the_guard_refuses_to_start_without_any_seam_that_it_rests_on(judge):
                     crewtrace.instrument(judge.store, enforce=rules)
                 finally:
                     crewtrace.uninstrument()
-    faults.counts.clear()
+
+    with renamed(REMOVABLE[0]), tracing(judge.store, enforce=rules, fail_open=True):
+        assert watchers.makers
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import pytest
 
 import crewtrace
-from crewtrace.capture.structure import seams
 from tests.support.cli import crewtrace as command
 from tests.support.model_server import call
 
@@ -78,10 +77,3 @@ def test_the_command_says_when_nothing_was_guarded(judge):
     rules = judge.rules("never_calls: wipe")
     result = command("run", "--store", judge.store, "--enforce", rules, "--", "true")
     assert result.code == 3 and "the guard never started" in result.stderr
-
-
-def test_a_guard_that_cannot_see_every_call_refuses_to_start(guarded, monkeypatch):
-    monkeypatch.setattr(seams, "missing", {"tool"})
-    with pytest.raises(crewtrace.CrewtraceError, match="cannot see every call"):
-        guarded.enforce("never_calls: refund")
-    guarded.enforce("never_calls: refund", fail_open=True)

@@ -6,7 +6,7 @@ import glob
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -40,6 +40,16 @@ class Profile(BaseModel):
             if any(place >= len(self.definitions) for place in case.definitions):
                 raise ValueError(f"case '{name}' refers to a definition that is not there")
         return self
+
+    def with_tools_renamed(self, names: Mapping[str, str]) -> Profile:
+        def renamed(case: CaseProfile) -> CaseProfile:
+            tokens = case.tokens and dict(case.tokens)
+            if tokens and "tool" in tokens:
+                tokens["tool"] = {names.get(tool, tool): n for tool, n in tokens["tool"].items()}
+            sequences = tuple(tuple(names.get(t, t) for t in each) for each in case.sequences)
+            return case.model_copy(update={"tokens": tokens, "sequences": sequences})
+
+        return self.model_copy(update={"cases": {n: renamed(c) for n, c in self.cases.items()}})
 
     def only(self, cases: Collection[str]) -> Profile:
         kept = {name: case for name, case in self.cases.items() if name in cases}

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from crewtrace.guard.call_index import CallIndex
-from crewtrace.guard.history import Entry
+from crewtrace.guard.history import Entry, ToolNames
 from crewtrace.guard.live import OneCall, Undecided
 from crewtrace.guard.questions import Compiled, Question
 from crewtrace.guard.scratch import RunSoFar
@@ -32,7 +32,7 @@ class Ban(ABC):
     questions: Sequence[Question]
 
     @abstractmethod
-    def concerns(self, tool: str) -> bool: ...
+    def concerns(self, tool: ToolNames) -> bool: ...
 
     @abstractmethod
     def offence(self, call: Entry, view: View) -> Offence:
@@ -43,7 +43,7 @@ class Ban(ABC):
         """Digest the calls that have ended."""
 
     @abstractmethod
-    def reads_calls_of(self, tool: str) -> frozenset[str]:
+    def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         """The words in its SQL, among them the columns that it reads."""
 
     @abstractmethod
@@ -78,7 +78,7 @@ class _OfOneCall(Ban):
         self.question = Question(assertion.compile, of_one_call=True)
         self.questions = [self.question]
 
-    def concerns(self, tool: str) -> bool:
+    def concerns(self, tool: ToolNames) -> bool:
         if isinstance(self._assertion, OnlyCalls):
             return not self.question.names_tool(tool)
         if isinstance(self._assertion, NeverCalls):
@@ -86,9 +86,9 @@ class _OfOneCall(Ban):
         else:
             assert isinstance(self._assertion, EachCall)
             patterns = list(self._assertion.each_call)
-        return any(names.matches(pattern, tool) for pattern in patterns)
+        return names.matches_any(patterns, tool)
 
-    def reads_calls_of(self, tool: str) -> frozenset[str]:
+    def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         # An explanation shows the arguments, even where the verdict does not depend on them.
         shown = {"arguments"} if isinstance(self._assertion, EachCall) else set()
         return self.question.reads | shown if self.question.names_tool(tool) else frozenset()
@@ -97,7 +97,10 @@ class _OfOneCall(Ban):
         compiled = self.question.compiled(view.vocabulary)
         others = self._index(view).witnesses(call) if compiled.lookups else []
         rows = [*map(as_running, others), as_judged(call)]
-        return self._ask(compiled, view.so_far(self.question, rows))
+        run = view.so_far(self.question, rows)
+        if compiled.lookups:  # only then could an unseen call change what is said of this one
+            run = run._replace(has_every_call=view.has_every_call)
+        return self._ask(compiled, run)
 
     def catch_up(self, view: View) -> None:
         if self.question.ahead_of_time.lookups:
@@ -125,7 +128,7 @@ class _Made:
 
     def __init__(self) -> None:
         self.place = 0
-        self.calls: dict[str, dict[int | None, list[Entry]]] = defaultdict(
+        self.calls: dict[ToolNames, dict[int | None, list[Entry]]] = defaultdict(
             lambda: defaultdict(list)
         )
 
@@ -136,22 +139,22 @@ class _Repeats(Ban):
         self.question = Question(assertion.compile)
         self.questions = [self.question]
 
-    def concerns(self, tool: str) -> bool:
+    def concerns(self, tool: ToolNames) -> bool:
         return True
 
-    def reads_calls_of(self, tool: str) -> frozenset[str]:
+    def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         return self.question.reads
 
     def offence(self, call: Entry, view: View) -> Offence:
         self.catch_up(view)
-        made, digest = view.kept(self, _Made).calls[call.subject], _digest(call)
+        made, digest = view.kept(self, _Made).calls[call.known_as], _digest(call)
         # Arguments with no digest may be the same as any. One call over the limit proves as much.
         digests = list(made) if digest is None else [digest, None]
         earlier = [other for each in digests for other in made[each][: int(self._limit) + 1]]
         earlier += [
             other
             for other in _under_way(view, call)
-            if other.subject == call.subject and (digest is None or _digest(other) in digests)
+            if other.known_as == call.known_as and (digest is None or _digest(other) in digests)
         ]
         calls = dict.fromkeys([*earlier, call])
         if len(calls) <= self._limit:
@@ -163,7 +166,7 @@ class _Repeats(Ban):
         made = view.kept(self, _Made)
         for entry in view.ended[made.place :]:
             if entry.kind == "tool" and not entry.was_blocked:
-                made.calls[entry.subject][_digest(entry)].append(entry)
+                made.calls[entry.known_as][_digest(entry)].append(entry)
             made.place += 1
 
     def prepare(self, vocabulary: Vocabulary) -> None:
@@ -200,10 +203,10 @@ class _Alternatives(Ban):
         self._parts = [part for alternative in self._alternatives for part in alternative]
         self.questions = [question for part in self._parts for question in part.questions]
 
-    def concerns(self, tool: str) -> bool:
+    def concerns(self, tool: ToolNames) -> bool:
         return any(part.concerns(tool) for part in self._parts)
 
-    def reads_calls_of(self, tool: str) -> frozenset[str]:
+    def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         return frozenset().union(*(part.reads_calls_of(tool) for part in self._parts))
 
     def offence(self, call: Entry, view: View) -> Offence:
@@ -243,7 +246,7 @@ class _Alternatives(Ban):
     def _verdicts(self, call: Entry, view: View) -> list[_Verdict]:
         def verdict(part: Ban) -> _Verdict:
             try:
-                return part.offence(call, view) if part.concerns(call.subject) else None
+                return part.offence(call, view) if part.concerns(call.known_as) else None
             except Undecided as doubt:
                 return Undecided(doubt.doubt)  # without the frames, which hold the run
 

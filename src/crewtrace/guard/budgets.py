@@ -13,7 +13,7 @@ from crewtrace.rules.assertions.budgets import Duration, LlmCalls, Steps, ToolCa
 from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.plan import Row
 
-BILLED = "billed"  # the moment when a model call has ended; the others are kinds about to start
+BILLED = "billed"  # the moment when a billed call has ended; the others are kinds about to start
 _COUNTS: dict[type[Measured], tuple[str, str | None]] = {
     LlmCalls: ("llm", "llm"),
     Steps: ("llm", "step"),
@@ -70,7 +70,7 @@ class Budget:
 
 
 def _billed(entry: Entry, _view: View) -> Row | None:
-    return entry.row() if entry.kind == "llm" and entry.end_ns else None
+    return entry.row() if entry.is_billed and entry.end_ns else None
 
 
 class _Clock:

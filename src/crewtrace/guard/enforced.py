@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from crewtrace.guard.bans import Ban, ban_for
 from crewtrace.guard.budgets import Budget
-from crewtrace.guard.history import Entry
+from crewtrace.guard.history import Entry, ToolNames
 from crewtrace.guard.live import FieldsAsked
 from crewtrace.guard.questions import Question
 from crewtrace.guard.scratch import RunSoFar
@@ -66,7 +66,7 @@ class Enforced:
         questions += [each for ban in self.bans for each in ban.questions]
         return [asked for question in questions for asked in question.fields]
 
-    def reads_calls_of(self, tool: str) -> frozenset[str]:
+    def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         questions = (each.question for each in self._conditions)
         conditions = (each.reads for each in questions if each.names_tool(tool))
         return frozenset().union(*conditions, *(ban.reads_calls_of(tool) for ban in self.bans))
@@ -115,7 +115,7 @@ class _Condition:
 
     def _row(self, entry: Entry, view: View) -> Row | None:
         if self._is_of_calls and not (
-            entry.kind == "tool" and self.question.names_tool(entry.subject)
+            entry.kind == "tool" and self.question.names_tool(entry.known_as)
         ):
             return None
         return as_top_until_now(entry) if view.is_top(entry) else as_running(entry)

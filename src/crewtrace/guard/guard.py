@@ -12,6 +12,7 @@ from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
 from crewtrace.guard.bans import Ban
 from crewtrace.guard.enforced import Enforced
+from crewtrace.guard.history import ToolNames
 from crewtrace.guard.live import LiveVocabulary
 from crewtrace.guard.spelling import FieldSpelling, warn_of_misspellings
 from crewtrace.guard.timing import Split, split
@@ -62,9 +63,9 @@ class Guard:
         log = logger.warning if self.is_dry_run else logger.info
         log("crewtrace: the guard %s: %s", action, "; ".join(map(one_line, rules)))
 
-    def content_to_keep(self, span: LiveSpan) -> Collection[str]:
+    def content_to_keep(self, span: LiveSpan, known_as: ToolNames) -> Collection[str]:
         if span.kind == "tool":
-            return self._content_of(str(span.subject))
+            return self._content_of(known_as)
         return (names.INPUTS,) if span.is_root else ()
 
     def meet(self, vocabulary: LiveVocabulary, definition: dict[str, Any]) -> None:
@@ -77,11 +78,11 @@ class Guard:
             warn_of_misspellings(enforced.parts, vocabulary)
             enforced.prepare(vocabulary)
 
-    def _concerning(self, tool: str) -> list[tuple[Enforced, list[Ban]]]:
+    def _concerning(self, tool: ToolNames) -> list[tuple[Enforced, list[Ban]]]:
         pairs = ((each, [ban for ban in each.bans if ban.concerns(tool)]) for each in self.rules)
         return [(each, bans) for each, bans in pairs if bans]
 
-    def _content_read(self, tool: str) -> list[str]:
+    def _content_read(self, tool: ToolNames) -> list[str]:
         read = frozenset().union(*(each.reads_calls_of(tool) for each in self.rules))
         return [key for key, columns in _COLUMNS.items() if read.intersection(columns)]
 

@@ -18,6 +18,7 @@ from crewtrace.rules.plan import Row
 
 RUN_ID = "run"
 Lineage = tuple[tuple[str, str], ...]
+ToolNames = tuple[str, ...]  # a tool's own name, and its alias if it has one
 
 _PLACES = ("crew", "flow", "method", "task", "agent")
 _CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
@@ -26,9 +27,11 @@ _CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
 class Entry:
     """One span. Of its content, only the attributes in `kept` are held."""
 
-    def __init__(self, span: LiveSpan, lineage: Lineage, kept: Collection[str]) -> None:
+    def __init__(
+        self, span: LiveSpan, lineage: Lineage, known_as: ToolNames, kept: Collection[str]
+    ) -> None:
         self.kind, self.subject, self.lineage = span.kind, str(span.subject), lineage
-        self.kept = kept
+        self.known_as, self.kept = known_as, kept
         self.is_undecided = span.kind == "tool"  # still waiting for the guard's word
         self.id, self.start_ns = span.record.span_id, span.record.start_ns
         self._end_ns: int | None = None
@@ -57,6 +60,14 @@ class Entry:
     def was_blocked(self) -> bool:
         return self._attributes.get(names.TOOL_OUTCOME) == "blocked"
 
+    @property
+    def is_hosted(self) -> bool:
+        return self._attributes.get(names.TOOL_HOSTED) is True
+
+    @property
+    def is_billed(self) -> bool:
+        return self.kind in ("llm", "embedding") or self.is_hosted
+
     def set(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
             if value is None:
@@ -64,7 +75,7 @@ class Entry:
             if key in self.kept:
                 self._attributes[key], is_cut = whole(key, value)
                 self._cut = self._cut | {key} if is_cut else self._cut - {key}
-            elif key not in _CONTENT and isinstance(value, str | int | float):
+            elif key not in _CONTENT and isinstance(value, str | int | float | list):
                 self._attributes[key] = value
 
     def end(self, failed: bool) -> None:
@@ -105,20 +116,22 @@ class Entry:
 class History:
     """Threads add to it without a lock. Its lists only grow, so a reader keeps its place."""
 
-    def __init__(self, kept: Callable[[LiveSpan], Collection[str]]) -> None:
+    def __init__(self, kept: Callable[[LiveSpan, ToolNames], Collection[str]]) -> None:
         self._kept = kept
         self._entries: dict[str, Entry] = {}
         self.root: Entry | None = None
         self.begun: list[Entry] = []
         self.ended: list[Entry] = []
 
-    def begin(self, span: LiveSpan) -> Entry:
+    def begin(self, span: LiveSpan, alias: str | None) -> Entry:
         above = self.of(span.parent) if span.parent else None
         # A rule's `crew` also goes by the run's name, which may be that of a lone agent.
         lineage = above.lineage if above else (("crew", str(span.subject)),) * span.is_root
         if span.kind in _PLACES:
             lineage = (*lineage, (span.kind, str(span.subject)))
-        entry = self._entries[span.record.span_id] = Entry(span, lineage, self._kept(span))
+        known_as = (str(span.subject), alias) if alias else (str(span.subject),)
+        entry = Entry(span, lineage, known_as, self._kept(span, known_as))
+        self._entries[entry.id] = entry
         self.root = entry if span.is_root else self.root
         self.begun.append(entry)
         return entry

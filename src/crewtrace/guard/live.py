@@ -96,6 +96,7 @@ class LiveVocabulary(Vocabulary):
     def __init__(self) -> None:
         self._plan = LivePlan()
         self._definitions = []
+        self._aliases = frozenset()
         self._used: dict[str, set[str]] = defaultdict(set)
 
     def declare(self, definition: dict[str, Any]) -> None:
@@ -104,6 +105,9 @@ class LiveVocabulary(Vocabulary):
 
     def use(self, kind: str, name: str) -> None:
         self._used["crew" if kind == "flow" else kind].add(name)
+
+    def use_alias(self, tool: str, alias: str) -> None:
+        self._aliases = self.aliases() | {(tool, alias)}
 
     def used(self, noun: Noun) -> set[str]:
         return self._used[noun].copy()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from crewtrace.guard.history import ToolNames
 from crewtrace.guard.live import LiveScope, LiveVocabulary, OneRun, Undecided
 from crewtrace.guard.scratch import RunSoFar, Scratch
 from crewtrace.rules import names
@@ -49,7 +50,7 @@ class Question:
 
     def __init__(self, compile: Callable[[Scope], Check], *, of_one_call: bool = False) -> None:
         self._compile, self._of_one_call = compile, of_one_call
-        self._by_names: dict[tuple[frozenset[str], ...], Compiled] = {}
+        self._by_names: dict[object, Compiled] = {}
         scope = LiveScope(LiveVocabulary())
         compile(scope)
         self._asked = list(scope.asked)
@@ -57,19 +58,20 @@ class Question:
         self.ahead_of_time = self.compiled(LiveVocabulary())
         self.reads = words_in(self.ahead_of_time.table)
 
-    def names_tool(self, tool: str) -> bool:
+    def names_tool(self, tool: ToolNames) -> bool:
         patterns = (each for group, nouns in self._asked if nouns == ("tool",) for each in group)
-        return any(names.matches(pattern, tool) for pattern in patterns)
+        return names.matches_any(patterns, tool)
 
     def compiled(self, vocabulary: Vocabulary) -> Compiled:
         scope = LiveScope(vocabulary, judges_one_call=self._of_one_call)
-        key = tuple(frozenset(scope.named(patterns, *nouns)) for patterns, nouns in self._asked)
+        named = tuple(frozenset(scope.named(patterns, *nouns)) for patterns, nouns in self._asked)
+        key = named, vocabulary.aliases()
         if (compiled := self._by_names.get(key)) is None:
             check = self._compile(scope)
             holds = scope.plan.column(check.holds)
             # What a call's neighbours say of it cannot be added up call by call.
             totals = None if self._of_one_call or scope.lookups else scope.live_plan.totals()
-            table, tools = scope.live_plan.query(totals or ()), frozenset().union(*key)
+            table, tools = scope.live_plan.query(totals or ()), frozenset().union(*named)
             compiled = Compiled(check, table, holds, tools, scope.lookups, totals)
             if len(self._by_names) >= _MOST_SPELLINGS:
                 self._by_names = {}

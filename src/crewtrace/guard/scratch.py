@@ -26,10 +26,11 @@ JUDGED, TOP = "is_judged", "is_top"  # columns that the guard adds to the store'
 _MOST_PREPARED = 2000
 _CONFIG: dict[str, Any] = {"threads": 1, "enable_external_access": False}
 
-# The guard hears of every span, so nothing is missing. Totals come from the spans.
+# Totals come from the spans.
 _RUN = f"""SELECT '{RUN_ID}' AS run_id, '' AS root_span_id, 0 AS start_ns, 0 AS steps,
-    1 AS llm_calls, NULL::BIGINT AS input_tokens, TRUE AS tools_complete, TRUE AS llm_complete,
-    'ok' AS status, $2::VARCHAR AS inputs, $3::BOOLEAN AS inputs_cut, $4::VARCHAR AS carried"""
+    1 AS llm_calls, NULL::BIGINT AS input_tokens, $5::BOOLEAN AS tools_complete, '' AS unseen,
+    TRUE AS llm_complete, 'ok' AS status,
+    $2::VARCHAR AS inputs, $3::BOOLEAN AS inputs_cut, $4::VARCHAR AS carried"""
 
 
 class RunSoFar(NamedTuple):
@@ -37,6 +38,7 @@ class RunSoFar(NamedTuple):
     inputs: str | None = None
     inputs_cut: bool = False
     carried: Sequence[float] = ()  # the totals of earlier spans, which are not among `spans`
+    has_every_call: bool = True
 
 
 class _Shared:
@@ -75,11 +77,11 @@ class Scratch(Database):
         self._shared = _shared(os.getpid())
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        spans, inputs, inputs_cut, carried = self._run
+        spans, inputs, inputs_cut, carried, has_every_call = self._run
         # Without the casts the types differ from the prepared ones, and DuckDB plans it again.
         given = (
             f"{literal(_as_json(spans, columns_in(sql)))}::VARCHAR, {literal(inputs)}::VARCHAR, "
-            f"{inputs_cut}::BOOLEAN, '{json.dumps(carried)}'::VARCHAR"
+            f"{inputs_cut}::BOOLEAN, '{json.dumps(carried)}'::VARCHAR, {has_every_call}::BOOLEAN"
         )
         with self._shared.lock:
             statement = self._shared.statement(sql)

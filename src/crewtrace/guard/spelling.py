@@ -63,11 +63,7 @@ class FieldSpelling:
     def hear(self, call: Entry) -> None:
         for number, (rule, (paths, tools, noun)) in enumerate(self._asked):
             text, _ = call.content(_ATTRIBUTES[noun])
-            if (
-                text
-                and self._left[number] > 0
-                and any(names.matches(t, call.subject) for t in tools)
-            ):
+            if text and self._left[number] > 0 and names.matches_any(tools, call.known_as):
                 self._left[number] -= 1
                 found = _Misspellings(rule.settings.intended)
                 found.lacking = f"a call of {one_line(call.subject)}"

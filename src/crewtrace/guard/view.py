@@ -28,6 +28,7 @@ class View:
 
     def __init__(self, rule: Rule, history: History, vocabulary: LiveVocabulary) -> None:
         self.vocabulary = vocabulary
+        self.has_every_call = True
         self.ended: list[Entry] = []  # in the order they ended
         self._history = history
         self._parts = [(noun, named) for noun in PARTS if (named := getattr(rule.settings, noun))]

@@ -13,11 +13,12 @@ from crewtrace.errors import BudgetExceeded, ToolBlocked
 from crewtrace.guard.bans import Ban
 from crewtrace.guard.budgets import BILLED, Budget
 from crewtrace.guard.enforced import Enforced
-from crewtrace.guard.history import Entry, History
+from crewtrace.guard.history import Entry, History, ToolNames
 from crewtrace.guard.live import LiveVocabulary, Undecided
 from crewtrace.guard.view import View
 from crewtrace.recording.faults import described, warn_once
-from crewtrace.recording.spans import LiveSpan
+from crewtrace.recording.spans import LiveSpan, unrecorded_kinds
+from crewtrace.recording.watchers import GUARDED_KINDS
 from crewtrace.rules.assertions.comparisons import without_value
 from crewtrace.text import one_line, printable
 
@@ -49,7 +50,9 @@ class Watch:
         with self._listening():
             self._vocabulary.use("crew" if span.is_root else span.kind, str(span.subject))
             self._vocabulary.use(span.kind, str(span.subject))
-            self._history.begin(span).set(attributes)
+            if alias := attributes.get(names.TOOL_ALIAS):
+                self._vocabulary.use_alias(str(span.subject), alias)
+            self._history.begin(span, alias).set(attributes)
             if definition := attributes.get(names.DEFINITION):
                 self._vocabulary.declare(definition)
                 self._guard.meet(self._vocabulary, definition)
@@ -68,8 +71,10 @@ class Watch:
                 if entry.kept:
                     entry.row()  # now, or one decision would pay for all of them
                     self._guard.spelling.hear(entry)
-            if span.kind == "llm":
-                self._review(BILLED, span)
+                if entry.is_hosted:
+                    self._warn_of_hosted(entry)
+                if entry.is_billed:
+                    self._review(BILLED, span)
             if self._run.ended and not self._run.open_spans:
                 self._forget()
             elif len(self._history.ended) - self._digested >= _MOST_UNREAD:
@@ -83,6 +88,7 @@ class Watch:
     def _view(self, enforced: Enforced) -> View:
         view = self._views[enforced]
         view.refresh()
+        view.has_every_call = self._run.has_history and "tool" not in self._run.blind
         return view
 
     def _catch_up(self) -> None:
@@ -93,6 +99,8 @@ class Watch:
                     enforced.catch_up(self._view(enforced))
 
     def before(self, kind: Kind, span: LiveSpan) -> None:
+        if unrecorded_kinds and not self._has_stopped:
+            self._stop_if_blind()
         if self._has_stopped or not self._guard.budgets:
             return
         self._review(kind, span)
@@ -108,10 +116,26 @@ class Watch:
         if self._run.stop and kind == "tool":
             span.set({names.GUARD_ACTION: "blocked", names.GUARD_RULES: (self._run.stop.rule,)})
 
+    def _stop_if_blind(self) -> None:
+        """A library that is imported after the guard has started may turn out to lack a seam."""
+        if unrecorded_kinds.intersection(GUARDED_KINDS) and not self._guard.fails_open:
+            for enforced in self._guard.rules[:1]:
+                self._stop(enforced.rule.name, "may make calls that the guard cannot see")
+
+    def _warn_of_hosted(self, call: Entry) -> None:
+        for enforced, _bans in self._guard.concerning(call.known_as):
+            warn_once(
+                f"guard: hosted {call.subject} {enforced.rule.name}",
+                f"the guard cannot block {one_line(call.subject)} under "
+                f"'{one_line(enforced.rule.name)}', since the model's provider runs it. "
+                "`crewtrace check` judges the call. To prevent it, take the tool from the model.",
+            )
+
     def objection(self, span: LiveSpan) -> ToolBlocked | None:
         with self._lock:
-            call = self._history.of(span)
-            offences = dict(self._offences(str(span.subject), call))
+            if call := self._history.of(span):
+                call.is_undecided = True  # again, if its arguments have turned out otherwise
+            offences = dict(self._offences(call.known_as if call else (str(span.subject),), call))
             if call and not (offences and not self._guard.is_dry_run):
                 call.is_undecided = False
         if not offences:
@@ -127,7 +151,7 @@ class Watch:
         call = self._history.of(span)
         return call is not None and names.TOOL_ARGUMENTS in call.kept
 
-    def _offences(self, tool: str, call: Entry | None) -> Iterator[tuple[str, _Offence]]:
+    def _offences(self, tool: ToolNames, call: Entry | None) -> Iterator[tuple[str, _Offence]]:
         for enforced, bans in self._guard.concerning(tool):
             for ban in bans:
                 try:
@@ -172,7 +196,7 @@ class Watch:
             warn_once(
                 f"guard: unmetered {enforced.rule.name}",
                 f"the guard counts only part of the spending for '{one_line(enforced.rule.name)}': "
-                "a model call has no token counts, or its model no price. Make the model report "
+                "a call has no token counts or no price. Make the model report "
                 "its usage, or give it a price in the file named by CREWTRACE_PRICES.",
             )
             return None

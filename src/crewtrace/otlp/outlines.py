@@ -1,7 +1,6 @@
 """A run's tool calls with their ids, times and content left out. Most runs of a crew share one.
 
-It is a JSON list, in the order that the calls began, of `[tool, outcome, arguments, delegation,
-alias]`.
+It is a JSON list, in the order that the calls began, of `[tool, outcome, arguments, delegation]`.
 `arguments` is a number that is equal for equal arguments within the run, or null if unread.
 """
 
@@ -27,7 +26,6 @@ def outline_of(calls: Iterable[SpanRow]) -> tuple[str, int]:
                 call.outcome,
                 numbers.setdefault(call.arguments_digest, len(numbers)),
                 call.delegation,
-                call.alias,
             )
             for call in sorted(calls, key=_IN_ORDER)
         ]

@@ -27,11 +27,12 @@ def render(report: Report, store: str | None) -> str:
         report = cases.without_own_rules(report)
     for result in report.rules:
         _add_rule(suite, result, store, changed)
-    if report.messages and not report.passed:  # so that it is red when no one rule is
+    said = [*report.messages, *map(str, report.untaken if isinstance(report, SuiteReport) else ())]
+    if report.messages and report.verdict == "undecided":  # red, even when no one rule is
         case = SubElement(suite, "testcase", classname="crewtrace", name="the check is decided")
         SubElement(case, "error", type="undecided", message=". ".join(report.messages))
-    if isinstance(report, SuiteReport) and report.untaken:
-        SubElement(suite, "system-out").text = "\n".join(map(str, report.untaken))
+    if said:
+        SubElement(suite, "system-out").text = "\n".join(said)
 
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
     for total, path in counts.items():

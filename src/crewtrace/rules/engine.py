@@ -71,8 +71,10 @@ class Evaluation:
         parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
         scope = Scope(self.plan, self.vocabulary, name_check, parts)
         scope.trigger = scope.applies
+        is_its_case = "TRUE"
         if rule.case is not None:
-            scope.trigger = f"coalesce(r.case_id = {literal(rule.case)}, FALSE) AND {scope.trigger}"
+            is_its_case = f"coalesce(r.case_id = {literal(rule.case)}, FALSE)"
+            scope.trigger = f"{is_its_case} AND {scope.trigger}"
         doubt = gaps.first_message(gaps.OF_TOOLS)
         if settings.when:
             when = compile_when(settings.when, scope)
@@ -84,8 +86,13 @@ class Evaluation:
             note_blocked_repeats(scope, rule.name)
         # Other keys beside `each_call` wait for its trigger too.
         applies = " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
-        state = self.plan.column(_state(check.holds, applies, self.plan))
-        doubt = self.plan.later(f"coalesce({check.doubt}, {doubt})")
+        state, doubt = _state(check.holds, applies, self.plan), f"coalesce({check.doubt}, {doubt})"
+        # With such spans missing, even a failure or a scope that matches nothing may be false.
+        if unseen := gaps.unseen(scope.needs & self.plan.unseen_kinds):
+            is_blind = f"{is_its_case} AND {gaps.any_of(unseen)}"
+            state = f"CASE WHEN {is_blind} THEN {UNDECIDED} ELSE {state} END"
+            doubt = gaps.first_message(unseen, doubt)
+        state, doubt = self.plan.column(state), self.plan.later(doubt)
         relatives = [each.relative for each in checks if each.relative]
         return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
 

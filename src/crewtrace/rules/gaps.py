@@ -26,14 +26,19 @@ UNFINISHED = Gap(
 )
 TOOLS_UNSEEN = Gap(
     "NOT r.tools_complete",
-    "tool calls may have gone unrecorded. `crewtrace doctor` says what capture cannot see; "
+    "tool calls may have gone unrecorded. The crew's log said why, and `crewtrace doctor` may; "
     "another tool's instrumentation must record tool spans",
 )
 MODELS_UNSEEN = Gap(
     "NOT r.llm_complete",
-    "model calls may have gone unrecorded. `crewtrace doctor` says what capture cannot see; "
+    "model calls may have gone unrecorded. The crew's log said why, and `crewtrace doctor` may; "
     "another tool's instrumentation must record model spans",
 )
+EMBEDDINGS_UNSEEN = Gap(
+    "contains(r.unseen, 'embedding')",
+    "embeddings may have gone unrecorded. `crewtrace doctor` says what capture cannot see",
+)
+WITH_GAPS_OF_THEIR_OWN = ("tool", "llm")  # so a rule can still fail on the calls that were seen
 NO_STEPS = Gap(
     "r.steps IS NULL",
     "the trace records no steps or retries. Capture the crew with crewtrace, or bound `llm_calls`",
@@ -44,7 +49,10 @@ NO_FINISH_REASON = (
     "a model call does not say why its answer ended. A custom LLM can report `finish_reason` "
     "with its usage, and a recording without it must be made again"
 )
-NO_PRICE = "a model has no known price. Give it one in the file named by CREWTRACE_PRICES"
+NO_PRICE = (
+    "a model, an embedding or a hosted tool has no known price or token count. "
+    "Give it a price in the file named by CREWTRACE_PRICES"
+)
 # Each of these three follows the name of a value.
 UNRECORDED = (
     " was not recorded. Leave CREWTRACE_CONTENT unset, and for exported spans set "
@@ -66,6 +74,15 @@ NO_CONTENT = (
 OF_RUN = (NO_ROOT, UNFINISHED)
 OF_TOOLS = (*OF_RUN, TOOLS_UNSEEN)
 OF_MODELS = (*OF_RUN, MODELS_UNSEEN)
+
+
+def unseen(kinds: Iterable[str]) -> list[Gap]:
+    """The gaps of runs in which capture may have missed spans of these kinds."""
+    advice = "`crewtrace doctor` says what capture cannot see"
+    return [
+        Gap(f"contains(r.unseen, '{kind}')", f"{kind} spans may have gone unrecorded. {advice}")
+        for kind in sorted(kinds)
+    ]
 
 
 def any_of(gaps: Iterable[Gap]) -> str:

@@ -36,6 +36,10 @@ def matches(pattern: str, name: str) -> bool:
     return normalise(name) in (normalise(pattern), _as_crewai_sends(pattern))
 
 
+def matches_any(patterns: Iterable[str], known_as: Collection[str]) -> bool:
+    return any(matches(pattern, name) for pattern in patterns for name in known_as)
+
+
 def template_glob(template: str) -> str:
     """`{topic} Researcher` stands for every role that CrewAI makes of it."""
     return _PLACEHOLDER.sub("*", template)

@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 SPAN_ORDER = "start_ns, span_id"
 _KEPT = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error, start_ns,
-    usage_complete, tools_complete"""
+    usage_complete, tools_complete, unseen"""
 _FIGURES = """end_ns, input_tokens, output_tokens, cost_usd, cost_complete, llm_complete, llm_calls,
     tool_calls, steps, outline_digest"""
 _FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns, outline"
@@ -43,9 +43,10 @@ class Plan:
             self.runs = f"({chosen})"
         else:
             self.runs = self.table(chosen)
-        [(count, first, last)] = db.rows(
-            f"SELECT count(*), min(first_ns), max(last_ns) FROM {self.runs}"
+        [(count, first, last, unseen)] = db.rows(
+            f"SELECT count(*), min(first_ns), max(last_ns), list(DISTINCT unseen) FROM {self.runs}"
         )
+        self.unseen_kinds = set(" ".join(unseen or ()).split())  # in any of the runs
         self.run_count: int = count
         self.left_out: int = stored - count
         self.is_large = db.is_snapshot and count >= MANY_RUNS

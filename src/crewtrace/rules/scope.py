@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from crewtrace.conventions import KINDS, Kind
 from crewtrace.rules import gaps, names
 from crewtrace.rules.content import Content
 from crewtrace.rules.field_names import Keys, Path, unknown_fields
@@ -17,6 +18,12 @@ from crewtrace.store.sql_text import is_in
 from crewtrace.text import one_line
 
 SUCCEEDED = "outcome IN ('ok', 'cached')"  # NULL for a call that never ended
+_KINDS_NAMED: dict[Noun, Kind] = {
+    "task": "task",
+    "agent": "agent",
+    "method": "method",
+    "label": "method",
+}
 
 
 @dataclass
@@ -85,6 +92,7 @@ class Scope:
         self.plan = plan
         self.vocabulary = vocabulary
         self.name_check = name_check
+        self.needs: set[Kind] = {"crew", "flow"}  # the kinds of span that the rule relies on
         self._parts = {noun: self.named(patterns, noun) for noun, patterns in parts.items()}
         self.trigger = "TRUE"  # SQL for whether the rule applies, as far as is known yet
         self.lookups: list[Lookup] = []  # each way in which a call is held against other calls
@@ -105,20 +113,43 @@ class Scope:
         """The known names that the patterns stand for. One that stands for none is reported."""
         used = {name for noun in nouns for name in self.vocabulary.used(noun)}
         declared = {name for noun in nouns for name in self.vocabulary.declared(noun)}
+        aliases = self.vocabulary.aliases() if "tool" in nouns else ()
+        self.needs.update(_KINDS_NAMED[noun] for noun in nouns if noun in _KINDS_NAMED)
         found: set[str] = set()
         for pattern in patterns:
             own = {name for name in used | declared if names.matches(pattern, name)}
             globs = [names.template_glob(name) for name in own & declared if "{" in name]
             own |= {name for name in used for glob in globs if names.matches(glob, name)}
+            own |= {tool for tool, alias in aliases if names.matches(pattern, alias)}
             if not own:
-                self.name_check.unknown(
-                    pattern, nouns[0] if len(nouns) == 1 else "name", used | declared
-                )
+                known = used | declared | {alias for _, alias in aliases}
+                self.name_check.unknown(pattern, nouns[0] if len(nouns) == 1 else "name", known)
             found |= own
         return found
 
-    def is_tool(self, patterns: Iterable[str], column: str = "subject") -> str:
-        return is_in(column, self.named(patterns, "tool"))
+    @property
+    def tool_key(self) -> str:
+        """SQL for which tool a call is of. Only their aliases tell two servers' namesakes apart."""
+        return "(subject || ' ' || coalesce(alias, ''))" if self.vocabulary.aliases() else "subject"
+
+    def tool_keys(self, patterns: Iterable[str]) -> set[str]:
+        """The values of `tool_key` that the patterns stand for."""
+        patterns, aliases = tuple(patterns), self.vocabulary.aliases()
+        tools = self.named(patterns, "tool")
+        if not aliases:
+            return tools
+        return {
+            f"{tool} {alias}"
+            for tool, alias in (*aliases, *((tool, "") for tool in tools))
+            if names.matches_any(patterns, (tool, alias) if alias else (tool,))
+        }
+
+    def is_tool(self, patterns: Iterable[str]) -> str:
+        return is_in(self.tool_key, self.tool_keys(patterns))
+
+    def need_every_kind(self) -> None:
+        """Note that the rule may read any span, as one that runs the user's code or SQL may."""
+        self.needs.update(kind for kind in KINDS if kind not in gaps.WITH_GAPS_OF_THEIR_OWN)
 
     def check_arguments(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
         keys = self.vocabulary.argument_keys(self.named(tools, "tool"))
@@ -151,7 +182,8 @@ class Scope:
     @property
     def brief_calls(self) -> tuple[str, str]:
         """The quickest source of what an outline says of calls, and what ties it to a run."""
-        if self.is_whole_run and (outlined := self.plan.outlined_calls):
+        is_plain = self.is_whole_run and not self.vocabulary.aliases()
+        if is_plain and (outlined := self.plan.outlined_calls):
             return outlined, "outline_digest"
         return self.tool_calls, "run_id"
 

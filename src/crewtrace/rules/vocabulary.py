@@ -25,6 +25,7 @@ class Vocabulary:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._leaves: dict[Noun, set[str]] = {}
+        self._aliases: frozenset[tuple[str, str]] | None = None
         self._keys: dict[tuple[str, Path], set[str]] = {}
 
     def used(self, noun: Noun) -> set[str]:
@@ -38,6 +39,14 @@ class Vocabulary:
         kinds = ("crew", "flow") if noun == "crew" else (noun,)
         found = {name for line in self.lineages.values() for kind, name in line if kind in kinds}
         return found | self._run_names if noun == "crew" else found
+
+    def aliases(self) -> frozenset[tuple[str, str]]:
+        """Each tool that was called under a second name, with that name."""
+        if self._aliases is None:
+            calls = self._plan.spans("alias IS NOT NULL")
+            rows = self._plan.db.rows(f"SELECT DISTINCT subject, alias FROM {calls}")
+            self._aliases = frozenset(rows)
+        return self._aliases
 
     def declared(self, noun: Noun) -> set[str]:
         """Roles and task names may be templates."""

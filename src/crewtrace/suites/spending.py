@@ -54,13 +54,14 @@ class Budget:
     def count_runs(self, store: str, run_ids: Sequence[str]) -> None:
         """All the command's runs so far, finished or not."""
         since = f"(SELECT min(first_ns) FROM stored_runs WHERE {is_among(run_ids)})"
-        billed = "kind = 'llm' AND status = 'ok'"
+        asked = "kind = 'llm' AND status = 'ok'"
+        billed = "(kind IN ('llm', 'embedding') AND status = 'ok' OR hosted)"
         with suppress(NoStore), reading(store) as db:
             rows = db.rows(
-                f"""SELECT coalesce(model, '?'),
+                f"""SELECT coalesce(model, subject, '?'),
                     coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0),
                     coalesce(sum(cost_usd), 0),
-                    count(CASE WHEN {billed} AND input_tokens + output_tokens IS NULL THEN 1 END),
+                    count(CASE WHEN {asked} AND input_tokens + output_tokens IS NULL THEN 1 END),
                     count(CASE WHEN {billed} AND cost_usd IS NULL THEN 1 END)
                 FROM stored_spans WHERE start_ns >= {since} AND {is_among(run_ids)}
                 GROUP BY 1 ORDER BY 1"""

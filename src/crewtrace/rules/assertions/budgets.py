@@ -14,6 +14,7 @@ from crewtrace.rules.scope import Scope
 from crewtrace.text import one_line, seconds
 
 _BILLED = "kind = 'llm' AND NOT refused"
+_ALSO_BILLED = "kind = 'embedding' OR hosted"
 
 
 def _spent(scope: Scope, *columns: str) -> Figure:
@@ -30,10 +31,11 @@ def _spent(scope: Scope, *columns: str) -> Figure:
         # With no model span of its own, the part's usage may be counted on a span around it.
         unplaced = f"r.llm_calls = 0 AND {known} = 0 AND r.input_tokens IS NOT NULL"
         no_usage = f"({scope.plan.count(source, unmetered)} > 0 OR {unplaced})"
-        unpriced = f"cost_usd IS NULL AND ({_BILLED} OR input_tokens IS NOT NULL)"
+        unpriced = f"cost_usd IS NULL AND ({_BILLED} OR input_tokens IS NOT NULL OR {_ALSO_BILLED})"
         no_price = f"{scope.plan.count(source, unpriced)} > 0"
     missing = [*gaps.OF_MODELS, Gap(no_usage, gaps.NO_USAGE)]
     if is_cost:
+        missing.append(gaps.EMBEDDINGS_UNSEEN)
         missing.append(Gap(no_price, gaps.NO_PRICE))
         known = f"round({known}, 9)"
     return Figure(f"({known})", missing, crossing(scope.spans(f"{amount} > 0"), amount))
@@ -98,7 +100,7 @@ class OutputTokens(Measured):
 
 
 class Cost(Measured):
-    """The price of the model calls, in US dollars.
+    """The price of the model calls, embeddings and hosted tools, in US dollars.
 
     ```yaml
     cost: at most $0.05
@@ -192,4 +194,5 @@ class Steps(Measured):
 
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
+        scope.needs.add("step")
         return _counted(scope, "step", "steps", (*gaps.OF_MODELS, gaps.NO_STEPS))

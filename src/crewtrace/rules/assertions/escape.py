@@ -87,6 +87,7 @@ class Sql(Assertion):
 
     def compile(self, scope: Scope) -> Check:
         db = scope.plan.db
+        scope.need_every_kind()
         try:
             table = self._violations(scope)
         except TimeoutError:
@@ -156,7 +157,7 @@ class Sql(Assertion):
                     yield Gap(f"{scope.plan.count(source, is_so)} > 0", label + reason)
         if names("tool_calls|spans"):
             yield gaps.TOOLS_UNSEEN
-        if names("llm_calls|spans"):
+        if names("llm_calls|embedding_calls|spans"):
             yield gaps.MODELS_UNSEEN
         if names(r"\w+_tokens|cost_usd"):
             yield Gap("NOT r.usage_complete", gaps.NO_USAGE)

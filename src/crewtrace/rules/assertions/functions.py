@@ -16,6 +16,7 @@ from crewtrace.text import one_line
 
 
 def by_function(scope: Scope, name: str, function: Callable[[Run], object]) -> Check:
+    scope.need_every_kind()
     with redirect_stdout(sys.stderr):
         answers = [Answer(run.id, None, *_ask(name, function, run)) for run in traced_runs(scope)]
     return answered(scope, answers)

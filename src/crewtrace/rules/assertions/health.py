@@ -164,6 +164,8 @@ class IdenticalCalls(Measured):
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
         tool = _one_spelling(scope)
+        if scope.vocabulary.aliases():
+            tool = f"({tool} || coalesce(alias, ''))"
         calls = f"{scope.tool_calls} WHERE {_NOT_BLOCKED}"
 
         brief, key = scope.brief_calls
@@ -228,6 +230,7 @@ class Retries(Measured):
 
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
+        scope.needs.update(("task", "agent"))
         retried = scope.spans("retry")
         return Figure(scope.plan.count(retried), (*gaps.OF_RUN, gaps.NO_STEPS), crossing(retried))
 

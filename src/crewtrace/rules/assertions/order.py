@@ -72,13 +72,13 @@ class ToolSequence(Assertion):
     def compile(self, scope: Scope) -> Check:
         order = self.sequence
         tools = order.in_order or order.exact or order.any_order
-        meanings = [scope.named([tool], "tool") for tool in tools]
+        meanings = [scope.tool_keys([tool]) for tool in tools]
         letters = {
             name: chr(_FIRST_LETTER + n) for n, name in enumerate(sorted(set().union(*meanings)))
         }
         cases = "".join(f" WHEN {literal(name)} THEN '{letters[name]}'" for name in letters)
-        letter = f"CASE subject{cases} ELSE '-' END" if cases else "'-'"
-        matters = SUCCEEDED if order.exact else f"{SUCCEEDED} AND {is_in('subject', letters)}"
+        letter = f"CASE {scope.tool_key}{cases} ELSE '-' END" if cases else "'-'"
+        matters = SUCCEEDED if order.exact else f"{SUCCEEDED} AND {is_in(scope.tool_key, letters)}"
         in_order = f"string_agg({letter}, '' ORDER BY start_ns, span_id) FILTER (WHERE {matters})"
         brief, key = scope.brief_calls
         spelt = scope.plan.tally(brief, in_order, "''", key)

@@ -1,0 +1,142 @@
+"""The guard on MCP tools, remote agents, hosted tools, pools and default arguments."""
+
+import itertools
+import multiprocessing
+from multiprocessing.pool import ThreadPool
+
+import httpx
+import pytest
+from crewai import LLM
+from crewai.tools import BaseTool, tool
+from pydantic import BaseModel, Field
+
+import crewtrace
+from crewtrace.recording import spans
+from tests.support import hosted_replies, mcp_server
+from tests.support.crews import LOOKUP, agent, crew, task
+from tests.support.json_server import answering
+from tests.support.model_server import call
+from tests.support.pool_jobs import wipe_table
+from tests.support.remote_agent import delegating, payer
+from tests.support.tool_calls import both_protocols
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "never_calls: cancel_policy",
+        "never_calls: localhost_*_cancel_policy",
+        "never_calls: {tool: cancel*, args: {env: prod}}",
+        "only_calls: policy_lookup",
+        "each_call: cancelPolicy\npreceded_by: {tool: policy_lookup, same: policy}",
+    ],
+)
+def test_an_mcp_call_is_blocked_by_either_name(guarded, rule):
+    guarded.enforce(rule)
+    script = mcp_server.calling(("Look a policy", {"query": "refunds"}), ("Cancel", {"policy": "P-1"}))
+    with mcp_server.serving("sse") as server:
+        guarded.run(script, "unused", mcps=[server])
+    assert guarded.calls() == ["policy_lookup ok", "cancelPolicy blocked"]
+    assert mcp_server.cancelled == [] and guarded.check()[0].verdict == "fail"
+
+
+@both_protocols
+def test_defaults_and_coercion_are_judged(guarded, model):
+    ran = []
+
+    @tool("purge")
+    def purge(table: str, force: bool = False, env: str = "prod") -> str:
+        """Purge a table."""
+        ran.append(table)
+        return "purged"
+
+    guarded.enforce(
+        "never_calls: {tool: purge, args: {env: prod, force: true}}",
+        "each_call: purge\nargs: {env: [prod, staging]}",
+    )
+    replies = [call("purge", table="a", force="yes"), call("purge", table="b")]
+    guarded.run(replies, purge, model=model)
+    assert ran == ["b"] and guarded.calls() == ["purge blocked", "purge ok"]
+    assert [each.verdict for each in guarded.check()] == ["fail", "pass"]
+
+
+def test_a_default_that_turns_out_otherwise_is_judged_again(guarded):
+    environments, ran = itertools.chain(["staging"], itertools.repeat("prod")), []
+
+    class Target(BaseModel):
+        table: str
+        env: str = Field(default_factory=lambda: next(environments))
+
+    class Purge(BaseTool):
+        def _run(self, table: str, env: str) -> str:
+            ran.append(env)
+            return "purged"
+
+    guarded.enforce("never_calls: {tool: purge, args: {env: prod}}", "identical_calls: at most 1")
+    guarded.run(
+        [call("purge", table="t")], Purge(name="purge", description="P", args_schema=Target)
+    )
+    assert ran == [] and guarded.marks() == [("tool", "blocked", ["rule 0"])]
+
+
+def test_a_remote_agent_is_not_sent_a_banned_message(guarded, world):
+    guarded.enforce(
+        "agent: Clerk\nnever_calls: {tool: delegate_*, args: {message: {contains: pay}}}"
+    )
+    with payer() as (endpoint, received):
+        crew(task(delegating(world, endpoint))).kickoff()
+    assert received == [] and guarded.calls() == ["delegate_to_remote_agent blocked"]
+
+
+def test_the_guard_says_that_it_cannot_block_a_hosted_tool(guarded, caplog):
+    guarded.enforce("never_calls: web_search")
+    reply = hosted_replies.responses({"type": "web_search_call", "action": hosted_replies.SEARCHED})
+    with answering(lambda *_: reply) as url:
+        llm = LLM(model="openai/gpt-4o", api="responses", base_url=url, api_key="invented")
+        agent(llm).kickoff("When?")
+    assert "the guard cannot block web_search under 'rule 0'" in caplog.text
+    assert guarded.calls() == ["web_search ok"] and guarded.check()[0].verdict == "fail"
+
+
+def test_embeddings_count_toward_a_budget_of_cost(guarded, world):
+    def index():
+        with answering(lambda *_: {"usage": {"prompt_tokens": 10**8}}) as url:
+            return httpx.post(f"{url}/v1/embeddings", json={"model": "text-embedding-3-small"}).text
+
+    guarded.enforce("cost: at most $1")
+    with pytest.raises(crewtrace.BudgetExceeded, match=r"cost \$2.00"):
+        guarded.run([LOOKUP], world.tool(body=index))
+
+
+@pytest.mark.parametrize("make_pool", [ThreadPool, multiprocessing.get_context("fork").Pool])
+def test_a_pool_that_was_made_before_the_guard_started_is_guarded(guarded, make_pool):
+    with make_pool(1) as pool:
+        guarded.enforce("task: tidy\nnever_calls: {tool: wipe, args: {table: users}}")
+        with spans.start("flow", "desk").entered(), spans.start("task", "tidy").entered():
+            assert pool.apply(wipe_table, ["logs"]) == "wiped logs"
+            with pytest.raises(crewtrace.ToolBlocked):
+                pool.apply(wipe_table, ["users"])
+    assert guarded.calls() == ["wipe ok", "wipe blocked"]
+
+
+def test_once_calls_have_been_missed_a_rule_about_the_past_cannot_be_settled(guarded, world):
+    def miss_a_call():
+        spans.current().run.blind.add("tool")
+        return "30 days"
+
+    guarded.enforce(
+        "each_call: refund\nnever_after: cancel",
+        "each_call: notify\npreceded_by: policy_lookup",
+        "identical_calls: at most 1",
+    )
+    tools = world.tool(body=miss_a_call), "refund", "notify", "cancel"
+    guarded.run([LOOKUP, call("refund", query="a"), call("notify", query="a")], *tools)
+    assert guarded.calls() == ["policy_lookup ok", "refund blocked", "notify ok"]
+
+
+def test_a_seam_that_is_found_missing_later_stops_each_run(guarded, world):
+    guarded.enforce("never_calls: refund")
+    spans.unrecorded_kinds.add("tool")
+    with pytest.raises(crewtrace.BudgetExceeded, match="cannot see"):
+        guarded.run([LOOKUP])
+    assert world.executed == []
