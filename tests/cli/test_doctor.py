@@ -70,13 +70,13 @@ def test_a_store_that_cannot_be_made_is_named(doctor, tmp_path):
 
 
 def test_a_missing_seam_is_named(doctor, monkeypatch):
-    from crewai import BaseLLM
+    from crewai import Crew, Task
 
-    monkeypatch.delattr("crewtrace.capture.llm.install")
-    call = BaseLLM.call
+    monkeypatch.delattr(Task, "_aexecute_core")
+    kickoff = Crew.kickoff
     _, [problem] = doctor()
-    assert "cannot record llm spans" in problem
-    assert BaseLLM.call is call
+    assert "Task._aexecute_core" in problem
+    assert Crew.kickoff is kickoff
 
 
 def test_stored_runs_and_losses_are_counted(doctor, store):

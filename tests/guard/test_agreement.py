@@ -59,7 +59,7 @@ def play(rng):
         if rng.random() < 0.15:
             call.finish(None, RuntimeError("down"))
         else:
-            call.finish(call.execute(pick, (RESULTS,), {}), None)
+            call.finish(call.execute(lambda **_: pick(RESULTS), (), call.arguments.asked), None)
 
     inputs = {names.INPUTS: {"id": pick("AB")}}
     with spans.start("crew", pick(["claims", "claims", "sales"]), inputs).entered():

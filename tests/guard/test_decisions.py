@@ -16,7 +16,7 @@ def attempt(tool, result="done", **arguments):
     if objection := call.ask_guard():
         call.skip(str(objection))
         return str(objection)
-    call.finish(call.execute(lambda: result, (), {}), None)
+    call.finish(call.execute(lambda **_: result, (), arguments), None)
     return None
 
 

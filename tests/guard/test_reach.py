@@ -33,7 +33,9 @@ from tests.support.tool_calls import both_protocols
 )
 def test_an_mcp_call_is_blocked_by_either_name(guarded, rule):
     guarded.enforce(rule)
-    script = mcp_server.calling(("Look a policy", {"query": "refunds"}), ("Cancel", {"policy": "P-1"}))
+    script = mcp_server.calling(
+        ("Look a policy", {"query": "refunds"}), ("Cancel", {"policy": "P-1"})
+    )
     with mcp_server.serving("sse") as server:
         guarded.run(script, "unused", mcps=[server])
     assert guarded.calls() == ["policy_lookup ok", "cancelPolicy blocked"]

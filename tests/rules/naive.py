@@ -297,6 +297,9 @@ class Reading:
     def _llm_calls(self, quantity):
         return self.counted(quantity, (True for _ in self.models), self.models_open)
 
+    def _incomplete_answers(self, quantity):
+        return self.counted(quantity, (m.was_cut for m in self.models), self.models_open)
+
     _steps = _llm_calls  # random runs make one model call a step
 
     def spent(self, quantity, amount):

@@ -42,6 +42,7 @@ class ModelCall:
     written: int
     cost: float
     metered: bool = True
+    was_cut: bool = False
 
 
 @dataclass
@@ -84,7 +85,8 @@ def random_run(rng):
         part = Part(*names, rng.random() < 0.2, failed, output, now)
         for _ in range(rng.randint(1, 2)):
             usage = rng.randint(1, 4) * 100, rng.randint(1, 4) * 10, pick([0.25, 0.5])
-            part.models.append(ModelCall(pick(["gpt-4o", "gpt-4o", "claude"]), *usage))
+            model = pick(["gpt-4o", "gpt-4o", "claude"])
+            part.models.append(ModelCall(model, *usage, was_cut=usage[1] == 40))
         for _ in range(rng.randint(0, 4)):
             args = {
                 "id": pick([*"AAAABB", "A\u200b", ["A"], ["B"]]),
@@ -171,8 +173,16 @@ def as_spans(run):
                 for call in part.models:
                     usage = (call.read, call.written) if call.metered else (None, None)
                     cost = call.cost if call.metered else None
+                    ended = {c.FINISH_REASONS: ["length" if call.was_cut else "stop"]}
                     with built.step():
-                        built.llm(*usage, call.model, cost, start=part.start, end=part.start)
+                        built.llm(
+                            *usage,
+                            call.model,
+                            cost,
+                            start=part.start,
+                            end=part.start,
+                            attributes=ended,
+                        )
                 for call in part.calls:
                     built.tool(
                         call.tool,

@@ -61,6 +61,7 @@ def random_assertion(rng, key=None, depth=0):
         return random_assertion(rng, depth=depth + 1)
 
     counts = ["tool_errors", "delegations", "retries", "llm_calls", "tool_calls", "steps"]
+    counts.append("incomplete_answers")
     makers = {name: lambda: amount(0, 1, 2, 4) for name in counts} | {
         "calls": lambda: pick(
             [

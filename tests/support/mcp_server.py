@@ -69,7 +69,7 @@ def resolving_urls(agent):
 
     if crewai.__version__.startswith("1.10."):
         pytest.skip("CrewAI 1.10 finds no tools at a URL")
-    return MCPToolResolver(agent, agent._logger)._resolve_external
+    return lambda url: MCPToolResolver(agent, agent._logger)._resolve_external(url)
 
 
 def calling(*calls):

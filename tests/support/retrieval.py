@@ -47,7 +47,7 @@ def analyst(request):
 
 def informed_crew(world, settings, folder, fact=FACT):
     def clerk(request):
-        return say("refund policy") if "rewrite" in str(request["messages"]).lower() else DONE
+        return say("the refund policy") if "rewrite" in str(request["messages"]).lower() else DONE
 
     memory = Memory(llm=world.llm(analyst), embedder=settings, storage=str(folder / "memory"))
     source = StringKnowledgeSource(content=fact)

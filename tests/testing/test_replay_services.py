@@ -51,9 +51,11 @@ def test_knowledge_and_memory_replay_with_no_server_and_leave_the_memory_alone(
         assert "approved" in informed.kickoff().raw
     assert (len(world.server.ledger), len(memory.list_records())) == (asked, remembered)
     assert assert_same_bill(traced)["cost_complete"]
-    assert traced.sql(
-        "select replayed, sum(tokens)::int as tokens from embedding_calls group by 1 order by 1"
-    ) == [{"replayed": False, "tokens": sum(bills)}, {"replayed": True, "tokens": sum(bills)}]
+    billed = traced.sql("select replayed, tokens from embedding_calls order by start_time")
+    assert [each["tokens"] for each in billed if not each["replayed"]] == bills
+    # Whether CrewAI sends its probe of two words depends on what it has stored.
+    replayed = [each["tokens"] for each in billed if each["replayed"]]
+    assert [n for n in replayed if n != 2] == [n for n in bills if n != 2]
 
     with (
         pytest.raises(crewtrace.CrewtraceError, match=r'\+ "Refunds take 9 days"'),
@@ -84,6 +86,18 @@ def test_embeddings_replay_through_each_client(file):
         assert embed(url) == [{"of": each} for each in "abcd"]
     with replaying(file):
         assert embed(url) == [{"of": each} for each in "abcd"]
+
+
+def test_a_probe_for_the_size_of_a_vector_is_answered_though_it_was_not_recorded(file):
+    def embed(url, text, model="small"):
+        return httpx.post(f"{url}/v1/embeddings", json={"model": model, "input": [text]}).json()
+
+    with answering(lambda *_: {"data": [[1, 2]]}) as url, recording(file):
+        embed(url, "refunds")
+    with replaying(file):
+        assert embed(url, "dimension probe") == {"data": [[1, 2]]}
+    with pytest.raises(crewtrace.CrewtraceError, match="no answer"), replaying(file):
+        embed(url, "dimension probe", "large")
 
 
 def cancelling(world, server):

@@ -111,6 +111,8 @@ def seams() -> Iterator[Finding]:
     try:
         with patched() as installation:
             installation.import_optional_libraries()
+    except CrewtraceError:
+        return  # a bad setting, which is named under its own topic
     except Exception as error:
         why = faults.described(error)
         yield _problem("capture", f"cannot start with this CrewAI ({why}). Upgrade crewtrace.")

@@ -31,6 +31,11 @@ _SENDERS = (
     "requests.adapters:HTTPAdapter.send",
     "botocore.httpsession:URLLib3Session.send",
 )
+_PROBE = "dimension probe"  # what CrewAI embeds to learn the size of a vector
+_HOLDING_TEXT = {
+    *("input", "inputs", "inputText", "prompt", "text", "texts"),
+    *("request", "requests", "content", "parts"),
+}
 _BEDROCKS_BILL = "x-amzn-bedrock-input-token-count"
 
 
@@ -100,6 +105,22 @@ def key_of(asked: Any) -> str:
 
 def by_key(entries: Iterable[Embedding]) -> dict[str, Embedding]:
     return {key_of(entry.asked): entry for entry in entries}
+
+
+def probes(entries: Iterable[Embedding]) -> dict[str, Embedding]:
+    """Answers to the probe, which only a machine with no collection sends. Any vector serves."""
+    return {key_of(_as_probe(entry.asked)): entry for entry in entries}
+
+
+def _as_probe(asked: Any) -> Any:
+    if isinstance(asked, dict):
+        return {
+            name: _as_probe(value) if name in _HOLDING_TEXT else value
+            for name, value in asked.items()
+        }
+    if isinstance(asked, list):
+        return [_as_probe(each) for each in asked]
+    return _PROBE
 
 
 def _is_for_embeddings(request: Any) -> bool:

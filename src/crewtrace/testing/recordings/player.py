@@ -86,7 +86,9 @@ class _Player:
     def wraps(self) -> dict[str, Wrap]:
         recorded = self._recorded
         vectors = self._finder(
-            embeddings.by_key(recorded.embeddings), "this request for embeddings"
+            embeddings.by_key(recorded.embeddings),
+            "this request for embeddings",
+            embeddings.probes(recorded.embeddings),
         )
         wraps = embeddings.replaying_from(vectors, self.mishaps)
         if self._is_whole:
@@ -157,13 +159,16 @@ class _Player:
     def _portable(self, text: str) -> str:
         return servers.portable(text) if self._is_whole else text
 
-    def _finder(self, entries: Mapping[str, _Entry], what: str) -> Callable[[str], _Entry]:
-        """Gives the entry with a key, however often it is asked for."""
+    def _finder(
+        self, entries: Mapping[str, _Entry], what: str, spares: Mapping[str, _Entry] | None = None
+    ) -> Callable[[str], _Entry]:
+        """Gives the entry with a key, however often it is asked for. A miss names no spare."""
+        known = {**(spares or {}), **entries}
 
         def find(key: str) -> _Entry:
-            if key not in entries:
+            if key not in known:
                 self.mishaps.raise_(self._miss(what, key, list(entries)))
-            return entries[key]
+            return known[key]
 
         return find
 
