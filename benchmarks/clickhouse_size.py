@@ -10,7 +10,7 @@ import time
 
 from benchmarks.speed import workload
 from crewtrace.store.database import reading
-from crewtrace.store.importing import store_requests
+from crewtrace.store.direct_import import store_requests
 
 
 def main(runs: int = 4000) -> None:

@@ -17,11 +17,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from crewtrace.baseline import comparing, rates
-from crewtrace.baseline.pairing import Pairing
-from crewtrace.baseline.profile import Profile
-from crewtrace.baseline.snapshot import Case, Snapshot
 from crewtrace.cli.app import app
+from crewtrace.compare import comparisons, rates
+from crewtrace.compare.pairs import Pairing
+from crewtrace.compare.profile import Profile
+from crewtrace.compare.snapshot import CaseSnapshot, Snapshot
 from crewtrace.rules import quantity
 from crewtrace.rules.assertions.base import Relative
 
@@ -67,7 +67,7 @@ def build(rng: random.Random, scenario: Scenario, sigma: float) -> tuple[Tokens,
 
 def exit_code(before: Tokens, after: Tokens) -> int:
     relative = Relative("tokens", "", quantity.COUNT, quantity.parse(BAND, quantity.COUNT))
-    comparison, _ = comparing.compare(relative, "tokens", _snapshot(before), _snapshot(after))
+    comparison, _ = comparisons.compare(relative, "tokens", _snapshot(before), _snapshot(after))
     return EXIT_CODES[comparison.verdict]
 
 
@@ -111,7 +111,7 @@ def flaky_rules_blocked(builds: int, held_after: float) -> float:
 
 def _snapshot(tokens: Tokens) -> Snapshot:
     cases = {
-        name: Case(
+        name: CaseSnapshot(
             runs=[""] * REPEATS, crews=[None] * REPEATS, measurements={"tokens": own}, results={}
         )
         for name, own in tokens.items()

@@ -20,9 +20,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from crewtrace import conventions as names
-from crewtrace.capture import guarding
-from crewtrace.recording import spans
-from crewtrace.recording.faults import logger
+from crewtrace.integrations import enforcement
+from crewtrace.tracing import spans
+from crewtrace.tracing.faults import logger
 
 TARGET_MS, TARGET_RATIO = 20, 5
 RULES = """
@@ -101,7 +101,7 @@ def main() -> int:
         rules = Path(folder, "rules.yaml")
         rules.write_text(RULES, encoding="utf-8")
         began = time.process_time()
-        guarding.start(guarding.Enforcement.of(rules, dry_run=False, fail_open=False))
+        enforcement.start(enforcement.Enforcement.of(rules, dry_run=False, fail_open=False))
         print(f"start-up, once: {time.process_time() - began:.2f} s of CPU")
     sizes = arguments.calls, 10 * arguments.calls
     times: dict[int, Times] = {calls: defaultdict(list) for calls in sizes}

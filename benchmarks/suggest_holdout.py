@@ -15,14 +15,14 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from crewtrace import gate
+from crewtrace.compare import check
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import loader
 from crewtrace.store.database import reading
-from crewtrace.store.importing import import_files
+from crewtrace.store.direct_import import import_files
 from crewtrace.store.selection import Selection
 from crewtrace.suggest.candidate import Rank
-from crewtrace.suggest.mining import mine
+from crewtrace.suggest.pipeline import mine
 from crewtrace.suggest.rule_file import rule_file
 
 TARGET = 0.9
@@ -49,8 +49,8 @@ def held_out(store: Path, name: str, mined_from: list[str], checked: list[str]) 
         raise CrewtraceError(f"without {name}, there are no rules: {mined.shortfall}")
     path = store.parent / "suggested.yaml"
     path.write_text(rule_file(mined), encoding="utf-8")
-    request = gate.Request(loader.load([path]))
-    results = gate.judge(request, store, Selection(runs=tuple(checked)))[0].rules
+    request = check.CheckRequest(loader.load([path]))
+    results = check.judge(request, store, Selection(runs=tuple(checked)))[0].rules
     tally: Counter[str] = Counter()
     for suggestion, result in zip(mined.rules, results, strict=True):
         if result.verdict != "untriggered":

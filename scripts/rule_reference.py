@@ -20,7 +20,7 @@ from crewtrace.rules.assertions.order import Order
 from crewtrace.rules.assertions.registry import owners
 from crewtrace.rules.assertions.values import Value
 from crewtrace.rules.fields import Model
-from crewtrace.rules.rule import Settings
+from crewtrace.rules.rule import RuleSettings
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/rule-reference.md"
@@ -55,7 +55,7 @@ def reference() -> str:
             if key == "sequence":
                 entries.append(_table(Order))
     index.append(
-        f"| [scope and policy](#scope-and-policy) | `{'`, `'.join(Settings.own_keys())}` |"
+        f"| [scope and policy](#scope-and-policy) | `{'`, `'.join(RuleSettings.own_keys())}` |"
     )
     blocks = [
         "# Rule reference",
@@ -64,7 +64,7 @@ def reference() -> str:
         "\n".join(index),
         *entries,
         *("## Values", _docs(Value), _table(Value)),
-        *("## Scope and policy", _docs(Settings), _table(Settings)),
+        *("## Scope and policy", _docs(RuleSettings), _table(RuleSettings)),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -94,7 +94,7 @@ class SchemaWriter:
                 keys[key] = {"description": _docs(assertion), **schema}
         closed = {**_OBJECT, "additionalProperties": False, "minProperties": 1}
         own = {key: {"$ref": f"#/definitions/assertions/properties/{key}"} for key in keys}
-        rule = {**closed, "properties": own | self.properties(Settings), "dependencies": needs}
+        rule = {**closed, "properties": own | self.properties(RuleSettings), "dependencies": needs}
         return {
             "$schema": "http://json-schema.org/draft-07/schema#",
             "$comment": _NOTICE,

@@ -21,12 +21,12 @@ from benchmarks.faults.ledger import Ledger
 from benchmarks.faults.processes import Failed, Said, expect, heard, in_child
 from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
-from crewtrace.recording import spans
 from crewtrace.rules.assertions import escape
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolFull, SpoolWriter
 from crewtrace.testing import replaying
+from crewtrace.tracing import spans
 
 MIB = 1 << 20
 

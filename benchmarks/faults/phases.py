@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.faults.processes import FORK
-from crewtrace.store import database, rewriting, schema, spool
+from crewtrace.store import compaction, database, schema, spool
 
 # An inner phase comes before the one around it.
 PHASES = ("append", "commit", "fold", "checkpoint", "migration", "prune: copy", "prune: swap")
@@ -126,8 +126,8 @@ class Board:
         around(spool.SpoolWriter, "append", "append")
         around(database, "fold", "fold", lambda _, location: spool.pending_files(location))
         around(schema, "migrate", "migration", lambda _, version: not schema.is_current(version))
-        around(rewriting.Draft, "write", "prune: copy")
-        around(rewriting.Draft, "put_in_place", "prune: swap")
+        around(compaction.Draft, "write", "prune: copy")
+        around(compaction.Draft, "put_in_place", "prune: swap")
         on_exit(database.Database, "transaction", "commit")
         on_exit(database, "connected", "checkpoint")
 

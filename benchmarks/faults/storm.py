@@ -29,7 +29,7 @@ from benchmarks.faults.processes import (
     start,
     wait_for,
 )
-from crewtrace.sidecar.chores import Folding
+from crewtrace.server.background import Folding
 from crewtrace.store import database, schema
 from crewtrace.store.database import reading
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.faults import writers
 from benchmarks.faults.ledger import Ledger, audit
-from crewtrace.recording import labels
+from crewtrace.tracing import labels
 
 _LOADED_ON_USE = (
-    "crewtrace.store.pruning",
+    "crewtrace.store.prune",
     "uvicorn.lifespan.off",
     "uvicorn.loops.auto",
     "uvicorn.protocols.http.auto",

@@ -19,11 +19,11 @@ import crewtrace
 from benchmarks.faults.ledger import Ledger
 from benchmarks.faults.processes import FORK, expect, main_with, running, wait_for
 from crewtrace import conventions as names
-from crewtrace.recording import faults, spans
-from crewtrace.sidecar import server
+from crewtrace.server import lifecycle
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter
 from crewtrace.testing import ScriptedLLM, ToolCall
+from crewtrace.tracing import faults, spans
 
 STALE = "stale"  # the case of runs that are there to be pruned
 PRUNE = ("prune", "--older-than", "10d")
@@ -146,7 +146,7 @@ class Sidecar:
             if line.startswith("OTLP/HTTP"):
                 self._port.value = int(line.rpartition(":")[2])
 
-        server.say = note_port
+        lifecycle.say = note_port
         main_with("serve", "--store", self._store, "--http-port", 0, "--grpc-port", 0)
 
     def forget_port(self) -> None:

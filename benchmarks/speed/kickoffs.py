@@ -24,7 +24,7 @@ import psutil
 from benchmarks.speed import workload
 from benchmarks.speed.measuring import PROGRAMS, Figure, agree, environment
 from benchmarks.speed.peers import python_of
-from crewtrace.otlp import protobuf
+from crewtrace.ingest import otlp_proto
 from crewtrace.store.database import reading
 from tests.support.model_server import ScriptedLLM, by_turn, call, say, together
 
@@ -157,7 +157,7 @@ def _running(
 def _sink(tokens: list[int]) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            spans, _ = protobuf.decode(self.rfile.read(int(self.headers["Content-Length"])))
+            spans, _ = otlp_proto.decode(self.rfile.read(int(self.headers["Content-Length"])))
             calls = (s for s in spans if s.attributes.get("openinference.span.kind") == "LLM")
             tokens.extend(span.attributes["llm.token_count.total"] for span in calls)
             self.send_response(200)

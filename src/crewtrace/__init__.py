@@ -9,11 +9,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from crewtrace.capture.lifecycle import flush, instrument, uninstrument
+    from crewtrace.compare.check import check
     from crewtrace.errors import BudgetExceeded, CrewtraceError, ToolBlocked
-    from crewtrace.gate import check
-    from crewtrace.recording.labels import label
+    from crewtrace.integrations.lifecycle import flush, instrument, uninstrument
     from crewtrace.rules.traced_run import Run
+    from crewtrace.tracing.labels import label
 
 __all__ = [
     "BudgetExceeded",
@@ -33,11 +33,11 @@ _HOMES = {
     "CrewtraceError": "crewtrace.errors",
     "Run": "crewtrace.rules.traced_run",
     "ToolBlocked": "crewtrace.errors",
-    "check": "crewtrace.gate",
-    "flush": "crewtrace.capture.lifecycle",
-    "instrument": "crewtrace.capture.lifecycle",
-    "label": "crewtrace.recording.labels",
-    "uninstrument": "crewtrace.capture.lifecycle",
+    "check": "crewtrace.compare.check",
+    "flush": "crewtrace.integrations.lifecycle",
+    "instrument": "crewtrace.integrations.lifecycle",
+    "label": "crewtrace.tracing.labels",
+    "uninstrument": "crewtrace.integrations.lifecycle",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these

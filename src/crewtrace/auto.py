@@ -1,5 +1,5 @@
 """`import crewtrace.auto` is `crewtrace.instrument()` in one line."""
 
-from crewtrace.capture.lifecycle import instrument
+from crewtrace.integrations.lifecycle import instrument
 
 instrument()

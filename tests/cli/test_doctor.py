@@ -5,10 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 from crewtrace.cli import app
-from crewtrace.recording import losses
 from crewtrace.store import access, spool
-from tests.recording.runs import small_run
+from crewtrace.tracing import losses
 from tests.support.tracing import tracing
+from tests.tracing.runs import small_run
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import crewtrace
-from crewtrace.recording import spans
 from crewtrace.store.database import reading
+from crewtrace.tracing import spans
 from tests.support.model_server import ScriptedLLM, by_turn, call, say
 from tests.support.tracing import tracing
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from crewtrace.testing.recordings import file
+from crewtrace.testing.cassettes import file
 from tests.examples.pages import ROOT, commands, run, sections, typed
 from tests.support.nested_pytest import inside
 from tests.support.warm_workers import warm_workers

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from crewtrace import conventions as names
-from crewtrace.otlp.protobuf import decode
-from crewtrace.recording.encoding import Envelope
-from crewtrace.recording.record import Record
+from crewtrace.ingest.otlp_proto import decode
 from crewtrace.store import frames
 from crewtrace.store.database import reading
 from crewtrace.store.frames import MARKER, frame, pieces
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
+from crewtrace.tracing.frame_payload import Envelope
+from crewtrace.tracing.record import Record
 from tests.store.building import agent, chat, ours, protobuf, root, tool
 
 

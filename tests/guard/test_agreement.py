@@ -9,8 +9,8 @@ import pytest
 
 import crewtrace
 from crewtrace import conventions as names
-from crewtrace.capture.tools.call import ToolCall
-from crewtrace.recording import faults, spans
+from crewtrace.integrations.crewai.tools.call import LiveToolCall
+from crewtrace.tracing import faults, spans
 
 SEEDS = range(int(os.environ.get("GUARD_SEEDS", 1)))
 TOOLS = ["lookup", "look_back", "refund"]
@@ -72,7 +72,7 @@ def play(rng):
                 for _ in range(rng.randint(1, 5)):
                     given = {"id": pick([*"AAB", "A\u200b"]), "n": pick([7, 7, 50, "7"])}
                     given = pick([given, given, dict(reversed(given.items())), {"id": "A"}, {}])
-                    call = ToolCall(pick(TOOLS), given)
+                    call = LiveToolCall(pick(TOOLS), given)
                     if objection := call.ask_guard():
                         call.skip(str(objection))
                     else:

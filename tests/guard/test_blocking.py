@@ -10,7 +10,7 @@ from crewai.tools import tool
 
 import crewtrace
 from crewtrace.guard.history import Entry
-from crewtrace.recording import spans
+from crewtrace.tracing import spans
 from tests.support.cli import crewtrace as command
 from tests.support.crews import DONE, crew, task
 from tests.support.model_server import by_turn, call, in_order, together

@@ -9,7 +9,7 @@ import pytest
 from crewai.flow.flow import Flow, listen, start
 
 from crewtrace import BudgetExceeded
-from crewtrace.recording import spans
+from crewtrace.tracing import spans
 from tests.support.cli import crewtrace as command
 from tests.support.crews import DONE, crew, task
 from tests.support.model_server import call, in_order, say

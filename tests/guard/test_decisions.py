@@ -3,16 +3,16 @@
 import pytest
 
 from crewtrace import conventions as names
-from crewtrace.capture.tools.call import ToolCall
 from crewtrace.guard.scratch import Scratch
-from crewtrace.recording import spans
+from crewtrace.integrations.crewai.tools.call import LiveToolCall
+from crewtrace.tracing import spans
 
 LARGE = "{tool: wire, args: {amount: at least 50000}}"
 
 
 def attempt(tool, result="done", **arguments):
     """What the agent is told if the call is blocked, or else None."""
-    call = ToolCall(tool, arguments)
+    call = LiveToolCall(tool, arguments)
     if objection := call.ask_guard():
         call.skip(str(objection))
         return str(objection)
@@ -62,7 +62,7 @@ def test_it_blocks_under_a_condition_or_after_a_call_that_cannot_be_compared(run
 
 def test_the_agent_is_shown_the_call_and_the_nearest_one(run):
     with run("{each_call: refund, preceded_by: lookup}"):
-        ToolCall("lookup", {"id": 1}).finish(None, RuntimeError("down"))
+        LiveToolCall("lookup", {"id": 1}).finish(None, RuntimeError("down"))
         assert attempt("refund", id=2).endswith(
             "refund(id=2): no lookup had succeeded before it. "
             "The nearest, lookup(id=1), came earlier (it failed)."
@@ -77,7 +77,7 @@ def test_it_warns_of_a_misspelt_nested_field(run, caplog):
 
 def test_an_alternative_that_an_earlier_call_broke_stays_broken(run):
     with run("any: [{never_calls: read}, {never_calls: send}]"):
-        refused = ToolCall("read", {})  # as CrewAI refuses some, before the guard is asked
+        refused = LiveToolCall("read", {})  # as CrewAI refuses some, before the guard is asked
         refused.finish(None, RuntimeError("no such tool"))
         assert attempt("send")
         assert attempt("read") is None

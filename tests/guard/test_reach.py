@@ -11,7 +11,7 @@ from crewai.tools import BaseTool, tool
 from pydantic import BaseModel, Field
 
 import crewtrace
-from crewtrace.recording import spans
+from crewtrace.tracing import spans
 from tests.support import hosted_replies, mcp_server
 from tests.support.crews import LOOKUP, agent, crew, task
 from tests.support.json_server import answering

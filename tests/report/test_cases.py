@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from crewtrace.evaluation.overview import Overview, Tally
+from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport
+from crewtrace.model.results import RuleResult, Violation
 from crewtrace.report import cases, terminal
-from crewtrace.rules.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport
-from crewtrace.rules.overview import Overview, Tally
-from crewtrace.rules.results import RuleResult, Violation
 
 
 def suite(*results, verdict="fail"):

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from crewtrace import conventions as names
-from crewtrace.otlp import dialects
-from crewtrace.otlp.content import Definitions
-from crewtrace.otlp.rows import trace_rows
-from crewtrace.otlp.span import Span
+from crewtrace.ingest import dialects
+from crewtrace.ingest.content import Definitions
+from crewtrace.ingest.rows import trace_rows
+from crewtrace.model.span import Span
 from crewtrace.rules.assertions import registry
 from tests.support.judging import calling
 from tests.support.traces import RunBuilder

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 import crewtrace
+from crewtrace.evaluation.engine import Evaluation
 from crewtrace.rules.assertions.registry import owners
-from crewtrace.rules.engine import Evaluation
 from crewtrace.rules.loader import load
 from crewtrace.rules.plan import Plan
 from crewtrace.store.database import reading
@@ -162,7 +162,9 @@ def trial(tmp_path_factory):
 
 
 def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store, monkeypatch):
-    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)  # tests/clickhouse has small stores
+    monkeypatch.setattr(
+        "crewtrace.rules.plan.MANY_RUNS", 0
+    )  # tests/store/clickhouse has small stores
     save(emptied(embedded_store), *trial.spans)
     chosen = [
         n

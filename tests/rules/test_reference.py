@@ -13,7 +13,7 @@ from crewtrace.rules.assertions.registry import owners
 from crewtrace.rules.fields import Model
 from crewtrace.rules.loader import load
 from crewtrace.rules.packs import pack_names, pack_path
-from crewtrace.rules.rule import Settings
+from crewtrace.rules.rule import RuleSettings
 from crewtrace.yaml_file import YamlFile
 from scripts import rule_reference as generator
 from tests.rules.test_properties import random_rules
@@ -55,7 +55,7 @@ def test_every_key_is_documented():
     reference = generator.reference()
     assert "| None |" not in reference
     models = set()
-    for model in (Settings, *owners().values()):
+    for model in (RuleSettings, *owners().values()):
         models_in(model, models)
     assert [k for model in models for k in model.own_keys() if not documents(reference, k)] == []
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
-from crewtrace.otlp.json_request import decode
+from crewtrace.ingest.otlp_json import decode
 from crewtrace.store import access, schema
 from crewtrace.store.database import NoStore, reading, writing
+from crewtrace.store.direct_import import store_requests
 from crewtrace.store.fold import fold_if_free
-from crewtrace.store.importing import store_requests
 from crewtrace.store.location import locate
 from crewtrace.store.merge import merge
 from crewtrace.store.spool import SpoolWriter, pending_files

@@ -8,12 +8,12 @@ import pytest
 
 from crewtrace import conventions as names
 from crewtrace.cli import transfer
-from crewtrace.otlp import json_request
-from crewtrace.otlp.formats import writing
-from crewtrace.store import exporting, importing
+from crewtrace.ingest import otlp_json
+from crewtrace.ingest.formats import writer
+from crewtrace.store import direct_import, export
 from crewtrace.store.database import reading
 from crewtrace.store.database import writing as writing_to
-from tests.otlp.files import read
+from tests.ingest.files import read
 from tests.store.building import agent, chat, hex_id, pairs, request, span, tool
 from tests.support.cli import crewtrace
 from tests.support.sidecar import Sidecar
@@ -39,7 +39,7 @@ AWKWARD = {
     "bytes": b"\0\xff",
     "no items": [],
     "mixed": [1, "a", [True], {"b": 0.5}],
-    "deep": nested(json_request.MOST_NESTING),
+    "deep": nested(otlp_json.MOST_NESTING),
     "error": "a name that Jaeger uses",
     "span.kind": 3,
 }
@@ -80,7 +80,7 @@ def fill(store):
         span("GET /health", trace="no run"),
         resource={"service.name": "desk", "host.cpus": 2},
     )
-    importing.store_requests(store, [finished.request(), killed.request(), foreign])
+    direct_import.store_requests(store, [finished.request(), killed.request(), foreign])
     ids = {"run_id": finished.id, "span_id": ""}
     score = {"kind": "run", "subject": "", "name": "kind", "source": "person", "scorer": "me"}
     verdict = {"trace_id": finished.id, "rule": "polite", "severity": "error", "verdict": "fail"}
@@ -117,9 +117,9 @@ def test_export_then_import_loses_nothing(store, tmp_path, name):
 
 @pytest.mark.parametrize("name", FILES[:5])
 def test_nor_does_it_in_many_small_batches(store, tmp_path, name, monkeypatch):
-    monkeypatch.setattr(exporting, "_FIRST_BATCH_SPANS", 1)
-    monkeypatch.setattr(exporting, "BATCH_SPANS", 1)
-    monkeypatch.setattr(writing, "_PIECE_CHARACTERS", 1)
+    monkeypatch.setattr(export, "_FIRST_BATCH_SPANS", 1)
+    monkeypatch.setattr(export, "BATCH_SPANS", 1)
+    monkeypatch.setattr(writer, "_PIECE_CHARACTERS", 1)
     assert moved(store, tmp_path / name) == everything(store)
 
 
@@ -174,7 +174,7 @@ def test_content_can_be_left_out_and_the_counts_stay(store, tmp_path, content):
 
 def test_standard_output_holds_the_export_alone(store):
     result = crewtrace("export", "--store", store)
-    assert len(json_request.decode(result.json())) == len(everything(store)["spans"])
+    assert len(otlp_json.decode(result.json())) == len(everything(store)["spans"])
 
 
 def test_a_file_is_private_and_a_failed_export_leaves_the_earlier_one(store, tmp_path, monkeypatch):
@@ -186,7 +186,7 @@ def test_a_file_is_private_and_a_failed_export_leaves_the_earlier_one(store, tmp
     crewtrace("export", "--store", store, "-o", file)
     before = file.read_bytes()
     assert read(gzip.decompress(before))[0] and stat.S_IMODE(file.stat().st_mode) == 0o600
-    monkeypatch.setitem(writing.WRITERS, "otlp", full_disk)
+    monkeypatch.setitem(writer.WRITERS, "otlp", full_disk)
     result = crewtrace("export", "--store", store, "-o", file)
     assert (result.code, "No space left" in result.stderr) == (2, True)
     assert file.read_bytes() == before and list(tmp_path.iterdir()) == [file]
@@ -223,7 +223,7 @@ def test_an_export_never_replaces_the_store(store):
 
 def test_progress_goes_to_standard_error(tmp_path, monkeypatch):
     monkeypatch.setattr(transfer, "_PROGRESS_EVERY_S", 0)
-    monkeypatch.setattr(importing, "BATCH_SPANS", 2)
+    monkeypatch.setattr(direct_import, "BATCH_SPANS", 2)
     padding = {"note": "words " * 100_000}
     lines = (json.dumps(request(agent("a", more=padding, trace=n))) + "\n" for n in range(8))
     (tmp_path / "a.jsonl").write_text("".join(lines))

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from crewtrace import conventions as names
 from crewtrace.cli.app import app
-from crewtrace.store import importing
+from crewtrace.store import direct_import
 from crewtrace.store.database import reading
 from tests.store.building import agent, chat, pairs, request, tool
 
@@ -21,7 +21,7 @@ def lines(*spans):
 
 
 def test_importing_twice_changes_nothing_even_across_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(importing, "BATCH_SPANS", 1)
+    monkeypatch.setattr(direct_import, "BATCH_SPANS", 1)
     file, store = tmp_path / "traces.gz", tmp_path / "store"
     spans = chat("1", "a", (1, 1)), chat("2", "a", (2, 2)), agent("a", tokens=(3, 3))
     file.write_bytes(gzip.compress(lines(*spans).encode()))
@@ -59,7 +59,7 @@ def test_imported_secrets_never_reach_the_store(tmp_path):
         error=KEY,
         events=[{"name": "exception", "attributes": pairs({"exception.message": KEY})}],
     )
-    importing.store_requests(tmp_path, [request(leaky, resource={"command": KEY})])
+    direct_import.store_requests(tmp_path, [request(leaky, resource={"command": KEY})])
     with reading(tmp_path) as db:
         everything = str(db.rows("from stored_spans") + db.rows("from stored_runs"))
     assert "REDACTED" in everything and KEY not in everything and "opensesame" not in everything

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from crewtrace.sidecar.retaining import Retaining
+from crewtrace.server.retention import Retaining
 from crewtrace.store import scores, verdicts
 from crewtrace.store.database import reading, writing
 from crewtrace.store.location import locate
-from crewtrace.store.pruning import Retention
+from crewtrace.store.prune import Retention
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from crewtrace import conventions
-from crewtrace.suites import editing, loader
+from crewtrace.suites import add_case, loader
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
 
@@ -92,5 +92,5 @@ def test_a_redacted_input_is_flagged(load):
 )
 def test_any_input_is_written_exactly(load, value):
     load("cases:\n  old: {}\n")
-    editing.add_case(SUITE, "new", {"inputs": {"x": value}}, "why")
+    add_case.add_case(SUITE, "new", {"inputs": {"x": value}}, "why")
     assert loader.load(SUITE).cases["new"].setup.inputs == {"x": value}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from crewtrace.testing.recordings import file
+from crewtrace.testing.cassettes import file
 from tests.support.cli import crewtrace
 from tests.support.nested_pytest import inside, run_pytest
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from crewtrace.rules.judging import asking
+from crewtrace.judges import batch
 from crewtrace.suites import verdicts
 from tests.suites.project import Project
 from tests.support.cli import crewtrace
@@ -117,7 +117,7 @@ def test_judges_count_towards_the_cap_and_resuming_asks_only_the_rest(tmp_path, 
 
     monkeypatch.setenv("CREWTRACE_JUDGE_MODEL", "gpt-4o-mini")
     monkeypatch.setenv("CREWTRACE_JUDGE_BASE_URL", world.server.base_url(grader))
-    monkeypatch.setattr(asking, "AT_ONCE", 1)
+    monkeypatch.setattr(batch, "AT_ONCE", 1)
     suite = """
         target: targets:weather
         rules: {plain: {judge: 'Is it plain?'}}
@@ -139,7 +139,7 @@ def test_on_a_terminal_the_crews_output_is_printed_above_the_bar(load):
     program = """
 import os, subprocess
 from crewtrace.suites import loader, progress, verdicts
-with progress.progress(loader.load("suite.yaml"), verdicts.Outcome("v1", 1)):
+with progress.progress(loader.load("suite.yaml"), verdicts.SuiteProgress("v1", 1)):
     subprocess.run("echo '[bold]chatter' >&2; printf 'last words' >&2", shell=True)
 os.write(2, b"report")
 """

@@ -8,7 +8,7 @@ import pytest
 from crewtrace.report import as_json, html, junit, markdown, terminal
 from crewtrace.suites import baselines, verdicts
 from crewtrace.suites.attempt import Attempt, Trouble
-from crewtrace.suites.spending import Budget, Cap, Stop
+from crewtrace.suites.spend_limit import Cap, SpendLimit, Stop
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
 
@@ -27,7 +27,7 @@ def outcome_of(*runs, repeat=1, **more):
     """Each is a pair of a case's name and a run of it."""
     save(STORE, *(built for _, built in runs))
     attempts = [Attempt(case, n % repeat + 1, (built.id,)) for n, (case, built) in enumerate(runs)]
-    return verdicts.Outcome("v1", repeat, attempts, **more)
+    return verdicts.SuiteProgress("v1", repeat, attempts, **more)
 
 
 def calling(**cases):
@@ -77,7 +77,7 @@ def test_what_cannot_be_checked_is_never_green(load, text, verdict):
 @pytest.mark.parametrize("trouble", [None, Trouble("it was killed")])
 def test_a_case_with_no_run_fails_though_no_rule_covers_it(load, trouble):
     save(STORE, run("a"))
-    outcome = verdicts.Outcome("v1", 1, [Attempt("a", 1, (), trouble)])
+    outcome = verdicts.SuiteProgress("v1", 1, [Attempt("a", 1, (), trouble)])
     report, _ = verdicts.judge(load("cases: {a: {}}"), outcome, STORE)
     assert (report.verdict, report.runs, by_case(report)) == ("fail", 0, {"a": "fail"})
 
@@ -89,7 +89,7 @@ def test_an_error_passes_only_where_it_is_expected(load):
     attempts = [
         Attempt(c, 1, (r.id,), Trouble("it raised", is_raised=True)) for c, r in runs.items()
     ]
-    report, _ = verdicts.judge(suite, verdicts.Outcome("v1", 1, attempts), STORE)
+    report, _ = verdicts.judge(suite, verdicts.SuiteProgress("v1", 1, attempts), STORE)
     assert by_case(report) == {"a": "pass", "b": "fail"}
 
 
@@ -119,7 +119,7 @@ def test_a_cap_counts_only_these_runs_and_says_when_it_is_blind(load):
     save(STORE, first.finish(), second, unpriced.finish())
 
     def stop_after(*runs, **cap):
-        budget = Budget(Cap(**cap))
+        budget = SpendLimit(Cap(**cap))
         budget.count_runs(STORE, [each.id for each in runs])
         return budget.stop()
 
@@ -128,7 +128,7 @@ def test_a_cap_counts_only_these_runs_and_says_when_it_is_blind(load):
     assert stop_after(unpriced, tokens=1000) is None
     stop = stop_after(unpriced, dollars=1)
     assert "the price of home-made is not known" in stop.reason
-    outcome = verdicts.Outcome("v1", 1, [Attempt("a", 1, (unpriced.id,))], stopped=stop)
+    outcome = verdicts.SuiteProgress("v1", 1, [Attempt("a", 1, (unpriced.id,))], stopped=stop)
     assert verdicts.judge(load("cases: {a: {}}"), outcome, STORE)[0].verdict == "undecided"
 
 

@@ -17,8 +17,8 @@ import time
 import grpc
 import httpx
 
-from crewtrace.otlp import json_request
-from crewtrace.otlp.encoding import to_protobuf
+from crewtrace.ingest import otlp_json
+from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.store.database import reading
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -26,7 +26,7 @@ SERVE = (sys.executable, "-m", "crewtrace", "serve")
 
 
 def as_protobuf(*runs):
-    return to_protobuf(span for run in runs for span in json_request.decode(run.request()))
+    return to_protobuf(span for run in runs for span in otlp_json.decode(run.request()))
 
 
 def until(condition, timeout_s=120):

@@ -205,7 +205,7 @@ class RunBuilder:
 
 
 def save(store, *runs):
-    from crewtrace.store.importing import store_requests
+    from crewtrace.store.direct_import import store_requests
 
     store_requests(store, [run.request() for run in runs])
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import crewtrace
-from crewtrace.recording import faults
 from crewtrace.store.database import reading
+from crewtrace.tracing import faults
 
 
 @dataclass

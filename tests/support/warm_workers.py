@@ -13,7 +13,7 @@ from crewtrace.suites import pool
 
 # What is imported only when capture starts, or CrewAI first meets a Flow or an OpenAI model.
 _LATE = (
-    *("crewtrace.capture.install", "crewtrace.otlp.rows", "genai_prices.data", "mcp"),
+    *("crewtrace.integrations.installation", "crewtrace.ingest.rows", "genai_prices.data", "mcp"),
     *("crewai.project", "crewai.memory.storage.lancedb_storage", "openai.resources"),
 )
 
@@ -28,7 +28,7 @@ def _start(environment, target, args):
 def warm_workers():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["crewai", "crewtrace.suites.performing", "crewtrace.testing.scripted_llm", *_LATE]
+        ["crewai", "crewtrace.suites.kickoff", "crewtrace.testing.scripted_llm", *_LATE]
     )
 
     def process(target, args):

@@ -11,7 +11,7 @@ from openai import OpenAI
 
 import crewtrace
 from crewtrace.testing import mocked_tools, recording, replaying
-from crewtrace.testing.recordings import differences
+from crewtrace.testing.cassettes import differences
 from tests.support.crews import DONE, LOOKUP, agent, crew, task
 from tests.support.model_server import by_turn
 from tests.support.scenarios import SCENARIOS

@@ -13,8 +13,8 @@ from crewai.mcp import MCPServerStdio
 from crewai.mcp.tool_resolver import MCPToolResolver
 
 import crewtrace
-from crewtrace.recording import spans
 from crewtrace.testing import ScriptedLLM, recording, replaying
+from crewtrace.tracing import spans
 from tests.support import hosted_replies, mcp_server
 from tests.support.crews import DONE, LOOKUP, agent, crew, task
 from tests.support.json_server import answering

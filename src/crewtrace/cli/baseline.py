@@ -48,14 +48,14 @@ def save(
 
     Exits 0 once saved, 2 on bad input, and 3 if there are no runs to save.
     """
-    from crewtrace.baseline import saving
+    from crewtrace.compare.save import NothingToSave, save_baseline
     from crewtrace.suites.loader import rules_if_any
 
     selection = options.selection(experiment, case, crew, since, last, run)
     loaded = rules_if_any(rules or [])
     try:
-        saved = saving.save(loaded, store, selection, output, every_experiment=every_experiment)
-    except saving.NothingToSave as reason:
+        saved = save_baseline(loaded, store, selection, output, every_experiment=every_experiment)
+    except NothingToSave as reason:
         _note(f"No runs to save: {reason}.")
         raise typer.Exit(3) from None
     _note(f"Selected {saved.selection}.")

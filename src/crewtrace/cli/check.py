@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crewtrace.cli import options, reporting
+from crewtrace.cli import options, report_output
 from crewtrace.cli.app import app
 from crewtrace.store.selection import Selection
 
@@ -21,8 +21,8 @@ def check(
         str | None,
         typer.Option(metavar="FILE|EXPERIMENT", help="What to compare the runs with."),
     ] = None,
-    format: reporting.Format = None,
-    output: reporting.Output = None,
+    format: report_output.Format = None,
+    output: report_output.Output = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail rules that apply to no run.")
     ] = False,
@@ -45,7 +45,7 @@ def check(
     """
     selection = options.selection(experiment, case, crew, since, last, run)
     baseline = baseline and options.valid_text(baseline)
-    targets = reporting.targets(format, output, baseline)
+    targets = report_output.targets(format, output, baseline)
     raise typer.Exit(
         check_and_print(rules or [], store, selection, baseline, targets, strict, every_experiment)
     )
@@ -56,17 +56,17 @@ def check_and_print(
     store: str | None,
     selection: Selection,
     baseline: str | None = None,
-    targets: reporting.Targets | None = None,
+    targets: report_output.Targets | None = None,
     strict: bool = False,
     every_experiment: bool = False,
 ) -> int:
-    from crewtrace import gate
+    from crewtrace.compare.check import CheckRequest, judge
     from crewtrace.rules import loader
 
-    targets = targets or reporting.Targets()
-    request = gate.Request(
+    targets = targets or report_output.Targets()
+    request = CheckRequest(
         loader.load(rules), every_experiment, baseline, strict, with_overview=targets.needs_overview
     )
-    report, overview = gate.judge(request, store, selection)
-    reporting.publish(report, overview, store, targets)
+    report, overview = judge(request, store, selection)
+    report_output.publish(report, overview, store, targets)
     return report.exit_code

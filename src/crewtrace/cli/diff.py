@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from crewtrace.cli import options, reporting
+from crewtrace.cli import options, report_output
 from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError
 from crewtrace.text import one_line
@@ -41,7 +41,8 @@ def diff(
 
     It compares cases, prompts, tools, models and tokens, and judges nothing.
     """
-    from crewtrace.baseline import difference, sources
+    from crewtrace.compare import sources
+    from crewtrace.compare.diff import between
     from crewtrace.report import as_json, console, streams
     from crewtrace.report.difference import lines
     from crewtrace.suites.loader import rules_if_any
@@ -56,11 +57,11 @@ def diff(
     if not sides[0].rules.keys() & sides[1].rules.keys():
         advice = "To see which cases broke or were fixed, name rules or a suite with --rules."
         typer.echo(f"No rule has results on both sides. {advice}", err=True)
-    found = difference.between(*sides)
+    found = between(*sides)
     out = console.stdout()
     if format is Format.json:
         document = {"schema": as_json.SCHEMA, **vars(found)}
         streams.print_data(json.dumps(document, default=vars) + "\n")
     else:
-        for line in lines(found, reporting.text_width(out)):
+        for line in lines(found, report_output.text_width(out)):
             out.print(line)

@@ -12,7 +12,7 @@ from crewtrace.text import printable
 @app.command()
 def doctor(store: options.Store = None) -> None:
     """Say why nothing is being captured. Exits 1 if it finds a problem."""
-    from crewtrace.capture.diagnosis import diagnose
+    from crewtrace.integrations.diagnosis import diagnose
 
     healthy = True
     for finding in diagnose(store):

@@ -14,7 +14,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.text import count, listing, one_line, printable, short_id
 
 if TYPE_CHECKING:
-    from crewtrace.capture.launch import Captured
+    from crewtrace.integrations.launch import Captured
 
 _UNDECIDED = 3
 
@@ -59,8 +59,8 @@ def run(
 
     Put -- before the program, as in `crewtrace run -- crewai run`.
     """
-    from crewtrace.capture.guarding import Enforcement
-    from crewtrace.capture.launch import captured, launch
+    from crewtrace.integrations.enforcement import Enforcement
+    from crewtrace.integrations.launch import captured, launch
 
     if not enforce and (dry_run or fail_open):
         raise CrewtraceError("--dry-run and --fail-open are about the guard. Add --enforce RULES.")
@@ -114,7 +114,7 @@ def _judge(rules: list[str], found: Captured) -> int:
 def _report(found: Captured, is_guarded: bool) -> None:
     from shlex import quote
 
-    from crewtrace.capture.launch import blocked_calls
+    from crewtrace.integrations.launch import blocked_calls
 
     if found.run_ids:
         troubled = "".join(f", {n:,} {status}" for status, n in found.not_ok.items())

@@ -41,7 +41,7 @@ def score(
     store: Store = None,
 ) -> None:
     """Record a person's score for a run, or import many. `score` rules read them."""
-    from crewtrace.rules.judging import given_scores
+    from crewtrace.judges import human_scores
 
     typed = {"run": run, "name": name, "value": value}
     typed |= {"task": task, "agent": agent, "by": by, "reason": reason}
@@ -49,12 +49,12 @@ def score(
     if (run is not None) if file else (value is None):
         raise CrewtraceError("Give either RUN NAME VALUE, or --import FILE.")
     if file:
-        saved, unchanged, blank = given_scores.import_file(store, file, fields)
+        saved, unchanged, blank = human_scores.import_file(store, file, fields)
         notes = [f"Imported {count(saved, 'score')}"]
         notes += [f"{unchanged:,} already stored"] if unchanged else []
         notes += [f"{count(blank, 'row')} with no value left out"] if blank else []
         print("; ".join(notes) + ".")
     else:
-        given = given_scores.record(store, fields)
+        given = human_scores.record(store, fields)
         part = f"{given.kind} {one_line(given.subject)} of " if given.subject else ""
         print(f"Scored {part}run {short_id(given.run_id)}: {one_line(given.name)} {given.value:g}.")

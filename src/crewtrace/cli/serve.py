@@ -64,12 +64,12 @@ def serve(
 
     It takes OTLP, checks each run as it ends, and answers a browser, Grafana and Prometheus.
     """
-    from crewtrace.sidecar import server
+    from crewtrace.server import lifecycle
 
     if http_port and http_port == grpc_port:
         raise CrewtraceError("--http-port and --grpc-port are the same. Give each its own")
-    server.serve(
-        server.Options(
+    lifecycle.serve(
+        lifecycle.ServerOptions(
             store=store,
             host=host,
             http_port=http_port,

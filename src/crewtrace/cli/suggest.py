@@ -25,7 +25,7 @@ def suggest(
 
     Rules that a few runs break follow as comments. Exits 3 if the runs are too few.
     """
-    from crewtrace.suggest.mining import mine
+    from crewtrace.suggest.pipeline import mine
     from crewtrace.suggest.rule_file import rule_file
 
     mined = mine(store, options.selection(experiment, case, crew, since, last, run))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crewtrace.cli import options, reporting
+from crewtrace.cli import options, report_output
 from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError
 from crewtrace.text import count, listing, one_line, printable, short_id
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from crewtrace.suites.attempt import Recordings
     from crewtrace.suites.runner import Runner
     from crewtrace.suites.suite import Suite
-    from crewtrace.suites.verdicts import Outcome
+    from crewtrace.suites.verdicts import SuiteProgress
 
 _UNDECIDED, _INTERRUPTED = 3, 130
 
@@ -70,8 +70,8 @@ def test(
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail rules that apply to no run.")
     ] = False,
-    format: reporting.Format = None,
-    output: reporting.Output = None,
+    format: report_output.Format = None,
+    output: report_output.Output = None,
     store: options.Store = None,
     experiment: Annotated[
         str | None,
@@ -82,30 +82,30 @@ def test(
 
     Exits 0 if they pass, 1 if one fails, 2 on bad input, and 3 if it cannot decide.
     """
+    from crewtrace.judges.spend import paid_by
     from crewtrace.rules import quantity
-    from crewtrace.rules.judging.bills import paid_by
-    from crewtrace.suites import baselines, loader, runner, spending, verdicts
+    from crewtrace.suites import baselines, loader, runner, spend_limit, verdicts
     from crewtrace.suites.suite import chooses
 
     baseline = baseline and options.valid_text(baseline)
-    targets = reporting.targets(format, output, baseline)
+    targets = report_output.targets(format, output, baseline)
     suite = _chosen(loader.load(path), patterns)
     recordings = _recordings(record, replay)
-    asked = runner.Options(
+    asked = runner.RunnerOptions(
         store=store,
         experiment=experiment and options.valid_text(experiment),
         repeat=repeat,
         jobs=jobs,
-        timeout_s=spending.limit("--timeout", timeout, quantity.SECONDS),
+        timeout_s=spend_limit.limit("--timeout", timeout, quantity.SECONDS),
         recordings=recordings,
         resume=resume,
         strict=strict,
     )
-    cap = spending.Cap(
-        spending.limit("--max-cost", max_cost, quantity.DOLLARS),
-        spending.limit("--max-tokens", max_tokens, quantity.COUNT),
+    cap = spend_limit.Cap(
+        spend_limit.limit("--max-cost", max_cost, quantity.DOLLARS),
+        spend_limit.limit("--max-tokens", max_tokens, quantity.COUNT),
     )
-    budget = spending.Budget(cap)
+    budget = spend_limit.SpendLimit(cap)
     running = runner.Runner(suite, asked, budget)
     baselines.require_usable(baseline, store, running.outcome.experiment)
     if save_baseline and patterns:
@@ -126,7 +126,7 @@ def test(
             strict=strict,
             is_wanted=is_wanted if patterns else None,
         )
-        reporting.publish(report, overview, store, targets)
+        report_output.publish(report, overview, store, targets)
         if save_baseline:
             is_saved, notes = baselines.save(suite, outcome, store, save_baseline)
             _note("\n".join(notes))
@@ -147,13 +147,14 @@ def add_case(
     store: options.Store = None,
 ) -> None:
     """Turn a stored run into a new case of a golden set."""
-    from crewtrace.suites import editing, from_run
+    from crewtrace.suites import from_run
+    from crewtrace.suites.add_case import add_case as add_to_suite
     from crewtrace.suites.suite import tidy_name
 
     proposal = from_run.propose(store, options.typed_id(run, "run"), mock_tools=mock_tools)
     name = tidy_name(options.valid_text(name or "")) or proposal.name
     comment = f"From run {short_id(proposal.run_id)}. `expect` is what it did, not what it should."
-    typer.echo(printable(editing.add_case(path, name, proposal.body, comment)), nl=False)
+    typer.echo(printable(add_to_suite(path, name, proposal.body, comment)), nl=False)
     for warning in proposal.warnings:
         _note(f"warning: {warning}.")
     _note(f"Added to {path}. Edit its `expect` to say what should happen.")
@@ -186,7 +187,7 @@ def _recordings(record: Path | None, replay: Path | None) -> Recordings | None:
     return Recordings(folder.expanduser().resolve(), replay=bool(replay)) if folder else None
 
 
-def _run(running: Runner, suite: Suite, resume: bool) -> Outcome:
+def _run(running: Runner, suite: Suite, resume: bool) -> SuiteProgress:
     from crewtrace.suites.progress import progress
 
     outcome = running.outcome
@@ -200,7 +201,7 @@ def _run(running: Runner, suite: Suite, resume: bool) -> Outcome:
 
 
 @contextmanager
-def _resumable(outcome: Outcome) -> Iterator[None]:
+def _resumable(outcome: SuiteProgress) -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -17,9 +17,9 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.text import count, printable
 
 if TYPE_CHECKING:
-    from crewtrace.otlp.formats.writing import Batch
-    from crewtrace.store.exporting import Export
-    from crewtrace.store.importing import Imported
+    from crewtrace.ingest.formats.writer import Batch
+    from crewtrace.store.direct_import import Imported
+    from crewtrace.store.export import Export
 
 _PROGRESS_EVERY_S = 2.0
 
@@ -32,7 +32,7 @@ class FileFormat(str, Enum):
     parquet = "parquet"
 
 
-class Content(str, Enum):
+class ContentChoice(str, Enum):
     all = "all"
     tools = "tools"
     none = "none"
@@ -73,7 +73,7 @@ def import_(
     store: options.Store = None,
 ) -> None:
     """Store traces from files. Importing a file twice changes nothing."""
-    from crewtrace.store.importing import import_files
+    from crewtrace.store.direct_import import import_files
 
     progress = _Progress()
 
@@ -119,7 +119,7 @@ def export(
         typer.Option(metavar="URL", help="Send over OTLP: http://host:4318 or grpc://host:4317."),
     ] = None,
     content: Annotated[
-        Content | None,
+        ContentChoice | None,
         typer.Option(
             case_sensitive=False,
             help="Prompts, answers and tools' arguments and results; only the tools'; or none."
@@ -135,11 +135,11 @@ def export(
     run: options.Run = None,
 ) -> None:
     """Write stored runs to a file or an OTLP endpoint."""
-    from crewtrace.otlp.formats.writing import pieces
-    from crewtrace.recording import settings
-    from crewtrace.sidecar.sending import Sender
-    from crewtrace.store.exporting import Export, write_file, write_out
+    from crewtrace.ingest.formats.writer import pieces
+    from crewtrace.server.exporter import Sender
+    from crewtrace.store.export import Export, write_file, write_out
     from crewtrace.store.location import locate
+    from crewtrace.tracing import settings
 
     if endpoint is not None and (output or form):
         raise CrewtraceError("--endpoint sends OTLP and writes no file. Drop -o and --format")
@@ -159,7 +159,7 @@ def export(
     if selected.is_empty:
         print(f"Nothing was exported: there are none of {selection.describe()}.", file=sys.stderr)
         raise typer.Exit(3)
-    shown = content or Content(settings.read().export_content if sender else "all")
+    shown = content or ContentChoice(settings.read().export_content if sender else "all")
     batches = _batches(selected, shown)
     if sender:
         sender.send(pieces(batches))
@@ -170,7 +170,7 @@ def export(
     amount = f"{count(selected.spans, 'span')} and {count(len(selected.run_ids), 'run')}"
     if destination := sender.name if sender else output:
         print(f"Exported {amount} to {printable(str(destination))}", file=sys.stderr)
-    if content is None and shown != Content.all:
+    if content is None and shown != ContentChoice.all:
         print("Prompts and answers were left out. --content all sends them.", file=sys.stderr)
 
 
@@ -186,14 +186,14 @@ def _format_of(output: Path | None) -> FileFormat:
     )
 
 
-def _batches(selected: Export, content: Content) -> Iterator[Batch]:
-    from crewtrace.otlp.withholding import without_content
+def _batches(selected: Export, content: ContentChoice) -> Iterator[Batch]:
+    from crewtrace.ingest.content_filter import without_content
 
     progress = _Progress()
     for batch in selected:
-        if content == Content.all:
+        if content == ContentChoice.all:
             yield batch
         else:
-            keep_tools = content == Content.tools
+            keep_tools = content == ContentChoice.tools
             yield [without_content(span, row, keep_tools=keep_tools) for span, row in batch]
         progress.note(f"{count(selected.spans, 'span')} exported so far", selected.share)

@@ -13,10 +13,10 @@ from crewtrace.guard.scratch import RunSoFar
 from crewtrace.guard.timing import Split
 from crewtrace.guard.totals import Totals
 from crewtrace.guard.view import View, as_running, as_top_until_now
-from crewtrace.rules import gaps
+from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Check
 from crewtrace.rules.assertions.calls import Calls, NeverCalls
-from crewtrace.rules.assertions.combining import compile_when
+from crewtrace.rules.assertions.combinators import compile_when
 from crewtrace.rules.assertions.order import EachCall, ToolSequence
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
@@ -99,8 +99,8 @@ class _Condition:
         if holds is None and "arguments" in self.question.reads:
             unsure = self.question.compiled(view.vocabulary).doubt(progress.totals.whole_run())
             if unsure.doubt not in (
-                gaps.NO_USAGE,
-                gaps.NO_PRICE,
+                missing_data.NO_USAGE,
+                missing_data.NO_PRICE,
             ):  # as in a budget, they add nothing
                 raise unsure
         progress.is_met = bool(holds)

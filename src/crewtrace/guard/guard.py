@@ -14,13 +14,13 @@ from crewtrace.guard.bans import Ban
 from crewtrace.guard.enforced import Enforced
 from crewtrace.guard.history import ToolNames
 from crewtrace.guard.live import LiveVocabulary
-from crewtrace.guard.spelling import FieldSpelling, warn_of_misspellings
 from crewtrace.guard.timing import Split, split
+from crewtrace.guard.typos import FieldSpelling, warn_of_misspellings
 from crewtrace.guard.watch import Watch
-from crewtrace.recording.faults import logger
-from crewtrace.recording.spans import LiveSpan
 from crewtrace.rules.rule import Rule
 from crewtrace.text import count, one_line
+from crewtrace.tracing.faults import logger
+from crewtrace.tracing.spans import LiveSpan
 
 _MOST_REMEMBERED = 1024
 _COLUMNS = {

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from crewtrace import conventions as names
-from crewtrace.otlp.content import Definitions
-from crewtrace.otlp.counting import count_once
-from crewtrace.otlp.span import STATUS_ERROR, Span
-from crewtrace.otlp.span_rows import Place, span_row
-from crewtrace.otlp.tree import parents_first
-from crewtrace.recording.spans import LiveSpan
-from crewtrace.recording.values import whole
+from crewtrace.ingest.content import Definitions
+from crewtrace.ingest.deduplicate import count_once
+from crewtrace.ingest.span_rows import SpanPlace, span_row
+from crewtrace.ingest.tree import parents_first
+from crewtrace.model.span import STATUS_ERROR, Span
 from crewtrace.rules.plan import Row
+from crewtrace.tracing.spans import LiveSpan
+from crewtrace.tracing.values import whole
 
 RUN_ID = "run"
 Lineage = tuple[tuple[str, str], ...]
@@ -107,7 +107,7 @@ class Entry:
         [node] = nodes = parents_first([span])
         node.run_id = RUN_ID
         count_once(nodes)
-        place = Place(lineage_json=json.dumps(self.lineage))
+        place = SpanPlace(lineage_json=json.dumps(self.lineage))
         row = span_row(node, place, False, Definitions())._asdict()
         self._row = row if is_final else None
         return row

@@ -11,7 +11,7 @@ from crewtrace.guard.history import Entry, History, Lineage
 from crewtrace.guard.live import LiveScope, LiveVocabulary
 from crewtrace.guard.questions import Question
 from crewtrace.guard.scratch import JUDGED, TOP, RunSoFar
-from crewtrace.rules.assertions.wording import RUNNING
+from crewtrace.rules.assertions.messages import RUNNING
 from crewtrace.rules.plan import Row
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import Noun

@@ -16,11 +16,11 @@ from crewtrace.guard.enforced import Enforced
 from crewtrace.guard.history import Entry, History, ToolNames
 from crewtrace.guard.live import LiveVocabulary, Undecided
 from crewtrace.guard.view import View
-from crewtrace.recording.faults import described, warn_once
-from crewtrace.recording.spans import LiveSpan, unrecorded_kinds
-from crewtrace.recording.watchers import GUARDED_KINDS
 from crewtrace.rules.assertions.comparisons import without_value
 from crewtrace.text import one_line, printable
+from crewtrace.tracing.faults import described, warn_once
+from crewtrace.tracing.hooks import GUARDED_KINDS
+from crewtrace.tracing.spans import LiveSpan, unrecorded_kinds
 
 if TYPE_CHECKING:
     from crewtrace.guard.guard import Guard

@@ -77,7 +77,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def crew_trace(tmp_path_factory: pytest.TempPathFactory) -> Iterator[CrewTrace]:
     """Traces the test's crews into a store of its own. `crew_trace.expect(...)` asserts rules."""
     from crewtrace.pytest_plugin.fixture import CrewTrace
-    from crewtrace.testing.diversion import traced_into
+    from crewtrace.testing.own_store import traced_into
 
     store = tmp_path_factory.mktemp("crewtrace")
     with traced_into(store):

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from crewtrace import gate
+from crewtrace.compare import check
 from crewtrace.errors import CrewtraceError
+from crewtrace.model.results import Report
 from crewtrace.report import terminal
 from crewtrace.rules import loader
-from crewtrace.rules.results import Report
 from crewtrace.rules.rule import Rule
 from crewtrace.store.database import reading, writing
 from crewtrace.store.location import locate
@@ -44,14 +44,14 @@ class CrewTrace:
         try:
             loaded = _loaded(rules, keys)
             cases = {row["case_id"] for row in self.sql("SELECT DISTINCT case_id FROM runs")}
-            request = gate.Request(
+            request = check.CheckRequest(
                 loaded,
                 every_experiment=True,
                 baseline=None if baseline is None else os.fspath(baseline),
                 strict=strict,
                 is_wanted=None if baseline is None else cases.__contains__,
             )
-            report, _ = gate.judge(request, self.store, Selection())
+            report, _ = check.judge(request, self.store, Selection())
         except CrewtraceError as error:
             raise CrewtraceError(str(error)) from None
         if not cases:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from crewtrace.rules.case_results import CaseResult
+from crewtrace.model.case_results import CaseResult
 from crewtrace.store.locks import locked
 
 

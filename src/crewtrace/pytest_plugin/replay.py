@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.judges.session import answers_in
 from crewtrace.pytest_plugin import MARKER, places
-from crewtrace.rules.judging.session import answers_in
 from crewtrace.suites import case_names
 from crewtrace.suites.attempt import Recordings
-from crewtrace.testing.mishaps import Mishaps
+from crewtrace.testing.setup_errors import SetupErrors
 
 _Phase = Generator[None, object, object]
 
@@ -22,7 +22,7 @@ _Phase = Generator[None, object, object]
 @dataclass
 class _Tape:
     stack: ExitStack = field(default_factory=ExitStack)
-    mishaps: Mishaps = field(default_factory=Mishaps)
+    mishaps: SetupErrors = field(default_factory=SetupErrors)
     is_reported: bool = False
     has_run: bool = False  # a test that was skipped, or never set up, keeps its old recording
 
@@ -76,7 +76,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> _Phase:
 
 
 def _begin(item: pytest.Item, marker: pytest.Mark) -> None:
-    from crewtrace.testing.recordings import player, recorder
+    from crewtrace.testing.cassettes import player, recorder
 
     mode = places.mode(item.config)
     if mode == "live":

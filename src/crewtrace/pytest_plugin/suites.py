@@ -11,9 +11,9 @@ from typing import Any
 import pytest
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.model.case_results import CaseResult
 from crewtrace.pytest_plugin import places
 from crewtrace.pytest_plugin.once import Once
-from crewtrace.rules.case_results import CaseResult
 from crewtrace.rules.rule import AS_BASELINE
 from crewtrace.store.location import locate
 from crewtrace.suites import loader, verdicts

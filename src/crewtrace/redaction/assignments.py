@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from crewtrace.redaction import credentials, names
 from crewtrace.redaction.marks import Span
 from crewtrace.redaction.names import Kind, Name
-from crewtrace.redaction.quoting import BLANKS, QUOTE, quoted
+from crewtrace.redaction.quotes import BLANKS, QUOTE, quoted
 
 _JUDGED = 256  # characters of a bare value: reading all of each would take quadratic time
 _SIGN = re.compile(

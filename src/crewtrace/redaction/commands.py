@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from crewtrace.redaction import credentials, names
 from crewtrace.redaction.marks import Span
 from crewtrace.redaction.names import Kind
-from crewtrace.redaction.quoting import BLANKS, QUOTE, quoted
+from crewtrace.redaction.quotes import BLANKS, QUOTE, quoted
 
 _APART = r"(?:\W|\\n){1,40}"  # two words of a command, or two items of a list
 # A short option means something else to every program.

@@ -9,7 +9,7 @@ from crewtrace.redaction import credentials, names
 from crewtrace.redaction.assignments import secret_in
 from crewtrace.redaction.marks import Span
 from crewtrace.redaction.names import Name
-from crewtrace.redaction.quoting import BLANKS, QUOTE, quoted
+from crewtrace.redaction.quotes import BLANKS, QUOTE, quoted
 
 _NEAR = 200  # characters before a name in which its bracket or label is sought
 _NEXT_ITEM = re.compile(rf"{QUOTE} ?,{BLANKS}")

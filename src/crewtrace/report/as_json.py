@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from crewtrace.rules.results import Report
+from crewtrace.model.results import Report
 
 SCHEMA = 1
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from rich.text import Text
 
+from crewtrace.evaluation.overview import Overview, Tally
+from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, CaseVerdict, SuiteReport
+from crewtrace.model.results import RuleResult, worst
 from crewtrace.report import phrases
-from crewtrace.report.wrapping import inline, wrapped
-from crewtrace.rules.case_results import RUNS_TO_ITS_END, CaseResult, CaseVerdict, SuiteReport
-from crewtrace.rules.overview import Overview, Tally
-from crewtrace.rules.results import RuleResult, worst
+from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.text import count, one_line, printable
 
 _EXPECTED = "every case does what it expects"

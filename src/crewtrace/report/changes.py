@@ -7,9 +7,9 @@ from itertools import groupby
 
 from rich.text import Text
 
+from crewtrace.model.results import Changes, Departure, TextChange, TokenShift
+from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.report.phrases import case_names
-from crewtrace.report.wrapping import inline, wrapped
-from crewtrace.rules.results import Changes, Departure, TextChange, TokenShift
 from crewtrace.text import count, one_line
 
 _MOST_EDITS = 5

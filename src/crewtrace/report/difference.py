@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from crewtrace.baseline.difference import Difference, Total
-from crewtrace.baseline.snapshot import STANDARD
+from crewtrace.compare.diff import Difference, Total
+from crewtrace.compare.snapshot import STANDARD
 from crewtrace.report import changes, phrases
-from crewtrace.report.wrapping import inline, wrapped
+from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.text import count
 
 

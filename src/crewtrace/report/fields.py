@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crewtrace.otlp.content import is_withheld
+from crewtrace.ingest.content import is_withheld
 from crewtrace.report.console import Line
 from crewtrace.report.table import clipped
 from crewtrace.store.user_query import parsed

@@ -6,9 +6,9 @@ import textwrap
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from crewtrace.model.case_results import CaseResult, SuiteReport
+from crewtrace.model.results import Report, RuleResult
 from crewtrace.report import cases, changes, phrases, terminal
-from crewtrace.rules.case_results import CaseResult, SuiteReport
-from crewtrace.rules.results import Report, RuleResult
 from crewtrace.text import one_line, printable
 
 _WIDTH = 100

@@ -9,9 +9,9 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from crewtrace.model.case_results import SuiteReport
+from crewtrace.model.results import Report, RuleResult
 from crewtrace.report import cases, changes, phrases, terminal
-from crewtrace.rules.case_results import SuiteReport
-from crewtrace.rules.results import Report, RuleResult
 from crewtrace.text import count, one_line
 
 MOST_BYTES = 60_000  # GitHub takes a comment of 65,536 characters

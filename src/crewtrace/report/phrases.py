@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from crewtrace.rules.results import Report, RuleResult, Violation
+from crewtrace.model.results import Report, RuleResult, Violation
 from crewtrace.text import count, listing, one_line, printable, short_id
 
 _MOST_CASES = 10

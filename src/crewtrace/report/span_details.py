@@ -12,7 +12,7 @@ from crewtrace.report.fields import cut_note, field_lines, unescaped
 from crewtrace.report.run_list import STATUS_STYLES, utc_time
 from crewtrace.report.table import flat
 from crewtrace.report.tree import span_flags, span_name, span_outcome
-from crewtrace.store.run_tree import Node
+from crewtrace.store.run_tree import TreeSpan
 from crewtrace.store.user_query import parsed
 from crewtrace.text import dollars, seconds
 
@@ -39,7 +39,7 @@ _SHOWN_AS_FIELDS = {
 }
 
 
-def span_details(node: Node, width: int) -> Iterator[Line]:
+def span_details(node: TreeSpan, width: int) -> Iterator[Line]:
     outcome = span_outcome(node)
     yield [
         (f"Span {node.id}", "bold"),
@@ -65,7 +65,7 @@ def span_details(node: Node, width: int) -> Iterator[Line]:
         yield from _messages(node, "", width)
 
 
-def _fields(node: Node) -> dict[str, object]:
+def _fields(node: TreeSpan) -> dict[str, object]:
     span = node.span
     counts = {"in": "input", "cached": "cached", "out": "output", "reasoning": "reasoning"}
     tokens = {word: span[f"{column}_tokens"] for word, column in counts.items()}
@@ -89,7 +89,7 @@ def _fields(node: Node) -> dict[str, object]:
     }
 
 
-def _messages(node: Node, source: str, width: int) -> Iterator[Line]:
+def _messages(node: TreeSpan, source: str, width: int) -> Iterator[Line]:
     for key, title in _MESSAGES.items():
         if (value := node.attributes.get(key)) is None:
             continue

@@ -13,15 +13,8 @@ def print_data(text: str) -> None:
     _write(sys.stdout, text)
 
 
-def note(text: str, style: str = "dim") -> None:
-    if not sys.stderr:  # closed by the shell
-        return
-    if sys.stderr.isatty():
-        from crewtrace.report import console
-
-        console.stderr().print(text, style=style)
-    else:
-        _write(sys.stderr, f"{text}\n")
+def print_note(text: str) -> None:
+    _write(sys.stderr, f"{text}\n")
 
 
 def lenient(stream: TextIO) -> TextIO:

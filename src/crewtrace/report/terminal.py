@@ -8,11 +8,11 @@ from itertools import accumulate
 
 from rich.text import Text
 
+from crewtrace.model.case_results import SuiteReport
+from crewtrace.model.results import Report, RuleResult, Violation
 from crewtrace.report import cases, changes, phrases
+from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.report.phrases import show_command, whereabouts
-from crewtrace.report.wrapping import inline, wrapped
-from crewtrace.rules.case_results import SuiteReport
-from crewtrace.rules.results import Report, RuleResult, Violation
 from crewtrace.text import count, one_line, short_id
 
 MOST_RUNS_SHOWN = 3

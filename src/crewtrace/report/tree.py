@@ -21,7 +21,7 @@ from crewtrace.report.run_list import (
     utc_time,
 )
 from crewtrace.report.table import Column, clipped, flat, table
-from crewtrace.store.run_tree import Node, Row, RunTree
+from crewtrace.store.run_tree import Row, RunTree, TreeSpan
 from crewtrace.store.user_query import parsed
 from crewtrace.text import count, dollars, seconds
 
@@ -65,7 +65,7 @@ def run_header(run: Row, layout: Layout) -> Iterator[Line]:
         yield from field_lines("  ", "missing".ljust(11), gap, layout.width, True, "yellow")
 
 
-def tree_lines(tree: RunTree, layout: Layout, marked: Node | None = None) -> Iterator[Line]:
+def tree_lines(tree: RunTree, layout: Layout, marked: TreeSpan | None = None) -> Iterator[Line]:
     nodes = tree.nodes
     digits = distinguishing_digits([node.id for node in nodes], _SPAN_ID_DIGITS)
     columns = [
@@ -92,7 +92,7 @@ def tree_lines(tree: RunTree, layout: Layout, marked: Node | None = None) -> Ite
             yield from field_lines(under, name, value, layout.width, layout.full, style)
 
 
-def span_name(node: Node) -> tuple[str, str]:
+def span_name(node: TreeSpan) -> tuple[str, str]:
     """Its kind, and what it is called."""
     span = node.span
     if span["kind"] == "other":
@@ -102,11 +102,11 @@ def span_name(node: Node) -> tuple[str, str]:
     return span["kind"], flat(span["subject"] or span["name"])
 
 
-def span_outcome(node: Node) -> str:
+def span_outcome(node: TreeSpan) -> str:
     return str(node.span["outcome"] or node.span["status"])
 
 
-def span_flags(node: Node) -> list[str]:
+def span_flags(node: TreeSpan) -> list[str]:
     """What sets the span apart, besides its outcome."""
     span, executions = node.span, node.span["executions"] or 0
     flags = {
@@ -121,7 +121,7 @@ def span_flags(node: Node) -> list[str]:
     return [flag for flag, is_set in flags.items() if is_set]
 
 
-def span_object(node: Node) -> dict[str, Any]:
+def span_object(node: TreeSpan) -> dict[str, Any]:
     span = node.span
     kept = (
         "run_id trace_id span_id parent_span_id name kind subject status error agent task step "
@@ -157,7 +157,7 @@ def _figure(value: float | None, spelling: Callable[[float], str]) -> Piece:
     return ("" if value is None else spelling(value), "")
 
 
-def _tokens(node: Node) -> Piece:
+def _tokens(node: TreeSpan) -> Piece:
     if node.tokens is None and node.span["kind"] == "llm" and not node.span["refused"]:
         return ("?", "yellow")
     if (embedded := node.span["embedding_tokens"]) is not None:
@@ -165,7 +165,7 @@ def _tokens(node: Node) -> Piece:
     return _figure(node.tokens, "{:,}".format)
 
 
-def _guides(nodes: list[Node], room: int) -> Iterator[tuple[str, str]]:
+def _guides(nodes: list[TreeSpan], room: int) -> Iterator[tuple[str, str]]:
     """For each span, the lines that lead to it, and those that run past its details."""
     deepest = max((room - _SHORTEST_LABEL) // 2, 2)
     # Deep trees get narrow branches, and the deepest lose their outermost lines.
@@ -182,7 +182,7 @@ def _guides(nodes: list[Node], room: int) -> Iterator[tuple[str, str]]:
         yield "".join(shown[:-1]) + branch, "".join(shown) + ("│ " if node.children else "  ")
 
 
-def _label(node: Node, room: int) -> list[Piece]:
+def _label(node: TreeSpan, room: int) -> list[Piece]:
     kind, name = span_name(node)
     span, outcome = node.span, span_outcome(node)
     notes = []
@@ -198,7 +198,7 @@ def _label(node: Node, room: int) -> list[Piece]:
     return [(kind + " ", "dim"), (clipped(name, max(left, 8)), style), *notes]
 
 
-def _details(node: Node, run: Row, full: bool) -> Iterator[tuple[str, str | None, str]]:
+def _details(node: TreeSpan, run: Row, full: bool) -> Iterator[tuple[str, str | None, str]]:
     span = node.span
     if node.parent is None and node.id != run["root_span_id"] and span["parent_span_id"]:
         yield "parent", f"{span['parent_span_id']} is missing, or leads back here", "yellow"

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from crewtrace.conventions import CUT_MARK
 from crewtrace.errors import CrewtraceError
-from crewtrace.rules import gaps, normalise
+from crewtrace.rules import missing_data, normalise
 from crewtrace.rules.derived import Derived
 from crewtrace.store.sql_text import literal
 
@@ -138,10 +138,11 @@ class Content:
         root = self.root or self
         is_cut = f"{root.cut} AND {self.cut} AND NOT {withheld(root.text)}"
         return (
-            f"{literal(label)} || CASE WHEN {root.text} IS NULL THEN {literal(gaps.UNRECORDED)} "
-            f"WHEN {is_cut} THEN {literal(gaps.CUT)} "
+            f"{literal(label)} || CASE "
+            f"WHEN {root.text} IS NULL THEN {literal(missing_data.UNRECORDED)} "
+            f"WHEN {is_cut} THEN {literal(missing_data.CUT)} "
             f"WHEN {self.out_of_reach} AND NOT {root.cut} THEN {literal(_NOT_A_MAPPING)} "
-            f"ELSE {literal(gaps.REDACTED)} END"
+            f"ELSE {literal(missing_data.REDACTED)} END"
         )
 
     @cached_property

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules.assertions import registry
 from crewtrace.rules.fields import Problem, plain_keys, problems_of
-from crewtrace.rules.rule import AS_BASELINE, Rule, Settings
+from crewtrace.rules.rule import AS_BASELINE, Rule, RuleSettings
 from crewtrace.text import one_line
 from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
 
@@ -55,17 +55,19 @@ def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule,
     """`folder` is where the files that a rule names are looked for."""
     if not isinstance(body, dict):
         problem = "expected the rule's keys here, indented under it, such as `completes: true`"
-        return Rule(name, place, Settings(), ()), [((), problem)]
+        return Rule(name, place, RuleSettings(), ()), [((), problem)]
     if _size(body) > MOST_VALUES:
         problem = f"this rule holds over {MOST_VALUES:,} values. Split it"
-        return Rule(name, place, Settings(), ()), [((), problem)]
+        return Rule(name, place, RuleSettings(), ()), [((), problem)]
     context = {"folder": folder}
-    assertions, problems = registry.parse(body, context, Settings.own_keys())
-    own = {k: v for k, v in body.items() if plain_key(k) in Settings.own_keys() and v is not None}
+    assertions, problems = registry.parse(body, context, RuleSettings.own_keys())
+    own = {
+        k: v for k, v in body.items() if plain_key(k) in RuleSettings.own_keys() and v is not None
+    }
     try:
-        settings = Settings.model_validate(own, context=context)
+        settings = RuleSettings.model_validate(own, context=context)
     except ValidationError as error:
-        settings = Settings()
+        settings = RuleSettings()
         problems += problems_of(error)
     if settings.holds not in (1, AS_BASELINE) and any(a.needs_baseline for a in assertions):
         problem = (

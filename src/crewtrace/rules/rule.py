@@ -43,7 +43,7 @@ def _severity(value: object) -> str:
     return "warn" if text == "warning" else text
 
 
-class Settings(Model):
+class RuleSettings(Model):
     """The keys of a rule that are not assertions.
 
     ```yaml
@@ -78,7 +78,7 @@ class Settings(Model):
 class Rule:
     name: str
     place: str  # file and line
-    settings: Settings
+    settings: RuleSettings
     assertions: tuple[Assertion, ...]
     case: str | None = None  # the only one that it applies to: the rule is that case's `expect`
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from crewtrace.conventions import KINDS, Kind
-from crewtrace.rules import gaps, names
+from crewtrace.rules import missing_data, names
 from crewtrace.rules.content import Content
 from crewtrace.rules.field_names import Keys, Path, unknown_fields
 from crewtrace.rules.lookups import Lookup
@@ -149,7 +149,7 @@ class Scope:
 
     def need_every_kind(self) -> None:
         """Note that the rule may read any span, as one that runs the user's code or SQL may."""
-        self.needs.update(kind for kind in KINDS if kind not in gaps.WITH_GAPS_OF_THEIR_OWN)
+        self.needs.update(kind for kind in KINDS if kind not in missing_data.WITH_GAPS_OF_THEIR_OWN)
 
     def check_arguments(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
         keys = self.vocabulary.argument_keys(self.named(tools, "tool"))
@@ -193,8 +193,10 @@ class Scope:
         return self.plan.count(calls, condition, key)
 
     @property
-    def with_unended_call(self) -> gaps.Gap:
-        return gaps.Gap(f"{self.count_calls('outcome IS NULL')} > 0", gaps.UNENDED_CALL)
+    def with_unended_call(self) -> missing_data.Gap:
+        return missing_data.Gap(
+            f"{self.count_calls('outcome IS NULL')} > 0", missing_data.UNENDED_CALL
+        )
 
     @property
     def tops(self) -> str:
@@ -212,8 +214,8 @@ class Scope:
         return self.spans(f"{is_named} AND status != 'skipped'")
 
     @property
-    def without_top(self) -> gaps.Gap:
-        return gaps.Gap(
+    def without_top(self) -> missing_data.Gap:
+        return missing_data.Gap(
             "FALSE" if self.is_whole_run else f"{self.plan.count(self.tops)} = 0",
             "the agent did not work directly on that task or in that crew. Drop one of the scopes",
         )
@@ -223,7 +225,7 @@ class Scope:
         """SQL for whether a run has the part at all."""
         if not self._parts:
             return "TRUE"
-        may_come = gaps.UNFINISHED.present
+        may_come = missing_data.UNFINISHED.present
         if "crew" in self._parts:  # another crew's killed run is none of this rule's business
             may_come += f" AND (r.name IS NULL OR {is_in('r.name', self._parts['crew'])})"
         seen = self.plan.count(self.spans("status != 'skipped'"))

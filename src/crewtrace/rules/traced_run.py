@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from crewtrace.rules import gaps, outputs
+from crewtrace.rules import missing_data, outputs
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.text import one_line
@@ -20,14 +20,14 @@ class MissingData(BaseException):
 
 def _whole(label: str, text: str | None, is_cut: bool) -> str:
     if text is None or is_cut:
-        raise MissingData(gaps.why_lost(label, text, is_cut))
+        raise MissingData(missing_data.why_lost(label, text, is_cut))
     return text
 
 
 def _unredacted(label: str, text: str | None, is_cut: bool) -> str:
     text = _whole(label, text, is_cut)
     if "[REDACTED" in text or "__REDACTED__" in text:
-        raise MissingData(label + gaps.REDACTED)
+        raise MissingData(label + missing_data.REDACTED)
     return text
 
 
@@ -90,20 +90,20 @@ class Run:
         """Those of the run's top span."""
         for top in self._load("tops"):
             return dict(json.loads(top["attributes"]))
-        raise MissingData(gaps.NO_ROOT.message)
+        raise MissingData(missing_data.NO_ROOT.message)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Every attempt within the rule's scope, in the order they began."""
         self._require_end()
         if not self._row["tools_complete"]:
-            raise MissingData(gaps.TOOLS_UNSEEN.message)
+            raise MissingData(missing_data.TOOLS_UNSEEN.message)
         rows = self._load("calls")
         return [ToolCall(r["subject"], r["outcome"], r["agent"], r["task"], r) for r in rows]
 
     def _require_end(self) -> None:
         if self.status == "incomplete":
-            raise MissingData(gaps.UNFINISHED.message)
+            raise MissingData(missing_data.UNFINISHED.message)
 
 
 def traced_runs(scope: Scope) -> Iterator[Run]:

@@ -17,7 +17,7 @@ from crewtrace.starter.rules_text import general_rules, near_baseline
 from crewtrace.starter.source_tools import tools_in_source
 from crewtrace.store.selection import Selection
 from crewtrace.suggest.evidence import FEWEST_RUNS
-from crewtrace.suggest.mining import mine
+from crewtrace.suggest.pipeline import mine
 from crewtrace.suggest.rule_file import rule_file
 from crewtrace.text import count, one_line
 

@@ -22,11 +22,11 @@ _ADDRESS = re.compile(
     re.ASCII | re.IGNORECASE | re.DOTALL,
 )
 # So that an address which was given with its password still works when passed on without it.
-_passwords: dict[Server, str] = {}
+_passwords: dict[ServerAddress, str] = {}
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerAddress:
     host: str
     port: int
     database: str
@@ -50,7 +50,7 @@ class Server:
         return Path(parent).expanduser().resolve() / f"{self.database}-{digest[:12]}"
 
 
-def server_at(scheme: str, rest: str) -> Server:
+def server_at(scheme: str, rest: str) -> ServerAddress:
     found = _ADDRESS.fullmatch(rest)
     if not found or not 0 < int(found["port"] or 1) < 2**16:
         raise CrewtraceError(
@@ -59,7 +59,7 @@ def server_at(scheme: str, rest: str) -> Server:
             " for TLS. A database's name has only letters, digits, _ and -"
         )
     secure = scheme == "clickhouses" or (found["secure"] or "").lower() in ("true", "1")
-    server = Server(
+    server = ServerAddress(
         found["host"].lower(),
         int(found["port"] or (8443 if secure else 8123)),
         found["database"] or "crewtrace",

@@ -18,12 +18,12 @@ from crewtrace.store import schema
 from crewtrace.store.access import OWN_WAIT_S, Engine, connected, turn
 from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, locate
-from crewtrace.store.narrowing import Narrowing, narrowed_views
+from crewtrace.store.selected_views import Narrowing, narrowed_views
 from crewtrace.store.spool import pending_files
 from crewtrace.store.sql_text import literal
 
 if TYPE_CHECKING:
-    from crewtrace.otlp.span import Span
+    from crewtrace.model.span import Span
     from crewtrace.store.merge import Added
 
 # Users' SQL runs on a reading connection, and may come from a rule file that someone else wrote.

@@ -19,7 +19,7 @@ from crewtrace.store.location import Location
 from crewtrace.text import count
 
 if TYPE_CHECKING:
-    from crewtrace.otlp.span import Span
+    from crewtrace.model.span import Span
     from crewtrace.store.access import Engine
     from crewtrace.store.database import Database
 
@@ -89,15 +89,15 @@ def _batches(damage: dict[Path, list[Piece]]) -> Iterator[list[Span]]:
 
 def _decoded(piece: Piece) -> tuple[list[Span], bool]:
     """Its spans, and whether any of it could not be read."""
-    from crewtrace.otlp import protobuf
-    from crewtrace.otlp.span import Unreadable
-    from crewtrace.store import recorded
+    from crewtrace.ingest import otlp_proto
+    from crewtrace.model.span import Unreadable
+    from crewtrace.store import capture_frames
 
     if piece.payload is not None:
         with suppress(Unreadable):
             if piece.payload.startswith(RECORDED):
-                return recorded.decode(piece.payload), False
-            spans, invalid = protobuf.decode(piece.payload)
+                return capture_frames.decode(piece.payload), False
+            spans, invalid = otlp_proto.decode(piece.payload)
             return spans, invalid > 0
     return [], True
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.address import PASSWORD_VARIABLE, SCHEMES, Server, server_at
+from crewtrace.store.address import PASSWORD_VARIABLE, SCHEMES, ServerAddress, server_at
 
 DEFAULT_FOLDER = ".crewtrace"
 DATABASE_NAME = "traces.duckdb"
@@ -23,7 +23,7 @@ class Location:
     spool: Path
     lone: bool = False  # named by its database file, so the folder is the user's own
     in_clickhouse: bool = False  # embedded in the folder `database`, unless there is a server
-    server: Server | None = None
+    server: ServerAddress | None = None
 
     def __str__(self) -> str:
         """What `locate` takes to give this again. It never holds a password."""

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from crewtrace.otlp.content import Definitions
-from crewtrace.otlp.rows import trace_rows
-from crewtrace.otlp.run_rows import RunRow
-from crewtrace.otlp.span import Span, fuller
-from crewtrace.otlp.span_rows import SpanRow, span_from
+from crewtrace.ingest.content import Definitions
+from crewtrace.ingest.rows import trace_rows
+from crewtrace.ingest.run_rows import RunRow
+from crewtrace.ingest.span_rows import SpanRow, span_from
+from crewtrace.model.span import Span, fuller
 from crewtrace.store.sql_text import is_in
 
 _ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}

@@ -27,13 +27,13 @@ _MESSAGE_COLUMNS = {
 
 
 @dataclass(eq=False)
-class Node:
+class TreeSpan:
     """A span in its place. Totals cover the span and everything under it."""
 
     span: Row  # a row of stored_spans
     attributes: dict[str, Any]
-    parent: Node | None = None
-    children: list[Node] = field(default_factory=list)
+    parent: TreeSpan | None = None
+    children: list[TreeSpan] = field(default_factory=list)
     depth: int = 0
     tokens: int | None = None
     cost_usd: float | None = None
@@ -51,9 +51,9 @@ class Node:
 @dataclass(frozen=True)
 class RunTree:
     run: Row  # a row of stored_runs
-    nodes: list[Node]  # each span once, parents before their children, siblings by time
+    nodes: list[TreeSpan]  # each span once, parents before their children, siblings by time
 
-    def find(self, beginning: str) -> Node:
+    def find(self, beginning: str) -> TreeSpan:
         found = [node for node in self.nodes if node.id.startswith(beginning)]
         if len(found) == 1:
             return found[0]
@@ -89,12 +89,12 @@ def load_run(
     return RunTree(run, _arranged(list(map(_node, spans)), run["root_span_id"]))
 
 
-def _node(span: Row) -> Node:
+def _node(span: Row) -> TreeSpan:
     attributes = parsed(span.pop("attributes"))
     for column, key in _MESSAGE_COLUMNS.items():
         if (value := span.pop(column, None)) is not None:
             attributes[key] = value
-    return Node(span, attributes)
+    return TreeSpan(span, attributes)
 
 
 def _find_run(db: Database, selection: Selection, beginning: str | None) -> Row:
@@ -120,15 +120,15 @@ def _ambiguous(noun: str, beginning: str, ids: list[str]) -> CrewtraceError:
     )
 
 
-def _arranged(nodes: list[Node], root_id: str | None) -> list[Node]:
+def _arranged(nodes: list[TreeSpan], root_id: str | None) -> list[TreeSpan]:
     by_id = {node.id: node for node in nodes}
-    children: dict[str | None, list[Node]] = defaultdict(list)
+    children: dict[str | None, list[TreeSpan]] = defaultdict(list)
     for node in nodes:
         children[node.span["parent_span_id"]].append(node)
     tops = [node for node in nodes if node.id == root_id]
     tops += [node for node in nodes if node.span["parent_span_id"] not in by_id]
 
-    placed: dict[str, Node] = {}
+    placed: dict[str, TreeSpan] = {}
     # Spans that no top reaches hang from a cycle of parents. It is opened at its earliest span.
     for top in [*tops, *nodes]:
         if top.id not in placed:
@@ -142,8 +142,8 @@ def _arranged(nodes: list[Node], root_id: str | None) -> list[Node]:
 
 
 def _descend(
-    top: Node, children: dict[str | None, list[Node]], placed: dict[str, Node]
-) -> Iterator[Node]:
+    top: TreeSpan, children: dict[str | None, list[TreeSpan]], placed: dict[str, TreeSpan]
+) -> Iterator[TreeSpan]:
     pending = [top]  # no recursion: a chain of spans can be any length
     while pending:
         node = pending.pop()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.narrowing import VIEWS, Narrowing
+from crewtrace.store.selected_views import VIEWS, Narrowing
 from crewtrace.store.selection import Selection
 
 if TYPE_CHECKING:

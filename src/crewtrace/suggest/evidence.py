@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from crewtrace.suggest.sample import Crew, Run
+from crewtrace.suggest.sample import Crew, SampledRun
 
 FEWEST_RUNS = 5
 FEWEST_CASES = 3
@@ -18,11 +18,11 @@ _MOST_CASES_COMPARED = 60
 
 @dataclass(frozen=True)
 class Evidence:
-    held: Sequence[Run]
-    broken: Sequence[Run]
+    held: Sequence[SampledRun]
+    broken: Sequence[SampledRun]
 
     @classmethod
-    def of(cls, outcomes: Iterable[tuple[Run, bool]]) -> Evidence:
+    def of(cls, outcomes: Iterable[tuple[SampledRun, bool]]) -> Evidence:
         pairs = list(outcomes)
         return cls([run for run, held in pairs if held], [run for run, held in pairs if not held])
 
@@ -66,7 +66,7 @@ def is_unlikely(hits: int, tries: int, chance: float) -> bool:
     return sum(tail) <= _CHANCE
 
 
-def is_carried(sightings: Iterable[tuple[Run, str | None, Collection[str]]]) -> bool:
+def is_carried(sightings: Iterable[tuple[SampledRun, str | None, Collection[str]]]) -> bool:
     """Whether a value really comes from among those on offer in its own run.
 
     A constant, a small number or a common word would be found in other cases' runs as well.

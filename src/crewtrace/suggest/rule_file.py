@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from crewtrace.redaction import redact
 from crewtrace.suggest.candidate import Suggestion
 from crewtrace.suggest.evidence import Evidence
-from crewtrace.suggest.mining import Mined
-from crewtrace.suggest.sample import Run
+from crewtrace.suggest.pipeline import Mined
+from crewtrace.suggest.sample import SampledRun
 from crewtrace.text import count, listing, one_line, short_id
 
 _WIDTH = 100
@@ -83,7 +83,7 @@ def _support(evidence: Evidence) -> str:
     )
 
 
-def _run(run: Run) -> str:
+def _run(run: SampledRun) -> str:
     case = run.row["case_id"]
     return short_id(run.id) + (f" (case {one_line(redact(case), 24)})" if case else "")
 

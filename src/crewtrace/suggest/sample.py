@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from crewtrace.baseline.sources import is_among, narrowed
+from crewtrace.compare.sources import is_among, narrowed
 from crewtrace.rules import names
 from crewtrace.rules.plan import Plan, Row
 from crewtrace.rules.vocabulary import Noun, Vocabulary
@@ -26,7 +26,7 @@ _MOST_DEPTH = 4
 
 
 @dataclass(eq=False)
-class Call:
+class SampledCall:
     tool: str
     start: int
     end: int | None
@@ -37,11 +37,11 @@ class Call:
 
 
 @dataclass(eq=False)
-class Run:
+class SampledRun:
     id: str
     case: str
     row: Row  # the columns of `stored_runs`
-    calls: list[Call] = field(default_factory=list)
+    calls: list[SampledCall] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
 
@@ -60,7 +60,7 @@ class Crew:
     """The whole runs of one crew or Flow, newest first."""
 
     name: str | None
-    runs: list[Run]
+    runs: list[SampledRun]
     vocabulary: Vocabulary
 
     @cached_property
@@ -68,8 +68,10 @@ class Crew:
         return len({run.case for run in self.runs})
 
     @cached_property
-    def attempts(self) -> dict[str, dict[Run, list[Call]]]:
-        found: dict[str, dict[Run, list[Call]]] = defaultdict(lambda: defaultdict(list))
+    def attempts(self) -> dict[str, dict[SampledRun, list[SampledCall]]]:
+        found: dict[str, dict[SampledRun, list[SampledCall]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for run in self.runs:
             for call in run.calls:
                 found[call.tool][run].append(call)
@@ -102,7 +104,7 @@ class Sample:
 
     def crews(self) -> list[Crew]:
         """The one with most runs first."""
-        by_name: dict[str | None, list[Run]] = defaultdict(list)
+        by_name: dict[str | None, list[SampledRun]] = defaultdict(list)
         for run in self.runs.values():
             if run.is_whole:
                 by_name[run.row["name"]].append(run)
@@ -135,7 +137,7 @@ class Sample:
             )
         return chosen
 
-    def _runs(self) -> dict[str, Run]:
+    def _runs(self) -> dict[str, SampledRun]:
         rows = self.db.dicts(
             "SELECT run_id, root_span_id, name, case_id, experiment, status, llm_calls, "
             "tool_calls, input_tokens + output_tokens AS tokens, cost_usd AS cost, "
@@ -143,7 +145,7 @@ class Sample:
             f"{_opening('inputs')}, {_opening('output')}, {_opening('state')} "
             f"FROM stored_runs WHERE {self.plan.selected} ORDER BY start_ns DESC, run_id"
         )
-        return {r["run_id"]: Run(r["run_id"], r["case_id"] or r["run_id"], r) for r in rows}
+        return {r["run_id"]: SampledRun(r["run_id"], r["case_id"] or r["run_id"], r) for r in rows}
 
     def _add_calls(self) -> None:
         calls = self.plan.spans("kind = 'tool' AND subject IS NOT NULL")
@@ -154,7 +156,9 @@ class Sample:
         ):
             tool = spellings.setdefault(names.normalise(name), name)
             values = {p: v for p, v in leaves(parsed(arguments)) if p and "*" not in p.split(".")}
-            call = Call(tool, start, end, outcome in ("ok", "cached"), values, digest, result)
+            call = SampledCall(
+                tool, start, end, outcome in ("ok", "cached"), values, digest, result
+            )
             self.runs[run_id].calls.append(call)
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from crewtrace.recording import ledger
 from crewtrace.suites.suite import Setup
+from crewtrace.tracing import run_ledger
 
 
 class Trouble(NamedTuple):
@@ -57,7 +57,7 @@ class Recordings:
 
     def importing(self) -> AbstractContextManager[None]:
         """The block in which to import the target."""
-        from crewtrace.testing.recordings import at_import
+        from crewtrace.testing.cassettes import at_import
 
         block = at_import.replaying_import if self.replay else at_import.recording_import
         return block(self.folder / "import.yaml")
@@ -83,7 +83,7 @@ class Job:
         return self.notes.with_suffix(".ending")
 
     def run_ids(self) -> tuple[str, ...]:
-        return tuple(run for runs in ledger.read(self.notes).runs.values() for run in runs)
+        return tuple(run for runs in run_ledger.read(self.notes).runs.values() for run in runs)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from crewtrace.baseline import saving, sources
+from crewtrace.compare import sources
+from crewtrace.compare.save import NothingToSave, save_baseline
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.database import NoStore, reading
 from crewtrace.store.selection import Selection
 from crewtrace.suites.suite import Suite
-from crewtrace.suites.verdicts import Outcome, trouble_of
+from crewtrace.suites.verdicts import SuiteProgress, trouble_of
 from crewtrace.text import count, listing, one_line
 
 
@@ -33,7 +34,7 @@ def require_usable(baseline: str | None, store: str | None, experiment: str) -> 
 
 
 def save(
-    suite: Suite, outcome: Outcome, store: str | None, path: Path
+    suite: Suite, outcome: SuiteProgress, store: str | None, path: Path
 ) -> tuple[bool, Sequence[str]]:
     """Whether it was saved, and what to tell the user."""
     whole = outcome.finished() - {
@@ -44,8 +45,8 @@ def save(
             f"No baseline was saved. These did not run to their end: {listing(lacking)}."
         ]
     try:
-        saved = saving.save(suite.all_rules, store, Selection(runs=outcome.run_ids), path)
-    except saving.NothingToSave as reason:
+        saved = save_baseline(suite.all_rules, store, Selection(runs=outcome.run_ids), path)
+    except NothingToSave as reason:
         return False, [f"No baseline was saved: {reason}."]
     done = f"Saved {count(saved.runs, 'run')} of {count(saved.cases, 'case')} to {path}."
     return True, [*(f"warning: {warning}." for warning in saved.warnings), done]

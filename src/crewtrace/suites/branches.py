@@ -6,8 +6,8 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from crewtrace.baseline.sources import is_among
-from crewtrace.rules.case_results import Untaken
+from crewtrace.compare.sources import is_among
+from crewtrace.model.case_results import Untaken
 from crewtrace.store.database import Database
 
 

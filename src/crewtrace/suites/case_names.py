@@ -24,27 +24,27 @@ _KEPT = 50  # characters of a longer one
 _WORDS = re.compile(r"[a-z]+(?:[ _-][a-z]+)*")
 
 
-class Name(NamedTuple):
+class CaseName(NamedTuple):
     raw: str  # with its secrets: only to tell cases apart, and to find what refers to them
     safe: str
 
 
-def typed(name: str, inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> Name:
+def typed(name: str, inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> CaseName:
     """Take out of a name its own secrets, those given, and any that the inputs hold."""
-    return Name(tidy_name(name), _settled(_without(name, [*secrets_of(inputs), *secrets])))
+    return CaseName(tidy_name(name), _settled(_without(name, [*secrets_of(inputs), *secrets])))
 
 
-def from_inputs(inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> Name:
+def from_inputs(inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> CaseName:
     """Name a case so that, unlike its row's number, the name survives a sort of the file."""
     keys = sorted(inputs, key=plain_key)
     secrets = [*secrets_of(inputs), *secrets]
     raw = _shortened([str(inputs[key]) for key in keys])
     # Redacted before the cut, which could leave a part of a secret that nothing recognises.
     safe = _shortened([_without(str(_redacted(key, inputs[key])), secrets) for key in keys])
-    return Name(tidy_name(raw), _settled(safe))
+    return CaseName(tidy_name(raw), _settled(safe))
 
 
-def distinct(names: Sequence[Name]) -> list[str]:
+def distinct(names: Sequence[CaseName]) -> list[str]:
     """Give the safe names, with a number on those that differed only in a secret.
 
     A digest of a short secret would let it be guessed, so the number is only a place in a shuffle.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.otlp.content import is_withheld
+from crewtrace.ingest.content import is_withheld
 from crewtrace.redaction import MARK
 from crewtrace.rules.plan import Row
 from crewtrace.store.database import reading

@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from crewtrace.baseline.sources import is_among
+from crewtrace.compare.sources import is_among
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate

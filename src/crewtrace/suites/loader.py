@@ -66,7 +66,7 @@ class _Own(_Shared):
 class _Written:
     """A case as it stands in some file."""
 
-    name: case_names.Name
+    name: case_names.CaseName
     body: Any
     place: str
     folder: Path
@@ -74,7 +74,9 @@ class _Written:
     headings: tuple[str, ...] = ()
 
 
-_Namer = Callable[[str | None, Any], case_names.Name]  # from what was typed, and the case's keys
+_Namer = Callable[
+    [str | None, Any], case_names.CaseName
+]  # from what was typed, and the case's keys
 
 
 def is_suite(path: Path) -> bool:
@@ -173,7 +175,7 @@ def _items(location: Location, value: Any) -> list[tuple[Location, Any]]:
 def _namer(shared: _Shared, folder: Path) -> _Namer:
     secrets = [*case_names.dotenv_secrets(folder), *case_names.secrets_of(shared.inputs)]
 
-    def name(typed: str | None, body: Any) -> case_names.Name:
+    def name(typed: str | None, body: Any) -> case_names.CaseName:
         keys = body if isinstance(body, dict) else {}
         given = next((keys[key] for key in keys if plain_key(key) == "inputs"), None)
         inputs = given if isinstance(given, dict) else {}
@@ -200,7 +202,7 @@ def _written(
                 yield _in_suite(file, (*here, name), namer(str(name), body), body)
 
 
-def _in_suite(file: YamlFile, here: Location, name: case_names.Name, body: Any) -> _Written:
+def _in_suite(file: YamlFile, here: Location, name: case_names.CaseName, body: Any) -> _Written:
     def complain(problems: list[Problem]) -> None:
         loader.complain(file, here, problems, f"in case '{one_line(name.safe, 50)}': ")
 

@@ -6,15 +6,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from crewtrace.rules.case_results import CaseResult
+from crewtrace.model.case_results import CaseResult
 from crewtrace.store.location import locate
-from crewtrace.suites import performing, target, verdicts
+from crewtrace.suites import kickoff, target, verdicts
 from crewtrace.suites.attempt import Attempt, Job, Recordings
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.runner import new_experiment
 from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Suite
-from crewtrace.testing.diversion import refuse_bad_settings, traced_into
+from crewtrace.testing.own_store import refuse_bad_settings, traced_into
 
 _TICK_S = 0.1
 
@@ -44,7 +44,7 @@ def run_case(
         )
     if recordings:
         recordings.drop_repeats_after(name, 1)
-    outcome = verdicts.Outcome(job.experiment, 1, [attempt])
+    outcome = verdicts.SuiteProgress(job.experiment, 1, [attempt])
     return verdicts.alone(replace(suite, cases={name: case}), outcome, place, recordings)[name]
 
 
@@ -53,7 +53,7 @@ def _here(suite: Suite, job: Job) -> Attempt:
     with traced_into(job.store):
         loaded = target.load(suite.target, suite.path.parent, job.store, job.recordings)
         with target.borrowed(loaded) as found:
-            trouble = performing.perform(found, job)
+            trouble = kickoff.perform(found, job)
     return Attempt(job.case, 1, job.run_ids(), trouble)
 
 

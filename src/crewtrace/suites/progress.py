@@ -15,7 +15,7 @@ from rich.text import Text
 from crewtrace.report import console
 from crewtrace.suites.attempt import Attempt
 from crewtrace.suites.suite import Suite
-from crewtrace.suites.verdicts import Outcome, trouble_of
+from crewtrace.suites.verdicts import SuiteProgress, trouble_of
 from crewtrace.text import one_line
 
 # Not the end of the pipe, which a process that outlives its case may hold open.
@@ -23,7 +23,7 @@ _END = "\0crewtrace\n"
 
 
 @contextmanager
-def progress(suite: Suite, outcome: Outcome) -> Iterator[Callable[[Attempt], None]]:
+def progress(suite: Suite, outcome: SuiteProgress) -> Iterator[Callable[[Attempt], None]]:
     out = console.stderr()
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     bar = Progress(*columns, console=out, transient=True, redirect_stdout=False)

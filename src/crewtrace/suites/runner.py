@@ -11,24 +11,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.recording import labels
 from crewtrace.store.location import locate
 from crewtrace.suites import verdicts
 from crewtrace.suites.attempt import SECRET_IN_NAME, Attempt, Job, Recordings
 from crewtrace.suites.journal import Journal
 from crewtrace.suites.pool import Pool
-from crewtrace.suites.spending import Budget
+from crewtrace.suites.spend_limit import SpendLimit
 from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Case, Suite
-from crewtrace.suites.verdicts import Outcome
-from crewtrace.testing.diversion import refuse_bad_settings
+from crewtrace.suites.verdicts import SuiteProgress
+from crewtrace.testing.own_store import refuse_bad_settings
+from crewtrace.tracing import labels
 
 _TICK_S = 0.1
 _CAP_CHECK_S = 1.0
 
 
 @dataclass(frozen=True)
-class Options:
+class RunnerOptions:
     store: str | None = None
     experiment: str | None = None
     repeat: int = 1
@@ -46,7 +46,7 @@ def new_experiment() -> str:
 class Runner:
     """Nothing is started until `run`. `outcome` is kept up to date as cases end."""
 
-    def __init__(self, suite: Suite, options: Options, budget: Budget) -> None:
+    def __init__(self, suite: Suite, options: RunnerOptions, budget: SpendLimit) -> None:
         refuse_bad_settings()
         self._suite, self._options, self._budget = suite, options, budget
         self._store = str(locate(options.store))
@@ -56,7 +56,7 @@ class Runner:
         last, kept = self._journal.earlier() if options.resume else (None, [])
         self._is_resumed = last is not None and named in (None, last)
         experiment = named or last or new_experiment()
-        self.outcome = Outcome(experiment, options.repeat)
+        self.outcome = SuiteProgress(experiment, options.repeat)
         if self._is_resumed:
             self.outcome.attempts += [
                 each
@@ -69,7 +69,7 @@ class Runner:
         self._paid_for: list[str] = []
         self._cap_checked = 0.0
 
-    def run(self, on_attempt: Callable[[Attempt], None]) -> Outcome:
+    def run(self, on_attempt: Callable[[Attempt], None]) -> SuiteProgress:
         suite, options = self._suite, self._options
         pool = Pool(suite.target, suite.path.parent, self._store, options.recordings, options.jobs)
         with tempfile.TemporaryDirectory(prefix="crewtrace-", ignore_cleanup_errors=True) as notes:

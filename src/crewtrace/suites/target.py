@@ -10,9 +10,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
-from crewtrace.capture import interception
-from crewtrace.capture.lifecycle import instrument
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations.crewai import interception
+from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact
 from crewtrace.rules import user_code
 from crewtrace.suites.attempt import Recordings

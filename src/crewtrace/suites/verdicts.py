@@ -8,20 +8,20 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from crewtrace import gate
-from crewtrace.baseline.sources import is_among
+from crewtrace.compare import check
+from crewtrace.compare.sources import is_among
+from crewtrace.evaluation.overview import Overview
+from crewtrace.judges.session import answers_in
+from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport, Untaken
+from crewtrace.model.results import Report, RuleResult, Verdict, Violation, worst
 from crewtrace.report.phrases import show_command, whereabouts
-from crewtrace.rules.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport, Untaken
-from crewtrace.rules.judging.session import answers_in
-from crewtrace.rules.overview import Overview
 from crewtrace.rules.plan import Row
-from crewtrace.rules.results import Report, RuleResult, Verdict, Violation, worst
 from crewtrace.rules.rule import AS_BASELINE, Rule
 from crewtrace.store.database import NoStore, reading
 from crewtrace.store.selection import Selection
 from crewtrace.suites import branches
 from crewtrace.suites.attempt import Attempt, Recordings
-from crewtrace.suites.spending import Stop
+from crewtrace.suites.spend_limit import Stop
 from crewtrace.suites.suite import Case, Suite
 from crewtrace.text import count, one_line
 
@@ -29,7 +29,7 @@ _MOST_FINDINGS = 3  # for one rule in one case
 
 
 @dataclass
-class Outcome:
+class SuiteProgress:
     """What became of the cases, before any rule is checked."""
 
     experiment: str
@@ -69,7 +69,11 @@ def judges_kept(recordings: Recordings | None) -> AbstractContextManager[None]:
 
 
 def alone(
-    part: Suite, outcome: Outcome, store: str, recordings: Recordings | None, strict: bool = False
+    part: Suite,
+    outcome: SuiteProgress,
+    store: str,
+    recordings: Recordings | None,
+    strict: bool = False,
 ) -> dict[str, CaseResult]:
     """Verdicts before the rest has run. Baselines are compared over all cases, so they wait."""
     own = replace(outcome, attempts=[each for each in outcome.attempts if each.case in part.cases])
@@ -100,7 +104,7 @@ def _run_by_run(rules: Sequence[Rule]) -> tuple[Rule, ...]:
 
 def judge(
     suite: Suite,
-    outcome: Outcome,
+    outcome: SuiteProgress,
     store: str | None,
     *,
     baseline: str | None = None,
@@ -115,10 +119,10 @@ def judge(
     rules = [*suite.rules, *(rule for case in ran for rule in case.rules)]
     checked, overview = Report(verdict="undecided", runs=0, rules=()), Overview({}, {}, {})
     if runs:  # a selection of no ids would be every run in the store
-        request = gate.Request(
+        request = check.CheckRequest(
             rules, baseline=baseline, strict=strict, is_wanted=is_wanted, with_overview=True
         )
-        checked, overview = gate.judge(request, store, Selection(runs=tuple(runs)))
+        checked, overview = check.judge(request, store, Selection(runs=tuple(runs)))
     troubles = {c.name: list(_troubles(c, attempts[c.name], runs, outcome.repeat)) for c in ran}
     findings = _findings(rules, checked.rules, overview, store)
     # What rules say of a run that broke off follows from that, and would bury the cause.
@@ -258,7 +262,7 @@ def _told(title: str, violations: Sequence[Violation], store: str | None) -> dic
 
 def _case(
     case: Case,
-    outcome: Outcome,
+    outcome: SuiteProgress,
     attempts: Sequence[Attempt],
     findings: Sequence[_Finding],
     runs: Mapping[str, Row],
@@ -285,7 +289,7 @@ def _case(
 
 
 def _overall(
-    results: Sequence[RuleResult], cases: Sequence[CaseResult], outcome: Outcome
+    results: Sequence[RuleResult], cases: Sequence[CaseResult], outcome: SuiteProgress
 ) -> tuple[Verdict, list[str]]:
     verdicts: list[Verdict] = [each.verdict for each in results if each.severity == "error"]
     verdicts += [

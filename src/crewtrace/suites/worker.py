@@ -29,7 +29,7 @@ READY, UNUSABLE, STARTED, ENDED = "ready", "unusable", "started", "ended"
 _REVIVED_THREADS = ("MainThread", "lifeline", "CrewAIEventsLoop", "CrewAISyncHandler", "OtelBatch")
 _WORTH_KEEPING = (
     *("crewai.", "openai", "anthropic", "httpx", "httpcore", "opentelemetry", "litellm"),
-    *("crewtrace.otlp", "genai_prices"),
+    *("crewtrace.ingest", "genai_prices"),
 )
 
 
@@ -51,7 +51,7 @@ def serve(
     except CrewtraceError as error:
         pipe.send((UNUSABLE, str(error)))
         _leave()
-    _import(["crewtrace.suites.performing"])
+    _import(["crewtrace.suites.kickoff"])
     while True:
         pipe.send((READY, None))
         job = pipe.recv()
@@ -89,13 +89,13 @@ def kill_group(leader: int) -> None:
 def _perform(found: object, job: Job) -> NoReturn:
     try:
         _modules_file(job).touch()
-        from crewtrace.capture.lifecycle import flush
-        from crewtrace.recording import ledger
-        from crewtrace.suites import performing
+        from crewtrace.integrations.lifecycle import flush
+        from crewtrace.suites import kickoff
+        from crewtrace.tracing import run_ledger
 
         before = set(sys.modules)
-        trouble = performing.perform(found, job)
-        os.environ[ledger.VARIABLE] = str(job.notes)  # the command folds once, not every case
+        trouble = kickoff.perform(found, job)
+        os.environ[run_ledger.VARIABLE] = str(job.notes)  # the command folds once, not every case
         flush()
         late = [n for n in list(sys.modules) if n not in before]
         _modules_file(job).write_text(" ".join(n for n in late if n.startswith(_WORTH_KEEPING)))

@@ -6,10 +6,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from crewtrace.testing.cassettes.player import replaying
+    from crewtrace.testing.cassettes.recorder import recording
     from crewtrace.testing.isolation import only_tasks
     from crewtrace.testing.mocks import mocked_tools, run_tool
-    from crewtrace.testing.recordings.player import replaying
-    from crewtrace.testing.recordings.recorder import recording
     from crewtrace.testing.script import Prompt, Reply, ScriptError, ToolCall
     from crewtrace.testing.scripted_llm import ScriptedLLM
 
@@ -32,8 +32,8 @@ _HOMES = {
     "ScriptedLLM": "scripted_llm",
     "mocked_tools": "mocks",
     "only_tasks": "isolation",
-    "recording": "recordings.recorder",
-    "replaying": "recordings.player",
+    "recording": "cassettes.recorder",
+    "replaying": "cassettes.player",
     "run_tool": "mocks",
 }
 

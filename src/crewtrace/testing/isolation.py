@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from crewtrace import conventions
-from crewtrace.capture.patches import Function, in_place_of, shaped_like
-from crewtrace.capture.structure.definition import task_name
 from crewtrace.errors import CrewtraceError
-from crewtrace.recording import spans
+from crewtrace.integrations.crewai.definition import task_name
+from crewtrace.integrations.patches import Function, in_place_of, shaped_like
 from crewtrace.rules import names
 from crewtrace.testing.kickoffs import before_kickoffs
-from crewtrace.testing.mishaps import Mishaps
+from crewtrace.testing.setup_errors import SetupErrors
 from crewtrace.text import listing, one_line
+from crewtrace.tracing import spans
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")
 _TEXTS = ("description", "expected_output", "output_file", "role", "goal", "backstory")
@@ -48,7 +48,7 @@ def only_tasks(*tasks: str, given: Mapping[str, str] | None = None) -> Iterator[
 
 class _Isolation:
     def __init__(self, chosen: Collection[str], given: Mapping[str, str]) -> None:
-        self.mishaps = Mishaps()
+        self.mishaps = SetupErrors()
         self._chosen = chosen
         self._given = given
         self._known: set[str] = set()

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from crewtrace.capture.lifecycle import patched
-from crewtrace.capture.patches import Function, shaped_like
+from crewtrace.integrations.lifecycle import patched
+from crewtrace.integrations.patches import Function, shaped_like
 
 if TYPE_CHECKING:
-    from crewtrace.capture.install import Installation
+    from crewtrace.integrations.installation import Installation
 
 _KICKOFFS = ("crewai.crew:Crew.kickoff", "crewai.crew:Crew.akickoff")
 

@@ -9,15 +9,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from crewtrace import conventions
-from crewtrace.capture import interception
-from crewtrace.capture.patches import Function, in_place_of
-from crewtrace.capture.tools.call import ToolCall
 from crewtrace.errors import CrewtraceError
-from crewtrace.recording import spans
+from crewtrace.integrations.crewai.tools.call import LiveToolCall, body_interceptors
+from crewtrace.integrations.patches import Function, in_place_of
 from crewtrace.rules import names
 from crewtrace.testing.kickoffs import before_kickoffs
-from crewtrace.testing.mishaps import Mishaps
+from crewtrace.testing.setup_errors import SetupErrors
 from crewtrace.text import listing, one_line
+from crewtrace.tracing import spans
 
 Answer = Mapping[str, Any]
 
@@ -31,11 +30,11 @@ def mocked_tools(mocks: Mapping[str, Answer | Sequence[Answer]]) -> Iterator[Non
     mocking = _Mocking({name: _answers(name, mock) for name, mock in mocks.items()})
     with before_kickoffs(mocking.meet_crew) as installation, mocking.mishaps.raised_at_the_end():
         installation.require(["tool"], "a mocked tool might really run. Upgrade crewtrace.")
-        interception.tools.append(mocking.intercept)
+        body_interceptors.append(mocking.intercept)
         try:
             yield
         finally:
-            interception.tools.remove(mocking.intercept)
+            body_interceptors.remove(mocking.intercept)
         mocking.refuse_unknown(only_typos=not mocking.knows_every_tool)
 
 
@@ -51,7 +50,7 @@ def run_tool(tool: Any, /, **arguments: Any) -> Any:
 
 class _Mocking:
     def __init__(self, mocks: Mapping[str, Sequence[Answer]]) -> None:
-        self.mishaps = Mishaps()
+        self.mishaps = SetupErrors()
         self.knows_every_tool = False  # a Flow may have branches whose crews were never made
         self._mocks = mocks
         self._known: set[str] = set()
@@ -63,7 +62,7 @@ class _Mocking:
         holders = [*crew.agents, *crew.tasks]
         self._meet(tool.name for holder in holders for tool in holder.tools or ())
 
-    def intercept(self, call: ToolCall, body: Function) -> Function:
+    def intercept(self, call: LiveToolCall, body: Function) -> Function:
         known_as = (call.name, call.identity.name)
         mock = next((m for name in known_as for m in self._mocks if names.matches(m, name)), None)
         if mock is None:
@@ -90,7 +89,7 @@ class _Mocking:
         self._known.update(tools)
         self.refuse_unknown(only_typos=True)
 
-    def _answer(self, mock: str, call: ToolCall) -> Any:
+    def _answer(self, mock: str, call: LiveToolCall) -> Any:
         asked = call.arguments.asked
         forms = [each for each in (call.arguments.received, asked) if isinstance(each, dict)] or [
             {}

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from crewtrace.capture.llm import messages
+from crewtrace.integrations.llm_clients import messages
 
 _WORDS = re.compile(r"\S+\s*|\s+")
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from crewtrace.evaluation.overview import Overview
+from crewtrace.model.case_results import SuiteReport
+from crewtrace.model.results import Report, Violation
 from crewtrace.report import cases, phrases
 from crewtrace.report.html import charts, failing_runs, summary
 from crewtrace.report.html.grid import grid
 from crewtrace.report.html.page import page
 from crewtrace.report.html.waterfall import Mark, waterfall
-from crewtrace.rules.case_results import SuiteReport
-from crewtrace.rules.overview import Overview
-from crewtrace.rules.results import Report, Violation
 from crewtrace.store.run_tree import RunTree
 
 __all__ = ["render", "render_run"]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from crewtrace.evaluation.overview import Overview
+from crewtrace.model.results import Report
 from crewtrace.report.html.summary import MEASURES, Measure, change, shared_cases
-from crewtrace.rules.overview import Overview
-from crewtrace.rules.results import Report
 from crewtrace.text import one_line
 
 MOST_POINTS = 500
@@ -29,7 +29,7 @@ class Point(NamedTuple):
     is_outlier: bool
 
 
-class Bar(NamedTuple):
+class ChartBar(NamedTuple):
     case: str
     text: str
     length: float
@@ -53,8 +53,8 @@ class Ranking:
     title: str
     cases: int
     ticks: list[tuple[float, str]]
-    bars: list[Bar]
-    means: list[Bar]  # the candidate's, then the baseline's if there is one
+    bars: list[ChartBar]
+    means: list[ChartBar]  # the candidate's, then the baseline's if there is one
     kind = "ranking"
 
 
@@ -112,8 +112,8 @@ def _ranking(measure: Measure, before: Mapping[str, float], after: Mapping[str, 
     means = [(name, fmean(side.values())) for name, side in sides.items() if side]
     top, ticks = _axis(measure, max(figure for _name, figure in highest + means))
 
-    def bars(figures: list[tuple[str, float]]) -> list[Bar]:
-        return [Bar(one_line(name), measure.show(n), _percent(n, top)) for name, n in figures]
+    def bars(figures: list[tuple[str, float]]) -> list[ChartBar]:
+        return [ChartBar(one_line(name), measure.show(n), _percent(n, top)) for name, n in figures]
 
     return Ranking(measure.title, len(after), ticks, bars(highest), bars(means))
 

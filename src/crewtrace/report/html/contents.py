@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from crewtrace.report.span_details import _MESSAGES, _fields, _part
-from crewtrace.store.run_tree import Node
+from crewtrace.store.run_tree import TreeSpan
 from crewtrace.store.user_query import parsed
 from crewtrace.text import count, one_line
 
@@ -50,7 +50,7 @@ class Reader:
         tail = kept // 4
         return Passage(title, f"{text[: kept - tail]}\n[…]\n{text[-tail:]}", len(text) - kept)
 
-    def contents(self, node: Node, is_marked: bool) -> Contents:
+    def contents(self, node: TreeSpan, is_marked: bool) -> Contents:
         longest = LONGEST_MARKED_TEXT if is_marked else LONGEST_TEXT
         facts, passages = [], []
         for name, value in (_fields(node) | {"route": node.span["route"]}).items():
@@ -65,7 +65,7 @@ class Reader:
         messages, note = self._messages(node, is_marked)
         return Contents(facts, passages, [self.passage(*m, longest) for m in messages], note)
 
-    def _messages(self, node: Node, is_marked: bool) -> tuple[list[tuple[str, str]], str]:
+    def _messages(self, node: TreeSpan, is_marked: bool) -> tuple[list[tuple[str, str]], str]:
         messages = list(_conversation(_explaining_call(node) if is_marked else node))
         if not messages:
             return [], ""
@@ -99,7 +99,7 @@ def _bare(text: str) -> str:
     return text.replace(" ", "")
 
 
-def _explaining_call(node: Node) -> Node:
+def _explaining_call(node: TreeSpan) -> TreeSpan:
     """The model call that asked for a tool, or that ended a step, agent or task."""
     if node.span["kind"] == "llm":
         return node
@@ -116,7 +116,7 @@ def _explaining_call(node: Node) -> Node:
     return node
 
 
-def _conversation(node: Node) -> Iterator[tuple[str, str]]:
+def _conversation(node: TreeSpan) -> Iterator[tuple[str, str]]:
     for key, title in _MESSAGES.items():
         if (value := node.attributes.get(key)) is None:
             continue

@@ -9,11 +9,11 @@ from itertools import chain, zip_longest
 
 from markupsafe import Markup
 
+from crewtrace.model.results import RuleResult, Violation
 from crewtrace.report.html.page import fragment
 from crewtrace.report.html.waterfall import Mark, waterfall
-from crewtrace.rules.results import RuleResult, Violation
 from crewtrace.store.database import Database, NoStore, reading
-from crewtrace.store.run_tree import Node, Row, RunTree, _arranged, _node
+from crewtrace.store.run_tree import Row, RunTree, TreeSpan, _arranged, _node
 from crewtrace.store.sql_text import is_in
 
 MOST_RUNS = 100
@@ -99,7 +99,7 @@ def _affordable(runs: Sequence[Row]) -> Iterator[Row]:
 
 def _load(db: Database, runs: Sequence[Row]) -> list[RunTree]:
     first, last = min(run["first_ns"] for run in runs), max(run["last_ns"] for run in runs)
-    nodes: dict[str, list[Node]] = defaultdict(list)
+    nodes: dict[str, list[TreeSpan]] = defaultdict(list)
     for span in db.dicts(
         f"SELECT * FROM stored_spans WHERE {is_in('run_id', [run['run_id'] for run in runs])} "
         f"AND start_ns BETWEEN {first} AND {last} ORDER BY start_ns, end_ns, span_id"

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from crewtrace.rules.overview import Overview, Tally
-from crewtrace.rules.results import RuleResult, Violation
+from crewtrace.evaluation.overview import Overview, Tally
+from crewtrace.model.results import RuleResult, Violation
 from crewtrace.text import count
 
 MOST_RULES = 60

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+from crewtrace.evaluation.overview import Overview, Spending
+from crewtrace.model.results import Report
 from crewtrace.report.phrases import OUTCOMES, outcome
-from crewtrace.rules.overview import Overview, Spending
-from crewtrace.rules.results import Report
 from crewtrace.text import count, seconds
 
 

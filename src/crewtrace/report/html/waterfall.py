@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from crewtrace.model.results import Violation
 from crewtrace.report.fields import cut_note, unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
 from crewtrace.report.phrases import show_command
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
 from crewtrace.report.tree import _gaps, span_flags, span_name, span_outcome
-from crewtrace.rules.results import Violation
-from crewtrace.store.run_tree import Node, Row, RunTree
+from crewtrace.store.run_tree import Row, RunTree, TreeSpan
 from crewtrace.text import one_line, seconds
 
 MOST_ROWS = 200
@@ -127,7 +127,7 @@ def waterfall(
     )
 
 
-def _places(nodes: Sequence[Node], marked: Sequence[int]) -> list[int]:
+def _places(nodes: Sequence[TreeSpan], marked: Sequence[int]) -> list[int]:
     """The spans to draw: the marked, what surrounds them, then the run's start and its end."""
     place_of = {node.id: place for place, node in enumerate(nodes)}
     wanted = list(marked)
@@ -141,7 +141,7 @@ def _places(nodes: Sequence[Node], marked: Sequence[int]) -> list[int]:
     return sorted([p for p in dict.fromkeys(wanted) if 0 <= p < len(nodes)][:MOST_ROWS])
 
 
-def _flags(node: Node) -> list[str]:
+def _flags(node: TreeSpan) -> list[str]:
     outcome = span_outcome(node)
     return [outcome] * (outcome != "ok") + span_flags(node)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from crewtrace.rules import gaps, quantity
+from crewtrace.rules import missing_data, quantity
 from crewtrace.rules.assertions.base import Finding
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
 from crewtrace.rules.fields import Count, Dollars, Seconds
-from crewtrace.rules.gaps import Gap
+from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.text import one_line, seconds
@@ -33,10 +33,10 @@ def _spent(scope: Scope, *columns: str) -> Figure:
         no_usage = f"({scope.plan.count(source, unmetered)} > 0 OR {unplaced})"
         unpriced = f"cost_usd IS NULL AND ({_BILLED} OR input_tokens IS NOT NULL OR {_ALSO_BILLED})"
         no_price = f"{scope.plan.count(source, unpriced)} > 0"
-    missing = [*gaps.OF_MODELS, Gap(no_usage, gaps.NO_USAGE)]
+    missing = [*missing_data.OF_MODELS, Gap(no_usage, missing_data.NO_USAGE)]
     if is_cost:
-        missing.append(gaps.EMBEDDINGS_UNSEEN)
-        missing.append(Gap(no_price, gaps.NO_PRICE))
+        missing.append(missing_data.EMBEDDINGS_UNSEEN)
+        missing.append(Gap(no_price, missing_data.NO_PRICE))
         known = f"round({known}, 9)"
     return Figure(f"({known})", missing, crossing(scope.spans(f"{amount} > 0"), amount))
 
@@ -143,7 +143,7 @@ class Duration(Measured):
                 name, took = one_line(call["subject"] or "unnamed"), seconds(call["ns"] / 1e9)
                 yield Finding(run_id, call["span_id"], f"The slowest call, {name}, took {took}")
 
-        return Figure(f"({nanoseconds} / 1e9)", (*gaps.OF_RUN, scope.without_top), slowest)
+        return Figure(f"({nanoseconds} / 1e9)", (*missing_data.OF_RUN, scope.without_top), slowest)
 
 
 class LlmCalls(Measured):
@@ -160,7 +160,7 @@ class LlmCalls(Measured):
 
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
-        return _counted(scope, "llm", "llm_calls", gaps.OF_MODELS)
+        return _counted(scope, "llm", "llm_calls", missing_data.OF_MODELS)
 
 
 class ToolCalls(Measured):
@@ -177,7 +177,7 @@ class ToolCalls(Measured):
 
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
-        return _counted(scope, "tool", "tool_calls", gaps.OF_TOOLS)
+        return _counted(scope, "tool", "tool_calls", missing_data.OF_TOOLS)
 
 
 class Steps(Measured):
@@ -195,4 +195,4 @@ class Steps(Measured):
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
         scope.needs.add("step")
-        return _counted(scope, "step", "steps", (*gaps.OF_MODELS, gaps.NO_STEPS))
+        return _counted(scope, "step", "steps", (*missing_data.OF_MODELS, missing_data.NO_STEPS))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-from crewtrace.rules import gaps
+from crewtrace.rules import missing_data
 from crewtrace.rules.content import Content
 from crewtrace.rules.derived import Derived
 from crewtrace.rules.lookups import Lookup, Timing, joined
@@ -66,7 +66,7 @@ class CallTable:
         if not self._lookups:
             return self._calls.sql(reading, among)
         by_run = not self.scope.judged_call  # the guard has one run, and joins are most of its cost
-        is_open = gaps.any_of(gaps.OF_TOOLS)
+        is_open = missing_data.any_of(missing_data.OF_TOOLS)
         open_runs = f"(SELECT run_id AS open_run FROM {self.scope.plan.runs} r WHERE {is_open})"
         calls = joined(self._lookups, reading, among, by_run=by_run)
         its_run = "open_run = run_id" if by_run else "TRUE"

@@ -11,15 +11,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from crewtrace.rules import gaps, names, quantity
+from crewtrace.rules import missing_data, names, quantity
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
-from crewtrace.rules.assertions.combining import all_hold
+from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.conditions import broken_rows, complaints, decided
+from crewtrace.rules.assertions.messages import OUTCOMES, call_text, names_text, tally_text
 from crewtrace.rules.assertions.origins import argument_conditions
 from crewtrace.rules.assertions.values import Fields
-from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, tally_text
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Times
+from crewtrace.rules.missing_data import OF_TOOLS, UNENDED_CALL
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import UNBOUNDED, Bounds
 from crewtrace.rules.scope import SUCCEEDED, Scope
@@ -29,7 +30,7 @@ from crewtrace.text import count, one_line
 _ONCE_OR_MORE = Bounds(1, math.inf, "at least 1")
 
 
-class Attempt(Model):
+class AttemptPattern(Model):
     tool: Names
     args: Fields = Field(default_factory=dict)
 
@@ -38,7 +39,7 @@ class Attempt(Model):
         return value if isinstance(value, dict) else {"tool": value}
 
 
-class Call(Attempt):
+class CallPattern(AttemptPattern):
     times: Times = _ONCE_OR_MORE
 
 
@@ -56,14 +57,14 @@ class Calls(Assertion):
     """
 
     family = "calls"
-    calls: Annotated[tuple[Call, ...], ONE_OR_LIST]
+    calls: Annotated[tuple[CallPattern, ...], ONE_OR_LIST]
 
     def compile(self, scope: Scope) -> Check:
         checks = [_called(scope, tool, call) for call in self.calls for tool in call.tool]
         return all_hold(checks, scope)
 
 
-def _called(scope: Scope, tool: str, call: Call) -> Check:
+def _called(scope: Scope, tool: str, call: CallPattern) -> Check:
     """With `args`, the lower limit is a requirement and the upper limit is a ban."""
     times = call.times
     if not call.args or times.high == math.inf:
@@ -75,10 +76,10 @@ def _called(scope: Scope, tool: str, call: Call) -> Check:
     return all_hold(checks, scope)
 
 
-def _counted(scope: Scope, tool: str, call: Call, limits: Bounds) -> Check:
+def _counted(scope: Scope, tool: str, call: CallPattern, limits: Bounds) -> Check:
     table = CallTable(scope, [tool])
     conditions = argument_conditions(table, call.args)
-    how_many, doubt = scope.count_calls, literal(gaps.UNENDED_CALL)
+    how_many, doubt = scope.count_calls, literal(UNENDED_CALL)
     counts = f"({scope.is_tool([tool])} AND {SUCCEEDED})"
     if call.args:
         attempts = decided(table, conditions, CALL_LABEL, "run_id, outcome")
@@ -86,7 +87,7 @@ def _counted(scope: Scope, tool: str, call: Call, limits: Bounds) -> Check:
         doubt = scope.plan.tally(attempts, f"min(CASE WHEN {SUCCEEDED} THEN doubt END)", doubt)
     known = scope.plan.column(how_many(counts))
     possible = how_many(f"coalesce({counts}, TRUE)")
-    most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
+    most = f"CASE WHEN {missing_data.any_of(OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
 
     def explain(runs: Runs) -> Iterator[Finding]:
         tried = defaultdict(list)
@@ -115,7 +116,7 @@ def _counted(scope: Scope, tool: str, call: Call, limits: Bounds) -> Check:
                     run_id, answers.get(run_id), f"{one_line(tool)} was never called. {instead}"
                 )
 
-    return Check(limits.holds(known, most), gaps.first_message(gaps.OF_TOOLS, doubt), explain)
+    return Check(limits.holds(known, most), missing_data.first_message(OF_TOOLS, doubt), explain)
 
 
 def _counts(attempt: Row) -> bool | None:
@@ -142,15 +143,15 @@ def _never(scope: Scope, offends: str, complaint: str = "") -> Check:
         return (_offence(call, complaint) for call in calls)
 
     holds = _none(scope.count_calls, offends)
-    return Check(holds, gaps.first_message(gaps.OF_TOOLS), explain)
+    return Check(holds, missing_data.first_message(OF_TOOLS), explain)
 
 
-def _never_with(scope: Scope, attempt: Attempt) -> Check:
+def _never_with(scope: Scope, attempt: AttemptPattern) -> Check:
     table = CallTable(scope, attempt.tool)
     with scope.negated():
         conditions = argument_conditions(table, attempt.args)
     tested = decided(table, conditions, CALL_LABEL)
-    doubt = gaps.first_message(gaps.OF_TOOLS, scope.plan.tally(tested, "min(doubt)", "NULL"))
+    doubt = missing_data.first_message(OF_TOOLS, scope.plan.tally(tested, "min(doubt)", "NULL"))
 
     def explain(runs: Runs) -> Iterator[Finding]:
         calls = broken_rows(runs, table, conditions, "subject, arguments, outcome", "holds")
@@ -161,7 +162,7 @@ def _never_with(scope: Scope, attempt: Attempt) -> Check:
 
 def _none(how_many: Callable[[str], str], offends: str) -> str:
     known, possible = how_many(offends), how_many(f"coalesce({offends}, TRUE)")
-    most = f"CASE WHEN {gaps.any_of(gaps.OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
+    most = f"CASE WHEN {missing_data.any_of(OF_TOOLS)} THEN {UNBOUNDED} ELSE {possible} END"
     return quantity.NONE.holds(known, most)
 
 
@@ -179,7 +180,7 @@ class NeverCalls(Assertion):
     """
 
     family = "calls"
-    never_calls: Annotated[tuple[Attempt, ...], ONE_OR_LIST]
+    never_calls: Annotated[tuple[AttemptPattern, ...], ONE_OR_LIST]
 
     def compile(self, scope: Scope) -> Check:
         checks = []

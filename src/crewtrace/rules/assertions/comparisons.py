@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from crewtrace.rules import normalise, patterns, words
 from crewtrace.rules.assertions.conditions import Condition
-from crewtrace.rules.assertions.wording import value_text
+from crewtrace.rules.assertions.messages import value_text
 from crewtrace.rules.content import Content, exact_pattern
 from crewtrace.rules.quantity import UNBOUNDED, Bounds
 from crewtrace.store.sql_text import is_in, literal

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from crewtrace.rules import gaps
+from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Check, Finding
-from crewtrace.rules.gaps import Gap
+from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import SPAN_ORDER, Row, Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.text import printable
@@ -88,10 +88,10 @@ def holds_for_all(scope: Scope, tested: str, missing: Sequence[Gap]) -> tuple[st
     # Most hold, and are left out before anything is grouped.
     others = f"(SELECT * FROM {tested} WHERE NOT coalesce(holds, FALSE))"
     broken, unsure = (scope.plan.count(others, each) for each in ("NOT holds", "holds IS NULL"))
-    certain = f"{unsure} = 0 AND NOT {gaps.any_of(missing)}"
+    certain = f"{unsure} = 0 AND NOT {missing_data.any_of(missing)}"
     return (
         f"CASE WHEN {broken} > 0 THEN FALSE WHEN {certain} THEN TRUE END",
-        gaps.first_message(missing, scope.plan.tally(others, "min(doubt)", "NULL")),
+        missing_data.first_message(missing, scope.plan.tally(others, "min(doubt)", "NULL")),
     )
 
 

@@ -19,18 +19,18 @@ from pydantic import (
 )
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.rules import gaps, user_code
+from crewtrace.rules import missing_data, user_code
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
-from crewtrace.rules.assertions.combining import any_holds, compile_all
+from crewtrace.rules.assertions.combinators import any_holds, compile_all
 from crewtrace.rules.assertions.functions import by_function
+from crewtrace.rules.assertions.messages import value_text
 from crewtrace.rules.assertions.registry import Assertions
-from crewtrace.rules.assertions.wording import value_text
 from crewtrace.rules.content import CUT, redacted, withheld
 from crewtrace.rules.fields import Text, as_list
-from crewtrace.rules.gaps import Gap
+from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import Runs, scratch_name
 from crewtrace.rules.scope import Scope
-from crewtrace.store.narrowing import Narrowing
+from crewtrace.store.selected_views import Narrowing
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
@@ -119,8 +119,10 @@ class Sql(Assertion):
 
         missing = list(self._gaps(scope))
         rows = scope.plan.count(f"(SELECT run_id::VARCHAR AS run_id FROM {table})")
-        holds = f"CASE WHEN {rows} > 0 THEN FALSE WHEN NOT {gaps.any_of(missing)} THEN TRUE END"
-        return Check(holds, gaps.first_message(missing), explain)
+        holds = (
+            f"CASE WHEN {rows} > 0 THEN FALSE WHEN NOT {missing_data.any_of(missing)} THEN TRUE END"
+        )
+        return Check(holds, missing_data.first_message(missing), explain)
 
     def _violations(self, scope: Scope) -> str:
         within = f"span_id IN (SELECT span_id FROM {scope.spans()})"
@@ -144,25 +146,25 @@ class Sql(Assertion):
             "state": ("the state", runs, "state", "TRUE"),
             "(in|out)put_messages": ("a prompt", models, "input_messages", "TRUE"),
         }
-        yield from gaps.OF_RUN
+        yield from missing_data.OF_RUN
         for words, (label, source, column, is_due) in content.items():
             if names(words):
                 is_cut = f"contains({column}, {CUT})" if source == models else f"{column}_cut"
                 reasons = {
-                    gaps.UNRECORDED: f"{column} IS NULL AND {is_due}",
-                    gaps.CUT: f"{is_cut} AND NOT {withheld(column)}",
-                    gaps.REDACTED: f"{is_cut} OR {redacted(column)}",
+                    missing_data.UNRECORDED: f"{column} IS NULL AND {is_due}",
+                    missing_data.CUT: f"{is_cut} AND NOT {withheld(column)}",
+                    missing_data.REDACTED: f"{is_cut} OR {redacted(column)}",
                 }
                 for reason, is_so in reasons.items():
                     yield Gap(f"{scope.plan.count(source, is_so)} > 0", label + reason)
         if names("tool_calls|spans"):
-            yield gaps.TOOLS_UNSEEN
+            yield missing_data.TOOLS_UNSEEN
         if names("llm_calls|embedding_calls|spans"):
-            yield gaps.MODELS_UNSEEN
+            yield missing_data.MODELS_UNSEEN
         if names(r"\w+_tokens|cost_usd"):
-            yield Gap("NOT r.usage_complete", gaps.NO_USAGE)
+            yield Gap("NOT r.usage_complete", missing_data.NO_USAGE)
         if names("cost_usd"):
-            yield Gap("NOT r.cost_complete", gaps.NO_PRICE)
+            yield Gap("NOT r.cost_complete", missing_data.NO_PRICE)
 
 
 def _function(value: object, info: ValidationInfo) -> user_code.Named:

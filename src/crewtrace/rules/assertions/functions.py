@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 
 from crewtrace.rules import user_code
-from crewtrace.rules.assertions.answers import Answer, answered
 from crewtrace.rules.assertions.base import Check
+from crewtrace.rules.assertions.python_checks import Answer, answered
 from crewtrace.rules.scope import Scope
 from crewtrace.rules.traced_run import MissingData, Run, traced_runs
 from crewtrace.text import one_line

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pydantic import field_validator
 
 from crewtrace.conventions import GUARD_RULES
-from crewtrace.rules import gaps, names
+from crewtrace.rules import missing_data, names
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
-from crewtrace.rules.assertions.wording import call_text
+from crewtrace.rules.assertions.messages import call_text
 from crewtrace.rules.content import withheld
 from crewtrace.rules.fields import Count
 from crewtrace.rules.plan import Row, Runs
@@ -55,7 +55,7 @@ class Completes(Assertion):
             worst = "arg_min(status, list_position(['incomplete', 'error', 'ok'], status))"
             last = scope.plan.tally(lasts, worst, "NULL")
             # In an incomplete run, what ended may yet run again.
-            is_final = f"{last} = 'incomplete' OR NOT ({gaps.UNFINISHED.present})"
+            is_final = f"{last} = 'incomplete' OR NOT ({missing_data.UNFINISHED.present})"
             ending = f"CASE WHEN {is_final} THEN {last} END"
         status = scope.plan.column(ending)
 
@@ -76,7 +76,9 @@ class Completes(Assertion):
                 yield Finding(run["run_id"], last_span.get("span_id"), message)
 
         holds = f"({status} = 'ok') = {literal(self.completes)}"
-        return Check(holds, gaps.first_message([*gaps.OF_RUN, scope.without_top]), explain)
+        return Check(
+            holds, missing_data.first_message([*missing_data.OF_RUN, scope.without_top]), explain
+        )
 
 
 class ToolErrors(Measured):
@@ -110,7 +112,7 @@ class ToolErrors(Measured):
                 yield Finding(run_id, call["span_id"], f"{call_text(call)} failed{reason}")
 
         known = scope.count_calls("outcome = 'error'")
-        return Figure(known, (*gaps.OF_TOOLS, unended), culprits)
+        return Figure(known, (*missing_data.OF_TOOLS, unended), culprits)
 
 
 class IncompleteAnswers(Measured):
@@ -129,7 +131,9 @@ class IncompleteAnswers(Measured):
     def figure(cls, scope: Scope) -> Figure:
         cut = scope.spans(is_in("finish_reason", ENDED_EARLY))
         unsaid = scope.spans("kind = 'llm' AND status != 'error' AND finish_reason IS NULL")
-        no_reason = gaps.Gap(f"{scope.plan.count(unsaid)} > 0", gaps.NO_FINISH_REASON)
+        no_reason = missing_data.Gap(
+            f"{scope.plan.count(unsaid)} > 0", missing_data.NO_FINISH_REASON
+        )
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
             for run_id, calls in runs.grouped(cut, "subject, finish_reason").items():
@@ -137,7 +141,7 @@ class IncompleteAnswers(Measured):
                 model, happened = one_line(call["subject"]), ENDED_EARLY[call["finish_reason"]]
                 yield Finding(run_id, call["span_id"], f"An answer of {model} {happened}")
 
-        return Figure(scope.plan.count(cut), (*gaps.OF_MODELS, no_reason), culprits)
+        return Figure(scope.plan.count(cut), (*missing_data.OF_MODELS, no_reason), culprits)
 
 
 class IdenticalCalls(Measured):
@@ -194,7 +198,7 @@ class IdenticalCalls(Measured):
         known = scope.plan.tally(by_tool, "max(greatest(alike, 1))", by=key)
         # A call whose arguments cannot be read may be the same as any other of its tool.
         at_most = scope.plan.tally(by_tool, "max(alike + unread)", by=key)
-        return Figure(known, gaps.OF_TOOLS, culprits, at_most, _why_unread(scope))
+        return Figure(known, missing_data.OF_TOOLS, culprits, at_most, _why_unread(scope))
 
 
 class Delegations(Measured):
@@ -213,7 +217,7 @@ class Delegations(Measured):
     def figure(cls, scope: Scope) -> Figure:
         delegated = f"delegation AND {_NOT_BLOCKED}"
         known = scope.count_calls(delegated)
-        return Figure(known, gaps.OF_TOOLS, crossing(scope.spans(delegated)))
+        return Figure(known, missing_data.OF_TOOLS, crossing(scope.spans(delegated)))
 
 
 class Retries(Measured):
@@ -232,7 +236,11 @@ class Retries(Measured):
     def figure(cls, scope: Scope) -> Figure:
         scope.needs.update(("task", "agent"))
         retried = scope.spans("retry")
-        return Figure(scope.plan.count(retried), (*gaps.OF_RUN, gaps.NO_STEPS), crossing(retried))
+        return Figure(
+            scope.plan.count(retried),
+            (*missing_data.OF_RUN, missing_data.NO_STEPS),
+            crossing(retried),
+        )
 
 
 def note_blocked_repeats(scope: Scope, rule_name: str) -> None:
@@ -248,13 +256,16 @@ def note_blocked_repeats(scope: Scope, rule_name: str) -> None:
 def _why_unread(scope: Scope) -> str:
     """Give SQL for why a run's calls cannot all be told apart. Only a doubt evaluates it."""
     unread = f"kind = 'tool' AND arguments_digest IS NULL AND {_NOT_BLOCKED}"
-    reasons = {"arguments IS NULL": gaps.UNRECORDED, withheld("arguments"): gaps.REDACTED}
+    reasons = {
+        "arguments IS NULL": missing_data.UNRECORDED,
+        withheld("arguments"): missing_data.REDACTED,
+    }
     cases = "".join(
         f"WHEN r.run_id IN (SELECT run_id FROM {scope.spans(f'{unread} AND {is_so}')}) "
         f"THEN {literal(reason)} "
         for is_so, reason in reasons.items()
     )
-    return f"'an argument of a call' || CASE {cases}ELSE {literal(gaps.CUT)} END"
+    return f"'an argument of a call' || CASE {cases}ELSE {literal(missing_data.CUT)} END"
 
 
 def _one_spelling(scope: Scope) -> str:

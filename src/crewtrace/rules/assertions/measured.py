@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from crewtrace.rules import gaps
+from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
-from crewtrace.rules.gaps import Gap
+from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import COUNT, UNBOUNDED, Band, Bounds, Unit
 from crewtrace.rules.scope import Scope
@@ -29,7 +29,7 @@ class Figure:
     @property
     def most(self) -> str:
         ceiling = self.at_most or self.known
-        return f"CASE WHEN {gaps.any_of(self.gaps)} THEN {UNBOUNDED} ELSE {ceiling} END"
+        return f"CASE WHEN {missing_data.any_of(self.gaps)} THEN {UNBOUNDED} ELSE {ceiling} END"
 
 
 class Measured(Assertion):
@@ -51,7 +51,7 @@ class Measured(Assertion):
     def compile(self, scope: Scope) -> Check:
         [(key, limits)] = self
         figure = self.figure(scope)
-        doubt = gaps.first_message(figure.gaps, figure.doubt)
+        doubt = missing_data.first_message(figure.gaps, figure.doubt)
         if isinstance(limits, Band):
             value = scope.plan.column(self.exactly(scope))
             relative = Relative(key, value, self.unit, limits)

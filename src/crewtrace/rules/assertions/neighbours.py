@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from crewtrace.rules import gaps
+from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.call_table import CallTable
 from crewtrace.rules.assertions.comparisons import SEVERAL
 from crewtrace.rules.assertions.conditions import every, first_doubt
+from crewtrace.rules.assertions.messages import OUTCOMES, call_text, names_text
 from crewtrace.rules.assertions.values import PlainFields, PlainValue, field_conditions, field_paths
-from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text
 from crewtrace.rules.content import Content
 from crewtrace.rules.derived import Derived
 from crewtrace.rules.fields import Model, Name, Names, as_list
@@ -61,7 +61,7 @@ class Neighbour(Model):
         arguments = table.arguments(), Content.of_arguments(others, scope.is_banning)
         pairs = [(arguments[0].field(a), arguments[1].field(b)) for a, b in self.same.items()]
         surely = f"{timing.is_known} AND {lookup(*pairs).find(fits).exists}"
-        unended = literal(gaps.UNENDED_CALL)
+        unended = literal(missing_data.UNENDED_CALL)
         alike = lookup(*pairs).find(may_fit, f"CASE WHEN {fits} IS NULL THEN {why} END")
         # Each way in which an argument may be the same although it is not seen to be, and why.
         unseen: dict[str, str] = {}
@@ -102,7 +102,7 @@ class Neighbour(Model):
             result = Content.of_result(others, scope.is_banning)
             conditions += self.result.conditions(result, f"{its}result")
         why = (
-            f"CASE WHEN outcome IS NULL THEN {literal(gaps.UNENDED_CALL)} "
+            f"CASE WHEN outcome IS NULL THEN {literal(missing_data.UNENDED_CALL)} "
             f"ELSE {first_doubt(conditions)} END"
         )
         return others.column(f"{SUCCEEDED} AND {every(conditions)}"), why

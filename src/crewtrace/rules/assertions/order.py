@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, model_validator
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.rules import gaps
+from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
 from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
 from crewtrace.rules.assertions.conditions import (
@@ -20,10 +20,10 @@ from crewtrace.rules.assertions.conditions import (
     decided,
     holds_for_all,
 )
+from crewtrace.rules.assertions.messages import OUTCOMES, call_text, names_text, sequence_text
 from crewtrace.rules.assertions.neighbours import Neighbour, nearest_text
 from crewtrace.rules.assertions.origins import argument_conditions
 from crewtrace.rules.assertions.values import Fields, PlainValue
-from crewtrace.rules.assertions.wording import OUTCOMES, call_text, names_text, sequence_text
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names
 from crewtrace.rules.lookups import AFTER, BEFORE
 from crewtrace.rules.plan import Runs
@@ -87,8 +87,8 @@ class ToolSequence(Assertion):
             return "[!" + "".join(sorted(letters[name] for name in names)) + "]"
 
         steps = [step(each) for each in meanings]
-        missing = (*gaps.OF_TOOLS, scope.with_unended_call)
-        is_open = gaps.any_of(missing)
+        missing = (*missing_data.OF_TOOLS, scope.with_unended_call)
+        is_open = missing_data.any_of(missing)
 
         def fits(pattern: str) -> str:
             return f"regexp_matches({spelt}, '{pattern}')"
@@ -116,7 +116,7 @@ class ToolSequence(Assertion):
                 message = f"the run called {sequence_text(calls)}; expected {expected}"
                 yield Finding(run["run_id"], where[0]["span_id"] if where else None, message)
 
-        return Check(holds, gaps.first_message(missing), explain)
+        return Check(holds, missing_data.first_message(missing), explain)
 
 
 def _calls_needed(meanings: Sequence[set[str]]) -> dict[frozenset[str], int]:
@@ -183,7 +183,7 @@ class EachCall(Assertion):
             scope.check_results(self.result.paths(), self.each_call)
             conditions += self.result.conditions(table.result(), "its result")
         made = scope.count_calls(scope.is_tool(self.each_call))
-        is_open = gaps.any_of(gaps.OF_TOOLS)
+        is_open = missing_data.any_of(missing_data.OF_TOOLS)
 
         def explain(runs: Runs) -> Iterator[Finding]:
             columns = "subject, arguments, outcome, start_ns, end_ns"
@@ -197,7 +197,7 @@ class EachCall(Assertion):
                 yield Finding(call["run_id"], call["span_id"], f"{subject}: {'; '.join(said)}")
 
         return Check(
-            *holds_for_all(scope, decided(table, conditions, CALL_LABEL), gaps.OF_TOOLS),
+            *holds_for_all(scope, decided(table, conditions, CALL_LABEL), missing_data.OF_TOOLS),
             explain=explain,
             applies=f"CASE WHEN {made} > 0 THEN TRUE WHEN NOT {is_open} THEN FALSE END",
         )

@@ -7,16 +7,17 @@ from functools import partial
 from typing import NamedTuple
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.rules import gaps, normalise, words
+from crewtrace.rules import normalise, words
 from crewtrace.rules.assertions.call_table import CallTable
 from crewtrace.rules.assertions.comparisons import expecting, why_unsure
 from crewtrace.rules.assertions.conditions import Condition
+from crewtrace.rules.assertions.messages import names_text
 from crewtrace.rules.assertions.values import Value, field_conditions, field_paths
-from crewtrace.rules.assertions.wording import names_text
 from crewtrace.rules.content import Content, exact_pattern, key_spellings
 from crewtrace.rules.derived import Derived
 from crewtrace.rules.field_names import EVERY, json_path
 from crewtrace.rules.lookups import ALWAYS, BEFORE, Lookup, PhraseLookup
+from crewtrace.rules.missing_data import UNENDED_CALL
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.text import one_line
@@ -77,9 +78,7 @@ def _gave(table: CallTable, origin: str, value: Content) -> _Gave:
     if path:
         lookup.frames = (_FIRST, _LAST), (_LABELLED, "")
     surely = lookup.find(succeeded).exists
-    why = (
-        f"CASE WHEN {succeeded} THEN {source.why_lost(label)} ELSE {literal(gaps.UNENDED_CALL)} END"
-    )
+    why = f"CASE WHEN {succeeded} THEN {source.why_lost(label)} ELSE {literal(UNENDED_CALL)} END"
     unread = table.join(Lookup, source.table, tool, timing).find(
         f"coalesce({succeeded} AND {source.lost} OR ({succeeded}) IS NULL, FALSE)", why
     )

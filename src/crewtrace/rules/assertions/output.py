@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from crewtrace.rules import gaps, outputs, user_code
-from crewtrace.rules.assertions.answers import Answer, answered
+from crewtrace.rules import missing_data, outputs, user_code
 from crewtrace.rules.assertions.base import Assertion, Check
-from crewtrace.rules.assertions.combining import all_hold
+from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.comparisons import has_words
 from crewtrace.rules.assertions.conditions import Condition, each_row
+from crewtrace.rules.assertions.python_checks import Answer, answered
 from crewtrace.rules.assertions.schemas import Schema, Shape
 from crewtrace.rules.assertions.values import Value, without_origins
 from crewtrace.rules.content import Content
@@ -108,12 +108,15 @@ class Output(Assertion):
             yield Condition(has_text, lambda _: f" is empty: it has no {each}", doubt=why)
 
 
-def _open_ends(scope: Scope) -> Sequence[gaps.Gap]:
+def _open_ends(scope: Scope) -> Sequence[missing_data.Gap]:
     """A run has one output, but a task or agent may run again."""
     if not scope.is_whole_run:
-        return (*gaps.OF_RUN, scope.without_top)
+        return (*missing_data.OF_RUN, scope.without_top)
     absent = scope.plan.count(f"(SELECT run_id FROM {outputs.outputs(scope)} WHERE text IS NULL)")
-    return [gaps.Gap(f"({gap.present} AND {absent} > 0)", gap.message) for gap in gaps.OF_RUN]
+    return [
+        missing_data.Gap(f"({gap.present} AND {absent} > 0)", gap.message)
+        for gap in missing_data.OF_RUN
+    ]
 
 
 def _against(shape: Shape, scope: Scope, text: Content) -> Iterator[Answer]:

@@ -9,16 +9,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from crewtrace.rules import gaps, names
+from crewtrace.rules import missing_data, names
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
-from crewtrace.rules.assertions.combining import all_hold
+from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.conditions import Condition, each_row
+from crewtrace.rules.assertions.messages import names_text
 from crewtrace.rules.assertions.values import PlainValue, field_conditions, field_paths
-from crewtrace.rules.assertions.wording import names_text
 from crewtrace.rules.content import Content
 from crewtrace.rules.derived import Derived
 from crewtrace.rules.fields import Names
-from crewtrace.rules.gaps import Gap
+from crewtrace.rules.missing_data import OF_MODELS, OF_RUN, Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import Scope, is_task_and_agent
 from crewtrace.store.sql_text import is_in
@@ -69,9 +69,9 @@ class Visits(Assertion):
                 yield Finding(run["run_id"], turn[-1]["span_id"] if turn else None, message)
 
         holds = (
-            f"CASE WHEN {times} > 0 THEN TRUE WHEN NOT {gaps.any_of(gaps.OF_RUN)} THEN FALSE END"
+            f"CASE WHEN {times} > 0 THEN TRUE WHEN NOT {missing_data.any_of(OF_RUN)} THEN FALSE END"
         )
-        return Check(holds, gaps.first_message(gaps.OF_RUN), explain)
+        return Check(holds, missing_data.first_message(OF_RUN), explain)
 
 
 class NeverVisits(Assertion):
@@ -96,7 +96,7 @@ class NeverVisits(Assertion):
             scope,
             Derived(places, f"{_ROW}, kind, name, subject, task, route"),
             [avoided],
-            gaps.OF_RUN,
+            OF_RUN,
         )
 
 
@@ -154,7 +154,7 @@ class Models(Assertion):
             "model",
         )
         table = Derived(answers, f"{_ROW}, model")
-        return each_row(scope, table, [is_allowed], (*gaps.OF_MODELS, unnamed))
+        return each_row(scope, table, [is_allowed], (*OF_MODELS, unnamed))
 
     def _allows(self, model: str) -> bool:
         bare = model.rpartition("/")[2]

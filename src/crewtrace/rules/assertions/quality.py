@@ -10,17 +10,18 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from crewtrace.rules import gaps, names
-from crewtrace.rules.assertions.answers import Answer, answered
+from crewtrace.judges import session
+from crewtrace.judges.endpoint import model_named
+from crewtrace.judges.replies import NoVerdict
+from crewtrace.rules import missing_data, names, score_precedence
 from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
-from crewtrace.rules.assertions.combining import all_hold
+from crewtrace.rules.assertions.combinators import all_hold
+from crewtrace.rules.assertions.python_checks import Answer, answered
 from crewtrace.rules.fields import Name
-from crewtrace.rules.judging import session, standing
-from crewtrace.rules.judging.brief import NO, POINTS, YES, Brief, Limits
-from crewtrace.rules.judging.endpoint import model_named
-from crewtrace.rules.judging.material import Exhibit, exhibits
-from crewtrace.rules.judging.question import Question
-from crewtrace.rules.judging.replies import NoVerdict
+from crewtrace.rules.judge_inputs import Exhibit, exhibits
+from crewtrace.rules.judge_keys import NO, POINTS, YES, Brief, Limits
+from crewtrace.rules.judge_question import Question
+from crewtrace.rules.missing_data import OF_RUN
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
@@ -75,8 +76,12 @@ class Judge(Assertion):
                 except NoVerdict as why:
                     answers.append(Answer(run_id, span_id, None, str(why)))
         session.current().given += given
-        table = standing.standing(scope, standing.people_and(scope.plan, given), name)
-        standing.note_agreement(scope, table, brief.title, None if brief.question else brief.limits)
+        table = score_precedence.standing(
+            scope, score_precedence.people_and(scope.plan, given), name
+        )
+        score_precedence.note_agreement(
+            scope, table, brief.title, None if brief.question else brief.limits
+        )
         check = _once_ended(scope, answered(scope, answers))
         return _against_baseline(scope, check, self._key(given), brief.limits, table, "model")
 
@@ -120,7 +125,7 @@ def _by_name(limits: dict[str, Bounds | Band]) -> dict[str, Bounds | Band]:
     return plain
 
 
-class Score(Assertion):
+class ScoreAssertion(Assertion):
     """Limits on stored scores, by name: a quantity, or `yes` or `no`.
 
     Scores come from `crewtrace score` and from `judge` rules. Where people scored an output, their
@@ -140,14 +145,14 @@ class Score(Assertion):
         return any(isinstance(limits, Band) for limits in self.score.values())
 
     def compile(self, scope: Scope) -> Check:
-        known = standing.known(scope.plan)
+        known = score_precedence.known(scope.plan)
         checks = [_bounded(scope, known, name, limits) for name, limits in self.score.items()]
         return replace(all_hold(checks, scope), relative=checks[0].relative)
 
 
 def measures(scope: Scope) -> dict[str, str]:
     """A column for each score of the whole runs, under the key that a `score` rule compares."""
-    known = standing.known(scope.plan)
+    known = score_precedence.known(scope.plan)
     query = f"SELECT DISTINCT name FROM {known} WHERE kind = '{scores.WHOLE_RUN}'"
     any_change = Band(0, math.inf, "")
     checks = (_bounded(scope, known, name, any_change) for (name,) in scope.plan.db.rows(query))
@@ -155,8 +160,8 @@ def measures(scope: Scope) -> dict[str, str]:
 
 
 def _bounded(scope: Scope, known: str, name: str, limits: Bounds | Band) -> Check:
-    plan, table = scope.plan, standing.standing(scope, known, name)
-    standing.note_agreement(scope, table, name, None if limits in (YES, NO) else limits)
+    plan, table = scope.plan, score_precedence.standing(scope, known, name)
+    score_precedence.note_agreement(scope, table, name, None if limits in (YES, NO) else limits)
     broken = "FALSE" if isinstance(limits, Band) else f"NOT ({limits.holds('value', 'value')})"
 
     def explain(runs: Runs) -> Iterator[Finding]:
@@ -195,10 +200,10 @@ def _once_ended(scope: Scope, check: Check) -> Check:
     if scope.is_whole_run:
         return check
     holds = scope.plan.column(check.holds)
-    cases = "".join(f"WHEN {gap.present} THEN {literal(gap.message)} " for gap in gaps.OF_RUN)
+    cases = "".join(f"WHEN {gap.present} THEN {literal(gap.message)} " for gap in OF_RUN)
     return replace(
         check,
-        holds=f"CASE WHEN NOT ({holds} AND {gaps.any_of(gaps.OF_RUN)}) THEN {holds} END",
+        holds=f"CASE WHEN NOT ({holds} AND {missing_data.any_of(OF_RUN)}) THEN {holds} END",
         doubt=f"CASE {cases}ELSE {check.doubt} END",
     )
 

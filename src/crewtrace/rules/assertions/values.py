@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from crewtrace.rules import names, patterns, quantity
 from crewtrace.rules.assertions import comparisons
 from crewtrace.rules.assertions.conditions import Condition
-from crewtrace.rules.assertions.wording import value_text
+from crewtrace.rules.assertions.messages import value_text
 from crewtrace.rules.content import Content
 from crewtrace.rules.field_names import Path
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Number, Text, Times

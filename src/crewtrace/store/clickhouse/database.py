@@ -17,18 +17,18 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.store import access
 from crewtrace.store import schema as duckdb_schema
 from crewtrace.store.clickhouse import retention, schema
-from crewtrace.store.clickhouse.session import Session, TookTooLong
+from crewtrace.store.clickhouse.session import ClickHouseSession, TookTooLong
 from crewtrace.store.clickhouse.sql import terms
-from crewtrace.store.clickhouse.sql.parsing import Node, refusal, statements
+from crewtrace.store.clickhouse.sql.parser import Node, refusal, statements
 from crewtrace.store.clickhouse.sql.queries import Sources, Translator
-from crewtrace.store.clickhouse.sql.relations import Column, Relation, Table
+from crewtrace.store.clickhouse.sql.relations import Relation, RelationColumn, Table
 from crewtrace.store.clickhouse.sql.terms import Term, Untranslatable
 from crewtrace.store.database import CONFINE, Database
-from crewtrace.store.narrowing import Narrowing
+from crewtrace.store.selected_views import Narrowing
 from crewtrace.store.user_query import distinct
 
 if TYPE_CHECKING:
-    from crewtrace.otlp.span import Span
+    from crewtrace.model.span import Span
     from crewtrace.store.merge import Added
 
 _table_numbers = itertools.count()
@@ -37,7 +37,7 @@ _table_numbers = itertools.count()
 class ClickHouseDatabase(Database):
     is_snapshot = False
 
-    def __init__(self, session: Session, state: schema.State) -> None:
+    def __init__(self, session: ClickHouseSession, state: schema.SchemaState) -> None:
         self.session = session
         self.state = state
         self._tables = schema.tables(session.database, retention.unexpired(state))
@@ -134,7 +134,7 @@ class ClickHouseDatabase(Database):
         with _empty_store() as empty:
             shape, relation = self._users(empty, query, narrowing)
             pairs = zip(distinct(shape.columns), relation.columns, strict=True)
-        columns = [Column(its_name, column.term) for its_name, column in pairs]
+        columns = [RelationColumn(its_name, column.term) for its_name, column in pairs]
         limited = Relation(
             columns, lambda read: f"SELECT * FROM ({relation.sql(read)}) LIMIT {most_rows}"
         )
@@ -171,7 +171,7 @@ class ClickHouseDatabase(Database):
     def _keep(self, name: str, relation: Relation, **settings: object) -> None:
         table = f"scratch{next(_table_numbers)}"
         columns = [
-            Column(column.name, Term(f"k{n}", column.term.kind))
+            RelationColumn(column.name, Term(f"k{n}", column.term.kind))
             for n, column in enumerate(relation.columns)
         ]
         listed = ", ".join(f"{term.sql} {_type(term.kind)}" for _, term in columns)

@@ -19,13 +19,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.otlp.content import Definitions
-from crewtrace.otlp.rows import trace_rows
-from crewtrace.otlp.run_rows import RunRow
-from crewtrace.otlp.span import Span, fullness
-from crewtrace.otlp.span_rows import SpanRow, span_from
+from crewtrace.ingest.content import Definitions
+from crewtrace.ingest.rows import trace_rows
+from crewtrace.ingest.run_rows import RunRow
+from crewtrace.ingest.span_rows import SpanRow, span_from
+from crewtrace.model.span import Span, fullness
 from crewtrace.store.clickhouse import schema
-from crewtrace.store.clickhouse.session import Session
+from crewtrace.store.clickhouse.session import ClickHouseSession
 from crewtrace.store.clickhouse.sql.terms import quoted
 from crewtrace.store.merge import Added, by_trace, keep
 from crewtrace.text import count
@@ -54,7 +54,7 @@ class _Changes:
     weights: dict[str, int] = field(default_factory=dict)  # of the traces that are written to
 
 
-def merge(session: Session, spans: Iterable[Span], oldest_ns: int | None) -> Added:
+def merge(session: ClickHouseSession, spans: Iterable[Span], oldest_ns: int | None) -> Added:
     traces = by_trace(spans)
     added = Added(offered=sum(map(len, traces.values())))
     if oldest_ns is not None:
@@ -78,7 +78,7 @@ def merge(session: Session, spans: Iterable[Span], oldest_ns: int | None) -> Add
 
 
 def _unexpired(
-    session: Session, traces: dict[str, dict[str, Span]], oldest_ns: int
+    session: ClickHouseSession, traces: dict[str, dict[str, Span]], oldest_ns: int
 ) -> dict[str, dict[str, Span]]:
     kept = {
         trace_id: spans
@@ -141,7 +141,7 @@ def _key(row: SpanRow) -> tuple[int, str]:
     return row.start_ns // _HOUR_NS, row.span_id
 
 
-def _write(session: Session, changes: _Changes, known: Collection[str]) -> None:
+def _write(session: ClickHouseSession, changes: _Changes, known: Collection[str]) -> None:
     """Whatever a row refers to is there before it."""
     new = [pair for pair in changes.definitions.by_digest.items() if pair[0] not in known]
     ranged, versioned = ("trace_id", "first_ns", "last_ns"), ("row_version", "row_deleted")
@@ -159,7 +159,9 @@ def _among(column: str, values: Iterable[str]) -> str:
     return f"{column} IN ({', '.join(map(quoted, values))})"
 
 
-def _where_spans_are(session: Session, trace_ids: Collection[str]) -> tuple[list[str], str]:
+def _where_spans_are(
+    session: ClickHouseSession, trace_ids: Collection[str]
+) -> tuple[list[str], str]:
     """Those of the traces that are stored, and a FROM for their spans."""
     ranges = trace_ids and session.rows(
         f"SELECT trace_id, min(first_ns), max(last_ns) FROM {session.named('stored_traces')}"
@@ -174,7 +176,9 @@ def _where_spans_are(session: Session, trace_ids: Collection[str]) -> tuple[list
     )
 
 
-def _load(session: Session, traces: Collection[str]) -> tuple[dict[str, _Stored], dict[str, str]]:
+def _load(
+    session: ClickHouseSession, traces: Collection[str]
+) -> tuple[dict[str, _Stored], dict[str, str]]:
     stored: dict[str, _Stored] = defaultdict(_Stored)
     known, spans = _where_spans_are(session, traces)
     if not known:
@@ -207,7 +211,7 @@ def _load(session: Session, traces: Collection[str]) -> tuple[dict[str, _Stored]
     return stored, dict(definitions)
 
 
-def _weigh(session: Session, trace_ids: Collection[str]) -> dict[str, int]:
+def _weigh(session: ClickHouseSession, trace_ids: Collection[str]) -> dict[str, int]:
     known, spans = _where_spans_are(session, trace_ids)
     if not known:
         return {}

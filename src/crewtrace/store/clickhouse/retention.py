@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crewtrace.store.clickhouse import schema
-from crewtrace.store.clickhouse.session import Session
+from crewtrace.store.clickhouse.session import ClickHouseSession
 
 # Runs come first: a run without its spans would pass `never_calls`.
 _TIMES = {
@@ -19,14 +19,14 @@ _GRACE_S = 3600  # a check that is under way still needs what had not expired wh
 _LAST_SECOND = 2**32 - 1  # of a DateTime, which would wrap around to 1970
 
 
-def unexpired(state: schema.State) -> dict[str, str]:
+def unexpired(state: schema.SchemaState) -> dict[str, str]:
     """ClickHouse deletes each table's rows when it gets round to it, so queries hide them."""
     if state.oldest_ns is None:
         return {}
     return {table: f"{time} >= {state.oldest_ns}" for table, time in _TIMES.items()}
 
 
-def keep_for(session: Session, state: schema.State, keep_ns: int | None) -> None:
+def keep_for(session: ClickHouseSession, state: schema.SchemaState, keep_ns: int | None) -> None:
     """None keeps everything from now on. If this is cut short, the shorter age holds."""
     is_shorter = keep_ns is not None and keep_ns <= (state.keep_ns or keep_ns)
     if is_shorter:
@@ -45,15 +45,15 @@ def keep_for(session: Session, state: schema.State, keep_ns: int | None) -> None
         _note(session, keep_ns)
 
 
-def _note(session: Session, keep_ns: int | None) -> None:
+def _note(session: ClickHouseSession, keep_ns: int | None) -> None:
     setting = "keep_ns", "" if keep_ns is None else str(keep_ns)
     session.insert("stored_settings", {"name": "String", "value": "String"}, [setting])
 
 
-def _own(session: Session, state: schema.State, table: str) -> str:
+def _own(session: ClickHouseSession, state: schema.SchemaState, table: str) -> str:
     return session.named(table) + (schema.LOCAL if state.cluster else "")
 
 
-def _alter(session: Session, state: schema.State, table: str, change: str) -> None:
+def _alter(session: ClickHouseSession, state: schema.SchemaState, table: str, change: str) -> None:
     name = _own(session, state, table) + schema.on_cluster(state.cluster)
     session.command(f"ALTER TABLE {name} {change}", mutations_sync=2)

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import schema as duckdb_schema
-from crewtrace.store.clickhouse.session import MEANING, Session
+from crewtrace.store.clickhouse.session import MEANING, ClickHouseSession
 from crewtrace.store.clickhouse.sql import terms
-from crewtrace.store.clickhouse.sql.parsing import Node, statements
+from crewtrace.store.clickhouse.sql.parser import Node, statements
 from crewtrace.store.clickhouse.sql.queries import Sources, Translator
-from crewtrace.store.clickhouse.sql.relations import Column, Table
+from crewtrace.store.clickhouse.sql.relations import RelationColumn, Table
 from crewtrace.store.clickhouse.sql.terms import Term, quoted
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -34,7 +34,7 @@ _KINDS = {"String": terms.TEXT, "Float64": terms.FLOAT, "UInt8": terms.BOOL, "In
 
 
 @dataclass(frozen=True)
-class State:
+class SchemaState:
     version: int
     now_ns: int  # by the server's clock
     cluster: str | None = None
@@ -50,10 +50,10 @@ def steps() -> list[Path]:
     return sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))
 
 
-def state(session: Session) -> State:
+def state(session: ClickHouseSession) -> SchemaState:
     settings = session.named("stored_settings")
     if not session.rows(f"EXISTS TABLE {settings}")[0][0]:
-        return State(0, 0)
+        return SchemaState(0, 0)
     [(now_ns, pairs)] = session.rows(
         "SELECT toUnixTimestamp64Nano(now64(9)), groupArray((name, value))"
         f" FROM {settings} FINAL WHERE value != ''"
@@ -65,10 +65,10 @@ def state(session: Session) -> State:
             f"{session.location} has schema version {version}, and this crewtrace reads up to"
             f" {len(steps())}. Upgrade crewtrace; nothing is lost"
         )
-    return State(version, now_ns, values.get("cluster"), keep_ns and int(keep_ns))
+    return SchemaState(version, now_ns, values.get("cluster"), keep_ns and int(keep_ns))
 
 
-def migrate(session: Session, found: State) -> State:
+def migrate(session: ClickHouseSession, found: SchemaState) -> SchemaState:
     if found.version == len(steps()):
         return found
     # A user who may not create databases can still be given one.
@@ -158,13 +158,13 @@ def tables(database: str, conditions: dict[str, str] | None = None) -> dict[str,
 
 
 @cache
-def _columns() -> dict[str, list[Column]]:
+def _columns() -> dict[str, list[RelationColumn]]:
     def kind(type_: str) -> str:
         return _KINDS[re.findall(r"\w+", type_)[-1]]
 
     return {
         table: [
-            Column(name, Term(f"`{name}`", kind(type_)))
+            RelationColumn(name, Term(f"`{name}`", kind(type_)))
             for name, type_ in columns.items()
             if not name.startswith("row_")
         ]

@@ -16,7 +16,7 @@ from urllib3 import Timeout
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import access
-from crewtrace.store.address import PASSWORD_VARIABLE, Server
+from crewtrace.store.address import PASSWORD_VARIABLE, ServerAddress
 from crewtrace.store.location import Location
 from crewtrace.text import one_line
 
@@ -82,7 +82,7 @@ class TookTooLong(CrewtraceError):
     """A query ran past the time that it was given."""
 
 
-class Session:
+class ClickHouseSession:
     def __init__(self, client: Client, location: Location) -> None:
         self._client = client
         self.location = location
@@ -108,16 +108,16 @@ class Session:
 
 
 @contextmanager
-def opened(location: Location, *, wait: bool = True) -> Iterator[Session]:
+def opened(location: Location, *, wait: bool = True) -> Iterator[ClickHouseSession]:
     with ExitStack() as stack:
         if not location.server:
             stack.enter_context(_engine.running(location, wait))
         with _explained(location, is_greeting=True):
             client = _to_server(location.server) if location.server else _to_engine(location)
-        yield Session(stack.enter_context(closing(client)), location)
+        yield ClickHouseSession(stack.enter_context(closing(client)), location)
 
 
-def _to_server(server: Server) -> Client:
+def _to_server(server: ServerAddress) -> Client:
     client: Any = clickhouse_connect.get_client(
         host=server.host,
         port=server.port,

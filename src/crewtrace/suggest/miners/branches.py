@@ -8,7 +8,7 @@ from crewtrace.suggest.candidate import Candidate, Rank, exact, in_words, one_or
 from crewtrace.suggest.evidence import FEWEST_RUNS, Evidence, is_unlikely
 from crewtrace.suggest.miners.outputs import categories, objects
 from crewtrace.suggest.miners.tools import in_most_runs
-from crewtrace.suggest.sample import Crew, Run
+from crewtrace.suggest.sample import Crew, SampledRun
 
 
 def propose(crew: Crew) -> Iterator[Candidate]:
@@ -47,8 +47,8 @@ def _cause(field: str, value: str | bool, label: str) -> Candidate:
     )
 
 
-def _consequences(crew: Crew, label: str, taken: list[Run]) -> Iterator[Candidate]:
-    def particular(names_in: Callable[[Run], list[str]]) -> list[str]:
+def _consequences(crew: Crew, label: str, taken: list[SampledRun]) -> Iterator[Candidate]:
+    def particular(names_in: Callable[[SampledRun], list[str]]) -> list[str]:
         """What each run of the branch has, and most of the others lack."""
         others = [run for run in crew.runs if label not in run.labels]
         return [

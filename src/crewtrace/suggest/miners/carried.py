@@ -10,7 +10,7 @@ from functools import cache
 from crewtrace.suggest.candidate import Candidate, Link, Rank, exact, in_words
 from crewtrace.suggest.evidence import FEWEST_RUNS, Evidence, is_carried
 from crewtrace.suggest.miners.order import before
-from crewtrace.suggest.sample import Call, Crew, Run, leaves, parsed
+from crewtrace.suggest.sample import Crew, SampledCall, SampledRun, leaves, parsed
 
 Origin = tuple[str | None, str]  # a tool, or None for the inputs; a path, or "" for anywhere
 
@@ -28,7 +28,7 @@ class _Sources:
         self._paths = cache(self._paths_by_value)
         self._before = cache(before)
 
-    def origins(self, run: Run, call: Call, argument: str) -> set[Origin]:
+    def origins(self, run: SampledRun, call: SampledCall, argument: str) -> set[Origin]:
         value = call.arguments.get(argument, "")
         uses = (c.start for c in run.calls if value in c.arguments.values())
         first_use = min(uses, default=0)
@@ -39,7 +39,7 @@ class _Sources:
             for path in self._paths(text).get(value, ())
         }
 
-    def offered(self, run: Run, call: Call, origin: Origin) -> set[str]:
+    def offered(self, run: SampledRun, call: SampledCall, origin: Origin) -> set[str]:
         return {
             value
             for tool, text, _ in self._earlier(run, call)
@@ -48,7 +48,7 @@ class _Sources:
             if origin[1] in paths
         }
 
-    def _earlier(self, run: Run, call: Call) -> Iterator[tuple[str | None, str, int]]:
+    def _earlier(self, run: SampledRun, call: SampledCall) -> Iterator[tuple[str | None, str, int]]:
         yield None, run.row["inputs"] or "", 0
         for tool, calls in self._before(call, run).items():
             if tool != call.tool:

@@ -9,10 +9,12 @@ from crewtrace.rules.names import normalise
 from crewtrace.suggest.candidate import Candidate, Link, Rank, exact, in_words
 from crewtrace.suggest.evidence import FEWEST_RUNS, NEAR, Evidence, is_carried
 from crewtrace.suggest.miners.effects import effect_of
-from crewtrace.suggest.sample import Call, Crew, Run
+from crewtrace.suggest.sample import Crew, SampledCall, SampledRun
 
 Pair = tuple[str, str]  # an argument of the later call, and one of the earlier
-History = dict[Run, list[tuple[Call, dict[str, list[Call]]]]]  # each call, and those before it
+History = dict[
+    SampledRun, list[tuple[SampledCall, dict[str, list[SampledCall]]]]
+]  # each call, and those before it
 
 _MOST_SAME = 2
 _IDENTIFIERS = {"id", "number", "key", "ref", "reference", "sku", "path"}
@@ -35,7 +37,7 @@ def propose(crew: Crew) -> Iterator[Candidate]:
             yield from _once(tool, history)
 
 
-def before(call: Call, run: Run) -> dict[str, list[Call]]:
+def before(call: SampledCall, run: SampledRun) -> dict[str, list[SampledCall]]:
     """By tool, the calls that had succeeded when this one began."""
     found = defaultdict(list)
     for other in run.calls:
@@ -80,7 +82,7 @@ def _followed(history: History, earlier: str, same: Collection[Pair]) -> Evidenc
     )
 
 
-def _has_match(call: Call, others: list[Call], same: Collection[Pair]) -> bool:
+def _has_match(call: SampledCall, others: list[SampledCall], same: Collection[Pair]) -> bool:
     return any(
         all(
             own in call.arguments and call.arguments[own] == other.arguments.get(theirs)

@@ -10,13 +10,13 @@ from typing import Any
 from crewtrace.suggest.candidate import Candidate, Rank, in_words
 from crewtrace.suggest.evidence import FEWEST_CASES
 from crewtrace.suggest.miners.tools import in_most_runs
-from crewtrace.suggest.sample import Crew, Run, parsed
+from crewtrace.suggest.sample import Crew, SampledRun, parsed
 
 # These values are printed, so they must look like a program's words and not like a person's data.
 _CATEGORY = re.compile(r"[^\W\d_]{1,20}([ _-][^\W\d_]{1,20})?")
 _MOST_CATEGORIES = 5
 
-Objects = dict[Run, dict[str, Any]]
+Objects = dict[SampledRun, dict[str, Any]]
 
 
 def propose(crew: Crew) -> Iterator[Candidate]:

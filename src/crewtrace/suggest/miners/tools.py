@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from crewtrace.rules.names import normalise
 from crewtrace.suggest.candidate import Candidate, Rank, exact, in_words, one_or_list
 from crewtrace.suggest.evidence import Evidence
-from crewtrace.suggest.sample import Crew, Run
+from crewtrace.suggest.sample import Crew, SampledRun
 
 _MOST_LISTED = 100
 
@@ -29,9 +29,11 @@ def propose(crew: Crew) -> Iterator[Candidate]:
         yield Candidate(Rank.TOOLS, "only known tools are called", body)
 
 
-def in_most_runs(crew: Crew, names_in: Callable[[Run], Iterable[str]]) -> Iterator[list[str]]:
+def in_most_runs(
+    crew: Crew, names_in: Callable[[SampledRun], Iterable[str]]
+) -> Iterator[list[str]]:
     """Names that all runs have, or nearly all. Those that the same runs lack go together."""
-    having: dict[str, set[Run]] = defaultdict(set)
+    having: dict[str, set[SampledRun]] = defaultdict(set)
     for run in reversed(crew.runs):
         for name in names_in(run):
             having[name].add(run)

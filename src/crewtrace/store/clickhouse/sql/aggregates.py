@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Call:
+class AggregateCall:
     """All that is said of an aggregate besides its arguments."""
 
     distinct: bool = False
@@ -64,11 +64,11 @@ def _single(value: Term) -> str:
     return value.sql
 
 
-def _count(call: Call, value: Term | None = None) -> Term:
+def _count(call: AggregateCall, value: Term | None = None) -> Term:
     return Term(f"toInt64(ifNull({call.of('count', _single(value) if value else '1')}, 0))", INT)
 
 
-def _sum(call: Call, value: Term) -> Term:
+def _sum(call: AggregateCall, value: Term) -> Term:
     if number(value).kind == FLOAT:
         return Term(call.of("sum", value.sql), FLOAT)
     return Term(call.of("sum", f"toInt128({as_kind(value, INT)})"), INT)  # or it would wrap around
@@ -86,11 +86,11 @@ def _of_kind(name: str, kind: str) -> Aggregate:
     return lambda call, value: Term(call.of(name, as_kind(value, kind)), kind)
 
 
-def _quantile(call: Call, value: Term, level: Term) -> Term:
+def _quantile(call: AggregateCall, value: Term, level: Term) -> Term:
     return _of_kind(f"quantileExactInclusive({as_kind(level, FLOAT)})", FLOAT)(call, value)
 
 
-def _gathered(call: Call, value: str, condition: str) -> str:
+def _gathered(call: AggregateCall, value: str, condition: str) -> str:
     """Inside a tuple, NULL is gathered too."""
     if call.window is not None or len({key.descending for key in call.order}) > 1:
         raise Untranslatable("gathering values over a window, or in two directions,")
@@ -107,11 +107,11 @@ def _gathered(call: Call, value: str, condition: str) -> str:
     return f"arrayMap(x -> x.{2 * len(keys) + 1}, {rows})"
 
 
-def _list(call: Call, value: Term) -> Term:
+def _list(call: AggregateCall, value: Term) -> Term:
     return Term(_gathered(call, value.sql, call.condition or "1"), value.kind + LIST)
 
 
-def _string_agg(call: Call, value: Term, separator: Term | None = None) -> Term:
+def _string_agg(call: AggregateCall, value: Term, separator: Term | None = None) -> Term:
     text, between = spelt(value).sql, quoted(constant_text(separator) if separator else ",")
     counted = f"isNotNull({text}) AND {call.condition or 1}"
     joined = f"arrayStringConcat({_gathered(call, text, counted)}, {between})"

@@ -9,10 +9,10 @@ from typing import ClassVar
 from sqlglot import exp
 
 from crewtrace.store.clickhouse.sql import aggregates, functions, json_functions, operators
-from crewtrace.store.clickhouse.sql.aggregates import Call, Key
-from crewtrace.store.clickhouse.sql.parsing import Node, only, refusal
+from crewtrace.store.clickhouse.sql.aggregates import AggregateCall, Key
+from crewtrace.store.clickhouse.sql.parser import Node, only, refusal
 from crewtrace.store.clickhouse.sql.relations import Names, Relation
-from crewtrace.store.clickhouse.sql.sharing import Sharing
+from crewtrace.store.clickhouse.sql.subexpressions import Sharing
 from crewtrace.store.clickhouse.sql.terms import (
     BOOL,
     JSON,
@@ -130,7 +130,7 @@ class Expressions:
             raise refusal(node)
         return json_functions.struct({p.name: self.term(p.expression) for p in node.expressions})
 
-    def _function(self, node: Node, call: Call | None = None) -> Term:
+    def _function(self, node: Node, call: AggregateCall | None = None) -> Term:
         if not isinstance(node, exp.Anonymous):
             raise refusal(node)
         name = node.name.lower()
@@ -138,7 +138,7 @@ class Expressions:
         if call and call.window is not None and not call.condition:
             known |= aggregates.WINDOWS
         if name in known:
-            call, arguments = self._modifiers(node, call or Call())
+            call, arguments = self._modifiers(node, call or AggregateCall())
             self.aggregated += call.window is None
             outside = self._is_of_group
             self._is_of_group = outside and call.window is not None
@@ -164,7 +164,7 @@ class Expressions:
             raise Untranslatable(f"the function {name}")
         return _called(name, function, *terms)
 
-    def _modifiers(self, node: Node, call: Call) -> tuple[Call, list[Node]]:
+    def _modifiers(self, node: Node, call: AggregateCall) -> tuple[AggregateCall, list[Node]]:
         arguments = list(node.expressions)
         if arguments and isinstance(order := arguments[-1], exp.Order):
             if node.name.lower() not in aggregates.ORDERED:
@@ -174,9 +174,9 @@ class Expressions:
             call, arguments[:1] = replace(call, distinct=True), arguments[0].expressions
         return call, [each for each in arguments if not isinstance(each, exp.Star)]
 
-    def _filter(self, node: Node, call: Call | None = None) -> Term:
+    def _filter(self, node: Node, call: AggregateCall | None = None) -> Term:
         condition = self.condition(node.expression.this)
-        return self._function(node.this, replace(call or Call(), condition=condition))
+        return self._function(node.this, replace(call or AggregateCall(), condition=condition))
 
     def _window(self, node: Node) -> Term:
         only(
@@ -188,7 +188,7 @@ class Expressions:
             clauses.append("PARTITION BY " + ", ".join(self.term(each).sql for each in partition))
         if order := window.args.get("order"):
             clauses.append("ORDER BY " + ", ".join(map(str, self.keys(order))))
-        call = Call(window=" ".join(clauses), frame=_frame(window.args.get("spec")))
+        call = AggregateCall(window=" ".join(clauses), frame=_frame(window.args.get("spec")))
         self.windowed += 1
         inner = self._filter if isinstance(node.this, exp.Filter) else self._function
         return inner(node.this, call)

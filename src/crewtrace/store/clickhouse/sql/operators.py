@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from crewtrace.store.clickhouse.sql import functions
 from crewtrace.store.clickhouse.sql.json_functions import spelt
-from crewtrace.store.clickhouse.sql.parsing import Node, only, refusal
+from crewtrace.store.clickhouse.sql.parser import Node, only, refusal
 from crewtrace.store.clickhouse.sql.terms import (
     BOOL,
     FLOAT,

@@ -11,9 +11,16 @@ from sqlglot import exp
 
 from crewtrace.store.clickhouse.sql.aggregates import Key
 from crewtrace.store.clickhouse.sql.expressions import Expressions
-from crewtrace.store.clickhouse.sql.parsing import Node, only, refusal
-from crewtrace.store.clickhouse.sql.relations import NAME, Column, Names, Relation, Table, named
-from crewtrace.store.clickhouse.sql.sharing import Sharing
+from crewtrace.store.clickhouse.sql.parser import Node, only, refusal
+from crewtrace.store.clickhouse.sql.relations import (
+    NAME,
+    Names,
+    Relation,
+    RelationColumn,
+    Table,
+    named,
+)
+from crewtrace.store.clickhouse.sql.subexpressions import Sharing
 from crewtrace.store.clickhouse.sql.terms import (
     NULL,
     Term,
@@ -41,7 +48,7 @@ _SETS = {exp.Union: "UNION", exp.Except: "EXCEPT", exp.Intersect: "INTERSECT"}
 
 @dataclass(frozen=True)
 class _Item:
-    column: Column
+    column: RelationColumn
     sql: str
     is_aggregate: bool = False
 
@@ -83,7 +90,7 @@ class Translator:
         return _renamed(self.query(node.this, sources, is_own), node)
 
     def item(self, name: str, term: Term) -> _Item:
-        return _Item(Column(name, Term(self.fresh(), term.kind)), term.sql)
+        return _Item(RelationColumn(name, Term(self.fresh(), term.kind)), term.sql)
 
     def _combined(self, node: Node, sources: Sources, is_own: bool) -> Relation:
         sides = [self.query(side, sources, is_own) for side in (node.this, node.expression)]
@@ -93,7 +100,7 @@ class Translator:
         pairs = list(zip(sides[0].columns, sides[1].columns, strict=True))
         kinds = [common_kind([ours.term.kind, theirs.term.kind]) for ours, theirs in pairs]
         columns = [
-            Column(ours.name, Term(self.fresh(), kind))
+            RelationColumn(ours.name, Term(self.fresh(), kind))
             for (ours, _), kind in zip(pairs, kinds, strict=True)
         ]
         selects = []
@@ -270,7 +277,9 @@ def _selecting(
 
 def _renamed(relation: Relation, node: Node) -> Relation:
     given = node.alias_column_names
-    columns = [Column(name, c.term) for name, c in zip(given, relation.columns, strict=False)]
+    columns = [
+        RelationColumn(name, c.term) for name, c in zip(given, relation.columns, strict=False)
+    ]
     return replace(relation, columns=columns + relation.columns[len(given) :])
 
 

@@ -16,7 +16,7 @@ from crewtrace.store.clickhouse.sql.terms import Term, Untranslatable
 NAME = re.compile(r"\bc\d+\b")
 
 
-class Column(NamedTuple):
+class RelationColumn(NamedTuple):
     name: str
     term: Term
 
@@ -25,14 +25,14 @@ class Table(NamedTuple):
     """One that ClickHouse has. Each column's `sql` is its name there."""
 
     name: str
-    columns: list[Column]
+    columns: list[RelationColumn]
     final: bool = False  # it may hold replaced rows
     condition: str | None = None  # what the rows that count have in common
 
 
 @dataclass(frozen=True)
 class Relation:
-    columns: list[Column]
+    columns: list[RelationColumn]
     # Given the columns that are read. Leaving out the rest makes ClickHouse plan much sooner.
     sql: Callable[[Collection[str]], str]
 
@@ -44,8 +44,10 @@ class Relation:
 class Names:
     """What one SELECT can see."""
 
-    tables: dict[str, list[Column]] = field(default_factory=dict)  # by lower-case alias
-    star: list[Column] = field(default_factory=list)  # a column joined by USING is here once
+    tables: dict[str, list[RelationColumn]] = field(default_factory=dict)  # by lower-case alias
+    star: list[RelationColumn] = field(
+        default_factory=list
+    )  # a column joined by USING is here once
     aliases: dict[str, Term] = field(default_factory=dict)
 
     def find(self, name: str, table: str = "") -> Term | None:
@@ -60,5 +62,5 @@ class Names:
         return self.aliases.get(name.lower())
 
 
-def named(columns: list[Column], name: str) -> Iterator[Column]:
+def named(columns: list[RelationColumn], name: str) -> Iterator[RelationColumn]:
     return (column for column in columns if column.name.lower() == name.lower())

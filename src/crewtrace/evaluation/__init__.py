@@ -1,0 +1,1 @@
+"""Evaluates rules on runs, and turns the results into verdicts."""

@@ -1,0 +1,206 @@
+"""Rules against stored runs: what each run did, before any verdict over all of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import duckdb
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.evaluation.at_hand import with_spans_at_hand
+from crewtrace.model.results import Violation
+from crewtrace.rules import missing_data
+from crewtrace.rules.assertions.base import Check, Finding, Relative
+from crewtrace.rules.assertions.combinators import all_hold, compile_when
+from crewtrace.rules.assertions.health import IdenticalCalls, note_blocked_repeats
+from crewtrace.rules.plan import Plan, Row, Runs
+from crewtrace.rules.rule import Rule
+from crewtrace.rules.scope import NameCheck, Scope
+from crewtrace.rules.vocabulary import Noun, Vocabulary
+from crewtrace.store.sql_text import literal, words_in
+from crewtrace.text import one_line, printable
+
+PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
+_STATES = (PASSED, VIOLATED, UNDECIDED)
+_PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    rule: Rule
+    state: str  # the column that holds PASSED, VIOLATED or UNDECIDED
+    check: Check
+    relatives: Sequence[Relative]
+    name_check: NameCheck
+
+
+@dataclass
+class Counts:
+    """Of one rule's runs."""
+
+    applied: int = 0
+    violated: int = 0
+    undecided: int = 0
+    # If some case has several runs: the number of cases by (runs it applied to, runs that passed).
+    cases: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+
+class Evaluation:
+    """Compile rules and add any columns to `plan`, then call `execute` once."""
+
+    runs: Runs
+
+    def __init__(self, plan: Plan, vocabulary: Vocabulary | None = None) -> None:
+        self.plan = plan
+        self.vocabulary = vocabulary or Vocabulary(plan)
+
+    def whole_run(self) -> Scope:
+        return Scope(self.plan, self.vocabulary, NameCheck(()), {})
+
+    def compile(self, rule: Rule) -> Compiled:
+        try:
+            return self._compile(rule)
+        except CrewtraceError as error:
+            raise CrewtraceError(f"{rule.place}: in '{one_line(rule.name, 50)}': {error}") from None
+
+    def _compile(self, rule: Rule) -> Compiled:
+        settings = rule.settings
+        name_check = NameCheck(settings.intended)
+        parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
+        scope = Scope(self.plan, self.vocabulary, name_check, parts)
+        scope.trigger = scope.applies
+        is_its_case = "TRUE"
+        if rule.case is not None:
+            is_its_case = f"coalesce(r.case_id = {literal(rule.case)}, FALSE)"
+            scope.trigger = f"{is_its_case} AND {scope.trigger}"
+        doubt = missing_data.first_message(missing_data.OF_TOOLS)
+        if settings.when:
+            when = compile_when(settings.when, scope)
+            scope.trigger = f"{scope.trigger} AND {when.holds} AND ({when.applies})"
+            doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
+        checks = [assertion.compile(scope) for assertion in rule.assertions]
+        check = all_hold(checks, scope)
+        if any(isinstance(each, IdenticalCalls) for each in rule.assertions):
+            note_blocked_repeats(scope, rule.name)
+        # Other keys beside `each_call` wait for its trigger too.
+        applies = " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
+        state, doubt = _state(check.holds, applies, self.plan), f"coalesce({check.doubt}, {doubt})"
+        # With such spans missing, even a failure or a scope that matches nothing may be false.
+        if unseen := missing_data.unseen(scope.needs & self.plan.unseen_kinds):
+            is_blind = f"{is_its_case} AND {missing_data.any_of(unseen)}"
+            state = f"CASE WHEN {is_blind} THEN {UNDECIDED} ELSE {state} END"
+            doubt = missing_data.first_message(unseen, doubt)
+        state, doubt = self.plan.column(state), self.plan.later(doubt)
+        relatives = [each.relative for each in checks if each.relative]
+        return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
+
+    def execute(self) -> None:
+        try:
+            self.runs = self.plan.execute()
+        except (duckdb.OutOfMemoryException, duckdb.ParserException, duckdb.BinderException) as e:
+            raise CrewtraceError(
+                f"the rules cannot be checked together: {one_line(str(e), 200)}. "
+                "Check fewer rules or runs at a time."
+            ) from None
+
+    def counts(self, rules: Sequence[Compiled]) -> list[Counts]:
+        """Together, as most runs fare alike and are counted once for all the rules."""
+        if not rules:
+            return []
+        [(repeats,)] = self.plan.db.rows(
+            f"SELECT count(case_id) > count(DISTINCT case_id) FROM {self.runs.table}"
+        )
+        states = list(dict.fromkeys(each.state for each in rules))
+        alike = (
+            f"SELECT {'case_id' if repeats else 'NULL'} AS repeated, {', '.join(states)}, "
+            f"count(*) AS n FROM {self.runs.table} GROUP BY ALL"
+        )
+        sums = ", ".join(
+            f"sum(CASE WHEN {state} = {value} THEN n ELSE 0 END) AS {state}is{value}"
+            for state in states
+            for value in _STATES
+        )
+        by_case = f"SELECT repeated IS NOT NULL AS is_case, {sums} FROM ({alike}) GROUP BY repeated"
+        shapes = self.plan.db.dicts(f"SELECT *, count(*) AS cases FROM ({by_case}) GROUP BY ALL")
+        return [_counts(shapes, each.state) for each in rules]
+
+    def violations(self, compiled: Compiled) -> list[Violation]:
+        return self.violations_of_each([compiled])[0]
+
+    def violations_of_each(self, rules: Sequence[Compiled]) -> list[list[Violation]]:
+        """Together, because finding the spans that they point at takes a scan."""
+        if not rules:
+            return []
+        runs = self.runs.where(f"{VIOLATED} IN ({', '.join(each.state for each in rules)})")
+        runs = with_spans_at_hand(runs, self.plan)
+        findings = [
+            list(each.check.explain(replace(runs, condition=f"{each.state} = {VIOLATED}")))
+            for each in rules
+        ]
+        return self._located(runs, findings)
+
+    def doubts(self, compiled: Compiled) -> list[Violation]:
+        runs = self.runs.where(f"{compiled.state} = {UNDECIDED}")
+        rows = runs.rows(f"{compiled.check.doubt} AS doubt")
+        findings = (Finding(row["run_id"], None, printable(row["doubt"])) for row in rows)
+        return self.located(runs, findings)
+
+    def located(self, runs: Runs, findings: Iterable[Finding]) -> list[Violation]:
+        """Findings in these runs, oldest run first, each with its task, agent and step."""
+        return self._located(runs, [list(findings)])[0]
+
+    def _located(self, runs: Runs, lists: Sequence[Sequence[Finding]]) -> list[list[Violation]]:
+        by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
+        age = {run_id: n for n, run_id in enumerate(by_id)}
+        span_ids = " ".join({each.span_id for own in lists for each in own if each.span_id})
+        among = f"span_id IN (SELECT unnest(string_split({literal(span_ids)}, ' ')))"
+        spans = runs.rows_in(self.plan.spans(among), "task, agent, step") if span_ids else []
+        places = {(span["run_id"], span["span_id"]): span for span in spans}
+        return [
+            [
+                _violation(each, by_id[each.run_id], places.get((each.run_id, each.span_id), {}))
+                for each in sorted(dict.fromkeys(own), key=lambda each: age[each.run_id])
+            ]
+            for own in lists
+        ]
+
+
+def _state(holds: str, applies: str, plan: Plan) -> str:
+    """The database plans a column's whole expression again wherever it is named."""
+    if words_in(applies) <= {"TRUE", "AND", "OR"}:
+        decided = f"WHEN {holds} THEN {PASSED} WHEN NOT ({holds}) THEN {VIOLATED}"
+        return f"CASE {decided} ELSE {UNDECIDED} END"
+    applies = plan.column(applies)
+    return (
+        f"CASE WHEN {holds} THEN CASE WHEN {applies} THEN {PASSED} END "
+        f"WHEN {applies} AND NOT ({holds}) THEN {VIOLATED} "
+        f"WHEN coalesce({applies}, TRUE) THEN {UNDECIDED} END"
+    )
+
+
+def _counts(shapes: Iterable[Row], state: str) -> Counts:
+    counts = Counts()
+    for shape in shapes:
+        passed, violated, undecided = (shape[f"{state}is{value}"] for value in _STATES)
+        applied, cases = passed + violated + undecided, shape["cases"]
+        counts.applied += applied * cases
+        counts.violated += violated * cases
+        counts.undecided += undecided * cases
+        if applied and shape["is_case"]:
+            counts.cases[applied, passed] += cases
+    return counts
+
+
+def _violation(finding: Finding, run: Row, place: Row) -> Violation:
+    return Violation(
+        run_id=finding.run_id,
+        trace_id=run["trace_id"],
+        span_id=finding.span_id or run["root_span_id"],
+        case=run["case_id"],
+        message=finding.message,
+        task=place.get("task"),
+        agent=place.get("agent"),
+        step=place.get("step"),
+    )

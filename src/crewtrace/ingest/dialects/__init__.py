@@ -1,0 +1,69 @@
+"""One module for each way of describing agents in spans.
+
+A dialect's MARK is an attribute that only its spans have. Its `read(span)` returns the span's
+facts, or None to leave the span to the GenAI conventions.
+"""
+
+from __future__ import annotations
+
+import re
+
+from crewtrace import conventions as names
+from crewtrace.ingest.dialects import (
+    adk,
+    crewai,
+    genai,
+    langsmith,
+    mlflow,
+    openinference,
+    openlit,
+    own,
+    strands,
+    traceloop,
+    vercel,
+)
+from crewtrace.ingest.dialects.values import unwrap_arguments
+from crewtrace.ingest.facts import Facts
+from crewtrace.model.span import Span
+
+_DIALECTS = (  # the most particular first
+    (names.KIND, own.read),
+    (crewai.MARK, crewai.read),
+    (openinference.MARK, openinference.read),
+    (mlflow.MARK, mlflow.read),
+    (traceloop.MARK, traceloop.read),
+    (traceloop.CREW_MARK, traceloop.read),
+    (openlit.MARK, openlit.read),
+    (adk.MARK, adk.read),
+    (vercel.MARK, vercel.read),
+    (langsmith.MARK, langsmith.read),
+    (strands.MARK, strands.read),
+    (openinference.USAGE_MARK, openinference.read),
+)
+_SUMMARIES = ("execute_tool (merged", "tool failure")  # of calls, by Google's ADK and by CrewAI
+_DELEGATION = re.compile(
+    r"\s*(delegate[ _]work[ _]to[ _]co-?worker|ask[ _]question[ _]to[ _]co-?worker)\s*", re.I
+)
+
+
+def facts_of(span: Span) -> Facts:
+    facts = _read(span)
+    if facts is None:
+        return Facts()
+    if facts.kind == "tool":
+        facts.delegation |= _DELEGATION.fullmatch(facts.subject or "") is not None
+        if not facts.own:
+            if span.name.startswith(_SUMMARIES):
+                return Facts()
+            unwrap_arguments(facts)
+    return facts
+
+
+def _read(span: Span) -> Facts | None:
+    attributes = span.attributes
+    for mark, read in _DIALECTS:
+        if mark in attributes and (facts := read(span)) is not None:
+            return facts
+    if names.ERROR_TYPE in attributes and openlit.SCOPE_MARK in span.origin:
+        return openlit.read(span)
+    return genai.read(span)

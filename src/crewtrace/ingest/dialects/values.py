@@ -1,0 +1,153 @@
+"""Counts, arguments and answers, out of the wrappings that instrumentations put them in."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json
+
+from crewtrace.ingest.facts import Facts, Usage, count_of, text_of
+from crewtrace.model.span import Attributes, Span, json_text
+
+_LONGEST_LITERAL = 100_000  # characters; Python's parser needs many times that in memory
+_WRAPPED = re.compile(r"""\s*(?:"|\{\s*(?:'|"(?:args|kwargs|input_str)"))""")
+_LANGCHAIN = re.compile(r'\{"(?:messages|outputs?|type|lc|content)":')
+_CALL_KEYS = frozenset({"args", "kwargs", "sanitize_inputs_outputs"})  # the last is smolagents'
+# A finish reason, a part of a message, or the words of an agent that calls tools in plain text.
+_TOOL_REASON = re.compile("tool_call|tool-call|tool_use|function_call")
+_TOOL_REQUEST = re.compile(r'"type": ?"tool_(?:call|use)"|(?:\\n|\n)Action Input:')
+
+
+def decoded(value: Any) -> Any:
+    """What JSON text holds. Anything else stays as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return from_json(value, allow_inf_nan=False)
+    return value
+
+
+def as_text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json_text(value)
+
+
+def member(value: Any, *keys: str) -> Any:
+    """The first of these that an object has, or else the whole value."""
+    if isinstance(value, dict):
+        return next((value[key] for key in keys if key in value), value)
+    return value
+
+
+def first_text(attributes: Attributes, *keys: str) -> tuple[str | None, str | None]:
+    """The first of these attributes that is there, and its text."""
+    for key in keys:
+        if (text := text_of(attributes, key)) is not None:
+            return key, text
+    return None, None
+
+
+def events_of(span: Span) -> list[dict[str, Any]]:
+    return list(from_json(span.extras or "{}").get("events", ()))
+
+
+def usage_of(attributes: Attributes, keys: tuple[tuple[str, ...], ...]) -> Usage | None:
+    """`keys` has the spellings of each of Usage's fields."""
+    given = count_of(attributes, *keys[0]), count_of(attributes, *keys[1])
+    if given == (None, None):
+        return None
+    usage = Usage(*given, *[count_of(attributes, *spellings) for spellings in keys[2:]])
+    cache = (usage.cached or 0) + (usage.cache_write or 0)
+    if usage.input is not None and usage.input < cache:  # Anthropic's own count leaves it out
+        return usage._replace(input=usage.input + cache)
+    return usage
+
+
+def asks_for_tools(finish_reason: object, answer: object) -> bool:
+    return bool(
+        _TOOL_REASON.search(str(finish_reason))
+        or (isinstance(answer, str) and _may_ask(answer) and _TOOL_REQUEST.search(answer))
+    )
+
+
+def _may_ask(answer: str) -> bool:
+    return '"tool_' in answer or "Action Input:" in answer  # far quicker than the pattern
+
+
+def crewai_outcome(result: object) -> str | None:
+    """CrewAI answers for a tool that raised or was blocked, and the span around it is `ok`."""
+    text = result.lstrip() if isinstance(result, str) else ""
+    if text.startswith(("Error executing tool:", "I encountered an error while trying to use")):
+        return "error"
+    return "blocked" if text.startswith("Tool execution blocked by hook") else None
+
+
+def unwrap_arguments(facts: Facts) -> None:
+    """Leave the arguments as the tool got them, by name where the names are known."""
+    text = facts.arguments
+    if text is None:
+        return
+    if _WRAPPED.match(text):
+        value = decoded(text)
+        if (plain := _by_name(_from_text(value))) != value:
+            facts.arguments = text = json_text(plain)
+    # An object with no end was cut by the sender's limit on the length of a value.
+    facts.arguments_cut = text.startswith("{") and not text.rstrip().endswith("}")
+
+
+def _from_text(value: Any) -> Any:
+    """An object may have been encoded twice, or printed by Python."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        if (inner := decoded(value)) is not value:
+            return inner
+        if len(value) <= _LONGEST_LITERAL:
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return from_json(json.dumps(ast.literal_eval(value.strip()), allow_nan=False))
+    return value
+
+
+def _by_name(call: Any) -> Any:
+    if not isinstance(call, dict):
+        return call
+    if "input_str" in call and "kwargs" in call:  # a LangChain callback's own arguments
+        return call.get("inputs") or _from_text(call["input_str"])
+    positional, named = call.get("args"), call.get("kwargs")
+    if call.keys() <= _CALL_KEYS and isinstance(positional, list) and isinstance(named, dict):
+        if len(positional) == 1 and not named:
+            return _from_text(positional[0])
+        return {"args": positional, **named} if positional else named
+    return call
+
+
+def langchain_answer(text: str | None) -> str | None:
+    """Out of a message, or the last of a graph's messages, of which the first is the question."""
+    if text is None or not _LANGCHAIN.match(text):
+        return text
+    value = member(decoded(text), "output", "outputs")
+    if isinstance(value, dict) and isinstance(messages := value.get("messages"), list) and messages:
+        value = messages[-1]
+    message = member(value, "kwargs", "data")
+    if isinstance(message, dict) and message.get("type") in ("ai", "tool") and "content" in message:
+        content = message["content"]
+        return as_text(content) if (plain := message_text(content)) is None else plain
+    return text
+
+
+def message_text(content: Any) -> str | None:
+    """Text, or a list of blocks that are all text."""
+    with suppress(LookupError, TypeError):
+        return content if isinstance(content, str) else "".join(block["text"] for block in content)
+    return None
+
+
+def answer_in(messages: str) -> str:
+    """The text of the last message; or all that was sent, when it has some other shape."""
+    try:
+        last: Any = from_json(messages)[-1]
+        if "parts" not in last and isinstance(last["content"], str):
+            return last["content"]
+        return "".join(part["content"] for part in last["parts"] if part["type"] == "text")
+    except (ValueError, LookupError, TypeError):
+        return messages

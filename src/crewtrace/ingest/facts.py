@@ -1,0 +1,83 @@
+"""What a span says about itself, in no dialect's words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from crewtrace.model.span import Attributes, json_text
+
+_MOST = 2**31 - 1  # no real count is larger, and sums of these cannot overflow
+
+
+class Usage(NamedTuple):
+    input: int | None = None  # with both cache counts
+    output: int | None = None  # with reasoning
+    cached: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+
+
+@dataclass(slots=True)
+class Facts:
+    kind: str = "other"
+    subject: str | None = None
+    own: bool = False  # crewtrace made the span, so it repeats no other
+    agent: str | None = None  # named by the span itself; an enclosing agent span comes first
+    task: str | None = None  # on an agent's span that stands for its task as well
+    coworker: str | None = None  # who made this call, having no span; "" when that is unknown
+    step: int | None = None
+    skipped: bool = False
+    retry: bool = False
+    route: str | None = None
+
+    provider: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    refused: bool = False
+    asked_for_tools: bool = False
+    finish_reason: str | None = None  # length, content_filter or stop
+    embedding_tokens: int | None = None  # kept apart from `usage`, which is in the token totals
+    response_id: str | None = None
+    running_total: str | None = None  # whose, when the usage includes that of its earlier spans
+
+    outcome: str | None = None
+    executions: int | None = None
+    delegation: bool = False
+    alias: str | None = None
+    hosted: bool = False
+
+    # Content, and the attribute it came from.
+    arguments: str | None = None
+    arguments_key: str | None = None
+    arguments_cut: bool = False
+    output: str | None = None
+    output_key: str | None = None
+    inputs: str | None = None
+    inputs_key: str | None = None
+
+
+def text_of(attributes: Attributes, key: str) -> str | None:
+    """Text as it is, and anything structured as JSON."""
+    value = attributes.get(key)
+    return value if value is None or type(value) is str else json_text(value)
+
+
+def count_of(attributes: Attributes, *keys: str) -> int | None:
+    """The first of these that is a count. Counts come as strings and floats too."""
+    for key in keys:
+        if key not in attributes:
+            continue
+        value = attributes[key]
+        if type(value) is int and 0 <= value <= _MOST:
+            return value
+        if type(value) is bool:
+            continue
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            continue
+        if 0 <= number <= _MOST:
+            return round(number)
+    return None

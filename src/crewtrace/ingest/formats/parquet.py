@@ -1,0 +1,79 @@
+"""crewtrace's Parquet export: a row for each span, as it was sent and as it was understood."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+from pydantic_core import from_json
+
+from crewtrace.ingest import otlp_json
+from crewtrace.ingest.otlp_encoder import to_json_request
+from crewtrace.ingest.span_rows import SpanRow
+from crewtrace.model.span import Span, Unreadable, json_text
+
+_VERSION_KEY, _VERSION = b"crewtrace.spans", b"1"
+_SENT = Span.__slots__
+# For queries. Import works them out again.
+_UNDERSTOOD = (
+    *("run_id", "kind", "subject", "status", "agent", "task", "model", "outcome"),
+    *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost_usd"),
+)
+_WHOLE_NUMBERS = ("_ns", "_tokens", "span_kind", "status_code")
+_ROWS_AT_ONCE = 512
+
+
+def recognises(head: bytes) -> bool:
+    return head.startswith(b"PAR1")
+
+
+def write(file: BinaryIO, batches: Iterable[Sequence[tuple[Span, SpanRow]]]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def type_of(name: str) -> Any:
+        if name == "cost_usd":
+            return pa.float64()
+        return pa.int64() if name.endswith(_WHOLE_NUMBERS) else pa.large_string()
+
+    fields = [(name, type_of(name)) for name in (*_SENT, *_UNDERSTOOD)]
+    schema = pa.schema(fields, metadata={_VERSION_KEY: _VERSION})
+    with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
+        for batch in batches:
+            columns = {name: [getattr(span, name) for span, _ in batch] for name in _SENT}
+            columns |= {name: [getattr(row, name) for _, row in batch] for name in _UNDERSTOOD}
+            columns["attributes"] = list(map(json_text, columns["attributes"]))
+            writer.write_table(pa.table(columns, schema=schema))
+
+
+def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if not stream.seekable():
+        yield Unreadable("Parquet cannot be read from a pipe. Save it as a file first")
+        return
+    try:
+        table = pq.ParquetFile(stream, page_checksum_verification=True)
+        # Another program drops the version when it filters the rows, and leaves the columns.
+        if (table.schema_arrow.metadata or {}).get(_VERSION_KEY, _VERSION) != _VERSION:
+            yield Unreadable("written by a newer crewtrace. Upgrade to read it")
+        elif missing := [name for name in _SENT if name not in table.schema_arrow.names]:
+            yield Unreadable(f"Parquet, but not from `crewtrace export`: no column {missing[0]}")
+        else:
+            number = 0
+            for batch in table.iter_batches(_ROWS_AT_ONCE, columns=_SENT, use_threads=False):
+                for row in batch.to_pylist():
+                    yield _spans(row, number := number + 1)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        yield Unreadable(f"the Parquet data is cut short or damaged ({str(error).strip():.200})")
+
+
+def _spans(row: dict[str, Any], number: int) -> list[Span] | Unreadable:
+    try:
+        with otlp_json.naming_faults("an exported span"):
+            span = Span(**row | {"attributes": from_json(row["attributes"])})
+            return otlp_json.decode(to_json_request([span]))  # which checks and redacts
+    except Unreadable as error:
+        return Unreadable(f"row {number:,}: {error}")

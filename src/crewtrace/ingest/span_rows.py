@@ -1,0 +1,261 @@
+"""A span as a row of `stored_spans`, and back again with nothing lost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from crewtrace import conventions as names
+from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
+from crewtrace.ingest.facts import Facts, Usage, text_of
+from crewtrace.ingest.tree import Node
+from crewtrace.model.span import Attributes, Span, json_text
+
+MOST_LINEAGE = 64  # beyond this depth, the middle of a lineage is left out
+
+_IN_LINEAGE = frozenset({"crew", "flow", "method", "task", "agent"})
+_MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
+_SENT, _RECEIVED, _INSTRUCTIONS = _MESSAGES
+_NO_MESSAGES = (None,) * len(_MESSAGES)
+_NO_USAGE = Usage()
+
+
+class SpanRow(NamedTuple):
+    """The migrations say what each column means."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    run_id: str | None
+    name: str
+    kind: str
+    subject: str | None
+    status: str
+    error: str | None
+    start_ns: int
+    end_ns: int | None
+    agent: str | None
+    task: str | None
+    lineage: str
+    step: int | None
+    retry: bool
+    route: str | None
+    provider: str | None
+    model: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    refused: bool
+    outcome: str | None
+    executions: int | None
+    delegation: bool
+    arguments: str | None
+    arguments_digest: int | None
+    arguments_cut: bool
+    output: str | None
+    output_cut: bool
+    outer_span_id: str | None
+    span_kind: int
+    status_code: int
+    status_message: str | None
+    input_messages: str | None
+    output_messages: str | None
+    system_instructions: str | None
+    arguments_key: str | None
+    output_key: str | None
+    definition_digest: str | None
+    attributes: str
+    extras: str | None
+    origin: str
+    alias: str | None
+    hosted: bool
+    finish_reason: str | None
+    embedding_tokens: int | None
+
+
+class SpanPlace(NamedTuple):
+    """What encloses a span."""
+
+    agent: str | None = None
+    task: str | None = None
+    step: int | None = None
+    lineage: tuple[tuple[str, str | None], ...] = ()
+    lineage_json: str = "[]"
+
+    def entering(self, facts: Facts) -> SpanPlace:
+        if facts.kind == "step":
+            return SpanPlace(self.agent, self.task, facts.step, self.lineage, self.lineage_json)
+        if facts.kind in _IN_LINEAGE:
+            return _inside(self, facts.kind, facts.subject, facts.task)
+        if facts.coworker is not None:
+            return _inside(self, "agent", facts.coworker or None, None)
+        return self
+
+
+@lru_cache(maxsize=256)  # every run of a crew passes through the same few
+def _inside(place: SpanPlace, kind: str, subject: str | None, named_task: str | None) -> SpanPlace:
+    lineage = place.lineage
+    task = subject if kind == "task" else named_task or place.task
+    if kind != "task" and task != place.task:
+        lineage = (*lineage, ("task", task))
+    lineage = (*lineage[: MOST_LINEAGE - 1], (kind, subject))
+    agent = subject if kind == "agent" else place.agent
+    return SpanPlace(agent, task, place.step, lineage, json_text(lineage))
+
+
+def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitions) -> SpanRow:
+    span, facts = node.span, node.facts
+    failed = node.failed
+    outcome, executions = _tool_outcome(node) if facts.kind == "tool" else (None, None)
+    rest = span.attributes.copy()
+    messages: Sequence[str | None] = _NO_MESSAGES
+    if _SENT in rest or _RECEIVED in rest or _INSTRUCTIONS in rest:
+        messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
+    arguments = digest = arguments_key = output_key = None
+    arguments_cut = output_cut = False
+    if facts.arguments is not None:
+        arguments, digest, arguments_cut = _arguments(facts.arguments, node)
+        arguments_key = _move(rest, facts.arguments_key, arguments)
+    if (output := facts.output) is not None:
+        output_key = _move(rest, facts.output_key, output)
+        output_cut = is_cut(span, facts.output_key) or is_withheld(output)
+    definition = rest.get(names.DEFINITION)
+    definition_digest = definitions.add(definition) if type(definition) is str else None
+    if definition_digest:
+        del rest[names.DEFINITION]
+    if span.end_ns is None:
+        status = "incomplete"
+    else:
+        status = "error" if failed else "skipped" if facts.skipped else "ok"
+    usage = facts.usage or _NO_USAGE
+    columns = (
+        span.trace_id,
+        span.span_id,
+        None if is_root else span.parent_id,
+        node.run_id,
+        span.name,
+        facts.kind,
+        facts.subject,
+        status,
+        error_of(span) if failed else None,
+        span.start_ns,
+        span.end_ns,
+        place.agent or facts.agent,
+        place.task,
+        place.lineage_json,
+        place.step,
+        facts.retry,
+        facts.route,
+        facts.provider,
+        facts.model,
+        usage.input,
+        usage.output,
+        usage.cached,
+        usage.cache_write,
+        usage.reasoning,
+        facts.cost_usd,
+        facts.refused,
+        outcome,
+        executions,
+        facts.delegation,
+        arguments,
+        digest,
+        arguments_cut,
+        output,
+        output_cut,
+        span.parent_id if is_root else None,
+        span.span_kind,
+        span.status_code,
+        span.status_message,
+        messages[0],
+        messages[1],
+        messages[2],
+        arguments_key,
+        output_key,
+        definition_digest,
+        json_text(rest),
+        span.extras,
+        span.origin,
+        facts.alias,
+        facts.hosted,
+        facts.finish_reason,
+        facts.embedding_tokens,
+    )
+    return tuple.__new__(SpanRow, columns)  # its own constructor copies them all once more
+
+
+def _tool_outcome(node: Node) -> tuple[str | None, int | None]:
+    outcome, executions = node.facts.outcome, node.facts.executions
+    if node.span.end_ns is None:
+        return None, executions
+    outcome = outcome or ("error" if node.failed else "ok")
+    return outcome, int(outcome in ("ok", "error")) if executions is None else executions
+
+
+def _arguments(sent: str, node: Node) -> tuple[str, int | None, bool]:
+    text, value = parsed(sent)
+    # Arguments that were withheld are as unknown to a rule as ones that were cut.
+    if (
+        node.facts.arguments_cut
+        or is_cut(node.span, node.facts.arguments_key)
+        or is_withheld(value)
+    ):
+        return text, None, True
+    # A request id that a default made up does not make a repeated call a different one.
+    generated = node.span.attributes.get(names.TOOL_GENERATED)
+    if isinstance(generated, list | tuple) and isinstance(value, dict):
+        value = {name: each for name, each in value.items() if name not in generated}
+    return text, value_digest(value), False
+
+
+def _move(attributes: Attributes, key: str | None, column: str) -> str | None:
+    """Take out an attribute that a column holds exactly, and say which it was."""
+    if key is None or attributes.get(key) != column:
+        return None
+    del attributes[key]
+    return key
+
+
+def error_of(span: Span) -> str | None:
+    if span.status_message:
+        return span.status_message
+    for event in reversed(from_json(span.extras or "{}").get("events", ())):
+        if message := text_of(event.get("attributes", {}), "exception.message"):
+            return message
+    return text_of(span.attributes, names.ERROR_TYPE)
+
+
+def span_from(row: SpanRow, definitions: Mapping[str, str]) -> Span:
+    attributes: dict[str, Any] = from_json(row.attributes)
+    moved = (
+        *zip(
+            _MESSAGES,
+            (row.input_messages, row.output_messages, row.system_instructions),
+            strict=True,
+        ),
+        (row.arguments_key, row.arguments),
+        (row.output_key, row.output),
+    )
+    attributes.update({key: text for key, text in moved if key and text is not None})
+    if row.definition_digest:
+        attributes[names.DEFINITION] = definitions[row.definition_digest][1:-1]
+    return Span(
+        row.trace_id,
+        row.span_id,
+        row.parent_span_id or row.outer_span_id,
+        row.name,
+        row.span_kind,
+        row.start_ns,
+        row.end_ns,
+        row.status_code,
+        row.status_message,
+        attributes,
+        row.extras,
+        row.origin,
+    )

@@ -1,0 +1,50 @@
+"""One trace's spans, linked to their parents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from crewtrace import conventions as names
+from crewtrace.ingest.dialects import facts_of
+from crewtrace.ingest.facts import Facts
+from crewtrace.model.span import STATUS_ERROR, Span
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    span: Span
+    facts: Facts
+    parent: Node | None = None
+    run_id: str | None = None
+    covered: bool = False  # a model call whose usage is in the total of a span above it
+
+    @property
+    def failed(self) -> bool:
+        span = self.span
+        return (
+            span.status_code == STATUS_ERROR
+            or (span.status_code == 0 and names.ERROR_TYPE in span.attributes)
+            or self.facts.outcome == "error"
+        )
+
+
+def parents_first(spans: Iterable[Span]) -> list[Node]:
+    """In order of starting, but never a span before its parent, whatever the clocks say."""
+    by_start = sorted(spans, key=attrgetter("start_ns", "span_id"))
+    nodes: dict[str | None, Node] = {span.span_id: Node(span, facts_of(span)) for span in by_start}
+    placed: dict[str | None, Node] = {}
+    for first_id, first in nodes.items():
+        if first_id not in placed and (parent := placed.get(first.span.parent_id)):
+            first.parent, placed[first_id] = parent, first
+            continue
+        waiting: dict[str, Node] = {}
+        node: Node | None = first
+        while node and node.span.span_id not in placed and node.span.span_id not in waiting:
+            waiting[node.span.span_id] = node
+            node = nodes.get(node.span.parent_id)
+        for span_id, node in reversed(waiting.items()):
+            node.parent = placed.get(node.span.parent_id)  # so a cycle is cut at one link
+            placed[span_id] = node
+    return list(placed.values())

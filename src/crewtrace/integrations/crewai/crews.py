@@ -1,0 +1,66 @@
+"""Crew spans. `kickoff_for_each`, `train` and `test` kick off copies, each a run of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crewai import Crew
+
+from crewtrace.integrations.call_scopes import CallScope
+from crewtrace.integrations.crewai import definition
+from crewtrace.integrations.crewai.call_spans import Work
+from crewtrace.integrations.crewai.kickoff import Kickoff, SideTable, hands_over
+
+PLANNING = "planning"
+_DEFAULT_NAME = "crew"
+_class_names: SideTable[str] = SideTable()
+
+
+def kickoff(
+    crew: Any,
+    inputs: Any = None,
+    input_files: Any = None,
+    from_checkpoint: Any = None,
+    *_: Any,
+    **__: Any,
+) -> Kickoff | None:
+    return None if hands_over(crew, from_checkpoint) else _start(crew, inputs)
+
+
+def replay(crew: Any, task_id: str, inputs: Any = None, *_: Any, **__: Any) -> Kickoff:
+    if inputs is None:
+        stored = crew._task_output_handler.load() or ()
+        inputs = next((task["inputs"] for task in stored if task["task_id"] == str(task_id)), None)
+    return _start(crew, inputs)
+
+
+def _start(crew: Any, inputs: Any) -> Kickoff:
+    name = crew.name or _DEFAULT_NAME
+    if name == _DEFAULT_NAME:
+        name = _class_names.get(crew) or name
+    return Kickoff("crew", name, crew, inputs, definition.of_crew)
+
+
+def planning(*_: Any, **__: Any) -> Work:
+    return Work("other", PLANNING)
+
+
+class _Naming(CallScope):
+    """Names a `@CrewBase` crew after its class, as newer versions of CrewAI do themselves."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        if isinstance(result, Crew):
+            _class_names.put(result, self._name)
+
+
+def built_by_class(_method: Any, instance: Any = None, /, *_: Any, **__: Any) -> CallScope | None:
+    name = getattr(instance, "_crew_name", None)
+    return _Naming(name) if name else None
+
+
+def copied(crew: Any, *_: Any, **__: Any) -> CallScope | None:
+    name = _class_names.get(crew)
+    return _Naming(name) if name else None

@@ -1,0 +1,130 @@
+"""Spans for Flows and their methods. The Flows that CrewAI runs for itself get none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum
+from functools import lru_cache, wraps
+from typing import Any
+
+from crewtrace import conventions as names
+from crewtrace.integrations.call_scopes import Opener, scoped
+from crewtrace.integrations.crewai import definition
+from crewtrace.integrations.crewai.call_spans import Work, current_work, output_of
+from crewtrace.integrations.crewai.kickoff import Kickoff, hands_over
+from crewtrace.integrations.patches import Function, Wrap
+from crewtrace.tracing.faults import shielded
+
+_INTERNAL_MODULES = (
+    *("crewai.agents.agent_executor", "crewai.experimental.agent_executor"),
+    "crewai.memory.",
+)
+
+
+def in_users_flows(opener: Opener) -> Wrap:
+    """Open the scope only in the user's own Flows."""
+    return lambda original: _UsersOnly(original, wraps(original)(scoped(opener)(original)))
+
+
+class _UsersOnly:
+    """A method that CrewAI's own Flows get unwrapped.
+
+    An agent's loop is a Flow that recurses at every turn. A wrapper's frames would make a long
+    loop pass Python's recursion limit sooner.
+    """
+
+    def __init__(self, original: Function, traced: Function) -> None:
+        self._original, self._traced = original, traced
+
+    def __get__(self, flow: object, cls: type) -> Any:
+        return (self._original if _is_internal(cls) else self._traced).__get__(flow, cls)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._traced(*args, **kwargs)
+
+
+class _FlowRun(Kickoff):
+    def __init__(self, flow: Any, inputs: Any) -> None:
+        declared = getattr(flow, "_definition", None)
+        name = flow.name or getattr(declared, "name", None) or type(flow).__name__
+        super().__init__("flow", name, flow, inputs, definition.of_flow)
+        self.paused_at: Any = None
+
+    def outcome(self, result: Any) -> Mapping[str, Any]:
+        return {names.PAUSED: True} if _is_pause(result) else super().outcome(result)
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        with shielded("reading a Flow's state"):
+            self.span.set({names.FLOW_STATE: self.owner._state})
+        super().close(result, error)
+
+
+class _Method(Work):
+    def outcome(self, result: Any) -> Mapping[str, Any]:
+        value = result[0] if isinstance(result, tuple) else result  # (value, id of the event)
+        attributes = {names.OUTPUT: output_of(value)}
+        if value is not None and _is_router(self.owner, self.span.subject):
+            attributes[names.ROUTE] = str(value.value if isinstance(value, Enum) else value)
+        return attributes
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        if _is_pause(error):
+            self.span.set({names.PAUSED: True})
+            self.end(None)
+        else:
+            super().close(result, error)
+
+
+def kickoff(
+    flow: Any,
+    inputs: Any = None,
+    input_files: Any = None,
+    from_checkpoint: Any = None,
+    *_: Any,
+    **__: Any,
+) -> Work | None:
+    if _is_internal(flow.__class__) or hands_over(flow, from_checkpoint):
+        return None
+    return _FlowRun(flow, inputs)
+
+
+def resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
+    work = current_work()
+    if isinstance(work, _FlowRun) and work.owner is flow:
+        return None
+    resumed = _FlowRun(flow, {"feedback": feedback})
+    resumed.paused_at = getattr(flow, "pending_feedback", None)
+    return resumed
+
+
+def listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
+    """A resumed Flow finishes its paused method without running it, then calls its listeners."""
+    work = current_work()
+    if isinstance(work, _FlowRun) and work.owner is flow and work.paused_at:
+        paused, work.paused_at = work.paused_at, None
+        route = str(trigger_method) if paused.emit else None
+        Work("method", paused.method_name, {names.ROUTE: route}).close(paused.method_output, None)
+
+
+def method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work:
+    given = {str(position): value for position, value in enumerate(args)} | kwargs
+    inputs = {key: output_of(value) for key, value in given.items()}
+    return _Method("method", str(name), {names.INPUTS: inputs or None}, owner=flow)
+
+
+@lru_cache(maxsize=64)
+def _is_internal(cls: type) -> bool:
+    return any(
+        vars(base).get("is_crewai_internal") or base.__module__.startswith(_INTERNAL_MODULES)
+        for base in cls.__mro__
+    )
+
+
+def _is_router(flow: Any, name: str) -> bool:
+    return bool(flow._is_router(name)) if hasattr(flow, "_is_router") else name in flow._routers
+
+
+def _is_pause(value: object) -> bool:
+    from crewai.flow.async_feedback.types import HumanFeedbackPending
+
+    return isinstance(value, HumanFeedbackPending)

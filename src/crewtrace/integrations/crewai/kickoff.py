@@ -1,0 +1,70 @@
+"""The span of one kickoff, which carries the inputs and the definition."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from crewtrace import conventions as names
+from crewtrace.conventions import Kind
+from crewtrace.integrations.crewai.call_spans import Work, current_work
+from crewtrace.integrations.crewai.definition import Json
+from crewtrace.tracing.faults import shielded
+
+T = TypeVar("T")
+
+
+class SideTable(Generic[T]):
+    """A value for each living object. CrewAI's objects cannot be hashed, and are not ours."""
+
+    def __init__(self) -> None:
+        self._values: dict[int, T] = {}
+
+    def get(self, owner: object) -> T | None:
+        return self._values.get(id(owner))
+
+    def put(self, owner: object, value: T) -> None:
+        if id(owner) not in self._values:
+            weakref.finalize(owner, self._values.pop, id(owner), None)
+        self._values[id(owner)] = value
+
+
+# A kickoff rewrites its crew: it appends plans to descriptions and gives tasks to the manager.
+# A crew that is still as the last kickoff left it keeps the definition that it had before.
+_rewritten: SideTable[tuple[Json, Json]] = SideTable()
+
+
+class Kickoff(Work):
+    def __init__(
+        self, kind: Kind, name: str, owner: object, inputs: Any, describe: Callable[[Any], Json]
+    ) -> None:
+        self._describe = describe
+        self.definition: Json = {}
+        with shielded("reading a definition"):
+            found = describe(owner)
+            left, declared = _rewritten.get(owner) or (None, found)
+            self.definition = declared if found == left else found
+        attributes = {names.INPUTS: {} if inputs is None else inputs}
+        if self.definition:
+            attributes[names.DEFINITION] = {"kind": kind, "name": name, **self.definition}
+        super().__init__(kind, name, attributes, owner=owner)
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        super().close(result, error)
+        if self.definition and (left := self._describe(self.owner)) != self.definition:
+            _rewritten.put(self.owner, (left, self.definition))
+
+
+def hands_over(owner: object, checkpoint: object = None) -> bool:
+    """Whether this call is not the one to trace, because it and another are the same kickoff.
+
+    Sync and async entry points call each other, a streaming kickoff kicks off again once its
+    stream is read, and a checkpoint is restored into a new object that is then kicked off.
+    """
+    work = current_work()
+    return bool(
+        (isinstance(work, Kickoff) and work.owner is owner)
+        or getattr(owner, "stream", False) is True
+        or getattr(checkpoint, "restore_from", None)
+    )

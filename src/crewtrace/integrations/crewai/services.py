@@ -1,0 +1,79 @@
+"""Spans for what serves an agent: guardrails, memory, knowledge and its own planning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from crewtrace import conventions as names
+from crewtrace.conventions import Kind
+from crewtrace.integrations.call_scopes import Opener, scoped
+from crewtrace.integrations.crewai import interception
+from crewtrace.integrations.crewai.call_spans import Work, output_of
+from crewtrace.integrations.crewai.crews import PLANNING
+from crewtrace.integrations.crewai.definition import guardrail_name
+from crewtrace.integrations.patches import Function, Wrap
+from crewtrace.tracing import spans
+
+
+class _Guardrail(Work):
+    """A rejection is the guardrail doing its job, so it is no error."""
+
+    def outcome(self, result: Any) -> Mapping[str, Any]:
+        verdict = output_of(result.result) if result.success else result.error
+        return {names.GUARDRAIL_PASSED: bool(result.success), names.OUTPUT: verdict}
+
+
+def guardrail(output: Any, guardrail: Any, *_: Any, **__: Any) -> Work:
+    inputs = {"output": output_of(output)}
+    return _Guardrail("guardrail", guardrail_name(guardrail), {names.INPUTS: inputs})
+
+
+def _service(
+    kind: Kind, subject: str, argument: str | None = None, read: Callable[[Any], Any] | None = None
+) -> Opener:
+    """`argument` names the method's first one, and `read` picks what to keep of its result."""
+
+    class Service(Work):
+        def outcome(self, result: Any) -> Mapping[str, Any]:
+            return {names.OUTPUT: read(result)} if read else {}
+
+    def opener(_owner: Any, /, *args: Any, **kwargs: Any) -> Work | None:
+        # A crew loads its knowledge as it is built. That is billed too, though to no run.
+        if spans.current() is None and (kind, subject) != ("knowledge", "save"):
+            return None
+        inputs = {argument: args[0] if args else kwargs.get(argument)} if argument else None
+        return Service(kind, subject, {names.INPUTS: inputs})
+
+    return opener
+
+
+def _recalled(matches: Any) -> list[dict[str, Any]]:
+    return [{"content": match.record.content, "score": match.score} for match in matches]
+
+
+def _passages(results: Any) -> list[dict[str, Any]]:
+    return [{"content": found.get("content"), "score": found.get("score")} for found in results]
+
+
+def of_memory(opener: Opener) -> Wrap:
+    """Open the scope around a method that reads or writes memories, which a replay answers."""
+
+    def make_wrapper(original: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return interception.memory_method(original)(*args, **kwargs)
+
+        return scoped(opener)(call)
+
+    return make_wrapper
+
+
+recall = _service("memory", "search", "query", _recalled)
+remember = _service("memory", "save", "content")
+remember_many = _service("memory", "save", "contents")
+extract = _service("memory", "extract", "content", list)
+search = _service("knowledge", "search", "query", _passages)
+load = _service("knowledge", "save")
+write_query = _service("knowledge", "write query", "task_prompt", output_of)
+plan = _service("other", PLANNING, read=lambda result: result.plan.plan)
+plan_review = _service("other", "plan review", read=output_of)

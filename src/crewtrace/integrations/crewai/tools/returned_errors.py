@@ -1,0 +1,57 @@
+"""CrewAI's own tools that hand back a failure as if it were a result: MCP and delegation."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from crewtrace import conventions as names
+from crewtrace.integrations.completion import follow, watching
+from crewtrace.integrations.crewai.tools.call import LiveToolCall
+from crewtrace.integrations.patches import Function, shaped_like
+
+_DELEGATION_ERRORS = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
+
+
+def watch_delegation(delegate: Function) -> Function:
+    def wrapper(tool: Any, *args: Any, **kwargs: Any) -> Any:
+        answer = delegate(tool, *args, **kwargs)
+        with watching:
+            if call := LiveToolCall.current():
+                call.span.set({names.TOOL_DELEGATION: True})
+                call.answer_is_failure = _is_delegation_error(tool, answer)
+        return answer
+
+    return wrapper
+
+
+def _is_delegation_error(tool: Any, answer: Any) -> bool:
+    prompts = getattr(tool, "i18n", None) or import_module("crewai.utilities.i18n").I18N_DEFAULT
+    openings = [prompts.errors(key).partition("{")[0] for key in _DELEGATION_ERRORS]
+    return isinstance(answer, str) and answer.startswith(tuple(filter(None, openings)))
+
+
+def watch_mcp_attempt(run: Function) -> Function:
+    """A failure until the server says otherwise: a lost connection may come back as text."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = LiveToolCall.current()
+        if call is None:
+            return run(*args, **kwargs)
+        call.answer_is_failure = True
+        return follow(lambda: run(*args, **kwargs), call.enter, lambda *_: None)
+
+    return shaped_like(run, wrapper)
+
+
+def watch_mcp_answer(call_tool: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        def settle(result: Any, error: BaseException | None) -> None:
+            call = LiveToolCall.current()
+            # Any other tool that talks to a server may well recover from the server's error.
+            if call and any("mcp" in cls.__module__ for cls in type(call.tool).__mro__):
+                call.answer_is_failure = error is not None or bool(result.isError)
+
+        return follow(lambda: call_tool(*args, **kwargs), lambda _: None, settle)
+
+    return shaped_like(call_tool, wrapper)

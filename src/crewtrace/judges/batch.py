@@ -1,0 +1,134 @@
+"""Putting many questions to one model: a few at a time, and no further once it is dead."""
+
+from __future__ import annotations
+
+import queue
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+
+from crewtrace.judges import replies, spend
+from crewtrace.judges.endpoint import URL_VARIABLE, JudgeEndpoint
+from crewtrace.judges.replies import Judgement, NoVerdict
+from crewtrace.redaction import redact
+from crewtrace.rules.judge_question import Question
+from crewtrace.text import count, one_line, seconds
+
+AT_ONCE = 4
+_FAILURES_IN_A_ROW = 3
+_PROGRESS_EVERY_S = 2.0
+_ABOUT_THE_REQUEST = (400, 413, 422)  # such as a text that is too long: the next may fare better
+
+Outcome = Judgement | NoVerdict
+Keep = Callable[[Question, Judgement], None]
+Call = Callable[[list[dict[str, str]]], str]
+
+
+class _Unanswered(NoVerdict):
+    """The fault is the endpoint's, not the question's."""
+
+
+class _Tab:
+    def __init__(self) -> None:
+        self.paid: list[spend.JudgeSpend] = []
+        self._payer = spend.payer.get()
+
+    def pay(self, bill: spend.JudgeSpend) -> None:
+        self.paid.append(bill)
+        if self._payer:
+            self._payer.pay(bill)
+
+    def refusal(self) -> NoVerdict | None:
+        reason = self._payer and self._payer.refusal()
+        return NoVerdict(f"the judge was not asked: {reason}") if reason else None
+
+
+def ask(endpoint: JudgeEndpoint, questions: Collection[Question], keep: Keep) -> dict[str, Outcome]:
+    """Outcomes by digest. `keep` gets each judgement as it comes, so that Ctrl-C loses none."""
+    model, tab = one_line(endpoint.model), _Tab()
+    if refusal := tab.refusal():
+        return {question.digest: refusal for question in questions}
+    _say(f"Asking {model} to judge {count(len(questions), 'output')}")
+    outcomes: dict[str, Outcome] = {}
+    last_note = time.monotonic()
+    for question, outcome in _outcomes(endpoint, deque(questions), keep, tab):
+        outcomes[question.digest] = outcome
+        if time.monotonic() - last_note >= _PROGRESS_EVERY_S:
+            last_note = time.monotonic()
+            _say(f"{model}: {len(outcomes):,} of {len(questions):,}")
+    if tab.paid:
+        _say(f"{model} {spend.summary(tab.paid)}")
+    return outcomes
+
+
+def _outcomes(
+    endpoint: JudgeEndpoint, waiting: deque[Question], keep: Keep, tab: _Tab
+) -> Iterator[tuple[Question, Outcome]]:
+    # The one place where rules reach CrewAI. It is declared in the import contracts.
+    from crewtrace.integrations.crewai.judge_llm import caller
+
+    call = caller(endpoint, tab.pay)
+    done: queue.SimpleQueue[tuple[Question, Outcome]] = queue.SimpleQueue()
+    deadlines: dict[Question, float] = {}
+    failures: list[NoVerdict] = []
+
+    def work(question: Question) -> None:
+        outcome = _one(call, question, endpoint)
+        try:
+            if isinstance(outcome, Judgement):
+                keep(question, outcome)
+        finally:
+            done.put((question, outcome))
+
+    while deadlines or (waiting and len(failures) < _FAILURES_IN_A_ROW):
+        if waiting and (refusal := tab.refusal()):
+            yield waiting.popleft(), refusal
+            continue
+        # After a failure, the calls under way say whether it is worth starting more.
+        if waiting and len(deadlines) < (1 if failures else AT_ONCE):
+            deadlines[question := waiting.popleft()] = time.monotonic() + endpoint.timeout_s
+            # A daemon, as a call that hangs must not keep the process from ending.
+            threading.Thread(target=work, args=(question,), daemon=True).start()
+            continue
+        oldest, deadline = next(iter(deadlines.items()))
+        try:
+            question, outcome = done.get(timeout=max(0, deadline - time.monotonic()))
+        except queue.Empty:
+            question, outcome = oldest, _too_slow(endpoint)
+        if deadlines.pop(question, None) is not None:
+            failures = [*failures, outcome] if isinstance(outcome, _Unanswered) else []
+            yield question, outcome
+    for question in waiting:
+        yield question, failures[-1]
+
+
+def _one(call: Call, question: Question, endpoint: JudgeEndpoint) -> Outcome:
+    try:
+        return replies.read(call(question.messages()), question)
+    except NoVerdict as refusal:
+        return refusal
+    except Exception as error:
+        problem = one_line(redact(f"{type(error).__name__}: {error}"), 200).rstrip(".")
+        failed = f"the judge {one_line(endpoint.model)} did not answer ({problem})"
+        is_too_long = "ContextLength" in type(error).__name__
+        if is_too_long or getattr(error, "status_code", None) in _ABOUT_THE_REQUEST:
+            return NoVerdict(f"{failed}. Judge less with `task`, or name another model")
+        if not endpoint.may_have_keys:
+            return _Unanswered(
+                f"{failed}. See that its server is running. If it needs your API key, set "
+                f"{URL_VARIABLE} to its address"
+            )
+        return _Unanswered(f"{failed}. See to its name, address and API key, and check again")
+
+
+def _too_slow(endpoint: JudgeEndpoint) -> NoVerdict:
+    return _Unanswered(
+        f"the judge {one_line(endpoint.model)} did not answer in {seconds(endpoint.timeout_s)}. "
+        "Check again, or raise `timeout` under `judge`"
+    )
+
+
+def _say(note: str) -> None:
+    print(note, file=sys.stderr)

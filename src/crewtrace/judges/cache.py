@@ -1,0 +1,60 @@
+"""Judges' answers, one small file each: no lock is needed, and git merges them without conflict."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.judges.replies import Judgement
+from crewtrace.rules.judge_question import Question
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path
+
+    def get(self, question: Question, model: str) -> Judgement | None:
+        path = self._path(question, model)
+        return _read(path, question)[1] if path.is_file() else None
+
+    def only_model(self, question: Question) -> str | None:
+        """The model that answered, if just one did."""
+        paths = list(self.folder.glob(f"{question.digest[:32]}-*.json"))
+        return _read(paths[0], question)[0] if len(paths) == 1 else None
+
+    def put(self, question: Question, model: str, judgement: Judgement) -> None:
+        """Raises OSError."""
+        entry = {"version": VERSION, "model": model, "asked": question.asked}
+        text = json.dumps(entry | judgement._asdict(), indent=2, ensure_ascii=False)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        draft = self.folder / f".{secrets.token_hex(8)}.tmp"
+        draft.write_text(text + "\n", "utf-8", newline="\n")
+        draft.replace(self._path(question, model))
+
+    def _path(self, question: Question, model: str) -> Path:
+        by = hashlib.sha256(model.encode(errors="replace")).hexdigest()[:12]
+        return self.folder / f"{question.digest[:32]}-{by}.json"
+
+
+def _read(path: Path, question: Question) -> tuple[str, Judgement]:
+    try:
+        entry = json.loads(path.read_text("utf-8-sig"))
+        if entry["version"] > VERSION:
+            raise CrewtraceError(
+                f"{path} has format version {entry['version']}, and this crewtrace reads up to "
+                f"{VERSION}. Upgrade crewtrace"
+            )
+        value, scale = float(entry["value"]), question.scale
+        if not (scale.low <= value <= scale.high if scale else value in (0, 1)):
+            raise ValueError("its value is off the scale")
+        return str(entry["model"]), Judgement(value, str(entry["reason"]))
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise CrewtraceError(
+            f"cannot read the judge's answer in {path} ({error}). Delete the file to ask again"
+        ) from None

@@ -1,0 +1,141 @@
+"""Scores that people type or import: checked against the store, then saved all together."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from crewtrace import redaction
+from crewtrace.errors import CrewtraceError
+from crewtrace.judges import score_files
+from crewtrace.judges.replies import YES_NO
+from crewtrace.rules import names
+from crewtrace.store import scores
+from crewtrace.store.database import Database, reading
+from crewtrace.store.scores import Score, Source
+from crewtrace.text import count, listing, one_line, short_id
+from crewtrace.yaml_file import plain_key
+
+_PROBLEMS_SHOWN = 20
+_WORDS = YES_NO | {"y": 1.0, "n": 0.0}
+
+
+class ImportedScores(NamedTuple):
+    saved: int
+    unchanged: int
+    blank: int  # rows that nobody has scored yet
+
+
+def record(store: str | Path | None, fields: Mapping[str, str]) -> Score:
+    with reading(store) as db:
+        try:
+            score = _score(fields, _Runs(db))
+        except ValueError as error:
+            raise CrewtraceError(str(error)) from None
+    scores.save(store, [score])
+    return score
+
+
+def import_file(
+    store: str | Path | None, path: Path, defaults: Mapping[str, str]
+) -> ImportedScores:
+    entries = score_files.entries(path)
+    found: dict[tuple[object, ...], tuple[int, Score]] = {}
+    problems, blank = [], 0
+    with reading(store) as db:
+        runs = _Runs(db)
+        for line, fields, problem in entries:
+            try:
+                if problem:
+                    raise ValueError(problem)
+                if fields.keys() & set(score_files.NEEDED) == {"run", "name"}:
+                    blank += 1
+                    continue
+                score = _score({**defaults, **fields}, runs)
+                first, same = found.setdefault(score.identity, (line, score))
+                if same != score:
+                    raise ValueError(
+                        f"line {first} gives this score too, differently. Keep one, or say "
+                        "under `by` who gave each"
+                    )
+            except ValueError as error:
+                problems.append(f"{path}:{line}: {error}")
+    if problems:
+        rest = len(problems) - _PROBLEMS_SHOWN
+        shown = problems[:_PROBLEMS_SHOWN] + ([f"and {rest:,} more"] if rest > 0 else [])
+        heading = f"nothing was imported, because of {count(len(problems), 'problem')}:"
+        raise CrewtraceError("\n".join([heading, *shown]))
+    if not found:
+        raise CrewtraceError(f"{path} holds no scores. Give each row a run, a name and a value")
+    saved = scores.save(store, [score for _, score in found.values()])
+    return ImportedScores(saved, len(found) - saved, blank)
+
+
+def _score(fields: Mapping[str, str], runs: _Runs) -> Score:
+    text = {key: value.encode(errors="replace").decode().strip() for key, value in fields.items()}
+    if missing := [column for column in score_files.NEEDED if not text.get(column)]:
+        raise ValueError(f"the {' and the '.join(missing)} must be given")
+    if text.get("task") and text.get("agent"):
+        raise ValueError("a score is for a task or for an agent. Keep one")
+    value, run_id = _value(text["value"]), runs.one(text["run"])
+    kind = next((kind for kind in ("task", "agent") if text.get(kind)), scores.WHOLE_RUN)
+    subject = "" if kind == scores.WHOLE_RUN else runs.part(run_id, kind, text[kind])
+    source: Source = "model" if text.get("source", "").lower() == "model" else "person"
+    reason = redaction.redact(text.get("reason", "")) or None
+    name, by = (unicodedata.normalize("NFC", text.get(key, "")) for key in ("name", "by"))
+    return Score(run_id, kind, subject, "", plain_key(name), source, by, value, reason)
+
+
+def _value(typed: str) -> float:
+    text = unicodedata.normalize("NFKC", typed).lower().replace("\u2212", "-")
+    if text in _WORDS:
+        return _WORDS[text]
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(f"the value {text} is ambiguous. Write decimals with a point")
+    if not re.fullmatch(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[-+]?\d\d?)?", text):
+        raise ValueError(f"the value '{one_line(typed, 40)}' is not a number, yes or no")
+    return float(text.replace(",", "."))
+
+
+class _Runs:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._ids: list[str] = sorted(id_ for (id_,) in db.rows("SELECT run_id FROM stored_runs"))
+        self._parts: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def one(self, typed: str) -> str:
+        digits = typed.lower().lstrip("'").removeprefix("0x").replace("-", "")
+        if not re.fullmatch("[0-9a-f]+", digits):
+            raise ValueError(
+                f"'{one_line(typed, 40)}' is not a run id. Give the hex digits that "
+                "`crewtrace runs` prints; in a spreadsheet, keep that column as text"
+            )
+        start = bisect_left(self._ids, digits)
+        found = [id_ for id_ in self._ids[start : start + 2] if id_.startswith(digits)]
+        if not found:
+            raise ValueError(f"there is no run {digits[:32]}. `crewtrace runs` lists their ids")
+        if len(found) > 1:
+            raise ValueError(f"{digits} matches several runs. Give more of the id")
+        return found[0]
+
+    def part(self, run_id: str, kind: str, typed: str) -> str:
+        if not self._parts:
+            query = "SELECT DISTINCT run_id, kind, subject FROM stored_spans WHERE subject != '' "
+            for id_, its_kind, subject in self._db.rows(
+                f"{query} AND kind IN ('task', 'agent') AND status != 'skipped' ORDER BY 3"
+            ):
+                self._parts[id_, its_kind].append(subject)
+        known = self._parts[run_id, kind]
+        found = [typed] if typed in known else [n for n in known if names.matches(typed, n)]
+        if len(found) != 1:
+            has = listing([one_line(name, 40) for name in found or known]) or "none"
+            raise ValueError(
+                f"'{one_line(typed, 40)}' does not name one {kind} of run {short_id(run_id)}. "
+                f"It has: {has}"
+            )
+        return found[0]

@@ -1,0 +1,157 @@
+"""Judging without holding the store.
+
+Folds wait while the store is open, and a model may take minutes. So a first pass over the rules
+only collects the questions that have no answer yet. They are asked with the store closed, and the
+next pass finds the answers.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.judges.cache import Cache
+from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint
+from crewtrace.judges.replies import Judgement, NoVerdict
+from crewtrace.rules.judge_question import Question
+from crewtrace.rules.scope import Scope
+from crewtrace.store import scores
+from crewtrace.store.database import Database, reading
+from crewtrace.store.location import locate
+from crewtrace.store.scores import Score
+from crewtrace.text import printable
+
+if TYPE_CHECKING:
+    from crewtrace.judges.batch import Outcome
+
+T = TypeVar("T")
+
+# For a judge under `when`, one under its rule, and a `score` that reads either. Runs may never
+# stop arriving, so there is a limit.
+_ROUNDS = 4
+_NOT_YET = "the judge has not been asked about this run yet. Run `crewtrace check` again"
+_NOT_RECORDED = (
+    "no answer of the judge is recorded for this output, rubric and model, and a replay never "
+    "asks. Record again with --record"
+)
+
+_recording: ContextVar[tuple[Cache, bool] | None] = ContextVar("judge_recording", default=None)
+_current: ContextVar[JudgeSession | None] = ContextVar("judge_session", default=None)
+
+
+@contextmanager
+def answers_in(folder: str | Path, *, replay: bool = False) -> Iterator[None]:
+    """Checks in the block keep judges' answers in this folder. A replay reads nothing else."""
+    token = _recording.set((Cache(Path(folder)), replay))
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
+def with_judges(store: str | Path | None, evaluate: Callable[[Database], T]) -> T:
+    """What `evaluate` gives once its judges have answered. It may be called several times."""
+    session = JudgeSession(store)
+    token = _current.set(session)
+    try:
+        for round_ in range(1, _ROUNDS + 1):
+            with reading(store) as db:
+                result = evaluate(db)
+                unsaved = scores.changed(db, session.given)
+            is_stale = session.are_scores_read and unsaved != session.unsaved
+            if round_ == _ROUNDS or not (session.pending or is_stale):
+                break
+            session.next_round(unsaved)
+    finally:
+        _current.reset(token)
+    if unsaved:
+        try:
+            scores.save(store, unsaved)
+        except CrewtraceError as error:
+            _warn(f"the judge's scores are not in the `scores` view yet: {error}")
+    return result
+
+
+def current() -> JudgeSession:
+    """Outside `with_judges`, one that finds cached answers and never asks."""
+    return _current.get() or JudgeSession(None)
+
+
+class JudgeSession:
+    def __init__(self, store: str | Path | None) -> None:
+        self._store = store
+        self._recording: Cache | None
+        self._recording, self._is_replay = _recording.get() or (None, False)
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._triggers: dict[Scope, str] = {}  # as they were when the scope first had to wait
+        self._is_cache_failing = False
+        self.pending: dict[JudgeEndpoint, dict[str, Question]] = defaultdict(dict)
+        self.given: list[Score] = []  # in this pass
+        self.unsaved: list[Score] = []  # from the pass before, where the store has other values
+        self.are_scores_read = False
+
+    def answer(
+        self, scope: Scope, question: Question, model: str | None, url: str | None, timeout_s: float
+    ) -> tuple[str, Judgement]:
+        """The model and what it said. Raises NoVerdict, also when it is yet to be asked."""
+        if not model and self._recording and self._is_replay:
+            model = self._recording.only_model(question)
+        if not model:
+            raise NoVerdict(_NOT_RECORDED if self._is_replay else NO_MODEL)
+        outcome = self._outcomes.get((question.digest, model)) or self._cached(question, model)
+        if isinstance(outcome, Judgement):
+            return model, outcome
+        if outcome or self._is_replay:
+            raise NoVerdict(str(outcome or _NOT_RECORDED))
+        where = endpoint(model, url, timeout_s)
+        # A rule's judge waits for the one under its `when`, which may rule the run out.
+        if self._triggers.setdefault(scope, scope.trigger) == scope.trigger:
+            self.pending[where][question.digest] = question
+        raise NoVerdict(_NOT_YET)
+
+    def next_round(self, unsaved: list[Score]) -> None:
+        from crewtrace.judges import batch
+
+        for where, questions in self.pending.items():
+            model = where.model
+            if new := [
+                q for digest, q in questions.items() if (digest, model) not in self._outcomes
+            ]:
+                outcomes = batch.ask(where, new, partial(self._keep, model))
+                self._outcomes |= {(digest, model): each for digest, each in outcomes.items()}
+        self.pending.clear()
+        self._triggers.clear()
+        self.given, self.unsaved = [], unsaved
+
+    def _cached(self, question: Question, model: str) -> Judgement | None:
+        recorded = self._recording.get(question, model) if self._recording else None
+        if recorded or self._is_replay:
+            return recorded
+        stored = self._stores_cache().get(question, model)
+        if stored and self._recording:
+            self._keep(model, question, stored)
+        return stored
+
+    def _keep(self, model: str, question: Question, judgement: Judgement) -> None:
+        for cache in filter(None, (self._recording, self._stores_cache())):
+            try:
+                cache.put(question, model, judgement)
+            except OSError as error:
+                if not self._is_cache_failing:
+                    self._is_cache_failing = True
+                    _warn(f"cannot keep the judge's answers in {cache.folder}: {error}")
+
+    def _stores_cache(self) -> Cache:
+        # The spool is private and ignored by git, even beside a lone database file.
+        return Cache(locate(self._store).spool / "judge")
+
+
+def _warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)

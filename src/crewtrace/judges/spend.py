@@ -1,0 +1,56 @@
+"""What judges cost, and who may say that it has been enough."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, Protocol
+
+from crewtrace import pricing
+from crewtrace.text import count, dollars
+
+
+class JudgeSpend(NamedTuple):
+    """One answered call. None is unknown."""
+
+    model: str
+    tokens: int | None
+    dollars: float | None
+
+
+class Payer(Protocol):
+    def pay(self, bill: JudgeSpend) -> None:
+        """Called from any thread."""
+
+    def refusal(self) -> str | None:
+        """Why no further call may be made."""
+
+
+payer: ContextVar[Payer | None] = ContextVar("judge_payer", default=None)
+
+
+@contextmanager
+def paid_by(who: Payer) -> Iterator[None]:
+    token = payer.set(who)
+    try:
+        yield
+    finally:
+        payer.reset(token)
+
+
+def priced(model: str, provider: str | None, read: int, written: int, cached: int) -> JudgeSpend:
+    if not (read or written):
+        return JudgeSpend(model, None, None)
+    cost = pricing.cost_usd(model, provider, read, written, cached, 0, time.time_ns(), model)
+    return JudgeSpend(model, read + written, cost)
+
+
+def summary(bills: Sequence[JudgeSpend]) -> str:
+    if any(bill.tokens is None for bill in bills):
+        return "did not report its token usage"
+    used = f"used {count(sum(bill.tokens or 0 for bill in bills), 'token')}"
+    if any(bill.dollars is None for bill in bills):
+        return used
+    return f"{used}, for {dollars(sum(bill.dollars or 0 for bill in bills))}"

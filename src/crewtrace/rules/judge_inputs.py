@@ -1,0 +1,145 @@
+"""What a judge is shown of a run, task or agent."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from crewtrace import conventions
+from crewtrace.judges.replies import NoVerdict
+from crewtrace.rules import missing_data, outputs
+from crewtrace.rules.judge_question import Section
+from crewtrace.rules.plan import Row
+from crewtrace.rules.scope import Scope
+from crewtrace.store.scores import WHOLE_RUN
+from crewtrace.store.sql_text import literal
+from crewtrace.store.user_query import parsed
+from crewtrace.text import one_line
+
+MOST_CHARACTERS = 400_000
+_CUT = conventions.CUT_MARK.lstrip("…")
+_INPUTS = f"json_extract_string(attributes, {literal('/' + conventions.INPUTS)})"
+
+
+def scored_parts(scope: Scope) -> str:
+    """A subquery for the scope's top spans, with the `kind` and `subject` that scores name."""
+    if scope.is_whole_run:
+        return (
+            f"(SELECT run_id, root_span_id AS span_id, start_ns, end_ns, '{WHOLE_RUN}' AS kind, "
+            f"'' AS subject, NULL AS brief FROM {scope.plan.runs})"
+        )
+    is_root = f"span_id IN (SELECT root_span_id FROM {scope.plan.runs})"
+    return (
+        f"(SELECT run_id, span_id, start_ns, end_ns, {_INPUTS} AS brief, "
+        f"CASE WHEN {is_root} THEN '{WHOLE_RUN}' ELSE kind END AS kind, "
+        f"CASE WHEN {is_root} THEN '' ELSE coalesce(subject, '') END AS subject FROM {scope.tops})"
+    )
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """One output, with what led to it."""
+
+    run: Row
+    part: Row
+    tasks: list[Row]
+    tool_calls: list[Row] | None  # None when the judge is to see no evidence
+
+    def sections(self) -> tuple[Section, ...]:
+        """Raises NoVerdict when any of it is missing."""
+        run, part = self.run, self.part
+        if part["text"] is None and part["status"] == "error":
+            raise NoVerdict("there is no output to judge, because of an error. Mend that first")
+        if part["text"] is None and run["status"] == "incomplete":
+            raise NoVerdict(missing_data.UNFINISHED.message)
+        if part["text"] is None or part["cut"]:
+            raise NoVerdict(missing_data.why_lost("the output", part["text"], part["cut"]))
+        if run["inputs_cut"]:
+            raise NoVerdict(missing_data.why_lost("an input", run["inputs"], True))
+        sections = (*self._request(), *self._evidence(), Section("OUTPUT", part["text"]))
+        if (size := sum(len(text) for _, text in sections)) > MOST_CHARACTERS:
+            raise NoVerdict(
+                f"there are {size:,} characters to judge, and the limit is {MOST_CHARACTERS:,}. "
+                "Judge less with `task`, or set `evidence: false`"
+            )
+        return sections
+
+    def _request(self) -> Iterator[Section]:
+        if inputs := parsed(self.run["inputs"]):
+            yield Section("INPUTS", _shown(inputs))
+        if self.part["kind"] != WHOLE_RUN:
+            briefs = [parsed(self.part["brief"])]
+        else:  # what tasks passed to one another is the crew's own work, not the request
+            briefs = [_without_context(parsed(task["brief"])) for task in self.tasks]
+        for brief in dict.fromkeys(_shown(brief) for brief in briefs if brief):
+            if _CUT in brief:
+                raise NoVerdict("a task's description or context" + missing_data.CUT)
+            yield Section("TASK", brief)
+
+    def _evidence(self) -> Iterator[Section]:
+        if self.tool_calls is None:
+            return
+        if not self.run["tools_complete"]:
+            raise NoVerdict(missing_data.TOOLS_UNSEEN.message)
+        for call in filter(self._is_within, self.tool_calls):
+            is_absent = call["output"] is None and call["outcome"] in ("ok", "cached", None)
+            tool = one_line(str(call["subject"]))
+            if is_absent or call["output_cut"]:
+                raise NoVerdict(
+                    missing_data.why_lost(f"the result of {tool}", call["output"], True)
+                )
+            if call["arguments_cut"]:
+                raise NoVerdict(
+                    missing_data.why_lost(f"an argument of {tool}", call["arguments"], True)
+                )
+            shown = {"tool": call["subject"], "arguments": parsed(call["arguments"])}
+            shown |= {key: call[key] for key in ("task", "step") if call[key] is not None}
+            if call["outcome"] in ("ok", "cached"):
+                yield Section("TOOL CALL", _shown(shown | {"result": call["output"]}))
+            else:
+                yield Section("TOOL CALL", _shown(shown | {"failed": call["output"] or "yes"}))
+
+    def _is_within(self, call: Row) -> bool:
+        start, end = self.part["start_ns"], self.part["end_ns"]
+        return self.part["kind"] == WHOLE_RUN or end is None or start <= call["start_ns"] <= end
+
+
+def exhibits(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Exhibit]]]:
+    """For each run that the rule may apply to."""
+    parts = (
+        f"(SELECT p.*, o.text, o.cut, o.status FROM {scored_parts(scope)} p "
+        f"JOIN {outputs.outputs(scope)} o "
+        "ON p.run_id = o.run_id AND p.span_id IS NOT DISTINCT FROM o.span_id)"
+    )
+    stored = f"(SELECT *, root_span_id AS span_id FROM stored_runs WHERE {scope.plan.selected})"
+    tasks = scope.spans("kind = 'task' AND status != 'skipped'")
+    call_columns = (
+        "start_ns, task, step, subject, arguments, arguments_cut, outcome, output, output_cut"
+    )
+    for runs in scope.candidates().batches():
+        own = runs.grouped(parts, "start_ns, end_ns, kind, subject, brief, text, cut, status")
+        briefs = runs.grouped(tasks, f"{_INPUTS} AS brief")
+        calls = runs.grouped(scope.tool_calls, call_columns) if evidence else None
+        for run in runs.rows_in(stored, "status, inputs, inputs_cut, tools_complete"):
+            id_ = run["run_id"]
+            seen = None if calls is None else calls[id_]
+            yield id_, [Exhibit(run, part, briefs[id_], seen) for part in own[id_]]
+
+
+def _without_context(brief: Any) -> Any:
+    return {k: v for k, v in brief.items() if k != "context"} if isinstance(brief, dict) else brief
+
+
+def _shown(value: Any) -> str:
+    """JSON's escapes would make long text hard to read, so its top level is spelt out."""
+    if isinstance(value, dict):
+        value = "\n".join(f"{key}: {_flat(value[key])}" for key in sorted(value))
+    return _flat(value).encode(errors="replace").decode()
+
+
+def _flat(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    )

@@ -1,0 +1,65 @@
+"""Which score counts. People overrule models, and several of either are averaged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from crewtrace.judges import session
+from crewtrace.rules import judge_agreement
+from crewtrace.rules.judge_inputs import scored_parts
+from crewtrace.rules.plan import Plan
+from crewtrace.rules.quantity import Band, Bounds
+from crewtrace.rules.scope import Scope
+from crewtrace.store.scores import IDENTITY, Score
+from crewtrace.store.sql_text import literal
+
+_TYPES = dict.fromkeys(Score._fields, "VARCHAR") | {"value": "DOUBLE"}
+_COLUMNS = ", ".join(Score._fields)
+
+
+def known(plan: Plan) -> str:
+    """A subquery for the selected runs' scores, with those that this check has yet to save."""
+    asking = session.current()
+    asking.are_scores_read = True
+    table = plan.table_of(asking.unsaved, **_TYPES)
+    return (
+        f"(SELECT * FROM (SELECT {_COLUMNS} FROM stored_scores ANTI JOIN {table} "
+        f"USING ({', '.join(IDENTITY)}) UNION ALL FROM {table}) WHERE {plan.membership})"
+    )
+
+
+def people_and(plan: Plan, judged: Iterable[Score]) -> str:
+    """The same for people's scores, and no model's but these."""
+    return (
+        f"(SELECT {_COLUMNS} FROM stored_scores WHERE source = 'person' AND {plan.membership} "
+        f"UNION ALL FROM {plan.table_of(judged, **_TYPES)})"
+    )
+
+
+def standing(scope: Scope, scores: str, name: str) -> str:
+    """A table with a row for each scored part of the scope. `value` is NULL where it has none."""
+    parts = (
+        "(SELECT run_id, kind, subject, arg_max(span_id, start_ns) AS span_id, "
+        f"max(start_ns) AS start_ns FROM {scored_parts(scope)} GROUP BY ALL)"
+    )
+
+    def of(source: str) -> str:
+        mine = f"FILTER (source = '{source}')"
+        account = "list_value(scorer, reason) ORDER BY value, scorer"
+        return f"round(avg(value) {mine}, 9) AS {source}, list({account}) {mine} AS {source}_said"
+
+    given = (
+        f"(SELECT run_id, kind, subject, {of('person')}, {of('model')} FROM {scores} "
+        f"WHERE name = {literal(name)} GROUP BY ALL)"
+    )
+    return scope.plan.table(
+        "SELECT *, coalesce(person, model) AS value, coalesce(person_said, model_said) AS said "
+        f"FROM {parts} LEFT JOIN {given} USING (run_id, kind, subject)"
+    )
+
+
+def note_agreement(scope: Scope, table: str, name: str, limits: Bounds | Band | None) -> None:
+    both = "model IS NOT NULL AND person IS NOT NULL"
+    pairs = scope.plan.db.rows(f"SELECT model, person FROM {table} WHERE {both}")
+    if note := judge_agreement.described(name, pairs, limits):
+        scope.name_check.notes[note] = note

@@ -1,0 +1,109 @@
+"""Work that the sidecar repeats in the background, whatever went wrong the time before."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from crewtrace.server.log import RecurringProblem
+from crewtrace.store import spool
+from crewtrace.store.access import Engine
+from crewtrace.store.fold import fold_if_free
+from crewtrace.store.location import Location
+
+POLL_S = 0.2
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 10.0
+_FOLD_EVERY_S = 1.0  # each fold has a fixed cost, so a steady stream is gathered for this long
+_RUSH_BYTES_PER_POLL, _MOST_RUSH_POLLS = 1 << 20, 15  # and a rush for up to 3 s more
+_IDLE_S = 30.0
+
+
+class Chore(ABC):
+    def __init__(self, trouble: RecurringProblem) -> None:
+        self.trouble = trouble
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._repeat, daemon=True)
+
+    @abstractmethod
+    def step(self) -> float:
+        """Do what is due, and give the seconds to rest."""
+
+    def finish(self) -> None:  # noqa: B027
+        """The last step, once nothing more can arrive."""
+
+    def introduction(self) -> list[str]:
+        """Lines to print at the start."""
+        return []
+
+    def retry_after(self, error: Exception, backoff_s: float) -> float:
+        return backoff_s
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, deadline: float) -> bool:
+        """False if it is still at work."""
+        self._stopping.set()
+        self._thread.join(max(0.0, deadline - time.monotonic()))
+        return not self._thread.is_alive()
+
+    def _repeat(self) -> None:
+        rest_s, backoff_s = 0.0, _FIRST_RETRY_S
+        while not self._stopping.wait(rest_s):
+            try:
+                rest_s, backoff_s = self.step(), _FIRST_RETRY_S
+            except Exception as error:
+                self.trouble.began(error)
+                rest_s = self.retry_after(error, backoff_s)
+                backoff_s = min(2 * backoff_s, _LONGEST_RETRY_S)
+            else:
+                self.trouble.ended()
+        with suppress(Exception):  # the next start takes it up
+            self.finish()
+
+
+class Folding(Chore):
+    """Holds the database only while it writes, so that other commands work beside the sidecar."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(
+            RecurringProblem("spans wait in the spool", "Spans are being stored again.")
+        )
+        self._location = location
+        self._engine = Engine()
+        self._last_fold = time.monotonic()
+        self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
+
+    def step(self) -> float:
+        started = time.monotonic()
+        if self._is_gathering():
+            return POLL_S
+        if spool.pending_files(self._location) and self._fold():
+            self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
+            self._last_fold = time.monotonic()
+            return max(POLL_S, _FOLD_EVERY_S - (self._last_fold - started))
+        if started - self._last_fold > _IDLE_S:
+            self._engine.close()
+        return POLL_S
+
+    def _is_gathering(self) -> bool:
+        before, self._bytes_seen = self._bytes_seen, spool.pending_bytes(self._location)
+        if self._polls_left and self._bytes_seen - before >= _RUSH_BYTES_PER_POLL:
+            self._polls_left -= 1
+            return True
+        return False
+
+    def _fold(self) -> bool:
+        self._polls_left = 0  # after a failure, a step that only waited would pass for a recovery
+        gc.disable()  # a collection now would walk thousands of spans that are about to go
+        try:
+            return fold_if_free(self._location, self._engine)
+        finally:
+            gc.enable()
+
+    def finish(self) -> None:
+        self._engine.close()
+        fold_if_free(self._location)

@@ -1,0 +1,149 @@
+"""The query API's parameters, as Jaeger spells them."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from decimal import Decimal
+
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
+from pydantic_core import from_json
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+
+from crewtrace.model.span import LATEST_NS, json_text
+from crewtrace.text import one_line
+
+DEFAULT_LIMIT = 100
+LARGEST_LIMIT = 1500  # as in Jaeger's search form
+MOST_TAGS = 20
+
+_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
+_UNITS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
+_DURATION_PART = re.compile(r"([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19}) *([a-zµ]+) *")
+_MOMENT = TypeAdapter(AwareDatetime)
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+@dataclass(frozen=True)
+class Search:
+    service: str
+    operation: str
+    tags: dict[str, str]
+    start_ns: int
+    end_ns: int
+    shortest_ns: int | None
+    longest_ns: int | None
+    limit: int
+
+    def __post_init__(self) -> None:
+        if self.start_ns > self.end_ns:
+            raise HTTPException(400, "the search starts after it ends")
+        if self.longest_ns is not None and (self.shortest_ns or 0) > self.longest_ns:
+            raise HTTPException(400, "the minimum duration is above the maximum")
+        if len(self.tags) > MOST_TAGS:
+            raise HTTPException(400, f"a search takes at most {MOST_TAGS} tags")
+
+
+def search(given: QueryParams) -> Search:
+    return Search(
+        service=given.get("service", ""),
+        operation=given.get("operation", ""),
+        tags=_json_tags(given, "tags") | dict(map(_tag, given.getlist("tag"))),
+        start_ns=_nanoseconds(given, "start", "microseconds") or 0,
+        end_ns=_nanoseconds(given, "end", "microseconds") or LATEST_NS,
+        shortest_ns=_duration(given, "minDuration"),
+        longest_ns=_duration(given, "maxDuration"),
+        limit=_limit(given, "limit"),
+    )
+
+
+def search_v3(given: QueryParams) -> Search:
+    depth = "query.num_traces" if "query.num_traces" in given else "query.search_depth"
+    return Search(
+        service=given.get("query.service_name", ""),
+        operation=given.get("query.operation_name", ""),
+        tags=_json_tags(given, "query.attributes"),
+        start_ns=_moment(given, "query.start_time_min") or 0,
+        end_ns=_moment(given, "query.start_time_max") or LATEST_NS,
+        shortest_ns=_duration(given, "query.duration_min"),
+        longest_ns=_duration(given, "query.duration_max"),
+        limit=_limit(given, depth),
+    )
+
+
+def lookback(given: QueryParams) -> tuple[int, int]:
+    end_ns = _nanoseconds(given, "endTs", "milliseconds") or LATEST_NS
+    return max(0, end_ns - (_nanoseconds(given, "lookback", "milliseconds") or end_ns)), end_ns
+
+
+def trace_id(text: str) -> str:
+    digits = text.strip().lower()
+    if not re.fullmatch("[0-9a-f]{1,32}", digits):
+        raise _bad("the trace id", text, "up to 32 hex digits")
+    return digits.zfill(32)  # Jaeger leaves out leading zeros
+
+
+def _bad(name: str, text: str, wanted: str) -> HTTPException:
+    return HTTPException(400, f"{name} is '{one_line(text)}'. Give {wanted}")
+
+
+def _whole(given: QueryParams, name: str, wanted: str) -> int:
+    text = given.get(name, "").strip()
+    if not re.fullmatch("[0-9]{0,19}", text):
+        raise _bad(name, text, wanted)
+    return int(text or 0)
+
+
+def _limit(given: QueryParams, name: str) -> int:
+    wanted = f"a whole number up to {LARGEST_LIMIT}"
+    if (limit := _whole(given, name, wanted)) > LARGEST_LIMIT:
+        raise _bad(name, given[name], wanted)
+    return limit or DEFAULT_LIMIT
+
+
+def _nanoseconds(given: QueryParams, name: str, unit: str) -> int:
+    factor = {"microseconds": 10**3, "milliseconds": 10**6}[unit]
+    return min(LATEST_NS, _whole(given, name, f"a whole number of {unit}") * factor)
+
+
+def _moment(given: QueryParams, name: str) -> int | None:
+    if not (text := given.get(name, "").strip()):
+        return None
+    try:  # Grafana leaves the plus of a time zone unescaped, so it arrives as a space
+        moment = _MOMENT.validate_python(re.sub(r" (?=\d\d:\d\d$)", "+", text))
+    except ValidationError:
+        raise _bad(name, text, "a time with its zone, such as 2026-01-31T09:00:00Z") from None
+    return min(max(1, (moment - _EPOCH) // timedelta(microseconds=1) * 1000), LATEST_NS)
+
+
+def _duration(given: QueryParams, name: str) -> int | None:
+    """Go's form, in which zero means no bound."""
+    text = given.get(name, "").strip().lower().replace("\N{GREEK SMALL LETTER MU}", "µ")
+    if text in ("", "0"):
+        return None
+    parts = _DURATION_PART.findall(text)
+    if _DURATION_PART.sub("", text) or any(unit not in _UNITS for _, unit in parts):
+        raise _bad(name, given[name], "a duration with its unit, such as 250ms, 1.5s or 2m30s")
+    return min(LATEST_NS, sum(int(Decimal(n) * _UNITS[unit]) for n, unit in parts)) or None
+
+
+def _json_tags(given: QueryParams, name: str) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for text in filter(str.strip, given.getlist(name)):
+        parsed = None
+        with suppress(ValueError):
+            parsed = from_json(text, allow_inf_nan=False)
+        if not isinstance(parsed, dict):
+            raise _bad(name, text, 'a JSON object, such as {"case":"P-1001"}')
+        tags |= {key: v if isinstance(v, str) else json_text(v) for key, v in parsed.items()}
+    return tags
+
+
+def _tag(text: str) -> tuple[str, str]:
+    key, colon, value = text.partition(":")
+    if not colon:
+        raise _bad("tag", text, "key:value")
+    return key, value

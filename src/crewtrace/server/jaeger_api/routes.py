@@ -1,0 +1,149 @@
+"""The routes that Grafana's Jaeger data source calls, in both versions of the API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.ingest.formats.jaeger import to_jaeger
+from crewtrace.ingest.otlp_encoder import to_json_request
+from crewtrace.model.span import Span
+from crewtrace.server.jaeger_api import parameters
+from crewtrace.server.jaeger_api.search import (
+    find,
+    find_dependencies,
+    find_operations,
+    find_services,
+    load,
+)
+
+Json = dict[str, Any]
+
+MOST_SPANS = 50_000  # in the answer to a search
+
+
+def _services(request: Request) -> Json:
+    return _listed(find_services(request.app.state.store))
+
+
+def _operations(request: Request) -> Json:
+    found = find_operations(request.app.state.store, request.path_params["service"])
+    return _listed(list(dict(found)))
+
+
+def _trace(request: Request) -> Json:
+    return _envelope([to_jaeger(_one_trace(request))])
+
+
+def _search(request: Request) -> Json:
+    store, given = request.app.state.store, request.query_params
+    named = list(dict.fromkeys(map(parameters.trace_id, given.getlist("traceID"))))
+    traces = _loaded(store, named or find(store, parameters.search(given)))
+    return _envelope(list(map(to_jaeger, traces)))
+
+
+def _dependencies(request: Request) -> Json:
+    rows = find_dependencies(request.app.state.store, *parameters.lookback(request.query_params))
+    return _envelope([dict(zip(("parent", "child", "callCount"), r, strict=True)) for r in rows])
+
+
+def _services_v3(request: Request) -> Json:
+    return {"services": find_services(request.app.state.store)}
+
+
+def _operations_v3(request: Request) -> Json:
+    given = request.query_params
+    found = find_operations(request.app.state.store, given.get("service", ""))
+    wanted = given.get("span_kind")
+    kept = [pair for pair in found if not wanted or pair[1] == wanted]
+    return {"operations": [{"name": name, "spanKind": kind} for name, kind in kept]}
+
+
+def _trace_v3(request: Request) -> Json:
+    return _result([_one_trace(request)])
+
+
+def _search_v3(request: Request) -> Json:
+    store, search = request.app.state.store, parameters.search_v3(request.query_params)
+    return _result(_loaded(store, find(store, search)))
+
+
+def _one_trace(request: Request) -> list[Span]:
+    trace_id = parameters.trace_id(request.path_params["trace_id"])
+    for spans in load(request.app.state.store, [trace_id]):
+        return spans
+    raise HTTPException(404, "trace not found")
+
+
+def _loaded(store: str | None, trace_ids: list[str]) -> list[list[Span]]:
+    traces: list[list[Span]] = []
+    room = MOST_SPANS
+    for spans in load(store, trace_ids):
+        room -= len(spans)
+        if room < 0 and traces:
+            raise HTTPException(
+                400,
+                f"the traces found hold over {MOST_SPANS:,} spans. Set the limit to {len(traces)}"
+                " or less, or narrow the search",
+            )
+        traces.append(spans)
+    return traces
+
+
+def _result(traces: list[list[Span]]) -> Json:
+    for spans in traces:
+        last_seen = max(span.end_ns or span.start_ns for span in spans)
+        for span in spans:  # a viewer takes a missing end for 1970
+            span.end_ns = span.end_ns or last_seen
+    by_trace = (to_json_request(spans)["resourceSpans"] for spans in traces)
+    return {"result": {"resourceSpans": list(chain.from_iterable(by_trace))}}
+
+
+def _envelope(data: list[Any] | None, total: int = 0, errors: list[Json] | None = None) -> Json:
+    return {"data": data, "total": total, "limit": 0, "offset": 0, "errors": errors}
+
+
+def _listed(names: list[str]) -> Json:
+    return _envelope(names, total=len(names))
+
+
+def _route(path: str, answer: Callable[[Request], Json]) -> Route:
+    def failure(status: int, message: str) -> Response:
+        if path.startswith("/api/v3/"):
+            return _json({"error": {"httpCode": status, "message": message}}, status)
+        return _json(_envelope(None, errors=[{"code": status, "msg": message}]), status)
+
+    def endpoint(request: Request) -> Response:
+        try:
+            return _json(answer(request), 200)
+        except HTTPException as error:
+            return failure(error.status_code, error.detail)
+        except CrewtraceError as error:
+            return failure(503, str(error))
+
+    return Route(path, endpoint)
+
+
+def _json(body: Json, status: int) -> Response:
+    return Response(to_json(body), status, media_type="application/json")
+
+
+ROUTES = [
+    _route("/api/services", _services),
+    _route("/api/services/{service:path}/operations", _operations),
+    _route("/api/traces", _search),
+    _route("/api/traces/{trace_id}", _trace),
+    _route("/api/dependencies", _dependencies),
+    _route("/api/v3/services", _services_v3),
+    _route("/api/v3/operations", _operations_v3),
+    _route("/api/v3/traces", _search_v3),
+    _route("/api/v3/traces/{trace_id}", _trace_v3),
+]

@@ -1,0 +1,138 @@
+"""Checking each run as it ends.
+
+The store says what is left to do, so runs are found however they came, and after any restart.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from crewtrace.judges.session import with_judges
+from crewtrace.server import run_by_run
+from crewtrace.server.background import POLL_S, Chore
+from crewtrace.server.log import RecurringProblem, say
+from crewtrace.server.rule_files import RuleFiles
+from crewtrace.store import verdicts
+from crewtrace.store.database import Database, reading
+from crewtrace.store.location import locate
+from crewtrace.store.sql_text import is_in
+from crewtrace.store.verdicts import RunState, RunVerdict
+from crewtrace.text import count, one_line, short_id
+
+SETTLE_S = 0.5
+ABSENT_PARENT_S = 30.0
+_LOOK_EVERY_S = 0.5  # at most, while the store keeps changing
+_LOOK_ANYWAY_S = 10.0  # a database server changes with no file changing here
+_MOST_WAITING = 20_000
+_BATCH = 1_000
+_MOST_TOLD = 5
+
+
+class Judged(NamedTuple):
+    """A run whose verdicts are new, or differ from its earlier ones."""
+
+    top_span_id: str | None
+    end_ns: int
+    verdicts: list[RunVerdict]
+
+
+class Checking(Chore):
+    def __init__(
+        self,
+        store: str | None,
+        files: RuleFiles,
+        unfinished_after_s: float,
+        pass_on: Callable[[Collection[Judged]], None] | None,
+    ) -> None:
+        super().__init__(
+            RecurringProblem("runs wait to be checked", "Runs are being checked again.")
+        )
+        self._store = store
+        self._location = locate(store)
+        self._files = files
+        self._unfinished_after_s = unfinished_after_s
+        self._pass_on = pass_on
+        self._due: dict[RunState, float] = {}  # newest first
+        self._stamp: list[int] | None = None
+        self._looked = 0.0
+
+    def introduction(self) -> list[str]:
+        first, *notes = self._files.summary()
+        return [f"Checking   {first}", *notes]
+
+    def step(self) -> float:
+        self._files.reload_if_changed()
+        stamp, since = self._store_stamp(), time.monotonic() - self._looked
+        if since >= (_LOOK_ANYWAY_S if stamp == self._stamp else _LOOK_EVERY_S):
+            self._look()
+            self._stamp = stamp
+        self._check_due(time.monotonic())
+        return POLL_S
+
+    def finish(self) -> None:
+        self._look()
+        self._check_due(time.monotonic() + SETTLE_S)
+
+    def _store_stamp(self) -> list[int]:
+        paths = (self._location.spool, self._location.database)
+        return [path.stat().st_mtime_ns for path in paths if path.exists()]
+
+    def _look(self) -> None:
+        """A run that changes has a new state, so its wait starts again."""
+        with reading(self._store) as db:
+            waiting = verdicts.unchecked(db, _MOST_WAITING)
+            new = [run.run_id for run in waiting if run not in self._due]
+            doubtful = verdicts.with_absent_parent(db, new) if new else set()
+
+        def wait_s(run: RunState) -> float:
+            if run.status == "incomplete":
+                return self._unfinished_after_s
+            if run.run_id in doubtful:
+                return min(ABSENT_PARENT_S, self._unfinished_after_s)
+            return SETTLE_S
+
+        now = self._looked = time.monotonic()
+        self._due = {run: self._due.get(run) or now + wait_s(run) for run in waiting}
+
+    def _check_due(self, now: float) -> None:
+        if not (due := [run for run, when in self._due.items() if when <= now][:_BATCH]):
+            return
+        runs, found, judged = with_judges(self._store, lambda db: self._evaluate(db, due))
+        if self._pass_on:  # first, so that a kill repeats it and never skips it
+            self._pass_on(judged)
+        verdicts.save(self._store, runs, found)
+        for run in due:
+            del self._due[run]
+        _tell([verdict for run in judged for verdict in run.verdicts if verdict.verdict == "fail"])
+
+    def _evaluate(
+        self, db: Database, due: list[RunState]
+    ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
+        runs = set(due).intersection(verdicts.states(db, [run.run_id for run in due]))
+        run_ids = [run.run_id for run in runs]
+        found = run_by_run.verdicts_of(db, self._files.rules, run_ids)
+        by_run = defaultdict(list)
+        for verdict in found:
+            by_run[verdict.run_id].append(verdict)
+        earlier = verdicts.stored(db, run_ids)
+        ends = (
+            f"SELECT run_id, root_span_id, end_ns FROM stored_runs WHERE {is_in('run_id', by_run)}"
+        )
+        judged = [
+            Judged(top, end_ns, by_run[run_id])
+            for run_id, top, end_ns in db.rows(ends)
+            if set(by_run[run_id]) != earlier.get(run_id)
+        ]
+        return runs, found, judged
+
+
+def _tell(failures: list[RunVerdict]) -> None:
+    for each in failures[:_MOST_TOLD]:
+        word = "FAIL" if each.severity == "error" else "WARN"
+        why = one_line(each.message or "", 200)
+        say(f"{word}  run {short_id(each.run_id)}  {one_line(each.rule)}: {why}")
+    if (more := len(failures) - _MOST_TOLD) > 0:
+        say(f"      and {count(more, 'more failure')}, in the `verdicts` view")

@@ -1,0 +1,103 @@
+"""Storing spans from files and requests, without the spool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from crewtrace import pricing
+from crewtrace.errors import CrewtraceError
+from crewtrace.ingest import otlp_json
+from crewtrace.ingest.formats import read_file
+from crewtrace.model.span import Span, Unreadable
+from crewtrace.store import evaluation_events
+from crewtrace.store.database import writing
+from crewtrace.store.location import ROW_GROUP_SPANS
+from crewtrace.store.merge import Added
+
+BATCH_SPANS = ROW_GROUP_SPANS - 256  # with room for the rest of a trace
+_BATCH_CHARACTERS = 32 << 20
+_MOST_PROBLEMS = 20  # named for each file; the rest are counted
+
+
+@dataclass
+class Imported:
+    added: Added = field(default_factory=Added)
+    problems: list[str] = field(default_factory=list)  # each names a file, and a line if it can
+    bytes_read: int = 0
+    total_bytes: int = 0  # a pipe adds nothing to either
+
+
+def store_requests(store: str | Path | None, requests: Iterable[dict[str, Any]]) -> Added:
+    """Store parsed OTLP/JSON requests, creating the store if need be."""
+    added = Added()
+    _store(store, chain.from_iterable(map(otlp_json.decode, requests)), added, lambda: None)
+    return added
+
+
+def import_files(
+    store: str | Path | None, paths: Sequence[Path], progress: Callable[[Imported], None]
+) -> Imported:
+    """Store every span that can be read, and name what cannot."""
+    pricing.configured_prices()  # importing again would not mend costs stored without them
+    for path in paths:
+        if path.is_dir():
+            raise CrewtraceError(f"{path} is a folder. Name the files in it, such as {path}/*.json")
+        if not path.exists():
+            raise CrewtraceError(f"{path} does not exist, so nothing was imported")
+    imported = Imported(total_bytes=sum(path.stat().st_size for path in paths))
+    spans = chain.from_iterable(_spans(path, imported) for path in paths)
+    if (first := next(spans, None)) is not None:  # files with no spans make no store
+        _store(store, chain([first], spans), imported.added, lambda: progress(imported))
+    return imported
+
+
+def _spans(path: Path, imported: Imported) -> Iterator[Span]:
+    problems, before = imported.problems, imported.bytes_read
+    unreadable = found = 0
+    try:
+        with path.open("rb") as file:
+            for part in read_file(file):
+                if not file.closed and file.seekable():
+                    imported.bytes_read = before + file.tell()
+                if not isinstance(part, Unreadable):
+                    found += len(part)
+                    yield from part
+                elif (unreadable := unreadable + 1) <= _MOST_PROBLEMS:
+                    problems.append(f"{path}: {part}")
+    except OSError as error:
+        problems.append(f"{path}: {error.strerror}")
+        return
+    if unreadable > _MOST_PROBLEMS:
+        problems.append(f"{path}: {unreadable - _MOST_PROBLEMS:,} more parts cannot be read")
+    elif not found and not unreadable:
+        problems.append(f"{path}: holds no spans")
+
+
+def _store(
+    store: str | Path | None, spans: Iterable[Span], added: Added, progress: Callable[[], None]
+) -> None:
+    with writing(store) as database:
+        for batch in _batches(spans):
+            with database.transaction():
+                evaluation_events.restore(database, batch)
+                added += database.merge(batch)
+            progress()
+
+
+def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """Cut between traces where it can, since a trace in two batches is worked out twice."""
+    batch: list[Span] = []
+    characters = 0
+    for span in spans:
+        fullness = max(len(batch) / BATCH_SPANS, characters / _BATCH_CHARACTERS)
+        if fullness >= 2 or (fullness >= 1 and span.trace_id != batch[-1].trace_id):
+            yield batch
+            batch, characters = [], 0
+        batch.append(span)
+        characters += span.characters()
+    if batch:
+        yield batch

@@ -1,0 +1,146 @@
+"""Kicks off one case in this process, with its label, mocks and recording."""
+
+from __future__ import annotations
+
+import copy
+import io
+import os
+import shutil
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, cast
+from unittest import mock
+
+from crewtrace import testing
+from crewtrace.errors import CrewtraceError
+from crewtrace.integrations.lifecycle import instrument
+from crewtrace.redaction import redact, redact_case, remembering
+from crewtrace.suites import case_names, target
+from crewtrace.suites.attempt import SECRET_IN_NAME, Job, Trouble
+from crewtrace.text import one_line
+from crewtrace.tracing import labels, run_ledger
+
+_ASKED = (
+    "the crew asked a person for input, and a test has nobody to answer. "
+    "Turn off `human_input` in the target, or mock the tool that asks"
+)
+
+
+class _Nobody(io.TextIOBase):
+    """Standard input. CrewAI may swallow the error of a read, so the read itself is noted."""
+
+    was_asked = False
+
+    def readline(self, _size: int | None = -1, /) -> str:  # type: ignore[override]
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        self.was_asked |= ".listeners.tracing" not in caller  # CrewAI's offer to show its traces
+        return ""
+
+    read = readline
+
+
+def perform(found: object, job: Job) -> Trouble | None:
+    """`found` is the target. Whatever it raises is returned."""
+    # The target adds patterns and keys as it is imported, as it is built and as it runs.
+    has_begun = not _has_secret(job.case)
+    is_renamed = job.raw_name not in ("", job.case)
+    # A task may put such a secret into a sentence, where it has no name to be known by.
+    with remembering(case_names.secrets_of(job.setup.inputs) if is_renamed else ()):
+        trouble = _perform(found, job) if has_begun else None
+    recordings = job.recordings
+    if _has_secret(job.case):
+        if recordings and has_begun:
+            recordings.drop_repeats_after(job.case, 0)
+        return SECRET_IN_NAME
+    if recordings and is_renamed and recordings.file(job.case, job.repeat).exists():
+        recordings.drop_repeats_after(job.raw_name, 0)
+    return trouble
+
+
+def _has_secret(name: str) -> bool:
+    return redact_case(name) != name
+
+
+def _perform(found: object, job: Job) -> Trouble | None:
+    nobody, trouble = _Nobody(), None
+    try:
+        with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
+            _stand_in(job, stack)
+            made = target.built(found)
+            instrument(job.store)  # the target may have named a store of its own
+            inputs = copy.deepcopy(dict(job.setup.inputs))
+            trouble = _kick_off(made, target.spelt_as_declared(made, inputs, job.setup.headings))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        trouble = Trouble(_described(error))
+    return Trouble(_ASKED) if nobody.was_asked else trouble
+
+
+@contextmanager
+def _labelled(job: Job) -> Iterator[None]:
+    """The environment reaches threads and processes that carry no context."""
+    variables = {
+        labels.CASE_VARIABLE: job.case,
+        labels.EXPERIMENT_VARIABLE: job.experiment,
+        run_ledger.VARIABLE: str(job.notes),
+    }
+    with (
+        mock.patch.dict(os.environ, variables),
+        labels.label(case=job.case, experiment=job.experiment),
+    ):
+        yield
+
+
+def _stand_in(job: Job, stack: ExitStack) -> None:
+    """Mocks come after the recording, and so have the first word."""
+    recordings, setup = job.recordings, job.setup
+    if recordings and recordings.replay:
+        path = recordings.file_to_replay(job.case, job.repeat, job.raw_name)
+        if not path.exists():
+            raise CrewtraceError(
+                f"there is no recording {path}. Make it with {recordings.record_flag}"
+            )
+        if not recordings.file(job.case, 1).exists():  # a miss would show the secret in its name
+            path = shutil.copyfile(
+                path, job.notes.with_name(recordings.file(job.case, job.repeat).name)
+            )
+        stack.enter_context(testing.replaying(path))
+    elif recordings:
+        stack.enter_context(testing.recording(recordings.file(job.case, job.repeat)))
+    if setup.tools:
+        stack.enter_context(testing.mocked_tools(setup.tools))
+    if setup.only_tasks:
+        given = cast("dict[str, str]", setup.given)  # a job's stored outputs have been looked up
+        stack.enter_context(testing.only_tasks(*setup.only_tasks, given=given))
+
+
+def _kick_off(made: Any, inputs: dict[str, Any]) -> Trouble | None:
+    try:
+        if target.is_tool(made):
+            testing.run_tool(made, **inputs)
+            return None
+        result = made.kickoff(inputs=inputs)
+        if getattr(made, "stream", False) is True:
+            for _chunk in result:  # nothing runs until the stream is read
+                pass
+    except CrewtraceError:
+        raise
+    except Exception as error:
+        return Trouble(_described(error), is_raised=True)
+    return Trouble(_ASKED) if type(result).__name__ == "HumanFeedbackPending" else None
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, CrewtraceError):
+        return redact(str(error))
+    own = [f for f in traceback.extract_tb(error.__traceback__) if _is_the_users(f.filename)]
+    place = f" (at {os.path.relpath(own[-1].filename)}:{own[-1].lineno})" if own else ""
+    return one_line(redact(f"it raised {type(error).__name__}: {error}"), 500) + place
+
+
+def _is_the_users(file: str) -> bool:
+    ours = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
+    return file.startswith(os.getcwd()) and not file.startswith((ours, sys.prefix))  # noqa: PTH109

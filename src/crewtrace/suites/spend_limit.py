@@ -1,0 +1,104 @@
+"""The cap on what a suite may spend, held against the same figures that rules see."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from crewtrace.compare.sources import is_among
+from crewtrace.errors import CrewtraceError
+from crewtrace.judges.spend import JudgeSpend
+from crewtrace.rules import quantity
+from crewtrace.store.database import NoStore, reading
+from crewtrace.text import count, dollars, one_line
+
+
+def limit(flag: str, typed: str | None, unit: quantity.Unit) -> float | None:
+    if typed is None:
+        return None
+    try:
+        parsed = quantity.parse(typed, unit)
+    except ValueError:
+        parsed = quantity.NONE
+    if isinstance(parsed, quantity.Band) or not 0 < parsed.high < math.inf:
+        raise CrewtraceError(
+            f"{flag} is '{one_line(typed)}'. Give an amount above zero, such as {unit.example}."
+        )
+    return parsed.high
+
+
+class Stop(NamedTuple):
+    reason: str
+    is_blind: bool = False  # what was spent is not known, so the cap may have been passed
+
+
+class Cap(NamedTuple):
+    dollars: float | None = None
+    tokens: float | None = None
+
+
+class SpendLimit:
+    """What one command's crews and judges have spent, held against its cap."""
+
+    def __init__(self, cap: Cap) -> None:
+        self._cap = cap
+        self._crews: list[JudgeSpend] = []
+        self._judges: list[JudgeSpend] = []
+
+    @property
+    def is_capped(self) -> bool:
+        return any(self._cap)
+
+    def count_runs(self, store: str, run_ids: Sequence[str]) -> None:
+        """All the command's runs so far, finished or not."""
+        since = f"(SELECT min(first_ns) FROM stored_runs WHERE {is_among(run_ids)})"
+        asked = "kind = 'llm' AND status = 'ok'"
+        billed = "(kind IN ('llm', 'embedding') AND status = 'ok' OR hosted)"
+        with suppress(NoStore), reading(store) as db:
+            rows = db.rows(
+                f"""SELECT coalesce(model, subject, '?'),
+                    coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0),
+                    coalesce(sum(cost_usd), 0),
+                    count(CASE WHEN {asked} AND input_tokens + output_tokens IS NULL THEN 1 END),
+                    count(CASE WHEN {billed} AND cost_usd IS NULL THEN 1 END)
+                FROM stored_spans WHERE start_ns >= {since} AND {is_among(run_ids)}
+                GROUP BY 1 ORDER BY 1"""
+            )
+            self._crews = [
+                JudgeSpend(model, None if uncounted else tokens, None if unpriced else cost)
+                for model, tokens, cost, uncounted, unpriced in rows
+            ]
+
+    def pay(self, bill: JudgeSpend) -> None:
+        self._judges.append(bill)
+
+    def refusal(self) -> str | None:
+        stop = self.stop()
+        return stop.reason if stop else None
+
+    def stop(self) -> Stop | None:
+        """Why nothing more may be spent."""
+        cap, bills = self._cap, [*self._crews, *self._judges]
+        tokens = sum(bill.tokens or 0 for bill in bills)
+        cost = sum(bill.dollars or 0 for bill in bills)
+        who = "the suite and its judges" if self._judges else "the suite"
+        if cap.tokens and tokens >= cap.tokens:
+            return Stop(
+                f"{who} used {count(tokens, 'token')}, and --max-tokens is {cap.tokens:,.0f}"
+            )
+        if cap.dollars and cost >= cap.dollars:
+            return Stop(f"{who} spent {dollars(cost)}, and --max-cost is {dollars(cap.dollars)}")
+        for bill in bills if self.is_capped else ():
+            model = one_line(bill.model)
+            if bill.tokens is None:
+                reason = f"the cap cannot be kept: {model} did not report its token usage"
+                return Stop(reason, is_blind=True)
+            if cap.dollars and bill.dollars is None:
+                return Stop(
+                    f"--max-cost cannot be kept: the price of {model} is not known. "
+                    "Give it in the file that CREWTRACE_PRICES names, or use --max-tokens",
+                    is_blind=True,
+                )
+        return None

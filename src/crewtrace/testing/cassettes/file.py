@@ -1,0 +1,165 @@
+"""A recording on disk: YAML that a reviewer can read, with each repeated message an alias."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from crewtrace.conventions import Kind
+from crewtrace.errors import CrewtraceError
+from crewtrace.integrations.llm_clients.answers import HostedCall
+from crewtrace.text import one_line
+
+VERSION = 2
+MOST_BYTES = 50_000_000
+_VERSION_KEY = "crewtrace_recording"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class RecordedSpan(_Part):
+    """Something that happened inside a call, and that a replay does not run."""
+
+    kind: Kind
+    subject: str
+    attributes: dict[str, Any] = {}
+    error: str | None = None
+    inside: list[RecordedSpan] = []
+
+
+class RecordedOutcome(_Part):
+    returns: Any = None
+    tool_calls: list[dict[str, Any]] = []
+    raises: str | None = None
+    type: str | None = None  # module:Class of the error, or of a Pydantic value
+    inside: list[RecordedSpan] = []
+
+
+class RecordedRequest(_Part):
+    """One request to the provider."""
+
+    model: str | None = None
+    provider: str | None = None
+    answered_by: str | None = None
+    usage: dict[str, int] = {}
+    thought: str = ""
+    error: str | None = None
+    refused: bool = False
+    finish_reason: str | None = None
+    cost_usd: float | None = None  # where the reply stated it
+    service_tier: str | None = None
+    hosted: list[HostedCall] = []
+
+
+class RecordedPrompt(_Part):
+    model: str | None = None
+    tools: dict[str, str] = {}
+    format: str | None = None
+    prompt: list[dict[str, str]]
+
+
+class RecordedLlmCall(_Part):
+    asked: RecordedPrompt
+    outcome: RecordedOutcome
+    bills: list[RecordedRequest] = []
+
+
+class RecordedToolCall(_Part):
+    tool: str
+    arguments: Any = None
+    outcome: RecordedOutcome
+
+
+class Embedding(_Part):
+    asked: Any
+    reply: str  # JSON, on one line: a vector has thousands of numbers
+    headers: dict[str, str] = {}
+
+
+class MemoryCall(_Part):
+    action: str
+    about: Any
+    outcome: RecordedOutcome
+
+
+class McpServer(_Part):
+    address: str
+    name: str | None = None
+    tools: list[dict[str, Any]] = []
+
+
+class AgentCard(_Part):
+    address: str
+    card: dict[str, Any] | None = None
+    error: str | None = None
+
+
+class Cassette(_Part):
+    version: int = Field(default=VERSION, exclude=True)
+    crewai: str
+    unseen: list[Kind] = []  # what capture may have missed while it was made
+    mcp_servers: list[McpServer] = []
+    remote_agents: list[AgentCard] = []
+    model_calls: list[RecordedLlmCall] = []
+    tool_calls: list[RecordedToolCall] = []
+    memory: list[MemoryCall] = []
+    embeddings: list[Embedding] = []
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = '"' if any(end in data for end in "\x85\u2028\u2029") else "|" * ("\n" in data)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style or None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def write(path: Path, recording: Cassette) -> None:
+    document = {_VERSION_KEY: VERSION, **recording.model_dump(exclude_defaults=True)}
+    first: dict[str, Any] = {}
+
+    def shared(value: Any) -> Any:
+        return first.setdefault(json.dumps(value), value)
+
+    for asked in (call["asked"] for call in document.get("model_calls", ())):
+        asked["prompt"] = list(map(shared, asked["prompt"]))
+        if "tools" in asked:
+            asked["tools"] = shared(asked["tools"])
+    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_name(f".{path.name}.{os.getpid()}.partial")).write_bytes(
+            text.encode()
+        )
+        partial.replace(path)
+    except OSError as error:
+        raise CrewtraceError(f"cannot write the recording {path}: {error.strerror}.") from None
+
+
+def read(path: Path) -> Cassette:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise CrewtraceError(f"{path} is over {MOST_BYTES:,} bytes, so it is no recording.")
+        document = yaml.safe_load(path.read_bytes())
+        version = document.pop(_VERSION_KEY, None) if isinstance(document, dict) else None
+        if not isinstance(version, int):
+            raise CrewtraceError(f"{path} is not a recording: it has no `{_VERSION_KEY}`.")
+        if version > VERSION:
+            raise CrewtraceError(f"a newer crewtrace wrote {path}. Upgrade, or record it again.")
+        return Cassette.model_validate({**document, "version": version})
+    except OSError as error:
+        problem = f"cannot read the recording {path}: {error.strerror}"
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        problem = f"{path} is not valid YAML: {one_line(str(error), 300)}"
+    raise CrewtraceError(f"{problem}. Record it again.")

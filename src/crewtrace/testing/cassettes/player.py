@@ -1,0 +1,225 @@
+"""Answers models' and tools' calls from a recording."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from crewtrace import conventions as names
+from crewtrace.integrations.crewai import interception
+from crewtrace.integrations.crewai.tools.call import LiveToolCall
+from crewtrace.integrations.lifecycle import patched
+from crewtrace.integrations.llm_clients import calls, messages
+from crewtrace.integrations.llm_clients.answers import Completion, Usage
+from crewtrace.integrations.llm_clients.calls import LlmInvocation
+from crewtrace.integrations.patches import Function, Wrap, in_place_of, shaped_like
+from crewtrace.testing.cassettes import (
+    differences,
+    embeddings,
+    file,
+    memories,
+    outcomes,
+    questions,
+    servers,
+)
+from crewtrace.testing.cassettes.environment import offline_environment
+from crewtrace.testing.setup_errors import SetupErrors
+from crewtrace.testing.streaming import stream
+from crewtrace.text import one_line
+from crewtrace.tracing import spans
+
+_Entry = TypeVar("_Entry", bound=BaseModel)
+
+
+@contextmanager
+def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
+    """No model is asked and no tool's body runs. A call that was not recorded fails the block."""
+    with playing(Path(path)) as mishaps, mishaps.raised_at_the_end():
+        yield
+
+
+@contextmanager
+def playing(path: Path) -> Iterator[SetupErrors]:
+    """The caller must look at what it gives: the crew may have swallowed a miss."""
+    player = _Player(path)
+    with offline_environment(), patched() as installation:
+        installation.require(["replay", "tool"], "nothing can be replayed. Upgrade crewtrace.")
+        with (
+            installation.patching(player.wraps()),
+            interception.intercepting(player.model, player.tool, player.memory),
+        ):
+            try:
+                yield player.mishaps
+            finally:
+                player.memories.wait_for_saves()
+
+
+class _Player:
+    def __init__(self, path: Path) -> None:
+        self.mishaps = SetupErrors()
+        self.memories = memories.Memories()
+        self._path = path
+        self._lock = threading.Lock()
+        self._recorded = recorded = file.read(path)
+        # Version 1 has neither memory nor servers, so those run for real, and it has local names.
+        self._is_whole = recorded.version > 1
+        self._replies: dict[str, deque[file.RecordedLlmCall]] = defaultdict(deque)
+        self._results: dict[str, deque[file.RecordedOutcome]] = defaultdict(deque)
+        self._memory: dict[str, deque[file.RecordedOutcome]] = defaultdict(deque)
+        for reply in recorded.model_calls:
+            self._replies["\n".join(questions.lines(questions.redacted_again(reply.asked)))].append(
+                reply
+            )
+        for result in recorded.tool_calls:
+            self._results[questions.tool_key(result.tool, result.arguments)].append(result.outcome)
+        for each in recorded.memory:
+            self._memory[questions.tool_key(each.action, each.about)].append(each.outcome)
+
+    def wraps(self) -> dict[str, Wrap]:
+        recorded = self._recorded
+        vectors = self._finder(
+            embeddings.by_key(recorded.embeddings),
+            "this request for embeddings",
+            embeddings.probes(recorded.embeddings),
+        )
+        wraps = embeddings.replaying_from(vectors, self.mishaps)
+        if self._is_whole:
+            listings = {each.address: each for each in recorded.mcp_servers}
+            cards = {each.address: each for each in recorded.remote_agents}
+            wraps |= servers.replaying_from(
+                self._finder(listings, "this MCP server's list of tools"),
+                self._finder(cards, "this remote agent's card"),
+            )
+        return wraps
+
+    def model(self, method: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return in_place_of(method, lambda: self._reply(args, kwargs))()
+
+        return shaped_like(method, wrapper)
+
+    def tool(self, call: LiveToolCall, body: Function) -> Function:
+        if call.is_delegation:  # it only runs another agent, whose calls are replayed
+            return body
+        if call.identity.is_remote_agent and not self._is_whole:
+            return body
+
+        def result() -> Any:
+            key = self._portable(questions.tool_key(call.name, call.arguments.asked))
+            outcome = self._take(self._results, key, f"this call of {one_line(call.identity.name)}")
+            outcomes.trace_again(outcome.inside, call.span)
+            return outcomes.result_of(outcome)
+
+        call.stand_in(names.REPLAYED)
+        return in_place_of(body, result)
+
+    def memory(self, method: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            action, about = self.memories.asked(method, args, kwargs)
+            key = self._portable(questions.tool_key(action, about))
+            outcome = self._take(self._memory, key, "this use of memory")
+            if span := spans.current():
+                span.set({names.REPLAYED: True})
+                outcomes.trace_again(outcome.inside, span)
+            return memories.result_of(action, outcomes.result_of(outcome))
+
+        return wrapper if self._is_whole else method
+
+    def _reply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from crewai.llms.base_llm import llm_call_context
+
+        if (call := calls.active()) is None:
+            self.mishaps.raise_("a model call could not be traced, so it cannot be replayed.")
+        asked = questions.question(call, args, kwargs)
+        key = "\n".join(questions.lines(servers.made_portable(asked) if self._is_whole else asked))
+        call.span.set({names.REPLAYED: True})
+        if call.span.run:
+            call.span.run.blind.update(self._recorded.unseen)
+        reply = self._take(self._replies, key, "this prompt")
+        outcomes.trace_again(reply.outcome.inside, call.span)
+        answers = [_billed(call, bill) for bill in reply.bills]
+        result = outcomes.result_of(reply.outcome, questions.response_model(args, kwargs))
+        for last in answers[-1:]:
+            said = messages.answer_from(result)
+            last.text, last.tools = said.text, said.tools
+            if args[0] is call.llm and not reply.outcome.inside:  # the model's own words
+                caller = {name: kwargs.get(name) for name in ("from_task", "from_agent")}
+                with llm_call_context():
+                    stream(call.llm, result, caller, last.reasoning)
+        return result
+
+    def _portable(self, text: str) -> str:
+        return servers.portable(text) if self._is_whole else text
+
+    def _finder(
+        self, entries: Mapping[str, _Entry], what: str, spares: Mapping[str, _Entry] | None = None
+    ) -> Callable[[str], _Entry]:
+        """Gives the entry with a key, however often it is asked for. A miss names no spare."""
+        known = {**(spares or {}), **entries}
+
+        def find(key: str) -> _Entry:
+            if key not in known:
+                self.mishaps.raise_(self._miss(what, key, list(entries)))
+            return known[key]
+
+        return find
+
+    def _take(self, queues: Mapping[str, deque[_Entry]], key: str, what: str) -> _Entry:
+        with self._lock:
+            if self.mishaps.first:
+                self.mishaps.raise_(str(self.mishaps.first))
+            if not queues.get(key):
+                unused = [other for other, queue in queues.items() if queue] or list(queues)
+                self.mishaps.raise_(self._miss(what, key, [] if key in queues else unused))
+            return servers.localised(queues[key].popleft())
+
+    def _miss(self, what: str, key: str, recorded: list[str]) -> str:
+        advice = "If the change is meant, record it again."
+        if (installed := version("crewai")) != self._recorded.crewai:
+            advice += f" It was made with CrewAI {self._recorded.crewai}, and this is {installed}."
+        if not recorded:
+            return f"{self._path} has no further answer to {what}. {advice}"
+        opening = f"{self._path} has no answer to {what}. Against the nearest that it has:"
+        return "\n".join([opening, *differences.from_nearest(recorded, key), advice])
+
+
+def _billed(call: LlmInvocation, bill: file.RecordedRequest) -> Completion:
+    usage = Usage(*map(bill.usage.get, Usage._fields))
+    answer = Completion(
+        model=bill.answered_by, usage=usage, reasoning=bill.thought, hosted=bill.hosted
+    )
+    answer.finish_reasons = [bill.finish_reason] if bill.finish_reason else []
+    answer.cost_usd, answer.service_tier = bill.cost_usd, bill.service_tier
+    request = call.add_request(answer, bill.model)
+    request.provider, request.span.notes["replayed"] = bill.provider, True
+    request.refused = bill.refused
+    request.error = None if bill.error is None else RuntimeError(bill.error)
+    asked = dict.fromkeys((names.SUBJECT, names.REQUEST_MODEL), bill.model)
+    request.span.set({**asked, names.PROVIDER: bill.provider, names.REPLAYED: True})
+    _count(call.llm, usage)
+    return answer
+
+
+def _count(llm: object, usage: Usage) -> None:
+    """So that CrewAI's own `token_usage` says what it said when the call was recorded."""
+    totals = getattr(llm, "_token_usage", {})
+    tokens = (usage.input or 0) + (usage.output or 0)
+    counts = {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "cached_prompt_tokens": usage.cached,
+        "cache_creation_tokens": usage.cache_write,
+        "reasoning_tokens": usage.reasoning,
+        "total_tokens": tokens,
+        "successful_requests": int(tokens > 0),
+    }
+    for name in counts.keys() & totals.keys():
+        totals[name] += counts[name] or 0

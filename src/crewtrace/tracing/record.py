@@ -1,0 +1,114 @@
+"""One span's data, already safe to write."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry.trace import SpanContext, SpanKind, TraceState
+
+from crewtrace import conventions as names
+from crewtrace.model.span import LATEST_NS
+from crewtrace.redaction import cached_until_secrets_change
+from crewtrace.tracing import values
+from crewtrace.tracing.clock import Clock
+from crewtrace.tracing.faults import swallow
+from crewtrace.tracing.settings import Content
+from crewtrace.tracing.values import Value
+
+MOST_EVENTS = 128
+_SHORT = 200  # such text comes again and again
+Attributes = dict[str, Value]
+_recorded = values.recorded
+_short = cached_until_secrets_change(values.recorded)
+_id_bits = random.Random()  # the application may seed the module's own
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_id_bits.seed)
+
+
+@dataclass(eq=False, slots=True)
+class Record:
+    trace_id: str  # ids are in hexadecimal
+    span_id: str
+    parent_id: str | None
+    name: str
+    start_ns: int
+    content: Content
+    clock: Clock = field(default_factory=Clock)  # one for a whole run
+    trace_state: TraceState | None = None
+    span_kind: SpanKind = SpanKind.INTERNAL
+    scope: str = names.SCOPE_NAME
+    end_ns: int | None = None
+    error: str | None = None
+    attributes: Attributes = field(default_factory=dict)
+    events: tuple[tuple[str, int, Attributes], ...] = ()
+    links: tuple[tuple[str, str, Attributes], ...] = ()
+    cut: tuple[str, ...] = ()
+    as_exported: Attributes | None = None  # attributes that differ outside the local store
+
+    @staticmethod
+    def at_the_top(content: Content, outside: SpanContext | None) -> Record:
+        """Starts now, in a new trace or under the application's span."""
+        clock = Clock()
+        ids = os.urandom(16).hex(), os.urandom(8).hex()
+        record = Record(*ids, None, "", clock.now_ns(), content, clock)
+        if outside:
+            record.trace_id, record.parent_id = ids_of(outside)
+            record.trace_state = outside.trace_state
+        return record
+
+    def beneath(self, between: Record | None) -> Record:
+        """Starts now. Only a stored span of this trace can come between, or it is an orphan."""
+        above = between if between and between.trace_id == self.trace_id else self
+        # No system call. The parent's id keeps apart the copies of a process that are not forks.
+        span_id = (_id_bits.getrandbits(64) ^ int(above.span_id, 16)).to_bytes(8, "big").hex()
+        ids, clock = (self.trace_id, span_id, above.span_id), self.clock
+        return Record(*ids, "", clock.now_ns(), self.content, clock, self.trace_state)
+
+    def set(self, attributes: Mapping[str, Any]) -> None:
+        is_all_allowed = self.content == "all"
+        for key, value in attributes.items():
+            if value is not None and (is_all_allowed or values.is_allowed(key, self.content)):
+                is_short = type(value) is str and len(value) < _SHORT
+                try:
+                    self.attributes[key], is_cut = (_short if is_short else _recorded)(key, value)
+                except Exception as error:
+                    swallow(error, "recording a value")
+                    continue
+                if is_cut != (key in self.cut):
+                    self.cut = tuple(sorted({*self.cut} ^ {key}))
+
+    def add_event(self, name: str, time_ns: int, attributes: Mapping[str, Any] | None) -> None:
+        if len(self.events) < MOST_EVENTS and values.is_event_allowed(name, self.content):
+            name = values.short_text(name, values.LONGEST_NAME)
+            time_ns = min(max(int(time_ns), 0), LATEST_NS)  # or its span would be unreadable
+            self.events += ((name, time_ns, self.safe(attributes)),)
+
+    def safe(self, attributes: Mapping[str, Any] | None) -> Attributes:
+        return {
+            key: values.recorded(key, value)[0]
+            for key, value in (attributes or {}).items()
+            if value is not None and values.is_allowed(key, self.content)
+        }
+
+    def visible_attributes(self, content: Content) -> Attributes:
+        shown = dict(self.attributes)
+        if content != self.content:
+            shown = {key: value for key, value in shown.items() if values.is_allowed(key, content)}
+        if self.cut and (cut := tuple(key for key in self.cut if key in shown)):
+            shown[names.CUT] = cut
+        return shown
+
+    def visible_error(self, content: Content) -> str | None:
+        """Error messages quote arguments and answers, so without content only the type is told."""
+        is_tool = self.attributes.get(names.KIND) == "tool"
+        if self.error is None or content == "all" or (content == "tools" and is_tool):
+            return self.error
+        return str(self.attributes.get(names.ERROR_TYPE, "error"))
+
+
+def ids_of(span: SpanContext) -> tuple[str, str]:
+    return f"{span.trace_id:032x}", f"{span.span_id:016x}"

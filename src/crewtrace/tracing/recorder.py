@@ -1,0 +1,209 @@
+"""Where this process's spans go: the spool, and whatever exports them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+
+from crewtrace import conventions as names
+from crewtrace import redaction
+from crewtrace.errors import CrewtraceError
+from crewtrace.store.location import locate
+from crewtrace.store.spool import SpoolWriter
+from crewtrace.tracing import auto_fold, export, losses, run_ledger, settings, values
+from crewtrace.tracing.faults import described, shielded, warn_once
+from crewtrace.tracing.frame_payload import Envelope
+from crewtrace.tracing.options import TracingOptions
+from crewtrace.tracing.record import Record
+
+FLUSH_TIMEOUT_S = 5.0
+
+
+class SpanWriter:
+    """No method raises."""
+
+    def __init__(self, store: str, chosen: settings.Environment, tracer_provider: Any) -> None:
+        self.store_path = store
+        self.settings = chosen
+        self.tracer_provider = tracer_provider
+        self._location = locate(store)
+        self._resource = _resource()
+        self._own_envelope = Envelope(_safe(self._resource), names.SCOPE_NAME)
+        self._is_handing_on = tracer_provider is not None or bool(chosen.endpoint)
+        self._envelopes: dict[tuple[int, str], tuple[Resource, Envelope]] = {}
+        self._spool = SpoolWriter(self._location)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Also for a forked child, which has neither its parent's threads nor its duties."""
+        self._lock = threading.RLock()
+        self._export: export.OtlpExport | None = None
+        self._folder = auto_fold.Folder(self._location)
+        self._unreported: Counter[str] = Counter()
+        self._closed = False
+
+    def write(self, records: Mapping[Record, bool]) -> bool:
+        """Each with whether it has ended, and is therefore to be exported too."""
+        is_stored = self._store(records, self._own_envelope)
+        for record, has_ended in records.items():
+            if has_ended and self._is_handing_on:
+                self._hand_on(record)
+            if names.RUN_ROOT in record.attributes:
+                if has_ended:
+                    self._report_losses()
+                else:
+                    run_id = str(record.attributes.get(names.RUN_ID))
+                    run_ledger.note(run=run_id, store=str(self._location))
+        return is_stored
+
+    def store_foreign(self, record: Record, resource: Resource) -> None:
+        """A span of the application's, which exports it itself."""
+        with shielded("storing the application's span"):
+            self._store([record], self._envelope(resource, record.scope))
+
+    def _store(self, records: Collection[Record], envelope: Envelope) -> bool:
+        """False when the spans could not be spooled."""
+        try:
+            payload = envelope.around(records)
+            self._spool.append(payload)
+        except Exception as error:
+            reason = described(error)
+            warn_once(
+                "spool",
+                f"spans cannot be written to {self._location} ({reason}). The crew is not "
+                "affected, but its runs will be missing or incomplete. Try `crewtrace doctor`.",
+            )
+            if ended := sum(record.end_ns is not None for record in records):
+                self._lost(ended, f"not stored: {reason}")
+            return False
+        self._folder.spooled(len(payload))
+        return True
+
+    def flush_export(self) -> None:
+        if self._export:
+            with shielded("flushing"):
+                self._export.flush(FLUSH_TIMEOUT_S)
+
+    def flush(self) -> None:
+        self.flush_export()
+        self._report_losses()
+        self._folder.fold_now()
+
+    def close(self) -> None:
+        with shielded("closing the store"):
+            self._closed = True
+            self._spool.close()
+            if self._export:
+                self._export.close(FLUSH_TIMEOUT_S)
+            self._report_losses()
+            self._folder.fold_now()
+
+    def _hand_on(self, record: Record) -> None:
+        if self.tracer_provider is not None:
+            with shielded("handing a span to tracer_provider"):
+                export.hand_to(self.tracer_provider, record, self.settings.export_content)
+        if self.settings.endpoint and not self._closed:
+            with shielded("exporting a span"):
+                self._exporter().add(record)
+
+    def _exporter(self) -> export.OtlpExport:
+        with self._lock:
+            if self._export is None:
+                self._export = export.OtlpExport(self.settings, self._resource, self._lost)
+            return self._export
+
+    def _envelope(self, resource: Resource, scope: str) -> Envelope:
+        known = self._envelopes.get((id(resource), scope))
+        if known is None:
+            if len(self._envelopes) > 256:
+                self._envelopes.clear()
+            # Holding the resource keeps its id from being given to another.
+            known = resource, Envelope(_safe(resource), scope)
+            self._envelopes[id(resource), scope] = known
+        return known[1]
+
+    def _lost(self, spans: int, reason: str) -> None:
+        if reason not in self._unreported and len(self._unreported) >= 20:
+            reason = reason.partition(":")[0]
+        self._unreported[reason] += spans
+
+    def _report_losses(self) -> None:
+        for reason, spans in list(self._unreported.items()):
+            if losses.note(self._location.folder, spans, reason):
+                self._unreported -= Counter({reason: spans})
+
+
+def _safe(resource: Resource) -> dict[str, Any]:
+    return {key: values.recorded(key, value)[0] for key, value in resource.attributes.items()}
+
+
+def _resource() -> Resource:
+    attributes = _safe(Resource.create())
+    if str(attributes.get("service.name")).startswith("unknown_service"):
+        attributes["service.name"] = "crewai"
+    return Resource(attributes)
+
+
+_lock = threading.RLock()
+_options: TracingOptions | None = None
+_recorder: SpanWriter | None = None
+
+
+def turn_on(options: TracingOptions) -> None:
+    global _options
+    _options = options
+
+
+def turn_off() -> None:
+    global _options, _recorder
+    with _lock:
+        closing, _options, _recorder = _recorder, None, None
+    if closing:
+        closing.close()
+
+
+def flush() -> None:
+    if recorder := _recorder:
+        recorder.flush()
+
+
+def current() -> SpanWriter | None:
+    """The recorder for a run that starts now, or None when capture is off."""
+    global _recorder
+    with shielded("reading its settings"), _lock:
+        if _options is None:
+            return None
+        chosen = settings.read()
+        for problem in chosen.problems:
+            warn_once(problem, problem)
+        if chosen.disabled:
+            return None
+        try:
+            redaction.configure(_options.redact)
+            wanted = (_options.store_path(), chosen, _options.tracer_provider)
+            last = _recorder
+            if last is None or wanted != (last.store_path, last.settings, last.tracer_provider):
+                _recorder = SpanWriter(*wanted)
+                if last:  # closing may wait for an endpoint, and the crew must not
+                    threading.Thread(target=last.close, name="crewtrace-close").start()
+        except CrewtraceError as error:
+            warn_once("settings", f"nothing is being captured: {error}")
+            return None
+        return _recorder
+    return None
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    if _recorder:
+        _recorder.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,80 @@
+"""What the environment asks of capture. Read as each run starts, because `.env` loads late."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+Content = Literal["all", "tools", "none"]
+
+OFF_VARIABLE = "CREWTRACE_DISABLED"
+CONTENT_VARIABLE = "CREWTRACE_CONTENT"
+EXPORT_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+_YES = ("true", "1", "yes", "on")
+_NO = ("false", "0", "no", "off")
+_CONTENT: dict[str, Content] = {
+    **dict.fromkeys(("", "all", "full", *_YES), "all"),
+    **dict.fromkeys(("tools", "tool"), "tools"),
+    **dict.fromkeys(("none", *_NO), "none"),
+}
+_PROTOCOLS = {"": "http", "http": "http", "http/protobuf": "http", "grpc": "grpc"}
+
+
+@dataclass(frozen=True)
+class Environment:
+    disabled: bool
+    content: Content
+    export_content: Content
+    endpoint: str | None  # None when nothing is exported
+    protocol: str  # "http" or "grpc"
+    problems: tuple[str, ...]  # each says what was assumed instead, and what to set
+
+
+def read() -> Environment:
+    problems = []
+    if (switch := _word(OFF_VARIABLE)) not in ("", *_YES, *_NO):
+        problems.append(f"{OFF_VARIABLE} is {switch!r}, so capture is off. Set true or false.")
+
+    if (mode := _word(CONTENT_VARIABLE)) not in _CONTENT:
+        problems.append(
+            f"{CONTENT_VARIABLE} is {mode!r}, so no content is stored. Set all, tools or none."
+        )
+    content = _CONTENT.get(mode, "none")
+
+    opt_in = _word(EXPORT_CONTENT_VARIABLE)
+    exports_content = opt_in in ("span_only", "span_and_event", *_YES)
+    if not exports_content and opt_in not in ("", "no_content", "event_only", *_NO):
+        problems.append(
+            f"{EXPORT_CONTENT_VARIABLE} is {opt_in!r}, so no content is exported. "
+            "Set SPAN_ONLY or NO_CONTENT."
+        )
+
+    endpoint = _otlp("ENDPOINT") or None
+    if "otlp" not in (_word("OTEL_TRACES_EXPORTER") or "otlp"):
+        endpoint = None
+    protocol = _otlp("PROTOCOL").lower()
+    if endpoint and protocol not in _PROTOCOLS:
+        problems.append(
+            f"the OTLP protocol is {protocol!r}, so http/protobuf is used. "
+            "Set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf or grpc."
+        )
+    return Environment(
+        disabled=switch not in ("", *_NO),
+        content=content,
+        export_content=content if exports_content else "none",
+        endpoint=endpoint,
+        protocol=_PROTOCOLS.get(protocol, "http"),
+        problems=tuple(problems),
+    )
+
+
+def _word(variable: str) -> str:
+    # `docker run --env-file` and cmd.exe leave the quotes in.
+    return os.environ.get(variable, "").strip(" \t\r\n\"'").lower()
+
+
+def _otlp(setting: str) -> str:
+    for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{setting}", "").strip()
+    return for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{setting}", "").strip()
