@@ -20,8 +20,8 @@ from pathlib import Path
 from crewtrace.cli.app import app
 from crewtrace.compare import comparisons, rates
 from crewtrace.compare.pairs import Pairing
-from crewtrace.compare.profile import Profile
 from crewtrace.compare.snapshot import CaseSnapshot, Snapshot
+from crewtrace.evaluation.profile import Profile
 from crewtrace.rules import quantity
 from crewtrace.rules.assertions.base import Relative
 

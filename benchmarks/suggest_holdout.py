@@ -17,6 +17,7 @@ from pathlib import Path
 
 from crewtrace.compare import check
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations.judge_client import connect
 from crewtrace.rules import loader
 from crewtrace.store.database import reading
 from crewtrace.store.direct_import import import_files
@@ -50,7 +51,7 @@ def held_out(store: Path, name: str, mined_from: list[str], checked: list[str]) 
     path = store.parent / "suggested.yaml"
     path.write_text(rule_file(mined), encoding="utf-8")
     request = check.CheckRequest(loader.load([path]))
-    results = check.judge(request, store, Selection(runs=tuple(checked)))[0].rules
+    results = check.check_store(request, store, Selection(runs=tuple(checked)), connect)[0].rules
     tally: Counter[str] = Counter()
     for suggestion, result in zip(mined.rules, results, strict=True):
         if result.verdict != "untriggered":

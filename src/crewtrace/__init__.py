@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from crewtrace.compare.check import check
+    from crewtrace.api import check
     from crewtrace.errors import BudgetExceeded, CrewtraceError, ToolBlocked
     from crewtrace.integrations.lifecycle import flush, instrument, uninstrument
     from crewtrace.rules.traced_run import Run
@@ -33,7 +33,7 @@ _HOMES = {
     "CrewtraceError": "crewtrace.errors",
     "Run": "crewtrace.rules.traced_run",
     "ToolBlocked": "crewtrace.errors",
-    "check": "crewtrace.compare.check",
+    "check": "crewtrace.api",
     "flush": "crewtrace.integrations.lifecycle",
     "instrument": "crewtrace.integrations.lifecycle",
     "label": "crewtrace.tracing.labels",

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crewtrace.compare import changes, profile
-from crewtrace.compare.profile import CaseProfile, Profile
+from crewtrace.compare import changes
 from crewtrace.compare.text_diff import line_diff
+from crewtrace.evaluation import profile
+from crewtrace.evaluation.profile import CaseProfile, Profile
 from crewtrace.model.results import Changes, Departure
 from crewtrace.rules.plan import Plan
 from crewtrace.store.database import reading

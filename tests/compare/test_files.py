@@ -6,7 +6,8 @@ import pytest
 
 import crewtrace
 from crewtrace.compare import check, rates, sources
-from crewtrace.evaluation.overview import Tally
+from crewtrace.integrations.judge_client import connect
+from crewtrace.model.overview import Cell
 from crewtrace.rules import loader
 from crewtrace.store.selection import Selection
 from tests.support.cli import crewtrace as cli
@@ -140,7 +141,7 @@ def test_case_crew_and_a_predicate_filter_the_baseline_too(judge, ci):
     ci.add(spending(1000, case="b"), spending(1000, case="c"))
     rules = loader.load([ci.rules(WITHIN)])
     request = check.CheckRequest(rules, baseline=str(path), is_wanted="b".__eq__)
-    report, _ = check.judge(request, ci.store, Selection())
+    report, _ = check.check_store(request, ci.store, Selection(), connect)
     assert (report.verdict, report.runs) == ("pass", 1)
     assert ci(WITHIN, baseline=path, case="c").verdict == "undecided"
 
@@ -179,16 +180,16 @@ def test_a_wrong_or_damaged_file_is_refused_with_the_cause(judge, edit, message)
 
 def test_a_file_saved_on_windows_reads_the_same(judge):
     path = saved(judge.add(spending(1000, case="é")))
-    clean = sources.snapshot(str(path), None, [], Selection())
+    clean = sources.load(str(path), None, [], Selection(), connect)
     path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
-    assert sources.snapshot(str(path), None, [], Selection()) == clean
+    assert sources.load(str(path), None, [], Selection(), connect) == clean
 
 
 def test_two_files_are_compared_with_no_store(judge, ci):
     judge.add(calling("lookup", case="a"), calling(case="b"))
     ci.add(calling(case="a"), calling("lookup", case="b"))
     sides = [
-        sources.snapshot(str(saved(s, AS_OFTEN)), "none", [], Selection()) for s in (judge, ci)
+        sources.load(str(saved(s, AS_OFTEN)), "none", [], Selection(), connect) for s in (judge, ci)
     ]
     assert rates.case_changes(*sides) == {"rule 0": (("a",), ("b",))}
 
@@ -198,9 +199,9 @@ def test_the_overview_has_every_case_of_both_sides(judge, ci):
     ci.add(spending(2000, case="a"), spending(2000, case="b"), spending(None, case="b"))
     rules = loader.load([ci.rules(WITHIN, "completes: true")])
     request = check.CheckRequest(rules, baseline=str(path), with_overview=True)
-    _, overview = check.judge(request, ci.store, Selection())
-    assert overview.tallies == {
-        "rule 0": {"a": Tally(1, 1, 0), "b": Tally(2, 1, 1)},
-        "rule 1": {"a": Tally(1, 0, 0), "b": Tally(2, 0, 0)},
+    _, overview = check.check_store(request, ci.store, Selection(), connect)
+    assert overview.cells == {
+        "rule 0": {"a": Cell(1, 1, 0), "b": Cell(2, 1, 1)},
+        "rule 1": {"a": Cell(1, 0, 0), "b": Cell(2, 0, 0)},
     }
     assert overview.candidate["b"][:2] == (2, 2000) and overview.baseline["c"][:2] == (1, 1000)

@@ -1,10 +1,7 @@
 """How a suite's cases are listed."""
 
-from dataclasses import replace
-
-from crewtrace.evaluation.overview import Overview, Tally
-from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport
-from crewtrace.model.results import RuleResult, Violation
+from crewtrace.model.case_results import CaseResult, SuiteReport
+from crewtrace.model.results import RuleResult
 from crewtrace.report import cases, terminal
 
 
@@ -52,15 +49,3 @@ def test_tolerated_cases_are_explained_and_not_counted_as_failures():
     report = suite(*passing(2), *allowed, verdict="pass")
     assert listed(report).count("      cites: no URL") == 4
     assert cases.summary(report).startswith("6 cases: 2 passed, 4 tolerated;")
-
-
-def test_the_grid_shows_which_cases_ran_to_their_end():
-    crash = Violation(run_id="2", trace_id="2", span_id="2", case="b", message="it raised")
-    report = suite(
-        CaseResult(name="a", verdict="pass", run_ids=("1",)),
-        failing("b", "it raised", run_ids=("2", "3")),
-        CaseResult(name="c", verdict="skipped"),
-    )
-    ending = replace(report.rules[0], name=RUNS_TO_ITS_END, violations=(crash,))
-    _, overview = cases.as_one_check(replace(report, rules=(ending,)), Overview({}, {}, {}))
-    assert overview.tallies[RUNS_TO_ITS_END] == {"a": Tally(1, 0, 0), "b": Tally(2, 1, 0)}

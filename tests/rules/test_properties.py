@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import crewtrace
-from crewtrace.evaluation.engine import Evaluation
+from crewtrace.evaluation.results import State, evaluate
 from crewtrace.rules.assertions.registry import owners
 from crewtrace.rules.loader import load
 from crewtrace.rules.plan import Plan
@@ -20,7 +20,7 @@ from tests.support.clickhouse_server import BOTH_ENGINES, emptied
 from tests.support.traces import save
 
 SEED, RUNS, RULES_A_KEY, RULES_AT_ONCE = int(os.environ.get("RULES_SEED", 1)), 50, 5, 10
-WORDS = {1: "pass", 2: "fail", 3: "undecided", None: None}
+WORDS = {State.HELD: "pass", State.BROKEN: "fail", State.UNKNOWN: "undecided"}
 
 
 def random_assertion(rng, key=None, depth=0):
@@ -125,13 +125,10 @@ def answers(store, rules):
     """For each rule: every run's verdict, and its violations."""
     with reading(store) as db:
         for start in range(0, len(rules), RULES_AT_ONCE):
-            evaluation = Evaluation(Plan(db, Selection()))
-            compiled = [evaluation.compile(rule) for rule in rules[start : start + RULES_AT_ONCE]]
-            evaluation.execute()
-            rows = evaluation.runs.rows(*{each.state for each in compiled})
-            for each in compiled:
-                verdicts = {row["run_id"]: WORDS[row[each.state]] for row in rows}
-                yield verdicts, evaluation.violations(each)
+            some = rules[start : start + RULES_AT_ONCE]
+            for each in evaluate(Plan(db, Selection()), some).rules:
+                verdicts = {unit.run_id: WORDS.get(each.state(unit)) for unit in each.units}
+                yield verdicts, list(each.violations)
 
 
 def write_rules(path, rules):

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from crewtrace.judges import batch
-from crewtrace.suites import verdicts
+from crewtrace.suites import suite_check
 from tests.suites.project import Project
 from tests.support.cli import crewtrace
 from tests.support.model_server import say
@@ -157,7 +157,7 @@ os.write(2, b"report")
 
 
 def test_ctrl_c_while_judging_says_how_to_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdicts, "judge", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(suite_check, "judge", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     project = Project(tmp_path, "{target: 'targets:weather', cases: {a: {inputs: {city: Oslo}}}}")
     result = project.command("test", "suite.yaml")
     assert result.code == 130 and "1 finished run kept. Add --resume" in result.stderr

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from crewtrace.report import as_json, html, junit, markdown, terminal
-from crewtrace.suites import baselines, verdicts
+from crewtrace.suites import baselines, suite_check
 from crewtrace.suites.attempt import Attempt, Trouble
 from crewtrace.suites.spend_limit import Cap, SpendLimit, Stop
 from tests.support.cli import crewtrace
@@ -27,7 +27,7 @@ def outcome_of(*runs, repeat=1, **more):
     """Each is a pair of a case's name and a run of it."""
     save(STORE, *(built for _, built in runs))
     attempts = [Attempt(case, n % repeat + 1, (built.id,)) for n, (case, built) in enumerate(runs)]
-    return verdicts.SuiteProgress("v1", repeat, attempts, **more)
+    return suite_check.SuiteProgress("v1", repeat, attempts, **more)
 
 
 def calling(**cases):
@@ -51,7 +51,7 @@ def test_a_case_passes_only_when_the_suites_rules_and_its_own_hold(load):
     )
     save(STORE, run("both"))  # of the same experiment, and not this command's
     tools = {"both": "search write", "own only": "write", "suite only": "search", "other": "search"}
-    report, _ = verdicts.judge(suite, calling(**tools), STORE)
+    report, _ = suite_check.check_suite(suite, calling(**tools), STORE)
     assert list(by_case(report).values()) == ["pass", "fail", "fail", "pass"]
     assert report.cases[1].message.startswith("searches: search was never called")
     assert report.cases[2].message.startswith("expect: write was never called")
@@ -70,15 +70,15 @@ def test_a_case_passes_only_when_the_suites_rules_and_its_own_hold(load):
     ],
 )
 def test_what_cannot_be_checked_is_never_green(load, text, verdict):
-    report, _ = verdicts.judge(load(text), calling(a="search"), STORE)
+    report, _ = suite_check.check_suite(load(text), calling(a="search"), STORE)
     assert (report.verdict, by_case(report)) == (verdict, {"a": verdict})
 
 
 @pytest.mark.parametrize("trouble", [None, Trouble("it was killed")])
 def test_a_case_with_no_run_fails_though_no_rule_covers_it(load, trouble):
     save(STORE, run("a"))
-    outcome = verdicts.SuiteProgress("v1", 1, [Attempt("a", 1, (), trouble)])
-    report, _ = verdicts.judge(load("cases: {a: {}}"), outcome, STORE)
+    outcome = suite_check.SuiteProgress("v1", 1, [Attempt("a", 1, (), trouble)])
+    report, _ = suite_check.check_suite(load("cases: {a: {}}"), outcome, STORE)
     assert (report.verdict, report.runs, by_case(report)) == ("fail", 0, {"a": "fail"})
 
 
@@ -89,13 +89,13 @@ def test_an_error_passes_only_where_it_is_expected(load):
     attempts = [
         Attempt(c, 1, (r.id,), Trouble("it raised", is_raised=True)) for c, r in runs.items()
     ]
-    report, _ = verdicts.judge(suite, verdicts.SuiteProgress("v1", 1, attempts), STORE)
+    report, _ = suite_check.check_suite(suite, suite_check.SuiteProgress("v1", 1, attempts), STORE)
     assert by_case(report) == {"a": "pass", "b": "fail"}
 
 
 def test_a_share_of_runs_may_allow_for_a_failing_case(load):
     suite = load("rules: {r: {calls: x, holds: in 50% of runs}}\ncases: {a: {}, b: {}}")
-    report, _ = verdicts.judge(suite, calling(a="x", b=""), STORE)
+    report, _ = suite_check.check_suite(suite, calling(a="x", b=""), STORE)
     assert (report.verdict, report.cases[1].verdict, report.cases[1].tolerated) == (
         "pass",
         "fail",
@@ -106,7 +106,7 @@ def test_a_share_of_runs_may_allow_for_a_failing_case(load):
 
 def test_unrun_cases_and_repeats_leave_the_suite_undecided(load):
     outcome = outcome_of(("a", run("a")), repeat=2, stopped=Stop("the money ran out"))
-    report, _ = verdicts.judge(load("cases: {a: {}, b: {}}"), outcome, STORE)
+    report, _ = suite_check.check_suite(load("cases: {a: {}, b: {}}"), outcome, STORE)
     assert (report.verdict, by_case(report)) == ("undecided", {"a": "undecided", "b": "skipped"})
     assert report.cases[1].message == "it was not run: the money ran out"
 
@@ -128,8 +128,8 @@ def test_a_cap_counts_only_these_runs_and_says_when_it_is_blind(load):
     assert stop_after(unpriced, tokens=1000) is None
     stop = stop_after(unpriced, dollars=1)
     assert "the price of home-made is not known" in stop.reason
-    outcome = verdicts.SuiteProgress("v1", 1, [Attempt("a", 1, (unpriced.id,))], stopped=stop)
-    assert verdicts.judge(load("cases: {a: {}}"), outcome, STORE)[0].verdict == "undecided"
+    outcome = suite_check.SuiteProgress("v1", 1, [Attempt("a", 1, (unpriced.id,))], stopped=stop)
+    assert suite_check.check_suite(load("cases: {a: {}}"), outcome, STORE)[0].verdict == "undecided"
 
 
 def test_a_saved_baseline_serves_the_suites_rules_and_each_cases_own(load, tmp_path):
@@ -146,13 +146,17 @@ def test_a_saved_baseline_serves_the_suites_rules_and_each_cases_own(load, tmp_p
     assert (tmp_path / "same.json").read_text() == (tmp_path / "base.json").read_text()
 
     later = outcome_of(("a", run("a", "x")), ("b", run("b", "x", tokens=300)))
-    report, _ = verdicts.judge(suite, later, STORE, baseline="base.json")
+    report, _ = suite_check.check_suite(suite, later, STORE, baseline="base.json")
     assert by_case(report) == {"a": "pass", "b": "fail"}
     assert "tokens rose 200%" in report.cases[1].message
 
     part, alone = suite.matching(["a"]), outcome_of(("a", run("a", "x")))
-    assert verdicts.judge(part, alone, STORE, baseline="base.json")[0].verdict == "undecided"
-    assert verdicts.judge(part, alone, STORE, baseline="base.json", is_wanted="a".__eq__)[0].passed
+    assert (
+        suite_check.check_suite(part, alone, STORE, baseline="base.json")[0].verdict == "undecided"
+    )
+    assert suite_check.check_suite(part, alone, STORE, baseline="base.json", is_wanted="a".__eq__)[
+        0
+    ].passed
 
 
 def test_a_baseline_is_not_saved_without_every_case(load, tmp_path):
@@ -173,8 +177,8 @@ def test_every_format_names_cases_reasons_and_untaken_branches(load):
         with built.method("sort", route="low"):
             built.llm()
         runs.append((case, built.finish()))
-    outcome = outcome_of(*runs, skipped={"late": verdicts.why_skipped("<b>bad", "fail")})
-    report, overview = verdicts.judge(suite, outcome, STORE)
+    outcome = outcome_of(*runs, skipped={"late": suite_check.why_skipped("<b>bad", "fail")})
+    report, overview = suite_check.check_suite(suite, outcome, STORE)
 
     page, xml = html.render(report, overview, None), junit.render(report, None)
     text = terminal.plain(terminal.lines(report, None, 200))

@@ -49,12 +49,15 @@ def save(
     Exits 0 once saved, 2 on bad input, and 3 if there are no runs to save.
     """
     from crewtrace.compare.save import NothingToSave, save_baseline
+    from crewtrace.integrations.judge_client import connect
     from crewtrace.suites.loader import rules_if_any
 
     selection = options.selection(experiment, case, crew, since, last, run)
     loaded = rules_if_any(rules or [])
     try:
-        saved = save_baseline(loaded, store, selection, output, every_experiment=every_experiment)
+        saved = save_baseline(
+            loaded, store, selection, output, connect, every_experiment=every_experiment
+        )
     except NothingToSave as reason:
         _note(f"No runs to save: {reason}.")
         raise typer.Exit(3) from None

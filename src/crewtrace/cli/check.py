@@ -60,13 +60,14 @@ def check_and_print(
     strict: bool = False,
     every_experiment: bool = False,
 ) -> int:
-    from crewtrace.compare.check import CheckRequest, judge
+    from crewtrace.compare.check import CheckRequest, check_store
+    from crewtrace.integrations.judge_client import connect
     from crewtrace.rules import loader
 
     targets = targets or report_output.Targets()
     request = CheckRequest(
         loader.load(rules), every_experiment, baseline, strict, with_overview=targets.needs_overview
     )
-    report, overview = judge(request, store, selection)
+    report, overview = check_store(request, store, selection, connect)
     report_output.publish(report, overview, store, targets)
     return report.exit_code

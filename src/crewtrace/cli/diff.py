@@ -43,6 +43,7 @@ def diff(
     """
     from crewtrace.compare import sources
     from crewtrace.compare.diff import between
+    from crewtrace.integrations.judge_client import connect
     from crewtrace.report import as_json, console, streams
     from crewtrace.report.difference import lines
     from crewtrace.suites.loader import rules_if_any
@@ -51,7 +52,7 @@ def diff(
     selection = options.selection(case=case, crew=crew)
     sides = []
     for name in map(options.valid_text, (baseline, candidate)):
-        sides.append(sources.snapshot(name, store, loaded, selection))
+        sides.append(sources.load(name, store, loaded, selection, connect))
         if not sides[-1].cases:
             raise CrewtraceError(f"{one_line(name)} has no {selection.describe()}.")
     if not sides[0].rules.keys() & sides[1].rules.keys():

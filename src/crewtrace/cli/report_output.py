@@ -18,7 +18,7 @@ from crewtrace.text import count, one_line, printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from crewtrace.evaluation.overview import Overview
+    from crewtrace.model.overview import Overview
     from crewtrace.model.results import Report
 
 _EXTENSIONS = {

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from crewtrace.suites.attempt import Recordings
     from crewtrace.suites.runner import Runner
     from crewtrace.suites.suite import Suite
-    from crewtrace.suites.verdicts import SuiteProgress
+    from crewtrace.suites.suite_check import SuiteProgress
 
 _UNDECIDED, _INTERRUPTED = 3, 130
 
@@ -84,7 +84,7 @@ def test(
     """
     from crewtrace.judges.spend import paid_by
     from crewtrace.rules import quantity
-    from crewtrace.suites import baselines, loader, runner, spend_limit, verdicts
+    from crewtrace.suites import baselines, loader, runner, spend_limit, suite_check
     from crewtrace.suites.suite import chooses
 
     baseline = baseline and options.valid_text(baseline)
@@ -115,10 +115,10 @@ def test(
         return name in suite.cases or any(chooses(each, name) for each in patterns or ())
 
     # Runs that are about to become the baseline have nothing else to be compared with.
-    judged = verdicts.without_baseline(suite) if save_baseline and not baseline else suite
-    with _resumable(running.outcome), paid_by(budget), verdicts.judges_kept(recordings):
+    judged = suite_check.without_baseline(suite) if save_baseline and not baseline else suite
+    with _resumable(running.outcome), paid_by(budget), suite_check.judges_kept(recordings):
         outcome = _run(running, suite, resume)
-        report, overview = verdicts.judge(
+        report, overview = suite_check.check_suite(
             judged,
             outcome,
             store,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from crewtrace.compare import definition_changes
-from crewtrace.compare.profile import CaseProfile, Profile, Spender
+from crewtrace.evaluation.profile import CaseProfile, Profile, Spender
 from crewtrace.model.results import Changes, Departure, TokenShift
 from crewtrace.text import listing, one_line
 

@@ -1,51 +1,33 @@
-"""The check itself: choose the runs, evaluate the rules, compare, and give verdicts."""
+"""Checks stored runs: chooses them, evaluates the rules, and compares with the baseline."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import Path
 
-from crewtrace.compare import grid, single_cases, sources, verdicts
-from crewtrace.compare.snapshot import SPENDING, Evaluated, Snapshot
-from crewtrace.evaluation.overview import Overview
+from crewtrace.compare import snapshot, sources
+from crewtrace.compare.baseline import SnapshotBaseline
+from crewtrace.compare.snapshot import Snapshot
+from crewtrace.evaluation import measures, notices, verdicts
+from crewtrace.evaluation.profile import tools_by_alias
+from crewtrace.evaluation.results import evaluate
+from crewtrace.judges.batch import Connect
 from crewtrace.judges.session import with_judges
-from crewtrace.model.results import Changes, Report, RuleResult, worst
-from crewtrace.rules import loader
-from crewtrace.rules.assertions.health import ENDED_EARLY
+from crewtrace.model.overview import Overview
+from crewtrace.model.results import Changes, Report
+from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
+from crewtrace.store import runs
 from crewtrace.store.database import Database, NoStore
 from crewtrace.store.selection import Selection
-from crewtrace.text import count, short_id
 
-_NO_OVERVIEW = Overview({}, {}, {})
-
-
-def check(
-    rules: str | Path | Iterable[str | Path] = loader.DEFAULT_FOLDER,
-    *,
-    store: str | Path | None = None,
-    experiment: str | None = None,
-    case: str | None = None,
-    crew: str | None = None,
-    run: str | None = None,
-    since: datetime | None = None,
-    last: int | None = None,
-    all: bool = False,
-    baseline: str | Path | None = None,
-    strict: bool = False,
-) -> Report:
-    """Judge stored runs, as `crewtrace check` does. Bad input raises CrewtraceError."""
-    if case:
-        from crewtrace.redaction import redact_case  # slow to import
-
-        case = redact_case(case)  # as it was stored
-    experiments, cases, crews, runs = ((v,) if v else () for v in (experiment, case, crew, run))
-    loaded = loader.load([rules] if isinstance(rules, str | Path) else rules)
-    request = CheckRequest(loaded, all, None if baseline is None else str(baseline), strict)
-    return judge(request, store, Selection(experiments, cases, crews, runs, since, last))[0]
+_ONLY_THE_BASELINE = (
+    "the only runs that match are the baseline's own, and those are never judged. "
+    "Run the crew again, then check"
+)
+_OLDER = "every checked run is older than the baseline's own, which are never judged"
 
 
 @dataclass(frozen=True)
@@ -58,145 +40,108 @@ class CheckRequest:
     with_overview: bool = False
 
 
-def judge(
-    request: CheckRequest, store: str | Path | None, selection: Selection
+def check_store(
+    request: CheckRequest, store: str | Path | None, selection: Selection, connect: Connect
 ) -> tuple[Report, Overview]:
+    """Check the selected runs. `connect` reaches the models that rules name as judges."""
     saved = None if request.baseline is None else sources.from_file(request.baseline)
     try:
-        return with_judges(store, lambda db: _judge_stored(request, db, selection, saved))
+        return with_judges(
+            store, connect, lambda db, judge: _check(request, db, judge, selection, saved)
+        )
     except NoStore as error:
         if request.baseline is not None and saved is None:
             sources.refuse_missing_file(request.baseline)
-        return _without_runs(request.rules, selection, request.baseline, str(error)), _NO_OVERVIEW
+        return _without_runs(request, selection, str(error))
 
 
-def _judge_stored(
-    request: CheckRequest, db: Database, asked: Selection, saved: Snapshot | None
+def _check(
+    request: CheckRequest, db: Database, judge: Judge, asked: Selection, saved: Snapshot | None
 ) -> tuple[Report, Overview]:
     selection = _candidates(request, db, asked, saved)
-    plan = Plan(db, selection)
+    plan = Plan(db, selection, judge)
     if not plan.run_count:
         reason = f"nothing matches: {selection.describe()}. `crewtrace runs` lists what is stored"
-        if request.baseline is not None and db.rows(replace(asked, last=1).sql()):
-            reason = (
-                "the only runs that match are the baseline's own, and those are never judged. "
-                "Run the crew again, then check"
-            )
-        return _without_runs(request.rules, selection, request.baseline, reason), _NO_OVERVIEW
+        if request.baseline is not None and runs.period(db, asked):
+            reason = _ONLY_THE_BASELINE
+        return _without_runs(request, selection, reason)
 
-    measures = SPENDING if request.with_overview else {}
-    together = [rule for rule in request.rules if not single_cases.stands_alone(rule)]
-    alone = [rule for rule in request.rules if single_cases.stands_alone(rule)]
-    evaluated = Evaluated(plan, together, measures)
-    sides = None
+    taken = measures.tokens_and_duration if request.with_overview else None
+    results = evaluate(plan, request.rules, measures=taken)
+    baseline = None
     if request.baseline is not None:
-        baseline = (
+        before = (
             sources.chosen(saved, selection)
             if saved
-            else sources.from_experiment(db, request.baseline, together, selection, measures)
+            else sources.from_experiment(
+                db, judge, request.baseline, request.rules, selection, taken
+            )
         )
-        if request.is_wanted:
-            baseline = baseline.only(request.is_wanted)
-        sides = verdicts.Sides(baseline, evaluated.snapshot())
-    shared = verdicts.of(evaluated, sides, request.strict)
-    own = list(single_cases.judged(evaluated.evaluation, alone, request.strict))
-    results = (*shared, *(result for result, _ in own))
+        before = before.only(request.is_wanted) if request.is_wanted else before
+        baseline = SnapshotBaseline(before, snapshot.of(results))
+    decision = verdicts.decide(results, baseline, strict=request.strict)
+    is_older = saved and not (asked.experiments or asked.runs) and _is_older(db, selection, saved)
     report = replace(
-        _overall(results, plan.run_count),
+        decision.report,
         left_out=plan.left_out,
         selection=selection.describe(),
         baseline=request.baseline,
-        changes=_changes(sides, results, plan) if sides else None,
+        changes=_changes(baseline, decision.report, plan) if baseline else None,
+        messages=(
+            *decision.report.messages,
+            *([_OLDER] if is_older else []),
+            *notices.of_cut_answers(plan),
+        ),
     )
-    if saved and not (asked.experiments or asked.runs) and _is_older(plan, saved):
-        note = "every checked run is older than the baseline's own, which are never judged"
-        report = replace(report, messages=(*report.messages, note))
-    report = replace(report, messages=(*report.messages, *_cut_answers(plan)))
     if not request.with_overview:
-        return report, _NO_OVERVIEW
-    overview = grid.overview(evaluated, shared, sides.baseline if sides else None)
-    tallies = {**overview.tallies, **{result.name: each for result, each in own}}
-    return report, replace(overview, tallies=tallies)
+        return report, Overview()
+    return report, Overview(
+        cells=decision.cells(),
+        candidate={
+            case: measures.mean_spending(len(units), results.measurements(units))
+            for case, units in results.units_by_case.items()
+        },
+        baseline={
+            name: measures.mean_spending(len(case.runs), case.measurements)
+            for name, case in (baseline.before.cases if baseline else {}).items()
+        },
+    )
 
 
 def _candidates(
     request: CheckRequest, db: Database, selection: Selection, saved: Snapshot | None
 ) -> Selection:
     if saved:
-        selection = sources.narrowed(selection, f"NOT {sources.is_among(saved.run_ids)}")
+        selection = replace(selection, without_run_ids=frozenset(saved.run_ids))
     elif request.baseline is not None:
         sources.require_experiment(db, request.baseline)
         selection = replace(selection, without_experiments=(request.baseline,))
     if request.is_wanted:
-        stored = db.rows("SELECT DISTINCT coalesce(case_id, '') FROM stored_runs")
-        selection = sources.of_cases(selection, [c for (c,) in stored if request.is_wanted(c)])
+        wanted = frozenset(filter(request.is_wanted, runs.cases(db)))
+        selection = replace(selection, only_cases=wanted)
     return selection if request.every_experiment else sources.newest_experiment(db, selection)
 
 
-def _is_older(plan: Plan, saved: Snapshot) -> bool:
-    [(is_older,)] = plan.db.rows(
-        f"SELECT min(start_ns) > (SELECT max(start_ns) FROM {plan.runs}) "
-        f"FROM stored_runs WHERE {sources.is_among(saved.run_ids)}"
-    )
-    return bool(is_older)
+def _is_older(db: Database, selection: Selection, saved: Snapshot) -> bool:
+    checked, own = runs.period(db, selection), runs.period(db, Selection().among(saved.run_ids))
+    return bool(checked and own and own.first_ns > checked.last_ns)
 
 
-def _cut_answers(plan: Plan) -> Iterator[str]:
-    """Say so where a provider cut or filtered an answer, which no rule need have asked about."""
-    for reason, happened in ENDED_EARLY.items():
-        calls = plan.spans(f"finish_reason = '{reason}'")
-        [(runs, example)] = plan.db.rows(f"SELECT count(DISTINCT run_id), min(run_id) FROM {calls}")
-        if runs:
-            yield (
-                f"in {count(runs, 'run')}, such as {short_id(example)}, an answer {happened}. "
-                "The key `incomplete_answers: 0` forbids that"
-            )
-
-
-def _overall(results: tuple[RuleResult, ...], runs: int) -> Report:
-    binding = [result for result in results if result.severity == "error"]
-    verdict = worst(result.verdict for result in binding or results)
-    if verdict == "untriggered":
-        reason = "no rule applied to any run, so nothing was checked"
-        return Report(verdict="undecided", runs=runs, rules=results, messages=(reason,))
-    return Report(verdict=verdict if binding else "pass", runs=runs, rules=results)
-
-
-def _changes(sides: verdicts.Sides, results: Sequence[RuleResult], plan: Plan) -> Changes | None:
-    if not sides.baseline.cases:
+def _changes(baseline: SnapshotBaseline, report: Report, plan: Plan) -> Changes | None:
+    if baseline.is_empty:
         return None
-    from crewtrace.compare import changes
+    from crewtrace.compare import changes  # slow to import
 
     # An older baseline knows an MCP tool only by CrewAI's name for it.
-    served = plan.spans("alias IS NOT NULL AND NOT hosted")
-    own_names = dict(plan.db.rows(f"SELECT DISTINCT alias, subject FROM {served}"))
-    before = sides.baseline.profile.with_tools_renamed(own_names)
-    found = changes.between(before, sides.candidate.profile)
-    if any(each.verdict in ("fail", "undecided") or each.broken_cases for each in results):
+    before = baseline.before.profile.with_tools_renamed(tools_by_alias(plan))
+    found = changes.between(before, baseline.after.profile)
+    if any(each.verdict in ("fail", "undecided") or each.broken_cases for each in report.rules):
         return found
     return Changes(warnings=found.warnings) if found.warnings else None
 
 
 def _without_runs(
-    rules: Sequence[Rule], selection: Selection, baseline: str | None, reason: str
-) -> Report:
-    results = tuple(
-        RuleResult(
-            name=rule.name,
-            severity=rule.settings.severity,
-            verdict="undecided",
-            applied=0,
-            violated=0,
-            undecided=0,
-            source=rule.place,
-        )
-        for rule in rules
-    )
-    return Report(
-        verdict="undecided",
-        runs=0,
-        rules=results,
-        selection=selection.describe(),
-        baseline=baseline,
-        messages=(f"no runs to check: {reason}",),
-    )
+    request: CheckRequest, selection: Selection, reason: str
+) -> tuple[Report, Overview]:
+    report = verdicts.without_runs(request.rules, reason)
+    return replace(report, selection=selection.describe(), baseline=request.baseline), Overview()

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from crewtrace.compare.profile import Definition, Profile
 from crewtrace.compare.text_diff import line_diff
+from crewtrace.evaluation.profile import Definition, Profile
 from crewtrace.model.results import TextChange
 
 _PARTS = {"tasks": "task", "agents": "agent", "tools": "tool"}

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from crewtrace.compare import changes, rates
-from crewtrace.compare.snapshot import NO_CASE, STANDARD, Snapshot
+from crewtrace.compare.snapshot import Snapshot
+from crewtrace.evaluation.measures import STANDARD
+from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Changes
 
 

@@ -1,17 +1,16 @@
-"""Statistics of passes and failures: an exact test, its correction over rules, and pass^k."""
+"""Tests whether a rule passes less often than before, with a correction for many rules."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from crewtrace.compare.bands import ALPHA
 
 # Eight cases broken and none fixed (p = 1/256) must fail, however many rules they break.
 _MOST_SHARES = 12
-_MOST_K = 10
 
 
 class Stratum(NamedTuple):
@@ -71,23 +70,3 @@ def tarone_level(least_chances: Sequence[float]) -> float:
 def is_within(p_value: float, level: float) -> bool:
     """Exact p-values can equal the level: three passes against three failures is 1/20."""
     return p_value <= level * (1 + 1e-9)
-
-
-def pass_k(cases: Mapping[tuple[int, int], int]) -> tuple[float, ...]:
-    """The chance that k runs of a case all pass, from the number of cases by (runs, passes).
-
-    k goes up to the number of runs that half of the cases have. Cases with fewer are left out.
-    """
-    total = sum(cases.values())
-    for most in range(_MOST_K, 1, -1):
-        repeated = {shape: n for shape, n in cases.items() if shape[0] >= most}
-        if repeated and 2 * (size := sum(repeated.values())) >= total:
-            return tuple(
-                math.fsum(
-                    n * math.comb(passes, k) / math.comb(runs, k)
-                    for (runs, passes), n in repeated.items()
-                )
-                / size
-                for k in range(1, most + 1)
-            )
-    return ()

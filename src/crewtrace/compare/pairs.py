@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
-from crewtrace.compare.snapshot import NO_CASE, NOT_APPLIED
+from crewtrace.evaluation.measures import NOT_APPLIED
+from crewtrace.model.overview import NO_CASE
 from crewtrace.text import listing, one_line
 
 _Value = TypeVar("_Value")

@@ -10,7 +10,9 @@ from crewtrace.compare import exact_tests
 from crewtrace.compare.bands import ALPHA
 from crewtrace.compare.exact_tests import Stratum
 from crewtrace.compare.pairs import Pairing, Side, chance
-from crewtrace.compare.snapshot import NO_CASE, NOT_APPLIED, Result, Snapshot
+from crewtrace.compare.snapshot import SavedResult, Snapshot
+from crewtrace.evaluation.measures import NOT_APPLIED
+from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Verdict
 from crewtrace.text import count
 
@@ -111,7 +113,7 @@ def _strata(pairing: Pairing[bool]) -> list[Stratum]:
     ]
 
 
-def _side(results: Mapping[str, Sequence[Result]]) -> Side[bool]:
+def _side(results: Mapping[str, Sequence[SavedResult]]) -> Side[bool]:
     return {
         case: [_HELD.get(result) for result in own if result != NOT_APPLIED]
         for case, own in results.items()

@@ -6,9 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crewtrace.compare import baseline_file, single_cases, sources
-from crewtrace.compare.snapshot import STANDARD, Evaluated, Snapshot
+from crewtrace.compare import baseline_file, snapshot, sources
+from crewtrace.compare.snapshot import Snapshot
+from crewtrace.evaluation import measures, notices
+from crewtrace.evaluation.results import Results, evaluate
+from crewtrace.judges.batch import Connect
 from crewtrace.judges.session import with_judges
+from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
 from crewtrace.store.database import Database, NoStore
@@ -33,43 +37,35 @@ def save_baseline(
     store: str | Path | None,
     selection: Selection,
     path: Path,
+    connect: Connect,
     *,
     every_experiment: bool = False,
 ) -> Saved:
-    def freeze(db: Database) -> tuple[Snapshot, Saved]:
+    def freeze(db: Database, judge: Judge) -> tuple[Snapshot, Saved]:
         chosen = selection if every_experiment else sources.newest_experiment(db, selection)
-        plan = Plan(db, chosen)
+        plan = Plan(db, chosen, judge)
         if not plan.run_count:
             raise NothingToSave(
                 f"nothing matches: {chosen.describe()}. `crewtrace runs` lists what is stored"
             )
-        compared = [rule for rule in rules if not single_cases.stands_alone(rule)]
-        evaluated = Evaluated(plan, compared, STANDARD, with_scores=True)
-        snapshot, warnings = evaluated.snapshot(), tuple(_warnings(evaluated))
-        return snapshot, Saved(chosen.describe(), plan.run_count, len(snapshot.cases), warnings)
+        compared = [rule for rule in rules if not rule.is_for_one_case]
+        results = evaluate(plan, compared, measures=measures.standard_and_scores)
+        frozen, warnings = snapshot.of(results), tuple(_warnings(results))
+        return frozen, Saved(chosen.describe(), plan.run_count, len(frozen.cases), warnings)
 
     try:
-        snapshot, saved = with_judges(store, freeze)
+        frozen, saved = with_judges(store, connect, freeze)
     except NoStore as error:
         raise NothingToSave(str(error)) from None
-    baseline_file.write(snapshot, path)
+    baseline_file.write(frozen, path)
     return saved
 
 
-def _warnings(evaluated: Evaluated) -> Iterator[str]:
-    evaluation = evaluated.evaluation
-    for condition, problem in {
-        "status = 'incomplete'": "incomplete (killed, still going, or missing spans), "
-        "so their figures are unknown",
-        "status = 'error'": "ended in an error, so they may have spent less than a good run",
-        "status != 'incomplete' AND NOT usage_complete": "missing token usage, "
-        "so tokens and cost cannot be compared with them",
-    }.items():
-        if runs := len(evaluation.runs.where(condition).rows()):
-            yield f"{runs:,} of {count(evaluation.plan.run_count, 'run')} {problem}"
-    for each, counts in zip(evaluated.rules, evaluation.counts(evaluated.rules), strict=True):
+def _warnings(results: Results) -> Iterator[str]:
+    yield from notices.of_runs_unfit_for_a_baseline(results.plan)
+    for each in results.rules:
         name = one_line(each.rule.name, 50)
-        if undecided := counts.undecided:
+        if undecided := each.counts.undecided:
             yield f"'{name}' is undecided in {count(undecided, 'run')}. `crewtrace check` says why"
-        for typo in each.name_check.typos.values():
+        for typo in each.typos:
             yield f"'{name}': {typo}"

@@ -4,43 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from crewtrace.compare import baseline_file
-from crewtrace.compare.snapshot import STANDARD, Evaluated, Measures, Snapshot
+from crewtrace.compare import baseline_file, snapshot
+from crewtrace.compare.snapshot import Snapshot
 from crewtrace.errors import CrewtraceError
+from crewtrace.evaluation import measures
+from crewtrace.evaluation.results import evaluate
+from crewtrace.judges.batch import Connect
 from crewtrace.judges.session import with_judges
 from crewtrace.rules import names
+from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
+from crewtrace.store import runs
 from crewtrace.store.database import Database, NoStore
 from crewtrace.store.selection import Selection
-from crewtrace.store.sql_text import is_in, literal
 from crewtrace.text import listing, one_line
-
-
-@dataclass(frozen=True)
-class Narrowed(Selection):
-    """A selection with further conditions, which its description leaves out."""
-
-    further: tuple[str, ...] = ()
-
-    def _conditions(self) -> list[str]:
-        return [*super()._conditions(), *self.further]
-
-
-def narrowed(selection: Selection, condition: str) -> Narrowed:
-    own = selection if isinstance(selection, Narrowed) else Narrowed(**vars(selection))
-    return replace(own, further=(*own.further, condition))
-
-
-def is_among(run_ids: Sequence[str]) -> str:
-    return f"run_id IN (SELECT unnest(string_split({literal(' '.join(run_ids))}, ' ')))"
-
-
-def of_cases(selection: Selection, cases: Sequence[str]) -> Narrowed:
-    return narrowed(selection, is_in("coalesce(case_id, '')", cases))
 
 
 def newest_experiment(db: Database, selection: Selection) -> Selection:
@@ -52,19 +33,23 @@ def newest_experiment(db: Database, selection: Selection) -> Selection:
     return selection
 
 
-def snapshot(
-    name: str, store: str | Path | None, rules: Sequence[Rule], selection: Selection
+def load(
+    name: str,
+    store: str | Path | None,
+    rules: Sequence[Rule],
+    selection: Selection,
+    connect: Connect,
 ) -> Snapshot:
     """That of a file, which needs no store, or of an experiment; in the chosen cases and crews."""
     if saved := from_file(name):
         return chosen(saved, selection)
 
-    def stored(db: Database) -> Snapshot:
+    def stored(db: Database, judge: Judge) -> Snapshot:
         require_experiment(db, name)
-        return from_experiment(db, name, rules, selection, STANDARD)
+        return from_experiment(db, judge, name, rules, selection, measures.standard)
 
     try:
-        return with_judges(store, stored)
+        return with_judges(store, connect, stored)
     except NoStore:
         refuse_missing_file(name)
         raise
@@ -80,15 +65,20 @@ def chosen(saved: Snapshot, selection: Selection) -> Snapshot:
 
 
 def from_experiment(
-    db: Database, name: str, rules: Sequence[Rule], selection: Selection, measures: Measures
+    db: Database,
+    judge: Judge,
+    name: str,
+    rules: Sequence[Rule],
+    selection: Selection,
+    taken: measures.Measures | None,
 ) -> Snapshot:
-    plan = Plan(db, Selection((name,), selection.cases, selection.crews))
-    return Evaluated(plan, rules, measures).snapshot()
+    plan = Plan(db, Selection((name,), selection.cases, selection.crews), judge)
+    compared = [rule for rule in rules if not rule.is_for_one_case]
+    return snapshot.of(evaluate(plan, compared, measures=taken))
 
 
 def require_experiment(db: Database, name: str) -> None:
-    query = "SELECT experiment FROM stored_runs WHERE experiment IS NOT NULL GROUP BY 1"
-    known = [each for (each,) in db.rows(f"{query} ORDER BY max(start_ns) DESC")]
+    known = runs.experiments(db)
     if name in known:
         return
     refuse_missing_file(name)

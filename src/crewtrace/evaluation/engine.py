@@ -1,4 +1,4 @@
-"""Rules against stored runs: what each run did, before any verdict over all of them."""
+"""Compiles rules to SQL over a plan's runs, and reads back what that SQL found."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ from crewtrace.rules.vocabulary import Noun, Vocabulary
 from crewtrace.store.sql_text import literal, words_in
 from crewtrace.text import one_line, printable
 
-PASSED, VIOLATED, UNDECIDED = "1", "2", "3"  # and NULL for a run that the rule does not apply to
-_STATES = (PASSED, VIOLATED, UNDECIDED)
+HELD, BROKEN, UNKNOWN = 1, 2, 3  # and NULL for a run that the rule does not apply to
+_STATES = (HELD, BROKEN, UNKNOWN)
 _PARTS: tuple[Noun, ...] = ("crew", "task", "agent")
 
 
 @dataclass(frozen=True)
 class Compiled:
     rule: Rule
-    state: str  # the column that holds PASSED, VIOLATED or UNDECIDED
+    state: str  # the column that holds HELD, BROKEN or UNKNOWN
     check: Check
     relatives: Sequence[Relative]
     name_check: NameCheck
@@ -46,59 +46,62 @@ class Counts:
     # If some case has several runs: the number of cases by (runs it applied to, runs that passed).
     cases: Counter[tuple[int, int]] = field(default_factory=Counter)
 
+    @property
+    def held(self) -> int:
+        return self.applied - self.violated - self.undecided
 
-class Evaluation:
-    """Compile rules and add any columns to `plan`, then call `execute` once."""
 
-    runs: Runs
+def whole_run(plan: Plan, vocabulary: Vocabulary) -> Scope:
+    return Scope(plan, vocabulary, NameCheck(()), {})
 
-    def __init__(self, plan: Plan, vocabulary: Vocabulary | None = None) -> None:
+
+def compile_rule(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
+    """Add the rule's columns to the plan."""
+    try:
+        return _compile(rule, plan, vocabulary)
+    except CrewtraceError as error:
+        raise CrewtraceError(f"{rule.place}: in '{one_line(rule.name, 50)}': {error}") from None
+
+
+def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
+    settings = rule.settings
+    name_check = NameCheck(settings.intended)
+    parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
+    scope = Scope(plan, vocabulary, name_check, parts)
+    scope.trigger = scope.applies
+    is_its_case = "TRUE"
+    if rule.case is not None:
+        is_its_case = f"coalesce(r.case_id = {literal(rule.case)}, FALSE)"
+        scope.trigger = f"{is_its_case} AND {scope.trigger}"
+    doubt = missing_data.first_message(missing_data.OF_TOOLS)
+    if settings.when:
+        when = compile_when(settings.when, scope)
+        scope.trigger = f"{scope.trigger} AND {when.holds} AND ({when.applies})"
+        doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
+    checks = [assertion.compile(scope) for assertion in rule.assertions]
+    check = all_hold(checks, scope)
+    if any(isinstance(each, IdenticalCalls) for each in rule.assertions):
+        note_blocked_repeats(scope, rule.name)
+    # Other keys beside `each_call` wait for its trigger too.
+    applies = " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
+    state, doubt = _state(check.holds, applies, plan), f"coalesce({check.doubt}, {doubt})"
+    # With such spans missing, even a failure or a scope that matches nothing may be false.
+    if unseen := missing_data.unseen(scope.needs & plan.unseen_kinds):
+        is_blind = f"{is_its_case} AND {missing_data.any_of(unseen)}"
+        state = f"CASE WHEN {is_blind} THEN {UNKNOWN} ELSE {state} END"
+        doubt = missing_data.first_message(unseen, doubt)
+    state, doubt = plan.column(state), plan.later(doubt)
+    relatives = [each.relative for each in checks if each.relative]
+    return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
+
+
+class Executed:
+    """A plan that has been run, after all its rules were compiled."""
+
+    def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.vocabulary = vocabulary or Vocabulary(plan)
-
-    def whole_run(self) -> Scope:
-        return Scope(self.plan, self.vocabulary, NameCheck(()), {})
-
-    def compile(self, rule: Rule) -> Compiled:
         try:
-            return self._compile(rule)
-        except CrewtraceError as error:
-            raise CrewtraceError(f"{rule.place}: in '{one_line(rule.name, 50)}': {error}") from None
-
-    def _compile(self, rule: Rule) -> Compiled:
-        settings = rule.settings
-        name_check = NameCheck(settings.intended)
-        parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
-        scope = Scope(self.plan, self.vocabulary, name_check, parts)
-        scope.trigger = scope.applies
-        is_its_case = "TRUE"
-        if rule.case is not None:
-            is_its_case = f"coalesce(r.case_id = {literal(rule.case)}, FALSE)"
-            scope.trigger = f"{is_its_case} AND {scope.trigger}"
-        doubt = missing_data.first_message(missing_data.OF_TOOLS)
-        if settings.when:
-            when = compile_when(settings.when, scope)
-            scope.trigger = f"{scope.trigger} AND {when.holds} AND ({when.applies})"
-            doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
-        checks = [assertion.compile(scope) for assertion in rule.assertions]
-        check = all_hold(checks, scope)
-        if any(isinstance(each, IdenticalCalls) for each in rule.assertions):
-            note_blocked_repeats(scope, rule.name)
-        # Other keys beside `each_call` wait for its trigger too.
-        applies = " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
-        state, doubt = _state(check.holds, applies, self.plan), f"coalesce({check.doubt}, {doubt})"
-        # With such spans missing, even a failure or a scope that matches nothing may be false.
-        if unseen := missing_data.unseen(scope.needs & self.plan.unseen_kinds):
-            is_blind = f"{is_its_case} AND {missing_data.any_of(unseen)}"
-            state = f"CASE WHEN {is_blind} THEN {UNDECIDED} ELSE {state} END"
-            doubt = missing_data.first_message(unseen, doubt)
-        state, doubt = self.plan.column(state), self.plan.later(doubt)
-        relatives = [each.relative for each in checks if each.relative]
-        return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
-
-    def execute(self) -> None:
-        try:
-            self.runs = self.plan.execute()
+            self.runs = plan.execute()
         except (duckdb.OutOfMemoryException, duckdb.ParserException, duckdb.BinderException) as e:
             raise CrewtraceError(
                 f"the rules cannot be checked together: {one_line(str(e), 200)}. "
@@ -106,7 +109,7 @@ class Evaluation:
             ) from None
 
     def counts(self, rules: Sequence[Compiled]) -> list[Counts]:
-        """Together, as most runs fare alike and are counted once for all the rules."""
+        """Count the rules together, as most runs fare alike and are counted once for all."""
         if not rules:
             return []
         [(repeats,)] = self.plan.db.rows(
@@ -126,30 +129,27 @@ class Evaluation:
         shapes = self.plan.db.dicts(f"SELECT *, count(*) AS cases FROM ({by_case}) GROUP BY ALL")
         return [_counts(shapes, each.state) for each in rules]
 
-    def violations(self, compiled: Compiled) -> list[Violation]:
-        return self.violations_of_each([compiled])[0]
-
-    def violations_of_each(self, rules: Sequence[Compiled]) -> list[list[Violation]]:
-        """Together, because finding the spans that they point at takes a scan."""
+    def violations(self, rules: Sequence[Compiled]) -> list[list[Violation]]:
+        """Explain the rules together, because finding the spans that they point at takes a scan."""
         if not rules:
             return []
-        runs = self.runs.where(f"{VIOLATED} IN ({', '.join(each.state for each in rules)})")
+        runs = self.runs.where(f"{BROKEN} IN ({', '.join(each.state for each in rules)})")
         runs = with_spans_at_hand(runs, self.plan)
         findings = [
-            list(each.check.explain(replace(runs, condition=f"{each.state} = {VIOLATED}")))
+            list(each.check.explain(replace(runs, condition=f"{each.state} = {BROKEN}")))
             for each in rules
         ]
         return self._located(runs, findings)
 
     def doubts(self, compiled: Compiled) -> list[Violation]:
-        runs = self.runs.where(f"{compiled.state} = {UNDECIDED}")
+        runs = self.runs.where(f"{compiled.state} = {UNKNOWN}")
         rows = runs.rows(f"{compiled.check.doubt} AS doubt")
         findings = (Finding(row["run_id"], None, printable(row["doubt"])) for row in rows)
-        return self.located(runs, findings)
-
-    def located(self, runs: Runs, findings: Iterable[Finding]) -> list[Violation]:
-        """Findings in these runs, oldest run first, each with its task, agent and step."""
         return self._located(runs, [list(findings)])[0]
+
+    def located(self, findings: Iterable[Finding]) -> list[Violation]:
+        """Give each finding its task, agent and step, and put the oldest run first."""
+        return self._located(self.runs, [list(findings)])[0]
 
     def _located(self, runs: Runs, lists: Sequence[Sequence[Finding]]) -> list[list[Violation]]:
         by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
@@ -168,15 +168,15 @@ class Evaluation:
 
 
 def _state(holds: str, applies: str, plan: Plan) -> str:
-    """The database plans a column's whole expression again wherever it is named."""
+    """Build the state's SQL. The database plans a column again wherever it is named."""
     if words_in(applies) <= {"TRUE", "AND", "OR"}:
-        decided = f"WHEN {holds} THEN {PASSED} WHEN NOT ({holds}) THEN {VIOLATED}"
-        return f"CASE {decided} ELSE {UNDECIDED} END"
+        decided = f"WHEN {holds} THEN {HELD} WHEN NOT ({holds}) THEN {BROKEN}"
+        return f"CASE {decided} ELSE {UNKNOWN} END"
     applies = plan.column(applies)
     return (
-        f"CASE WHEN {holds} THEN CASE WHEN {applies} THEN {PASSED} END "
-        f"WHEN {applies} AND NOT ({holds}) THEN {VIOLATED} "
-        f"WHEN coalesce({applies}, TRUE) THEN {UNDECIDED} END"
+        f"CASE WHEN {holds} THEN CASE WHEN {applies} THEN {HELD} END "
+        f"WHEN {applies} AND NOT ({holds}) THEN {BROKEN} "
+        f"WHEN coalesce({applies}, TRUE) THEN {UNKNOWN} END"
     )
 
 

@@ -11,9 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from crewtrace.judges import replies, spend
 from crewtrace.judges.endpoint import URL_VARIABLE, JudgeEndpoint
-from crewtrace.judges.replies import Judgement, NoVerdict
-from crewtrace.redaction import redact
-from crewtrace.rules.judge_question import Question
+from crewtrace.rules.judge_question import Judgement, NoVerdict, Question
 from crewtrace.text import count, one_line, seconds
 
 AT_ONCE = 4
@@ -23,7 +21,9 @@ _ABOUT_THE_REQUEST = (400, 413, 422)  # such as a text that is too long: the nex
 
 Outcome = Judgement | NoVerdict
 Keep = Callable[[Question, Judgement], None]
-Call = Callable[[list[dict[str, str]]], str]
+Ask = Callable[[list[dict[str, str]]], str]  # from messages to the reply, for any thread
+# All that judges need of a model. It is given where the model is, and who is told of each bill.
+Connect = Callable[[JudgeEndpoint, Callable[[spend.JudgeSpend], None]], Ask]
 
 
 class _Unanswered(NoVerdict):
@@ -45,7 +45,9 @@ class _Tab:
         return NoVerdict(f"the judge was not asked: {reason}") if reason else None
 
 
-def ask(endpoint: JudgeEndpoint, questions: Collection[Question], keep: Keep) -> dict[str, Outcome]:
+def ask(
+    connect: Connect, endpoint: JudgeEndpoint, questions: Collection[Question], keep: Keep
+) -> dict[str, Outcome]:
     """Outcomes by digest. `keep` gets each judgement as it comes, so that Ctrl-C loses none."""
     model, tab = one_line(endpoint.model), _Tab()
     if refusal := tab.refusal():
@@ -53,7 +55,9 @@ def ask(endpoint: JudgeEndpoint, questions: Collection[Question], keep: Keep) ->
     _say(f"Asking {model} to judge {count(len(questions), 'output')}")
     outcomes: dict[str, Outcome] = {}
     last_note = time.monotonic()
-    for question, outcome in _outcomes(endpoint, deque(questions), keep, tab):
+    for question, outcome in _outcomes(
+        connect(endpoint, tab.pay), endpoint, deque(questions), keep, tab
+    ):
         outcomes[question.digest] = outcome
         if time.monotonic() - last_note >= _PROGRESS_EVERY_S:
             last_note = time.monotonic()
@@ -64,12 +68,8 @@ def ask(endpoint: JudgeEndpoint, questions: Collection[Question], keep: Keep) ->
 
 
 def _outcomes(
-    endpoint: JudgeEndpoint, waiting: deque[Question], keep: Keep, tab: _Tab
+    call: Ask, endpoint: JudgeEndpoint, waiting: deque[Question], keep: Keep, tab: _Tab
 ) -> Iterator[tuple[Question, Outcome]]:
-    # The one place where rules reach CrewAI. It is declared in the import contracts.
-    from crewtrace.integrations.crewai.judge_llm import caller
-
-    call = caller(endpoint, tab.pay)
     done: queue.SimpleQueue[tuple[Question, Outcome]] = queue.SimpleQueue()
     deadlines: dict[Question, float] = {}
     failures: list[NoVerdict] = []
@@ -104,12 +104,14 @@ def _outcomes(
         yield question, failures[-1]
 
 
-def _one(call: Call, question: Question, endpoint: JudgeEndpoint) -> Outcome:
+def _one(call: Ask, question: Question, endpoint: JudgeEndpoint) -> Outcome:
     try:
         return replies.read(call(question.messages()), question)
     except NoVerdict as refusal:
         return refusal
     except Exception as error:
+        from crewtrace.redaction import redact  # slow to import, and most checks have no judge
+
         problem = one_line(redact(f"{type(error).__name__}: {error}"), 200).rstrip(".")
         failed = f"the judge {one_line(endpoint.model)} did not answer ({problem})"
         is_too_long = "ContextLength" in type(error).__name__

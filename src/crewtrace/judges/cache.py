@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.judges.replies import Judgement
-from crewtrace.rules.judge_question import Question
+from crewtrace.rules.judge_question import Judgement, Question
 
 VERSION = 1
 

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from crewtrace.judges.replies import NoVerdict
+from crewtrace.rules.judge_question import NoVerdict
 from crewtrace.text import one_line
 
 MODEL_VARIABLE = "CREWTRACE_JUDGE_MODEL"

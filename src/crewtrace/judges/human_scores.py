@@ -13,8 +13,8 @@ from typing import NamedTuple
 from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges import score_files
-from crewtrace.judges.replies import YES_NO
 from crewtrace.rules import names
+from crewtrace.rules.judge_question import YES_NO
 from crewtrace.store import scores
 from crewtrace.store.database import Database, reading
 from crewtrace.store.scores import Score, Source

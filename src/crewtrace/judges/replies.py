@@ -5,12 +5,10 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
-from crewtrace.rules.judge_question import Question
+from crewtrace.rules.judge_question import YES_NO, Judgement, NoVerdict, Question
 from crewtrace.text import one_line
 
-YES_NO = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail": 0.0}
 _LONGEST_REASON = 2000
 
 _DRESS = r"[\s*_`\"']{0,8}"  # Markdown and JSON around a word
@@ -24,15 +22,6 @@ _LABELLED = re.compile(rf"\b(?:verdict|answer|score|rating){_DRESS}[:=]{_DRESS}{
 # "1." opens a list as often as it gives a score.
 _OPENING = re.compile(rf"^{_DRESS}(?!\d+[.:] +\S){_VALUE}", _FLAGS)
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
-
-
-class Judgement(NamedTuple):
-    value: float  # yes is 1 and no is 0
-    reason: str
-
-
-class NoVerdict(Exception):
-    """Why there is none, and the remedy."""
 
 
 def read(reply: str, question: Question) -> Judgement:

@@ -9,27 +9,24 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.judges import batch
+from crewtrace.judges.batch import Connect, Outcome
 from crewtrace.judges.cache import Cache
-from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint
-from crewtrace.judges.replies import Judgement, NoVerdict
-from crewtrace.rules.judge_question import Question
-from crewtrace.rules.scope import Scope
+from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint, model_named
+from crewtrace.rules.judge_question import Asking, Judge, Judgement, NoVerdict, Question
 from crewtrace.store import scores
 from crewtrace.store.database import Database, reading
 from crewtrace.store.location import locate
 from crewtrace.store.scores import Score
 from crewtrace.text import printable
-
-if TYPE_CHECKING:
-    from crewtrace.judges.batch import Outcome
 
 T = TypeVar("T")
 
@@ -43,7 +40,6 @@ _NOT_RECORDED = (
 )
 
 _recording: ContextVar[tuple[Cache, bool] | None] = ContextVar("judge_recording", default=None)
-_current: ContextVar[JudgeSession | None] = ContextVar("judge_session", default=None)
 
 
 @contextmanager
@@ -56,21 +52,19 @@ def answers_in(folder: str | Path, *, replay: bool = False) -> Iterator[None]:
         _recording.reset(token)
 
 
-def with_judges(store: str | Path | None, evaluate: Callable[[Database], T]) -> T:
-    """What `evaluate` gives once its judges have answered. It may be called several times."""
-    session = JudgeSession(store)
-    token = _current.set(session)
-    try:
-        for round_ in range(1, _ROUNDS + 1):
-            with reading(store) as db:
-                result = evaluate(db)
-                unsaved = scores.changed(db, session.given)
-            is_stale = session.are_scores_read and unsaved != session.unsaved
-            if round_ == _ROUNDS or not (session.pending or is_stale):
-                break
-            session.next_round(unsaved)
-    finally:
-        _current.reset(token)
+def with_judges(
+    store: str | Path | None, connect: Connect, evaluate: Callable[[Database, Judge], T]
+) -> T:
+    """Return what `evaluate` gives once its judges have answered. It may be called again."""
+    session = JudgeSession(store, connect)
+    for round_ in range(1, _ROUNDS + 1):
+        with reading(store) as db:
+            result = evaluate(db, session)
+            unsaved = scores.changed(db, session.given)
+        is_stale = session.are_scores_read and unsaved != session.unsaved
+        if round_ == _ROUNDS or not (session.pending or is_stale):
+            break
+        session.next_round(unsaved)
     if unsaved:
         try:
             scores.save(store, unsaved)
@@ -79,28 +73,31 @@ def with_judges(store: str | Path | None, evaluate: Callable[[Database], T]) -> 
     return result
 
 
-def current() -> JudgeSession:
-    """Outside `with_judges`, one that finds cached answers and never asks."""
-    return _current.get() or JudgeSession(None)
-
-
 class JudgeSession:
-    def __init__(self, store: str | Path | None) -> None:
-        self._store = store
+    def __init__(self, store: str | Path | None, connect: Connect) -> None:
+        self._store, self._connect = store, connect
         self._recording: Cache | None
         self._recording, self._is_replay = _recording.get() or (None, False)
         self._outcomes: dict[tuple[str, str], Outcome] = {}
-        self._triggers: dict[Scope, str] = {}  # as they were when the scope first had to wait
+        self._triggers: dict[Hashable, str] = {}  # as they were when the rule first had to wait
         self._is_cache_failing = False
         self.pending: dict[JudgeEndpoint, dict[str, Question]] = defaultdict(dict)
         self.given: list[Score] = []  # in this pass
         self.unsaved: list[Score] = []  # from the pass before, where the store has other values
         self.are_scores_read = False
 
-    def answer(
-        self, scope: Scope, question: Question, model: str | None, url: str | None, timeout_s: float
-    ) -> tuple[str, Judgement]:
-        """The model and what it said. Raises NoVerdict, also when it is yet to be asked."""
+    def model(self, in_rule: str | None) -> str | None:
+        return model_named(in_rule)
+
+    def keep(self, scores: Iterable[Score]) -> None:
+        self.given += scores
+
+    def unsaved_scores(self) -> Sequence[Score]:
+        self.are_scores_read = True
+        return self.unsaved
+
+    def answer(self, question: Question, asking: Asking) -> tuple[str, Judgement]:
+        model = model_named(asking.model)
         if not model and self._recording and self._is_replay:
             model = self._recording.only_model(question)
         if not model:
@@ -110,21 +107,19 @@ class JudgeSession:
             return model, outcome
         if outcome or self._is_replay:
             raise NoVerdict(str(outcome or _NOT_RECORDED))
-        where = endpoint(model, url, timeout_s)
+        where = endpoint(model, asking.base_url, asking.timeout_s)
         # A rule's judge waits for the one under its `when`, which may rule the run out.
-        if self._triggers.setdefault(scope, scope.trigger) == scope.trigger:
+        if self._triggers.setdefault(asking.rule, asking.trigger) == asking.trigger:
             self.pending[where][question.digest] = question
         raise NoVerdict(_NOT_YET)
 
     def next_round(self, unsaved: list[Score]) -> None:
-        from crewtrace.judges import batch
-
         for where, questions in self.pending.items():
             model = where.model
             if new := [
                 q for digest, q in questions.items() if (digest, model) not in self._outcomes
             ]:
-                outcomes = batch.ask(where, new, partial(self._keep, model))
+                outcomes = batch.ask(self._connect, where, new, partial(self._keep, model))
                 self._outcomes |= {(digest, model): each for digest, each in outcomes.items()}
         self.pending.clear()
         self._triggers.clear()

@@ -14,6 +14,11 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=_WORST_FIRST.index, default="untriggered")
 
 
+def outcome(severity: str, verdict: str) -> str:
+    """Give the verdict as it is shown: "warn" for one that would block at severity `error`."""
+    return "warn" if severity == "warn" and verdict in ("fail", "undecided") else verdict
+
+
 @dataclass(frozen=True, kw_only=True)
 class Violation:
     run_id: str

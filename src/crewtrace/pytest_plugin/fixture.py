@@ -9,6 +9,7 @@ from typing import Any
 
 from crewtrace.compare import check
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations.judge_client import connect
 from crewtrace.model.results import Report
 from crewtrace.report import terminal
 from crewtrace.rules import loader
@@ -51,7 +52,7 @@ class CrewTrace:
                 strict=strict,
                 is_wanted=None if baseline is None else cases.__contains__,
             )
-            report, _ = check.judge(request, self.store, Selection())
+            report, _ = check.check_store(request, self.store, Selection(), connect)
         except CrewtraceError as error:
             raise CrewtraceError(str(error)) from None
         if not cases:

@@ -16,7 +16,7 @@ from crewtrace.pytest_plugin import places
 from crewtrace.pytest_plugin.once import Once
 from crewtrace.rules.rule import AS_BASELINE
 from crewtrace.store.location import locate
-from crewtrace.suites import loader, verdicts
+from crewtrace.suites import loader, suite_check
 from crewtrace.suites.attempt import Recordings
 from crewtrace.suites.one_case import run_case
 from crewtrace.suites.pool import Pool
@@ -91,7 +91,7 @@ class SuiteFile(pytest.File):
             unmet = next((each for each in earlier if each.verdict != "pass"), None)
             with once.alone(key) as is_new:
                 if unmet:
-                    reason = verdicts.why_skipped(unmet.name, unmet.verdict)
+                    reason = suite_check.why_skipped(unmet.name, unmet.verdict)
                     once.keep(key, CaseResult(name=case.name, verdict="skipped", reasons=(reason,)))
                 elif is_new or (afresh and case.name == name):
                     once.keep(key, self._run(case.name, temp.mktemp("crewtrace")))

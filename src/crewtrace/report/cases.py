@@ -8,14 +8,11 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from crewtrace.evaluation.overview import Overview, Tally
 from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, CaseVerdict, SuiteReport
-from crewtrace.model.results import RuleResult, worst
 from crewtrace.report import phrases
 from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.text import count, one_line, printable
 
-_EXPECTED = "every case does what it expects"
 _MOST_EXPLAINED = 20
 _MOST_NAMED = 50
 _MOST_PASSES_NAMED = 10
@@ -30,8 +27,7 @@ _WORDS: dict[CaseVerdict, str] = {
 
 
 def summary(report: SuiteReport) -> str:
-    shared = without_own_rules(report)
-    return _of_cases(report) + (f"; {phrases.summary(shared)}" if shared.rules else "")
+    return f"{_of_cases(report)}; {phrases.summary(report)}"
 
 
 def _of_cases(report: SuiteReport) -> str:
@@ -99,61 +95,19 @@ def _heading(case: CaseResult) -> Text:
     return Text.assemble(_label(case.verdict), f"  case {one_line(case.name, 200)}", (note, "dim"))
 
 
-def without_own_rules(report: SuiteReport, *, explained: bool = True) -> SuiteReport:
-    """Cases tell of their own `expect`, except for a warning, which no case's verdict shows.
+def without_own_rules(report: SuiteReport) -> SuiteReport:
+    """Leave out the rules that the list of cases tells of: their `expect`, and their crashes.
 
-    `explained` says that cases are listed with their reasons, and so tell of their crashes too.
+    A warning stays, since no case's verdict shows it.
     """
-    own = {name for case in report.cases for name in case.rules}
-    kept = (
-        rule
-        for rule in report.rules
-        if rule.name not in own or (rule.severity == "warn" and rule.verdict != "pass")
-        if rule.name != RUNS_TO_ITS_END or not explained
-    )
+    own = {name for case in report.cases for name in case.rules} | {RUNS_TO_ITS_END}
+    kept = (r for r in report.rules if r.name not in own or phrases.outcome(r) == "warn")
     return replace(report, rules=tuple(kept))
 
 
-def as_one_check(report: SuiteReport, overview: Overview) -> tuple[SuiteReport, Overview]:
-    """Every case's `expect` as one row, where a row for each would make a diagonal."""
-    shared = without_own_rules(report, explained=False).rules
-    names = {rule.name for rule in shared}
-    own = [rule for rule in report.rules if rule.name not in names]
-    tallies = {name: each for name, each in overview.tallies.items() if name in names}
-    for ending in (rule for rule in shared if rule.name == RUNS_TO_ITS_END):
-        cut_short = Counter(each.case for each in ending.violations)
-        ran = (case for case in report.cases if case.run_ids)
-        tallies[ending.name] = {c.name: Tally(len(c.run_ids), cut_short[c.name], 0) for c in ran}
-    merged: dict[str, Tally] = {}
-    for rule in own:
-        for case, tally in overview.tallies.get(rule.name, {}).items():
-            merged[case] = Tally(*map(max, tally, merged.get(case, tally)))
+def notes(report: SuiteReport) -> list[str]:
+    """Say what only the list of cases would show, for a format that has no such list."""
     unrun = (
         f"case {c.name} was skipped: {c.message}" for c in report.cases if c.verdict == "skipped"
     )
-    messages = (*report.messages, _of_cases(report), *map(str, report.untaken))
-    rules = (*shared, _merged(own, merged)) if own else shared
-    return (
-        replace(report, rules=rules, messages=(*messages, *list(unrun)[:_MOST_EXPLAINED])),
-        replace(overview, tallies=tallies | {_EXPECTED: merged}),
-    )
-
-
-def _merged(rules: list[RuleResult], tallies: dict[str, Tally]) -> RuleResult:
-    applied, violated, undecided = map(sum, zip(*tallies.values(), (0, 0, 0), strict=True))
-    return RuleResult(
-        name=_EXPECTED,
-        severity="error",
-        verdict=worst(rule.verdict for rule in rules),
-        applied=applied,
-        violated=violated,
-        undecided=undecided,
-        violations=tuple(each for rule in rules for each in rule.violations),
-        doubts=tuple(each for rule in rules for each in rule.doubts),
-        messages=tuple(
-            f"{rule.name}: {message}"
-            for rule in rules
-            if rule.verdict != "pass"
-            for message in (*rule.messages, *(each.message for each in rule.comparisons))
-        ),
-    )
+    return [_of_cases(report), *map(str, report.untaken), *list(unrun)[:_MOST_EXPLAINED]]

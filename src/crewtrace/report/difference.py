@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from crewtrace.compare.diff import Difference, Total
-from crewtrace.compare.snapshot import STANDARD
+from crewtrace.evaluation.measures import STANDARD
 from crewtrace.report import changes, phrases
 from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.text import count

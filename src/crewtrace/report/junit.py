@@ -21,6 +21,10 @@ def render(report: Report, store: str | None) -> str:
     suites = Element("testsuites", name="crewtrace")
     suite = SubElement(suites, "testsuite", name="crewtrace")
     changed = terminal.plain(changes.lines(report.changes, _WIDTH)) if report.changes else ""
+    summary = cases.summary(report) if isinstance(report, SuiteReport) else phrases.summary(report)
+    properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="verdict", value=report.verdict)
+    SubElement(properties, "property", name="summary", value=summary)
     if isinstance(report, SuiteReport):
         for each in report.cases:
             _add_case(suite, each)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from crewtrace.model.results import Report, RuleResult, Violation
-from crewtrace.text import count, listing, one_line, printable, short_id
+from crewtrace.model import results
+from crewtrace.model.results import Report, RuleResult
+from crewtrace.text import count, listing, one_line
 
 _MOST_CASES = 10
 _MOST_REPEATS = 8
@@ -28,9 +28,7 @@ OUTCOMES = {
 
 
 def outcome(result: RuleResult) -> str:
-    """The verdict, or "warn" for one that would block if the rule's severity were `error`."""
-    is_warning = result.severity == "warn" and result.verdict in ("fail", "undecided")
-    return "warn" if is_warning else result.verdict
+    return results.outcome(result.severity, result.verdict)
 
 
 def worst_first(report: Report) -> list[RuleResult]:
@@ -70,21 +68,3 @@ def turned_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:
 
 def case_names(cases: Sequence[str], most: int) -> str:
     return listing([one_line(case or "(none)", 40) for case in cases], most)
-
-
-def whereabouts(violation: Violation) -> str:
-    """`case P-1, task assess, agent Underwriter, step 3`."""
-    parts = {
-        "case": violation.case,
-        "task": violation.task,
-        "agent": violation.agent,
-        "step": violation.step,
-    }
-    return ", ".join(f"{noun} {one_line(str(name), 40)}" for noun, name in parts.items() if name)
-
-
-def show_command(violation: Violation, store: str | None) -> str:
-    """`store` is as the user gave it, so that the command works as it stands."""
-    words = ["crewtrace", "show", short_id(violation.run_id)]
-    words += ["--span", violation.span_id[:8]] if violation.span_id else []
-    return printable(shlex.join(words + (["--store", store] if store else [])))

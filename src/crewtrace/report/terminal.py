@@ -10,9 +10,9 @@ from rich.text import Text
 
 from crewtrace.model.case_results import SuiteReport
 from crewtrace.model.results import Report, RuleResult, Violation
+from crewtrace.model.whereabouts import show_command, whereabouts
 from crewtrace.report import cases, changes, phrases
 from crewtrace.report.line_wrap import inline, wrapped
-from crewtrace.report.phrases import show_command, whereabouts
 from crewtrace.text import count, one_line, short_id
 
 MOST_RUNS_SHOWN = 3
@@ -25,8 +25,8 @@ def lines(report: Report, store: str | None, width: int) -> Iterator[Text]:
     body: list[Text] = []
     tally = phrases.summary(report)
     if isinstance(report, SuiteReport):
-        report = cases.without_own_rules(report)
         tally = cases.summary(report)
+        report = cases.without_own_rules(report)
     blocks = _blocks(report, store, width) if report.runs else []
     for block in blocks:
         body += [*block, Text()] if len(block) > 1 or block is blocks[-1] else block

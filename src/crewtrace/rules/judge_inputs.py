@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from crewtrace import conventions
-from crewtrace.judges.replies import NoVerdict
 from crewtrace.rules import missing_data, outputs
-from crewtrace.rules.judge_question import Section
+from crewtrace.rules.judge_question import NoVerdict, Section
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
 from crewtrace.store.scores import WHOLE_RUN

@@ -9,10 +9,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from crewtrace.judges.replies import YES_NO
 from crewtrace.rules import names, quantity
 from crewtrace.rules.fields import Model, Name
-from crewtrace.rules.judge_question import RUBRICS, Scale
+from crewtrace.rules.judge_question import RUBRICS, YES_NO, Scale
 from crewtrace.rules.quantity import Band, Bounds, Unit
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key

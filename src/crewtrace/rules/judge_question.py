@@ -1,16 +1,20 @@
-"""What a judge is asked, and the messages that ask it."""
+"""What rules ask of a judge, the messages that ask it, and what it may answer."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from crewtrace.store.scores import Score
 
 # Part of every cache key: raise it with any change of wording that could change an answer.
 _PROMPT_VERSION = 1
 
+YES_NO = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail": 0.0}
 RUBRICS = {
     "accuracy": "Is every claim in the output supported by the inputs, the task or the tool "
     "results? Give the top score when all are, and the bottom score when its main claims are "
@@ -75,3 +79,53 @@ class Question:
             {"role": "system", "content": role},
             {"role": "user", "content": f"{material}\n\n{request}"},
         ]
+
+
+class Judgement(NamedTuple):
+    value: float  # yes is 1 and no is 0
+    reason: str
+
+
+class NoVerdict(Exception):
+    """Why a judge gave no verdict, and the remedy."""
+
+
+class Asking(NamedTuple):
+    """Who a rule would have answer a question, and where in the rule it stands."""
+
+    model: str | None
+    base_url: str | None
+    timeout_s: float
+    rule: Hashable
+    trigger: str  # the SQL that says which runs the rule applies to, so far
+
+
+class Judge(Protocol):
+    """Answers rules' questions, and keeps the scores that come of them."""
+
+    def model(self, in_rule: str | None) -> str | None:
+        """Name the model that judges for a rule."""
+
+    def answer(self, question: Question, asking: Asking) -> tuple[str, Judgement]:
+        """Give the model and what it said. Raises NoVerdict, also when it is yet to be asked."""
+
+    def keep(self, scores: Iterable[Score]) -> None: ...
+
+    def unsaved_scores(self) -> Sequence[Score]:
+        """Give the scores that were kept, and that the store does not have yet."""
+
+
+class NoJudge:
+    """The judge of an evaluation that may ask no model."""
+
+    def model(self, in_rule: str | None) -> str | None:
+        return in_rule
+
+    def answer(self, question: Question, asking: Asking) -> tuple[str, Judgement]:
+        raise NoVerdict("no judge is asked here. Run `crewtrace check`")
+
+    def keep(self, scores: Iterable[Score]) -> None:
+        pass
+
+    def unsaved_scores(self) -> Sequence[Score]:
+        return ()

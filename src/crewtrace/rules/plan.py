@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from crewtrace.rules.judge_question import Judge, NoJudge
 from crewtrace.store.database import Database
 from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_in, literal, words_in
@@ -34,8 +35,8 @@ class Plan:
 
     is_large = False  # whether a scan costs far more than planning a query that spares it
 
-    def __init__(self, db: Database, selection: Selection) -> None:
-        self.db = db
+    def __init__(self, db: Database, selection: Selection, judge: Judge | None = None) -> None:
+        self.db, self.judge = db, judge or NoJudge()
         [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
         chosen = f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})"
         # Most of a store is quicker to read where it is than to copy.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
@@ -83,9 +83,33 @@ class Rule:
     case: str | None = None  # the only one that it applies to: the rule is that case's `expect`
 
     @property
+    def has_bands(self) -> bool:
+        """Whether it keeps a figure within some share of the baseline's."""
+        return any(assertion.needs_baseline for assertion in self.assertions)
+
+    @property
     def needs_baseline(self) -> bool:
-        compares = any(assertion.needs_baseline for assertion in self.assertions)
-        return compares or self.settings.holds == AS_BASELINE
+        return self.has_bands or self.settings.holds == AS_BASELINE
+
+    @property
+    def decides_single_runs(self) -> bool:
+        """Whether it has an assertion besides bands, which are judged over many runs."""
+        return not all(assertion.needs_baseline for assertion in self.assertions)
+
+    @property
+    def is_for_one_case(self) -> bool:
+        """Whether one case's runs are all that it needs."""
+        return self.case is not None and not self.needs_baseline
+
+    def without_bands(self) -> Rule:
+        return replace(self, assertions=tuple(a for a in self.assertions if not a.needs_baseline))
+
+    def run_by_run(self) -> Rule:
+        """Give the part that needs no baseline. `as often as baseline` becomes a warning."""
+        if self.settings.holds != AS_BASELINE:
+            return self.without_bands()
+        settings = self.settings.model_copy(update={"holds": 1.0, "severity": "warn"})
+        return replace(self.without_bands(), settings=settings)
 
     def fingerprint(self, *, scope_only: bool = False) -> str:
         """Changes with any edit that could change what the rule finds in a run."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from crewtrace.judges import session
 from crewtrace.rules import judge_agreement
 from crewtrace.rules.judge_inputs import scored_parts
 from crewtrace.rules.plan import Plan
@@ -19,9 +18,7 @@ _COLUMNS = ", ".join(Score._fields)
 
 def known(plan: Plan) -> str:
     """A subquery for the selected runs' scores, with those that this check has yet to save."""
-    asking = session.current()
-    asking.are_scores_read = True
-    table = plan.table_of(asking.unsaved, **_TYPES)
+    table = plan.table_of(plan.judge.unsaved_scores(), **_TYPES)
     return (
         f"(SELECT * FROM (SELECT {_COLUMNS} FROM stored_scores ANTI JOIN {table} "
         f"USING ({', '.join(IDENTITY)}) UNION ALL FROM {table}) WHERE {plan.membership})"

@@ -10,8 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from crewtrace.evaluation import run_verdicts
+from crewtrace.integrations.judge_client import connect
 from crewtrace.judges.session import with_judges
-from crewtrace.server import run_by_run
+from crewtrace.rules.judge_question import Judge
 from crewtrace.server.background import POLL_S, Chore
 from crewtrace.server.log import RecurringProblem, say
 from crewtrace.server.rule_files import RuleFiles
@@ -100,7 +102,9 @@ class Checking(Chore):
     def _check_due(self, now: float) -> None:
         if not (due := [run for run, when in self._due.items() if when <= now][:_BATCH]):
             return
-        runs, found, judged = with_judges(self._store, lambda db: self._evaluate(db, due))
+        runs, found, judged = with_judges(
+            self._store, connect, lambda db, judge: self._evaluate(db, judge, due)
+        )
         if self._pass_on:  # first, so that a kill repeats it and never skips it
             self._pass_on(judged)
         verdicts.save(self._store, runs, found)
@@ -109,11 +113,11 @@ class Checking(Chore):
         _tell([verdict for run in judged for verdict in run.verdicts if verdict.verdict == "fail"])
 
     def _evaluate(
-        self, db: Database, due: list[RunState]
+        self, db: Database, judge: Judge, due: list[RunState]
     ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
         runs = set(due).intersection(verdicts.states(db, [run.run_id for run in due]))
         run_ids = [run.run_id for run in runs]
-        found = run_by_run.verdicts_of(db, self._files.rules, run_ids)
+        found = run_verdicts.of_runs(db, self._files.rules, run_ids, judge)
         by_run = defaultdict(list)
         for verdict in found:
             by_run[verdict.run_id].append(verdict)

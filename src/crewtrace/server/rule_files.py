@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.evaluation import run_verdicts
 from crewtrace.rules import loader
 from crewtrace.rules.rule import Rule
-from crewtrace.server import run_by_run
 from crewtrace.server.activity import Activity
 from crewtrace.server.log import say
 from crewtrace.store.database import reading
@@ -32,7 +32,7 @@ class RuleFiles:
         return lines + [
             f"note: '{one_line(rule.name)}' {limitation}. Judge it with `crewtrace check`."
             for rule in self.rules
-            if (limitation := run_by_run.limitation(rule))
+            if (limitation := run_verdicts.limitation(rule))
         ]
 
     def reload_if_changed(self) -> None:
@@ -51,7 +51,7 @@ class RuleFiles:
 
     def _take_up(self, rules: list[Rule]) -> None:
         self.rules = rules
-        self._activity.rules = run_by_run.severities(rules)
+        self._activity.rules = run_verdicts.severities(rules)
 
     def _load(self) -> list[Rule]:
         rules = loader.load(self._paths)
@@ -60,7 +60,7 @@ class RuleFiles:
                 db = stack.enter_context(reading(self._store))
             except CrewtraceError:
                 return rules  # no fault of theirs
-            run_by_run.try_out(db, rules)
+            run_verdicts.try_out(db, rules)
         return rules
 
     def _stamp(self) -> dict[Path, tuple[int, int, int]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
-from crewtrace.store.sql_text import is_in
+from crewtrace.store.sql_text import is_among, is_in
 from crewtrace.text import listing, one_line, short_id
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -24,6 +25,14 @@ class Selection:
     last: int | None = None  # the newest runs that pass the other filters
     without_experiments: tuple[str, ...] = ()
     unlabelled: bool = False  # only runs with no experiment
+    # These narrow it further for crewtrace's own ends, and its description leaves them out.
+    only_run_ids: frozenset[str] | None = None
+    without_run_ids: frozenset[str] = frozenset()
+    only_cases: frozenset[str] | None = None  # "" stands for the runs that have none
+
+    def among(self, run_ids: Iterable[str]) -> Selection:
+        """Narrow it to the runs with these whole ids. No ids select no run."""
+        return replace(self, only_run_ids=frozenset(run_ids))
 
     def sql(self) -> str:
         """A query for every `stored_runs` column of the selected runs, with no parameters."""
@@ -71,6 +80,12 @@ class Selection:
         if self.without_experiments:
             left_out = is_in("experiment", self.without_experiments)
             conditions.append(f"(experiment IS NULL OR NOT ({left_out}))")
+        if self.only_run_ids is not None:
+            conditions.append(is_among(self.only_run_ids))
+        if self.without_run_ids:
+            conditions.append(f"NOT {is_among(self.without_run_ids)}")
+        if self.only_cases is not None:
+            conditions.append(is_in("coalesce(case_id, '')", self.only_cases))
         return conditions
 
 

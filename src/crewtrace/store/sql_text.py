@@ -22,6 +22,11 @@ def is_in(column: str, values: Iterable[str]) -> str:
     return f"{column} IN ({listed})" if listed else "FALSE"
 
 
+def is_among(run_ids: Iterable[str]) -> str:
+    """Test `run_id` against any number of ids. A long IN list is slow to plan."""
+    return f"run_id IN (SELECT unnest(string_split({literal(' '.join(sorted(run_ids)))}, ' ')))"
+
+
 def words_in(sql: str) -> frozenset[str]:
     """They include every column that it names."""
     return frozenset(re.findall(r"\w+", sql))

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from crewtrace.compare.sources import is_among, narrowed
 from crewtrace.rules import names
 from crewtrace.rules.plan import Plan, Row
 from crewtrace.rules.vocabulary import Noun, Vocabulary
@@ -92,7 +91,7 @@ class Sample:
     def __init__(self, db: Database, asked: Selection) -> None:
         self.db = db
         self.notes: list[str] = []
-        self.selection = _only(self._within_limits(asked))
+        self.selection = Selection().among(self._within_limits(asked))
         self.plan = Plan(db, self.selection)
         self.runs = self._runs()
         self._add_calls()
@@ -109,7 +108,7 @@ class Sample:
             if run.is_whole:
                 by_name[run.row["name"]].append(run)
         return [
-            Crew(name, runs, Vocabulary(Plan(self.db, _only([run.id for run in runs]))))
+            Crew(name, runs, Vocabulary(Plan(self.db, Selection().among(run.id for run in runs))))
             for name, runs in sorted(by_name.items(), key=lambda item: -len(item[1]))
         ]
 
@@ -183,7 +182,3 @@ def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
 
 def _opening(column: str) -> str:
     return f"substr({column}, 1, {MOST_CHARACTERS}) AS {column}"
-
-
-def _only(run_ids: list[str]) -> Selection:
-    return narrowed(Selection(), is_among(run_ids))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from crewtrace.errors import CrewtraceError
-from crewtrace.evaluation.engine import PASSED, UNDECIDED, VIOLATED, Compiled, Evaluation
+from crewtrace.evaluation.results import State, evaluate
 from crewtrace.redaction import redact
 from crewtrace.rules.loader import parse_rule
 from crewtrace.rules.plan import Plan
+from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import Vocabulary
 from crewtrace.suggest.candidate import Candidate, Suggestion
 from crewtrace.suggest.evidence import Evidence
@@ -18,6 +17,7 @@ from crewtrace.suggest.sample import Sample
 
 _LONGEST_NAME = 80
 _TOGETHER = 30
+_DECIDED = (State.HELD, State.BROKEN)
 
 
 class Verifier:
@@ -32,29 +32,29 @@ class Verifier:
             yield from self._batch(candidates[start : start + _TOGETHER])
 
     def _batch(self, candidates: Sequence[Candidate]) -> Iterator[Suggestion]:
-        evaluation = Evaluation(Plan(self._sample.db, self._sample.selection), self._vocabulary)
-        rules = {each: rule for each in candidates if (rule := _compiled(evaluation, each))}
-        evaluation.execute()
-        for candidate, rule in rules.items():
-            rows = evaluation.runs.rows(rule.state, f"{rule.check.doubt} AS doubt")[::-1]
-            states = [(self._sample.runs[r["run_id"]], str(r[rule.state]), r) for r in rows]
-            doubts = [r["doubt"] for run, s, r in states if s == UNDECIDED and run.is_whole]
-            self.doubts |= dict.fromkeys(doubts)
+        rules = [(rule, each) for each in candidates if (rule := _rule(each))]
+        by_rule = {id(rule): candidate for rule, candidate in rules}
+        plan, runs = Plan(self._sample.db, self._sample.selection), self._sample.runs
+        table = evaluate(
+            plan, [rule for rule, _ in rules], vocabulary=self._vocabulary, drop_invalid=True
+        )
+        for results in table.rules:
+            if results.typos:
+                continue
+            doubts = [each.message for each in results.doubts if runs[each.run_id].is_whole]
+            self.doubts |= dict.fromkeys(reversed(doubts))
             if not doubts:
-                outcomes = ((run, s == PASSED) for run, s, _ in states if s in (PASSED, VIOLATED))
-                yield Suggestion(candidate, Evidence.of(outcomes))
+                states = ((runs[u.run_id], results.state(u)) for u in reversed(results.units))
+                outcomes = ((run, s is State.HELD) for run, s in states if s in _DECIDED)
+                yield Suggestion(by_rule[id(results.rule)], Evidence.of(outcomes))
 
 
-def _compiled(evaluation: Evaluation, candidate: Candidate) -> Compiled | None:
-    """None where a name in the runs cannot be written in a rule."""
+def _rule(candidate: Candidate) -> Rule | None:
+    """Give the candidate as a rule, or None where a name in the runs cannot be written in one."""
     if not _is_fit_to_print(candidate.body):
         return None
     rule, problems = parse_rule(candidate.sentence, candidate.body, "suggest", Path())
-    if not problems:
-        with suppress(CrewtraceError):
-            compiled = evaluation.compile(rule)
-            return None if compiled.name_check.typos else compiled
-    return None
+    return None if problems else rule
 
 
 def _is_fit_to_print(value: object) -> bool:

@@ -8,10 +8,11 @@ from pathlib import Path
 from crewtrace.compare import sources
 from crewtrace.compare.save import NothingToSave, save_baseline
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations.judge_client import connect
 from crewtrace.store.database import NoStore, reading
 from crewtrace.store.selection import Selection
 from crewtrace.suites.suite import Suite
-from crewtrace.suites.verdicts import SuiteProgress, trouble_of
+from crewtrace.suites.suite_check import SuiteProgress, trouble_of
 from crewtrace.text import count, listing, one_line
 
 
@@ -45,7 +46,9 @@ def save(
             f"No baseline was saved. These did not run to their end: {listing(lacking)}."
         ]
     try:
-        saved = save_baseline(suite.all_rules, store, Selection(runs=outcome.run_ids), path)
+        saved = save_baseline(
+            suite.all_rules, store, Selection(runs=outcome.run_ids), path, connect
+        )
     except NothingToSave as reason:
         return False, [f"No baseline was saved: {reason}."]
     done = f"Saved {count(saved.runs, 'run')} of {count(saved.cases, 'case')} to {path}."

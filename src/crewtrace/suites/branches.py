@@ -6,9 +6,9 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from crewtrace.compare.sources import is_among
 from crewtrace.model.case_results import Untaken
 from crewtrace.store.database import Database
+from crewtrace.store.sql_text import is_among
 
 
 def untaken(db: Database, run_ids: Sequence[str]) -> tuple[Untaken, ...]:

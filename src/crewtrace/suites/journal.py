@@ -7,10 +7,10 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from crewtrace.compare.sources import is_among
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
+from crewtrace.store.sql_text import is_among
 from crewtrace.suites.attempt import Attempt, Recordings, Trouble
 from crewtrace.suites.suite import Suite
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crewtrace.model.case_results import CaseResult
 from crewtrace.store.location import locate
-from crewtrace.suites import kickoff, target, verdicts
+from crewtrace.suites import kickoff, suite_check, target
 from crewtrace.suites.attempt import Attempt, Job, Recordings
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.runner import new_experiment
@@ -44,8 +44,8 @@ def run_case(
         )
     if recordings:
         recordings.drop_repeats_after(name, 1)
-    outcome = verdicts.SuiteProgress(job.experiment, 1, [attempt])
-    return verdicts.alone(replace(suite, cases={name: case}), outcome, place, recordings)[name]
+    outcome = suite_check.SuiteProgress(job.experiment, 1, [attempt])
+    return suite_check.alone(replace(suite, cases={name: case}), outcome, place, recordings)[name]
 
 
 def _here(suite: Suite, job: Job) -> Attempt:

@@ -15,7 +15,7 @@ from rich.text import Text
 from crewtrace.report import console
 from crewtrace.suites.attempt import Attempt
 from crewtrace.suites.suite import Suite
-from crewtrace.suites.verdicts import SuiteProgress, trouble_of
+from crewtrace.suites.suite_check import SuiteProgress, trouble_of
 from crewtrace.text import one_line
 
 # Not the end of the pipe, which a process that outlives its case may hold open.

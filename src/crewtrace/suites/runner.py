@@ -12,14 +12,14 @@ from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.location import locate
-from crewtrace.suites import verdicts
+from crewtrace.suites import suite_check
 from crewtrace.suites.attempt import SECRET_IN_NAME, Attempt, Job, Recordings
 from crewtrace.suites.journal import Journal
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.spend_limit import SpendLimit
 from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Case, Suite
-from crewtrace.suites.verdicts import SuiteProgress
+from crewtrace.suites.suite_check import SuiteProgress
 from crewtrace.testing.own_store import refuse_bad_settings
 from crewtrace.tracing import labels
 
@@ -120,7 +120,7 @@ class Runner:
             recordings.drop_repeats_after(attempt.case, attempt.repeat)
 
     def _is_troubled(self, attempt: Attempt) -> bool:
-        return verdicts.trouble_of(self._suite.cases[attempt.case], attempt) is not None
+        return suite_check.trouble_of(self._suite.cases[attempt.case], attempt) is not None
 
     def _release(self) -> None:
         """Queues the cases whose requirements have passed, and skips those whose have not."""
@@ -144,7 +144,7 @@ class Runner:
 
     def _skip(self, case: Case, unmet: str) -> None:
         del self._waiting[case.name]
-        self.outcome.skipped[case.name] = verdicts.why_skipped(unmet, self._verdicts[unmet])
+        self.outcome.skipped[case.name] = suite_check.why_skipped(unmet, self._verdicts[unmet])
         self.outcome.attempts = [each for each in self.outcome.attempts if each.case != case.name]
         self._verdicts[case.name] = "skipped"
 
@@ -153,7 +153,7 @@ class Runner:
         if names := finished.intersection(required):
             options = self._options
             part = replace(self._suite, cases={name: self._suite.cases[name] for name in names})
-            found = verdicts.alone(
+            found = suite_check.alone(
                 part, self.outcome, self._store, options.recordings, options.strict
             )
             self._verdicts |= {name: case.verdict for name, case in found.items()}

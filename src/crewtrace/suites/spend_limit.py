@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from crewtrace.compare.sources import is_among
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges.spend import JudgeSpend
 from crewtrace.rules import quantity
 from crewtrace.store.database import NoStore, reading
+from crewtrace.store.sql_text import is_among
 from crewtrace.text import count, dollars, one_line
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from crewtrace.evaluation.overview import Overview
 from crewtrace.model.case_results import SuiteReport
+from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report, Violation
 from crewtrace.report import cases, phrases
 from crewtrace.report.html import charts, failing_runs, summary
@@ -20,7 +21,7 @@ __all__ = ["render", "render_run"]
 def render(report: Report, overview: Overview, store: str | None) -> str:
     """`store` is as the user gave it, so that printed commands work as they stand."""
     if isinstance(report, SuiteReport):
-        report, overview = cases.as_one_check(report, overview)
+        report = replace(report, messages=(*report.messages, *cases.notes(report)))
     rules = phrases.worst_first(report)
     runs = failing_runs.drawn(rules, store)
     return page(
@@ -30,7 +31,7 @@ def render(report: Report, overview: Overview, store: str | None) -> str:
         rules=rules,
         headline=summary.headline(report),
         tiles=summary.tiles(report, overview),
-        grid=grid(rules, overview, runs.anchors),
+        grid=grid(report, rules, overview, runs.anchors),
         charts=charts.charts(report, overview),
         runs=runs,
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from crewtrace.evaluation.overview import Overview
+from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report
 from crewtrace.report.html.summary import MEASURES, Measure, change, shared_cases
 from crewtrace.text import one_line

@@ -11,7 +11,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crewtrace import text
-from crewtrace.report.phrases import outcome, show_command, whereabouts
+from crewtrace.model.whereabouts import show_command, whereabouts
+from crewtrace.report.phrases import outcome
 
 _STYLES = ("page.css", "report.css", "waterfall.css")
 

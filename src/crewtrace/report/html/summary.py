@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
-from crewtrace.evaluation.overview import Overview, Spending
+from crewtrace.model.overview import Overview, Spending
 from crewtrace.model.results import Report
 from crewtrace.report.phrases import OUTCOMES, outcome
 from crewtrace.text import count, seconds

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from crewtrace.model.results import Violation
+from crewtrace.model.whereabouts import show_command
 from crewtrace.report.fields import cut_note, unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
-from crewtrace.report.phrases import show_command
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
 from crewtrace.report.tree import _gaps, span_flags, span_name, span_outcome
 from crewtrace.store.run_tree import Row, RunTree, TreeSpan

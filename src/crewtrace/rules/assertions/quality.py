@@ -10,9 +10,6 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from crewtrace.judges import session
-from crewtrace.judges.endpoint import model_named
-from crewtrace.judges.replies import NoVerdict
 from crewtrace.rules import missing_data, names, score_precedence
 from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold
@@ -20,7 +17,7 @@ from crewtrace.rules.assertions.python_checks import Answer, answered
 from crewtrace.rules.fields import Name
 from crewtrace.rules.judge_inputs import Exhibit, exhibits
 from crewtrace.rules.judge_keys import NO, POINTS, YES, Brief, Limits
-from crewtrace.rules.judge_question import Question
+from crewtrace.rules.judge_question import Asking, NoVerdict, Question
 from crewtrace.rules.missing_data import OF_RUN
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, Bounds
@@ -31,7 +28,7 @@ from crewtrace.text import listing, one_line, printable
 from crewtrace.yaml_file import plain_key
 
 
-class Judge(Assertion):
+class JudgeAssertion(Assertion):
     """A model's opinion of what the run gave, or with a scope, what that task or agent gave.
 
     Write a yes/no question, which must be answered yes, or these keys:
@@ -75,7 +72,7 @@ class Judge(Assertion):
                     answers.append(Answer(run_id, span_id, *self._outcome(score)))
                 except NoVerdict as why:
                     answers.append(Answer(run_id, span_id, None, str(why)))
-        session.current().given += given
+        scope.plan.judge.keep(given)
         table = score_precedence.standing(
             scope, score_precedence.people_and(scope.plan, given), name
         )
@@ -83,12 +80,16 @@ class Judge(Assertion):
             scope, table, brief.title, None if brief.question else brief.limits
         )
         check = _once_ended(scope, answered(scope, answers))
-        return _against_baseline(scope, check, self._key(given), brief.limits, table, "model")
+        return _against_baseline(
+            scope, check, self._key(scope, given), brief.limits, table, "model"
+        )
 
-    def _key(self, given: list[scores.Score]) -> str:
+    def _key(self, scope: Scope, given: list[scores.Score]) -> str:
         """Scores by another model or rubric are another figure, which a baseline must not match."""
         brief = self.judge
-        model = model_named(brief.model) or max((score.scorer for score in given), default="")
+        model = scope.plan.judge.model(brief.model) or max(
+            (score.scorer for score in given), default=""
+        )
         meaning = repr((model, brief.rubric, brief.scale, brief.sees_evidence)).encode()
         return f"{one_line(brief.title, 40)} (judge {hashlib.sha256(meaning).hexdigest()[:6]})"
 
@@ -96,9 +97,8 @@ class Judge(Assertion):
         brief, part = self.judge, exhibit.part
         asked = brief.question or brief.built_in or brief.rubric or ""
         question = Question(asked, None if brief.question else brief.scale, exhibit.sections())
-        model, (value, reason) = session.current().answer(
-            scope, question, model_named(brief.model), brief.base_url, brief.timeout
-        )
+        asking = Asking(brief.model, brief.base_url, brief.timeout, scope, scope.trigger)
+        model, (value, reason) = scope.plan.judge.answer(question, asking)
         span_id = "" if part["kind"] == scores.WHOLE_RUN else part["span_id"]
         place = part["run_id"], part["kind"], part["subject"], span_id
         return scores.Score(*place, name, "model", model, value, reason or None)

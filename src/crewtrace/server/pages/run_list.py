@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from crewtrace.model.results import outcome
+from crewtrace.report.phrases import OUTCOMES
 from crewtrace.report.run_list import run_cost, run_duration, run_tokens, utc_time
 from crewtrace.server.jaeger_api import tags
 from crewtrace.store import verdicts
@@ -15,7 +17,7 @@ from crewtrace.store.verdicts import RunVerdict
 
 PAGE_SIZE = 50
 _MOST_CHOICES = 200
-_WORST_FIRST = ("fail", "undecided", "warn", "pass")
+_WORST_FIRST = tuple(OUTCOMES)
 _COLUMNS = (
     "run_id, name, case_id, experiment, status, start_ns, end_ns,"
     " input_tokens, output_tokens, cost_usd, usage_complete, cost_complete"
@@ -76,7 +78,9 @@ def _recent(db: Database, column: str) -> list[str]:
 
 
 def _listed(row: Row, found: Collection[RunVerdict]) -> Listed:
-    standings = sorted((_WORST_FIRST.index(_standing(each)), each.rule) for each in found)
+    standings = sorted(
+        (_WORST_FIRST.index(outcome(each.severity, each.verdict)), each.rule) for each in found
+    )
     return Listed(
         row=row,
         started=utc_time(row["start_ns"]),
@@ -84,7 +88,3 @@ def _listed(row: Row, found: Collection[RunVerdict]) -> Listed:
         standing=_WORST_FIRST[standings[0][0]] if standings else None,
         rules=[rule for rank, rule in standings if _WORST_FIRST[rank] != "pass"],
     )
-
-
-def _standing(verdict: RunVerdict) -> str:
-    return "warn" if verdict.severity == "warn" and verdict.verdict != "pass" else verdict.verdict

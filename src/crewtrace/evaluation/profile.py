@@ -170,3 +170,9 @@ def _tool_tokens(plan: Plan) -> str:
             WINDOW in_order AS (PARTITION BY run_id, talk ORDER BY turn))
         SELECT run_id, 'tool', subject, tokens / count(*) OVER (PARTITION BY run_id, talk, turn)
         FROM calls JOIN turns USING (run_id, talk, turn) WHERE kind = 'tool'"""
+
+
+def tools_by_alias(plan: Plan) -> dict[str, str]:
+    """Give each MCP tool's own name, by the name under which CrewAI offered it."""
+    served = plan.spans("alias IS NOT NULL AND NOT hosted")
+    return dict(plan.db.rows(f"SELECT DISTINCT alias, subject FROM {served}"))

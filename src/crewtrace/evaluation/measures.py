@@ -1,0 +1,71 @@
+"""The figures that are taken of each run, so that runs can be compared with a baseline's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Literal
+
+from crewtrace.model.overview import Spending
+from crewtrace.rules.assertions import budgets, health
+from crewtrace.rules.assertions.measured import Measured
+from crewtrace.rules.rule import Rule
+from crewtrace.rules.scope import Scope
+
+NOT_APPLIED: Literal["n/a"] = "n/a"
+Measurement = float | Literal["n/a"] | None  # None where data is missing
+Measures = Callable[[Scope], Mapping[str, str]]  # adds a column for each, and gives them by name
+
+_SPENDING: Mapping[str, type[Measured]] = {"tokens": budgets.Tokens, "duration": budgets.Duration}
+STANDARD: Mapping[str, type[Measured]] = {
+    **_SPENDING,
+    "input_tokens": budgets.InputTokens,
+    "output_tokens": budgets.OutputTokens,
+    "cost": budgets.Cost,
+    "llm_calls": budgets.LlmCalls,
+    "tool_calls": budgets.ToolCalls,
+    "steps": budgets.Steps,
+    "tool_errors": health.ToolErrors,
+    "identical_calls": health.IdenticalCalls,
+    "delegations": health.Delegations,
+    "retries": health.Retries,
+}
+
+
+def tokens_and_duration(scope: Scope) -> dict[str, str]:
+    return {name: scope.plan.column(kind.exactly(scope)) for name, kind in _SPENDING.items()}
+
+
+def standard(scope: Scope) -> dict[str, str]:
+    return {name: scope.plan.column(kind.exactly(scope)) for name, kind in STANDARD.items()}
+
+
+def standard_and_scores(scope: Scope) -> dict[str, str]:
+    from crewtrace.rules.assertions import quality  # slow to import
+
+    return standard(scope) | quality.measures(scope)
+
+
+def measure_name(rule: Rule, key: str) -> str:
+    """Name a band's figure: by its key, with a digest if the rule is about some runs or a part."""
+    settings = rule.settings
+    if any(getattr(assertion, "each_call", None) for assertion in rule.assertions):
+        return f"{key}@{rule.without_bands().fingerprint()}"
+    if settings.crew or settings.task or settings.agent or settings.when or rule.case:
+        return f"{key}@{rule.fingerprint(scope_only=True)}"
+    return key
+
+
+def rounded(value: float | None) -> float | None:
+    if value is None:
+        return None
+    # A foreign span may end before it starts.
+    return max(0, int(value) if value.is_integer() else float(f"{value:.6g}"))
+
+
+def mean_spending(runs: int, measurements: Mapping[str, Sequence[Measurement]]) -> Spending:
+    def mean(measure: str) -> float | None:
+        known = [v for v in measurements.get(measure, ()) if isinstance(v, int | float)]
+        return fmean(known) if known else None
+
+    return Spending(runs, mean("tokens"), mean("duration"))

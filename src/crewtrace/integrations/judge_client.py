@@ -1,0 +1,17 @@
+"""Reaches a judge's model through CrewAI, which is imported only when one has to be asked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crewtrace.judges.batch import Ask
+    from crewtrace.judges.endpoint import JudgeEndpoint
+    from crewtrace.judges.spend import JudgeSpend
+
+
+def connect(endpoint: JudgeEndpoint, pay: Callable[[JudgeSpend], None]) -> Ask:
+    from crewtrace.integrations.crewai.judge_llm import caller
+
+    return caller(endpoint, pay)

@@ -1,0 +1,43 @@
+"""A check case by case: each rule's cell for each case, and what each case spent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from crewtrace.model.results import Verdict
+
+NO_CASE = ""  # stands for the runs that have none
+
+
+class Cell(NamedTuple):
+    """The runs of one case, counted by their verdict under one rule."""
+
+    applied: int = 0
+    violated: int = 0
+    undecided: int = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.violated or self.undecided:
+            return "fail" if self.violated else "undecided"
+        return "pass" if self.applied else "untriggered"
+
+
+class Spending(NamedTuple):
+    """Means over a case's runs. A figure is None when no run of the case has it."""
+
+    runs: int
+    tokens: float | None
+    duration: float | None
+
+
+Cells = Mapping[str, Mapping[str, Cell]]  # by rule, then case; only where the rule applied
+
+
+@dataclass(frozen=True)
+class Overview:
+    cells: Cells = field(default_factory=dict)
+    candidate: Mapping[str, Spending] = field(default_factory=dict)  # by case
+    baseline: Mapping[str, Spending] = field(default_factory=dict)

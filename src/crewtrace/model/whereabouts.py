@@ -1,0 +1,26 @@
+"""Tells a person where a violation happened, and which command shows it."""
+
+from __future__ import annotations
+
+import shlex
+
+from crewtrace.model.results import Violation
+from crewtrace.text import one_line, printable, short_id
+
+
+def whereabouts(violation: Violation) -> str:
+    """`case P-1, task assess, agent Underwriter, step 3`."""
+    parts = {
+        "case": violation.case,
+        "task": violation.task,
+        "agent": violation.agent,
+        "step": violation.step,
+    }
+    return ", ".join(f"{noun} {one_line(str(name), 40)}" for noun, name in parts.items() if name)
+
+
+def show_command(violation: Violation, store: str | None) -> str:
+    """`store` is as the user gave it, so that the command works as it stands."""
+    words = ["crewtrace", "show", short_id(violation.run_id)]
+    words += ["--span", violation.span_id[:8]] if violation.span_id else []
+    return printable(shlex.join(words + (["--store", store] if store else [])))
