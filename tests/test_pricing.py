@@ -93,8 +93,8 @@ def test_an_exact_name_beats_a_glob_which_beats_the_list(price_file):
     assert cost("o3") == pytest.approx(0.0028)
 
 
-def test_own_prices_need_neither_genai_prices_nor_ruamel(price_file, monkeypatch):
-    for name in ("genai_prices", "genai_prices.data_snapshot", "ruamel.yaml"):
+def test_own_prices_do_not_need_genai_prices(price_file, monkeypatch):
+    for name in ("genai_prices", "genai_prices.data_snapshot"):
         monkeypatch.setitem(sys.modules, name, None)
     price_file("prices: {mine: {input: 2, output: 10, cached: 1, cache_write: 4}}")
 

@@ -67,6 +67,8 @@ def project(tmp_path_factory):
     with ScriptedLLM(0) as server:
         url = server.base_url(by_turn(call("policy_lookup", policy="P-1"), say("accept")))
         labels = ("--experiment", "v2", "--case", "P-1")
+        (folder / "prices.yaml").write_text("prices: {'*': {input: 1000000, output: 0}}")
+        (folder / ".env").write_text("CREWTRACE_PRICES=prices.yaml")  # only the crew reads this
         done = run(folder, *labels, "--check", "rules.yaml", "--", interpreter, "-c", CREW, url)
     return folder, done, server.ledger
 
@@ -77,8 +79,9 @@ def test_a_crew_is_traced_in_an_environment_that_lacks_crewtrace(project):
     assert done.stderr.count("crewtrace: ") == 2  # that, and the `show` command: no warning
     assert "duckdb was lent: False" in done.stderr
     with reading(folder / ".crewtrace") as db:
-        rows = db.rows("select status, input_tokens, cost_usd > 0 from runs where case_id = 'P-1'")
-    assert rows == [("ok", sum(line.prompt_tokens for line in bill), True)]
+        rows = db.rows("select status, input_tokens, cost_usd from runs where case_id = 'P-1'")
+    tokens = sum(line.prompt_tokens for line in bill)
+    assert rows == [("ok", tokens, pytest.approx(tokens))]
 
 
 def test_check_judges_only_this_commands_runs_and_has_standard_output_to_itself(project):

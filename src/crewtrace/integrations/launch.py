@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 from crewtrace import pricing, redaction
@@ -118,6 +119,7 @@ def launch(
         environment = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(search_path),
+            "_CREWTRACE_YAML_FOLDER": str(metadata.distribution("ruamel.yaml").locate_file("")),
             "CREWTRACE_STORE": str(location),
             run_ledger.VARIABLE: str(notes),
             labels.EXPERIMENT_VARIABLE: (experiment or "").strip()

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from crewtrace import table_file
 from crewtrace.errors import CrewtraceError
 from crewtrace.yaml_file import plain_key
 
 _MOST_BYTES = 50 << 20
-_HEADER_WITHIN = 20  # rows; a title or notes may come first
 NEEDED = ("run", "name", "value")
 _COLUMNS = {
     spelling: column
@@ -38,14 +36,7 @@ class ScoreRow(NamedTuple):
 
 
 def entries(path: Path) -> list[ScoreRow]:
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise CrewtraceError(f"{path} is larger than {_MOST_BYTES >> 20} MB. Split it")
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise CrewtraceError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8") from None
+    text = table_file.read_text(path, _MOST_BYTES)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith(("{", "["))
     return list(_json_lines(text) if is_json else _table(text, path))
 
@@ -66,42 +57,24 @@ def _json_lines(text: str) -> Iterator[ScoreRow]:
 
 
 def _table(text: str, path: Path) -> Iterator[ScoreRow]:
-    for delimiter in ",;\t|":
-        rows = _rows(text, delimiter)
-        for _, (_, header) in zip(range(_HEADER_WITHIN), rows, strict=False):
-            if set(NEEDED) <= {_COLUMNS.get(plain_key(cell)) for cell in header or ()}:
-                yield from _under(header or [], rows)
-                return
-    raise CrewtraceError(
-        f"{path} has no header that names the columns {', '.join(NEEDED)}. Add one, with a row "
-        "for each score under it; task, agent, by and reason are optional"
-    )
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
-    """Each row with its first line; None for one that cannot be read."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        line = reader.line_num + 1
-        try:
-            yield line, next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            yield line, None
-
-
-def _under(header: list[str], rows: Iterable[tuple[int, list[str] | None]]) -> Iterator[ScoreRow]:
-    for line, cells in rows:
-        if cells is None:
-            problem = "a quote is not closed, text follows it, or a cell is over 128 kB"
+    table = table_file.rows(text, _is_header)
+    if not (table and _is_header(header := table[0].cells)):
+        raise CrewtraceError(
+            f"{path} has no header that names the columns {', '.join(NEEDED)}. Add one, with a row "
+            "for each score under it; task, agent, by and reason are optional"
+        )
+    for line, cells in table[1:]:
+        if not cells:
+            yield ScoreRow(line, {}, table_file.UNREADABLE_ROW)
+        elif any(cells[len(header) :]):
+            problem = "there are more cells than columns. Quote text that has commas"
             yield ScoreRow(line, {}, problem)
-        elif "".join(cells[len(header) :]).strip():
-            yield ScoreRow(
-                line, {}, "there are more cells than columns. Quote text that has commas"
-            )
-        elif "".join(cells).strip() and cells != header and not cells[0].startswith("#"):
+        elif cells != header and not cells[0].startswith("#"):
             yield _entry(line, zip(header, cells, strict=False))
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    return set(NEEDED) <= {_COLUMNS.get(plain_key(cell)) for cell in cells}
 
 
 def _entry(line: int, cells: Iterable[tuple[str, str]]) -> ScoreRow:

@@ -21,7 +21,7 @@ from crewtrace.pricing import listed
 from crewtrace.pricing.listed import Special as Special
 
 if TYPE_CHECKING:
-    from yaml import Node
+    from ruamel.yaml.nodes import Node
 
 PRICES_VARIABLE = "CREWTRACE_PRICES"
 _ORDINARY = Special()
@@ -121,23 +121,24 @@ def _prices_named(setting: str) -> Prices:
 
 
 def read_prices(path: Path) -> Prices:
-    import yaml
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError("it is over 1 MB")
         text = path.read_text("utf-8-sig").expandtabs()  # JSON is YAML, but for its tabs
-        return _prices(yaml.compose(text, yaml.SafeLoader))
+        return _prices(YAML(typ="safe", pure=True).compose(text))
     except OSError as error:
         problem = f"{error.strerror}. Correct {PRICES_VARIABLE} or unset it"
     except UnicodeError:
         problem = "it is not UTF-8. Save it as UTF-8"
     except RecursionError:
         problem = f"it is nested too deeply. Write {_EXAMPLE}"
-    except yaml.MarkedYAMLError as error:
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = f"line {line}: {error.problem}. Write YAML or JSON, and quote names that hold *"
-    except (ValueError, yaml.YAMLError) as error:
+    except (ValueError, YAMLError) as error:
         problem = str(error).splitlines()[0]
     raise CrewtraceError(f"Cannot use the price file {path}: {problem}.")
 
@@ -206,7 +207,7 @@ def _dollars(node: Node, form: str = "dollars per million tokens, as 2.5") -> fl
 
 
 def _entries(node: Node) -> Iterator[tuple[str, Node]]:
-    from yaml import MappingNode
+    from ruamel.yaml.nodes import MappingNode
 
     if not isinstance(node, MappingNode) or not all(
         isinstance(k.value, str) for k, _ in node.value

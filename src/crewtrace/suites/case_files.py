@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -11,20 +9,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crewtrace import table_file
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.rules import names
+from crewtrace.table_file import SEPARATORS, UNREADABLE_ROW
 from crewtrace.text import count, one_line
 from crewtrace.yaml_file import MOST_DEPTH, Fraction, plain_key
 
 MOST_BYTES = 20 << 20
-_HEADER_WITHIN = 20  # rows; a title or notes may come first
 _CASE_KEYS = ("inputs", "expect", "requires", "only_tasks", "given", "tools", "timeout")
 _NAMING = ("case", "case_name", "name")  # the first that a file has names its cases
 _TOTALS = ("total", "totals", "grand_total", "sum")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")
 _LIKE_JSON = re.compile(r"""[\[{\s]+["'\u2018\u201c].*[]}]|\[[\w ]+(,[\w ]+)+]""", re.S)
-_BAD_QUOTE = "a quote is not closed, text follows it, or a cell is over 128 kB"
 
 
 @dataclass
@@ -37,14 +35,7 @@ class Row:
 
 
 def rows(path: Path) -> list[Row]:
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise CrewtraceError(f"{path} is over {MOST_BYTES >> 20} MB. Split it.")
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise CrewtraceError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    text = table_file.read_text(path, MOST_BYTES)
     is_json = text.lstrip().startswith("{") or path.suffix.lower().endswith(("json", "jsonl"))
     if is_json and text.lstrip().startswith("["):
         raise CrewtraceError(f"{path} is a JSON array. Write one object a line: `jq -c '.[]'`.")
@@ -103,12 +94,11 @@ def _not_json(constant: str) -> None:
 
 
 def _table(text: str) -> Iterator[Row]:
-    readings = [list(_cells(text, delimiter)) for delimiter in ",;\t|"]
-    table = max((each[_header_index(each) :] for each in readings), key=_fitness)
+    table = table_file.rows(text, _has_known_heading)
     if not table:
         return
     (first, header), *body = table
-    if problems := _heading_problems(list(filter(None, header))) if header else [_BAD_QUOTE]:
+    if problems := _heading_problems(list(filter(None, header))) if header else [UNREADABLE_ROW]:
         yield Row(first, problems=problems)
         return
     for line, cells in body:
@@ -117,7 +107,7 @@ def _table(text: str) -> Iterator[Row]:
             [heading for heading in header[len(cells) :] if _path(heading)[0] == "inputs"]
         )
         if not cells:
-            yield Row(line, problems=[_BAD_QUOTE])
+            yield Row(line, problems=[UNREADABLE_ROW])
         elif unheaded:
             problem = f"'{one_line(redact(unheaded[0]), 30)}' has no heading"
             yield Row(line, problems=[f"{problem}. Quote text that has commas"])
@@ -141,42 +131,12 @@ def _table_row(line: int, header: Sequence[str], cells: Sequence[str]) -> Row:
     return row
 
 
-def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its first line. One that cannot be read has no cells."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        line = reader.line_num + 1
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error:
-            yield line, []
-            continue
-        is_note = bool(cells) and cells[0].startswith(("# ", "sep=")) and not any(cells[1:])
-        if any(cells) and not is_note:
-            yield line, cells
-
-
-def _header_index(table: Sequence[tuple[int, list[str]]]) -> int:
-    top = [cells for _, cells in table[:_HEADER_WITHIN]]
-    known = (n for n, cells in enumerate(top) if _has_known_heading(cells))
-    wide = (n for n, cells in enumerate(top) if sum(map(bool, cells)) > 1)
-    # Rows of one cell above a table are its title, but a table of one column has no others.
-    is_table = sum(sum(map(bool, cells)) > 1 for cells in top) * 2 > len(top)
-    return next(known, next(wide) if is_table else 0)
-
-
 def _has_known_heading(cells: Sequence[str]) -> bool:
     return any(
-        plain_key(cell.split(".")[0]) in (*_NAMING, *_CASE_KEYS) and not re.search("[,;\t|]", cell)
+        plain_key(cell.split(".")[0]) in (*_NAMING, *_CASE_KEYS)
+        and set(cell).isdisjoint(SEPARATORS)
         for cell in cells
     )
-
-
-def _fitness(table: Sequence[tuple[int, list[str]]]) -> tuple[bool, int]:
-    header = table[0][1] if table else []
-    return _has_known_heading(header), sum(map(bool, header))
 
 
 def _path(heading: str) -> list[str]:

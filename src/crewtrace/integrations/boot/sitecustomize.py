@@ -1,7 +1,7 @@
 """Starts capture in every Python process under `crewtrace run`, which puts this on PYTHONPATH.
 
-The process may belong to another environment and another Python, without crewtrace. So crewtrace
-alone is lent to it, never the packages installed beside it, and this file suits any Python 3.
+The process may belong to another environment and another Python, without crewtrace. So only
+crewtrace and its YAML reader, which are pure Python, are lent to it. This file suits any Python 3.
 """
 
 import os
@@ -11,6 +11,7 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
+_LENT = {"crewtrace": str(_HERE.parents[2]), "ruamel": os.environ.get("_CREWTRACE_YAML_FOLDER")}
 
 
 class _Lender:
@@ -18,7 +19,8 @@ class _Lender:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> object:
-        return PathFinder.find_spec(name, [str(_HERE.parents[2])]) if name == "crewtrace" else None
+        folder = _LENT.get(name)
+        return PathFinder.find_spec(name, [folder]) if folder else None
 
 
 def _start_capture() -> None:

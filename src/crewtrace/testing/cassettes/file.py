@@ -7,12 +7,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from ruamel.yaml.error import YAMLError
 
 from crewtrace.conventions import Kind
 from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.llm_clients.answers import HostedCall
+from crewtrace.testing.cassettes import yaml_text
 from crewtrace.text import one_line
 
 VERSION = 2
@@ -113,15 +114,6 @@ class Cassette(_Part):
     embeddings: list[Embedding] = []
 
 
-class _Dumper(yaml.SafeDumper):
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = '"' if any(end in data for end in "\x85\u2028\u2029") else "|" * ("\n" in data)
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style or None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
 def write(path: Path, recording: Cassette) -> None:
     document = {_VERSION_KEY: VERSION, **recording.model_dump(exclude_defaults=True)}
     first: dict[str, Any] = {}
@@ -133,7 +125,7 @@ def write(path: Path, recording: Cassette) -> None:
         asked["prompt"] = list(map(shared, asked["prompt"]))
         if "tools" in asked:
             asked["tools"] = shared(asked["tools"])
-    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    text = yaml_text.dump(document)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         (partial := path.with_name(f".{path.name}.{os.getpid()}.partial")).write_bytes(
@@ -148,7 +140,7 @@ def read(path: Path) -> Cassette:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise CrewtraceError(f"{path} is over {MOST_BYTES:,} bytes, so it is no recording.")
-        document = yaml.safe_load(path.read_bytes())
+        document = yaml_text.load(path.read_bytes())
         version = document.pop(_VERSION_KEY, None) if isinstance(document, dict) else None
         if not isinstance(version, int):
             raise CrewtraceError(f"{path} is not a recording: it has no `{_VERSION_KEY}`.")
@@ -160,6 +152,6 @@ def read(path: Path) -> Cassette:
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ValueError, RecursionError) as error:
         problem = f"{path} is not valid YAML: {one_line(str(error), 300)}"
     raise CrewtraceError(f"{problem}. Record it again.")
