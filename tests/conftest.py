@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -19,6 +20,9 @@ os.environ.update(
     SSL_CERT_DIR=_STORAGE.name,  # no test uses TLS, and each client would load every certificate
 )
 os.environ.pop("SSL_CERT_FILE", None)
+
+# A shell starts a background job with SIGINT ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from crewtrace import conventions
@@ -90,6 +90,7 @@ def test_a_redacted_input_is_flagged(load):
 @given(
     st.text(st.sampled_from("a1.: #\n\t\r-'\"é\x85\u2028\x00"), max_size=12) | st.floats(0, 1e22)
 )
+@example("\x85")
 def test_any_input_is_written_exactly(load, value):
     load("cases:\n  old: {}\n")
     add_case.add_case(SUITE, "new", {"inputs": {"x": value}}, "why")

@@ -138,8 +138,8 @@ def test_on_a_terminal_the_crews_output_is_printed_above_the_bar(load):
     load("cases: {a: {}}")
     program = """
 import os, subprocess
-from crewtrace.suites import loader, progress, verdicts
-with progress.progress(loader.load("suite.yaml"), verdicts.SuiteProgress("v1", 1)):
+from crewtrace.suites import loader, progress, suite_check
+with progress.progress(loader.load("suite.yaml"), suite_check.SuiteProgress("v1", 1)):
     subprocess.run("echo '[bold]chatter' >&2; printf 'last words' >&2", shell=True)
 os.write(2, b"report")
 """
@@ -157,7 +157,7 @@ os.write(2, b"report")
 
 
 def test_ctrl_c_while_judging_says_how_to_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(suite_check, "judge", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(suite_check, "check_suite", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     project = Project(tmp_path, "{target: 'targets:weather', cases: {a: {inputs: {city: Oslo}}}}")
     result = project.command("test", "suite.yaml")
     assert result.code == 130 and "1 finished run kept. Add --resume" in result.stderr

@@ -35,6 +35,9 @@ def tracing(store, **options):
 
 
 @pytest.fixture
-def traced(tmp_path):
+def traced(tmp_path, request):
+    """Fails the test if crewtrace swallowed a fault, unless it is marked `faulty`."""
     with tracing(tmp_path / "store") as session:
         yield session
+    if not request.node.get_closest_marker("faulty"):
+        assert not faults.counts["fault"], "crewtrace swallowed a fault. See the captured log."

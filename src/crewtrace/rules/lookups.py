@@ -170,19 +170,17 @@ def joined(lookups: Sequence[Lookup], reading: str, among: str | None, *, by_run
 
     `by_run` may be false where there is only one run.
     """
-
-    def table(name: str, query: str, is_shared: bool) -> str:
-        """Unless told, DuckDB may work a table out again for each query that reads it."""
-        return f"{name} AS {'MATERIALIZED ' * is_shared}{query}"
-
     calls = lookups[0].calls.sql(" ".join([reading, *(each.ours for each in lookups)]), among)
-    tables = [table(_CALLS, calls, any(isinstance(each, PhraseLookup) for each in lookups))]
+    # Unless told, DuckDB works a table out again for each query that reads it. It may also
+    # spell out every derived column inside an aggregate, which takes seconds to plan.
+    is_read_again = any(isinstance(each, PhraseLookup) for each in lookups)
+    tables = [f"{_CALLS} AS {'MATERIALIZED ' * is_read_again}{calls}"]
     joins = []
     for number, others in enumerate(dict.fromkeys(each.others for each in lookups)):
         own, name = [each for each in lookups if each.others is others], f"others{number}"
         columns = ", ".join(["run_id, span_id", *(c for each in own for c in each.columns)])
         query = f"(SELECT {columns} FROM {others.sql(columns, among)})"
-        tables.append(table(name, query, len(own) > 1))
+        tables.append(f"{name} AS MATERIALIZED {query}")
         joins += [each.join(name, by_run) for each in own]
     return f"(WITH {', '.join(tables)} SELECT * FROM {_CALLS}{''.join(joins)})"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
-from ruamel.yaml.scalarstring import LiteralScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import case_names, loader
@@ -133,6 +133,8 @@ def _readable(value: Any) -> Any:
     if isinstance(value, float) and "e" in repr(value):  # which a suite would read as an id
         digits = format(Decimal(repr(value)), "f")
         return _Digits(digits if "." in digits else f"{digits}.0")
+    if isinstance(value, str) and re.search("[\x85\u2028\u2029]", value):  # line ends to YAML
+        return DoubleQuotedScalarString(value)
     is_prose = isinstance(value, str) and re.fullmatch(r"(\S(.*\S)?\n+)+\S(.*\S)?\n?", value)
     is_plain = is_prose and printable(value) == value and value.replace("\n", "").isprintable()
     return LiteralScalarString(value) if is_plain else value
