@@ -24,8 +24,7 @@ from benchmarks.faults.processes import (
     running,
     wait_for,
 )
-from crewtrace.store.database import reading, writing
-from crewtrace.store.fold import fold_if_free
+from crewtrace.store.database import fold_if_free, reading, writing
 from crewtrace.store.frames import pieces
 from crewtrace.store.location import locate
 from crewtrace.store.spool import pending_files

@@ -15,7 +15,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.faults.processes import FORK
-from crewtrace.store import compaction, database, schema, spool
+from crewtrace.store import spool
+from crewtrace.store.duckdb import backend, prune, schema
+from crewtrace.store.duckdb.store import DuckDBStore
 
 # An inner phase comes before the one around it.
 PHASES = ("append", "commit", "fold", "checkpoint", "migration", "prune: copy", "prune: swap")
@@ -124,12 +126,12 @@ class Board:
             setattr(owner, name, marked)
 
         around(spool.SpoolWriter, "append", "append")
-        around(database, "fold", "fold", lambda _, location: spool.pending_files(location))
+        around(backend, "fold", "fold", lambda _, location: spool.pending_files(location))
         around(schema, "migrate", "migration", lambda _, version: not schema.is_current(version))
-        around(compaction.Draft, "write", "prune: copy")
-        around(compaction.Draft, "put_in_place", "prune: swap")
-        on_exit(database.Database, "transaction", "commit")
-        on_exit(database, "connected", "checkpoint")
+        around(prune.Draft, "write", "prune: copy")
+        around(prune.Draft, "put_in_place", "prune: swap")
+        on_exit(DuckDBStore, "transaction", "commit")
+        on_exit(backend, "connected", "checkpoint")
 
 
 def _always(*_: object, **__: object) -> bool:

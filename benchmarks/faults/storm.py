@@ -30,8 +30,10 @@ from benchmarks.faults.processes import (
     wait_for,
 )
 from crewtrace.server.background import Folding
-from crewtrace.store import database, schema
+from crewtrace.store import database
 from crewtrace.store.database import reading
+from crewtrace.store.duckdb import schema
+from crewtrace.store.duckdb.store import DuckDBStore
 
 ROLES = (*["recorder"] * 6, "crew", "crew", "reader", "reader", "pruner", "sidecar", "client")
 RECORDERS, CREWS, READERS, SIDECAR = range(6), range(6, 8), range(8, 10), range(11, 12)
@@ -245,19 +247,19 @@ def kills(folder: Path, rng: random.Random, long: bool) -> str:
 
 def planted(folder: Path, rng: random.Random, long: bool) -> str:
     """Two bugs that only a kill brings out, put into the fold. Each must be caught."""
-    merge = database.Database.merge
+    merge = DuckDBStore.merge
 
-    def empties_the_spool_first(db: database.Database, spans: list[object]) -> object:
+    def empties_the_spool_first(db: DuckDBStore, spans: list[object]) -> object:
         for path in folder.glob("*/store/spool/*.sealed"):
             path.write_bytes(b"")
         return merge(db, spans)
 
-    def forgets_what_it_has(db: database.Database, spans: list[object]) -> object:
+    def forgets_what_it_has(db: DuckDBStore, spans: list[object]) -> object:
         db.execute("DELETE FROM stored_traces")
         return merge(db, spans)
 
     def caught(bug: Callable[..., object], moment: str, words: str) -> str:
-        database.Database.merge = bug
+        DuckDBStore.merge = bug
         (place := folder / bug.__name__).mkdir()
         try:
             Storm(place, rng, [*RECORDERS, READERS[0]]).blow(

@@ -12,7 +12,7 @@ from benchmarks.faults.ledger import Ledger, audit
 from crewtrace.tracing import labels
 
 _LOADED_ON_USE = (
-    "crewtrace.store.prune",
+    "crewtrace.store.duckdb.backend",
     "uvicorn.lifespan.off",
     "uvicorn.loops.auto",
     "uvicorn.protocols.http.auto",

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from crewtrace.store.access import FOR_READING
+
 from benchmarks.speed.measuring import CREWTRACE, PROGRAMS, Cost, Figure, agree, cost, in_turn
 from benchmarks.speed.peers import python_of
 from benchmarks.speed.stores import DISTINCT_RUNS, lines, store_of
-from crewtrace.store.access import FOR_READING
 
 RUNS = 100_000
 THREE_RULES = [Path(__file__).with_name("three_rules.yaml")]

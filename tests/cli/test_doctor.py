@@ -5,7 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from crewtrace.cli import app
-from crewtrace.store import access, spool
+from crewtrace.store import spool
+from crewtrace.store.duckdb import connection
 from crewtrace.tracing import losses
 from tests.support.tracing import tracing
 from tests.tracing.runs import small_run
@@ -97,7 +98,7 @@ def test_a_damaged_frame_is_reported_even_when_no_run_survived(doctor, tmp_path)
 
 
 def test_the_program_that_holds_the_database_is_named(doctor, store, monkeypatch):
-    monkeypatch.setattr(access, "OTHER_WAIT_S", 0)
+    monkeypatch.setattr(connection, "OTHER_WAIT_S", 0)
     program = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); input()"
     command = [sys.executable, "-c", program, store / "traces.duckdb"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:

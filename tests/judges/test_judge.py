@@ -13,7 +13,7 @@ import pytest
 from crewtrace import conventions
 from crewtrace.judges import batch
 from crewtrace.judges.session import answers_in
-from crewtrace.store.access import connected
+from crewtrace.store.duckdb.connection import connected
 from crewtrace.store.location import locate
 from tests.support import model_server
 from tests.support.cli import crewtrace

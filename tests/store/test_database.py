@@ -13,12 +13,10 @@ from hypothesis import strategies as st
 from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.otlp_json import decode
-from crewtrace.store import access, schema
-from crewtrace.store.database import NoStore, reading, writing
+from crewtrace.store.database import NoStore, fold_if_free, reading, writing
 from crewtrace.store.direct_import import store_requests
-from crewtrace.store.fold import fold_if_free
+from crewtrace.store.duckdb import connection, schema
 from crewtrace.store.location import locate
-from crewtrace.store.merge import merge
 from crewtrace.store.spool import SpoolWriter, pending_files
 from tests.store.building import EPOCH_NS, agent, chat, ours, protobuf, request, root, span, tool
 
@@ -69,7 +67,7 @@ def test_any_order_and_batching_gives_the_same_tables(original, spans, cuts):
         for table in ("spans", "runs", "traces", "definitions"):
             db.execute(f"delete from stored_{table}")
         for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
-            merge(db.connection, decode(request(*spans[start:end])))
+            db.merge(decode(request(*spans[start:end])))
         assert [db.rows(query) for query in TABLES] == expected
         db.connection.rollback()
 
@@ -143,7 +141,7 @@ def test_a_read_only_store_is_read_with_its_spool_and_left_alone(store, monkeypa
 
 
 def test_a_program_that_holds_the_file_is_named_and_nothing_is_lost(store, monkeypatch):
-    monkeypatch.setattr(access, "OTHER_WAIT_S", 0.1)
+    monkeypatch.setattr(connection, "OTHER_WAIT_S", 0.1)
     code = (
         "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
     )

@@ -5,9 +5,8 @@ import sys
 import pytest
 
 from crewtrace.store import fold, spool
-from crewtrace.store.access import Engine
-from crewtrace.store.database import Database, reading
-from crewtrace.store.fold import fold_if_free
+from crewtrace.store.database import backend, fold_if_free, reading
+from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
 from tests.store.building import ours, protobuf, root
@@ -54,7 +53,7 @@ def test_batches_and_commits_of_any_size_store_the_same(
 
 
 def test_a_kept_engine_lets_go_of_the_file_between_folds(tmp_path):
-    location, engine = locate(tmp_path / "store"), Engine()
+    engine = backend(location := locate(tmp_path / "store"), keep_warm=True)
     count = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(len(db.table('runs')))"
     for stored, run in enumerate("ab", 1):
         spool_runs(location, run)
@@ -65,7 +64,8 @@ def test_a_kept_engine_lets_go_of_the_file_between_folds(tmp_path):
 
 
 def test_a_kept_engine_carries_nothing_over_from_a_failed_fold(tmp_path, monkeypatch):
-    location, engine, merge = locate(tmp_path / "store"), Engine(), Database.merge
+    engine = backend(location := locate(tmp_path / "store"), keep_warm=True)
+    merge = DuckDBStore.merge
 
     def fails_halfway(db, spans):
         merge(db, spans)
@@ -73,7 +73,7 @@ def test_a_kept_engine_carries_nothing_over_from_a_failed_fold(tmp_path, monkeyp
 
     spool_runs(location, "ab")
     with monkeypatch.context() as patched, pytest.raises(MemoryError):
-        patched.setattr(Database, "merge", fails_halfway)
+        patched.setattr(DuckDBStore, "merge", fails_halfway)
         fold_if_free(location, engine)
     assert fold_if_free(location, engine)
     assert list(map(len, contents(location))) == [4, 2]

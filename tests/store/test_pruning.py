@@ -11,7 +11,7 @@ from crewtrace.server.retention import Retaining
 from crewtrace.store import scores, verdicts
 from crewtrace.store.database import reading, writing
 from crewtrace.store.location import locate
-from crewtrace.store.prune import Retention
+from crewtrace.store.retention import Retention
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
 
@@ -125,14 +125,14 @@ def test_a_linked_database_is_pruned_where_it_lies(store, tmp_path):
 _DIES = """
 import os, pathlib, sys
 from crewtrace.cli import main
-from crewtrace.store.database import Database
+from crewtrace.store.duckdb.store import DuckDBStore
 moment = sys.argv.pop()
-execute, replace = Database.execute, pathlib.Path.replace
+execute, replace = DuckDBStore.execute, pathlib.Path.replace
 def dying(db, sql):
     execute(db, sql)
     if moment in sql:
         os.kill(os.getpid(), 9)
-Database.execute = dying
+DuckDBStore.execute = dying
 pathlib.Path.replace = lambda *paths: (replace(*paths), os.kill(os.getpid(), 9))
 main()
 """

@@ -10,13 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import database, spool
-from crewtrace.store.access import StoreBusy, turn
-from crewtrace.store.database import reading
-from crewtrace.store.fold import fold_if_free
+from crewtrace.store import spool
+from crewtrace.store.database import fold_if_free, reading
+from crewtrace.store.duckdb import backend
 from crewtrace.store.frames import frame, pieces
 from crewtrace.store.location import locate
-from crewtrace.store.locks import locked
+from crewtrace.store.locks import StoreBusy, locked, store_lock
 from crewtrace.store.spool import SpoolFull, SpoolWriter, pending_bytes, pending_files
 from tests.store.building import ours, protobuf, root, span
 
@@ -161,7 +160,7 @@ def test_a_forked_child_cannot_release_its_parents_lock(tmp_path):
 def test_a_read_only_store_is_not_copied_while_its_owner_folds(location, monkeypatch):
     SpoolWriter(location).append(protobuf(span("s")))
     monkeypatch.setattr(os, "access", lambda *_: False)
-    monkeypatch.setattr(database, "OWN_WAIT_S", 0)
-    with turn(location, write=True, wait_s=0), pytest.raises(StoreBusy):
+    monkeypatch.setattr(backend, "OWN_WAIT_S", 0)
+    with store_lock(location, write=True, wait_s=0), pytest.raises(StoreBusy):
         stored(location)
     assert stored(location) == ["s"]

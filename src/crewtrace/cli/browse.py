@@ -14,7 +14,7 @@ from crewtrace.store.selection import Selection
 from crewtrace.text import count, listing, one_line, printable
 
 if TYPE_CHECKING:
-    from crewtrace.store.database import Database
+    from crewtrace.store.protocol import Store
 
 
 class RowFormat(str, Enum):
@@ -156,7 +156,7 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
         console.stderr().print(count(len(result.rows), "row"), style="dim")
 
 
-def _note_if_none_selected(db: Database, selection: Selection) -> None:
+def _note_if_none_selected(db: Store, selection: Selection) -> None:
     from crewtrace.report.console import stderr
 
     if db.rows(f"SELECT 1 FROM ({selection.sql()}) AS selected LIMIT 1"):

@@ -18,7 +18,7 @@ def clickhouse_ddl(
     database: Annotated[str, typer.Option(metavar="NAME", help="The database.")] = "crewtrace",
 ) -> None:
     """Print the SQL that creates a ClickHouse store. Only a cluster needs it."""
-    from crewtrace.store.clickhouse.opening import require_packages
+    from crewtrace.store.clickhouse.backend import require_packages
 
     require_packages(embedded=False)
     from crewtrace.store.clickhouse.schema import ddl

@@ -13,7 +13,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.text import one_line
 
 if TYPE_CHECKING:
-    from crewtrace.store.prune import Retention
+    from crewtrace.store.retention import Retention
 
 OlderThan = Annotated[
     str | None,
@@ -43,8 +43,9 @@ def prune(
     store: options.Store = None,
 ) -> None:
     """Remove the oldest traces for good, and free their space."""
-    from crewtrace.store.prune import NEVER, Retention
-    from crewtrace.store.prune import prune as prune_store
+    from crewtrace.store.database import backend
+    from crewtrace.store.location import locate
+    from crewtrace.store.retention import NEVER, Retention
 
     if (older_than or "").strip().lower() == "never" and max_size is None:
         asked: Retention | None = Retention(NEVER)
@@ -52,12 +53,12 @@ def prune(
         asked = retention(older_than, max_size)
     if asked is None:
         raise CrewtraceError("say what to remove: --older-than 30d, --max-size 500MB, or both.")
-    pruned = prune_store(store, asked, dry_run=dry_run)
+    pruned = backend(locate(store)).prune(asked, dry_run=dry_run)
     print(pruned.describe("Would remove" if dry_run else "Removed"))
 
 
 def retention(older_than: str | None, max_size: str | None) -> Retention | None:
-    from crewtrace.store.prune import Retention
+    from crewtrace.store.retention import Retention
 
     if older_than is None and max_size is None:
         return None

@@ -20,7 +20,8 @@ from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
 from crewtrace.store import runs
-from crewtrace.store.database import Database, NoStore
+from crewtrace.store.database import NoStore
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 
 _ONLY_THE_BASELINE = (
@@ -56,7 +57,7 @@ def check_store(
 
 
 def _check(
-    request: CheckRequest, db: Database, judge: Judge, asked: Selection, saved: Snapshot | None
+    request: CheckRequest, db: Store, judge: Judge, asked: Selection, saved: Snapshot | None
 ) -> tuple[Report, Overview]:
     selection = _candidates(request, db, asked, saved)
     plan = Plan(db, selection, judge)
@@ -109,7 +110,7 @@ def _check(
 
 
 def _candidates(
-    request: CheckRequest, db: Database, selection: Selection, saved: Snapshot | None
+    request: CheckRequest, db: Store, selection: Selection, saved: Snapshot | None
 ) -> Selection:
     if saved:
         selection = replace(selection, without_run_ids=frozenset(saved.run_ids))
@@ -122,7 +123,7 @@ def _candidates(
     return selection if request.every_experiment else sources.newest_experiment(db, selection)
 
 
-def _is_older(db: Database, selection: Selection, saved: Snapshot) -> bool:
+def _is_older(db: Store, selection: Selection, saved: Snapshot) -> bool:
     checked, own = runs.period(db, selection), runs.period(db, Selection().among(saved.run_ids))
     return bool(checked and own and own.first_ns > checked.last_ns)
 

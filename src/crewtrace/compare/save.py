@@ -15,7 +15,8 @@ from crewtrace.judges.session import with_judges
 from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
-from crewtrace.store.database import Database, NoStore
+from crewtrace.store.database import NoStore
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.text import count, one_line
 
@@ -41,7 +42,7 @@ def save_baseline(
     *,
     every_experiment: bool = False,
 ) -> Saved:
-    def freeze(db: Database, judge: Judge) -> tuple[Snapshot, Saved]:
+    def freeze(db: Store, judge: Judge) -> tuple[Snapshot, Saved]:
         chosen = selection if every_experiment else sources.newest_experiment(db, selection)
         plan = Plan(db, chosen, judge)
         if not plan.run_count:

@@ -19,12 +19,13 @@ from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
 from crewtrace.store import runs
-from crewtrace.store.database import Database, NoStore
+from crewtrace.store.database import NoStore
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.text import listing, one_line
 
 
-def newest_experiment(db: Database, selection: Selection) -> Selection:
+def newest_experiment(db: Store, selection: Selection) -> Selection:
     """Unless an experiment or run is named, that of the newest run: a mended crew turns green."""
     if selection.experiments or selection.runs:
         return selection
@@ -44,7 +45,7 @@ def load(
     if saved := from_file(name):
         return chosen(saved, selection)
 
-    def stored(db: Database, judge: Judge) -> Snapshot:
+    def stored(db: Store, judge: Judge) -> Snapshot:
         require_experiment(db, name)
         return from_experiment(db, judge, name, rules, selection, measures.standard)
 
@@ -65,7 +66,7 @@ def chosen(saved: Snapshot, selection: Selection) -> Snapshot:
 
 
 def from_experiment(
-    db: Database,
+    db: Store,
     judge: Judge,
     name: str,
     rules: Sequence[Rule],
@@ -77,7 +78,7 @@ def from_experiment(
     return snapshot.of(evaluate(plan, compared, measures=taken))
 
 
-def require_experiment(db: Database, name: str) -> None:
+def require_experiment(db: Store, name: str) -> None:
     known = runs.experiments(db)
     if name in known:
         return

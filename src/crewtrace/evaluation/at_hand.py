@@ -36,6 +36,6 @@ def with_spans_at_hand(runs: Runs, plan: Plan) -> Runs:
     if count > _MOST_RUNS:
         return runs
     copy = plan.table(f"SELECT {_COPIED} FROM {plan.spans(runs.membership)}")
-    not_copied = frozenset(db.column_names("stored_spans")) - words_in(_COPIED)
+    not_copied = frozenset(row[0] for row in db.rows("DESCRIBE stored_spans")) - words_in(_COPIED)
     table = plan.table(f"SELECT * FROM {runs.table} r WHERE {runs.condition}")
     return _AtHand(db, table, "TRUE", plan, copy, not_copied)

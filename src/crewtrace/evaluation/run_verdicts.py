@@ -11,7 +11,7 @@ from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import Vocabulary
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.store.verdicts import RunVerdict
 from crewtrace.text import one_line
@@ -37,14 +37,14 @@ def severities(rules: Sequence[Rule]) -> tuple[tuple[str, str], ...]:
     return tuple((rule.name, _severity(rule)) for rule in rules if rule.decides_single_runs)
 
 
-def try_out(db: Database, rules: Sequence[Rule]) -> None:
+def try_out(db: Store, rules: Sequence[Rule]) -> None:
     """Raise CrewtraceError for a mistake, such as bad SQL, that shows only against a database."""
     checkable = [rule.run_by_run() for rule in rules if rule.decides_single_runs]
     evaluate(Plan(db, Selection().among(())), checkable)
 
 
 def of_runs(
-    db: Database, rules: Sequence[Rule], run_ids: Sequence[str], judge: Judge
+    db: Store, rules: Sequence[Rule], run_ids: Sequence[str], judge: Judge
 ) -> list[RunVerdict]:
     recent = db.rows(f"SELECT run_id FROM ({Selection(last=_RUNS_FOR_NAMES).sql()})")
     vocabulary = Vocabulary(Plan(db, Selection().among([*run_ids, *(run for (run,) in recent)])))

@@ -18,8 +18,7 @@ from pydantic_core import to_json
 
 from crewtrace.guard.history import RUN_ID
 from crewtrace.rules.plan import Row
-from crewtrace.store import schema
-from crewtrace.store.database import Database
+from crewtrace.store.duckdb import schema
 from crewtrace.store.sql_text import literal, words_in
 
 JUDGED, TOP = "is_judged", "is_top"  # columns that the guard adds to the store's
@@ -71,7 +70,11 @@ def _shared(_process: int) -> _Shared:
     return _Shared()
 
 
-class Scratch(Database):
+class Scratch:
+    """A `SqlRunner` over one run so far. It keeps no tables, since every run shares it."""
+
+    is_snapshot = True
+
     def __init__(self, run: RunSoFar) -> None:
         self._run = run
         self._shared = _shared(os.getpid())
@@ -85,12 +88,19 @@ class Scratch(Database):
         )
         with self._shared.lock:
             statement = self._shared.statement(sql)
-            self.connection = self._shared.connection
-            return super().rows(f"EXECUTE {statement}({given})")
+            return self._shared.connection.execute(f"EXECUTE {statement}({given})").fetchall()
 
     def dicts(self, sql: str) -> list[dict[str, Any]]:
         with self._shared.lock:
-            return super().dicts(sql)
+            rows = self.rows(sql)
+            names = [column[0] for column in self._shared.connection.description or ()]
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def execute(self, sql: str) -> None:
+        raise NotImplementedError("the guard keeps no tables")
+
+    def user_table(self, *_: object, **__: object) -> list[str]:
+        raise NotImplementedError("the guard keeps no tables")
 
 
 def _as_json(spans: Iterable[Row], columns: Sequence[str]) -> str:

@@ -160,7 +160,7 @@ def _wait(program: subprocess.Popen[bytes], location: Location) -> int:
             return program.wait(_SPOOL_CHECK_S)
         with suppress(OSError, CrewtraceError):
             if pending_bytes(location) >= LARGE_SPOOL:
-                from crewtrace.store.fold import fold_if_free
+                from crewtrace.store.database import fold_if_free
 
                 fold_if_free(location)
 

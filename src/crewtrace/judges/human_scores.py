@@ -16,7 +16,8 @@ from crewtrace.judges import score_files
 from crewtrace.rules import names
 from crewtrace.rules.judge_question import YES_NO
 from crewtrace.store import scores
-from crewtrace.store.database import Database, reading
+from crewtrace.store.database import reading
+from crewtrace.store.protocol import Store
 from crewtrace.store.scores import Score, Source
 from crewtrace.text import count, listing, one_line, short_id
 from crewtrace.yaml_file import plain_key
@@ -103,7 +104,7 @@ def _value(typed: str) -> float:
 
 
 class _Runs:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Store) -> None:
         self._db = db
         self._ids: list[str] = sorted(id_ for (id_,) in db.rows("SELECT run_id FROM stored_runs"))
         self._parts: dict[tuple[str, str], list[str]] = defaultdict(list)

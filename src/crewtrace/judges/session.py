@@ -23,8 +23,9 @@ from crewtrace.judges.cache import Cache
 from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint, model_named
 from crewtrace.rules.judge_question import Asking, Judge, Judgement, NoVerdict, Question
 from crewtrace.store import scores
-from crewtrace.store.database import Database, reading
+from crewtrace.store.database import reading
 from crewtrace.store.location import locate
+from crewtrace.store.protocol import Store
 from crewtrace.store.scores import Score
 from crewtrace.text import printable
 
@@ -53,7 +54,7 @@ def answers_in(folder: str | Path, *, replay: bool = False) -> Iterator[None]:
 
 
 def with_judges(
-    store: str | Path | None, connect: Connect, evaluate: Callable[[Database, Judge], T]
+    store: str | Path | None, connect: Connect, evaluate: Callable[[Store, Judge], T]
 ) -> T:
     """Return what `evaluate` gives once its judges have answered. It may be called again."""
     session = JudgeSession(store, connect)

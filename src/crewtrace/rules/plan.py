@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from crewtrace.rules.judge_question import Judge, NoJudge
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import SqlRunner
 from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_in, literal, words_in
 
@@ -35,7 +35,7 @@ class Plan:
 
     is_large = False  # whether a scan costs far more than planning a query that spares it
 
-    def __init__(self, db: Database, selection: Selection, judge: Judge | None = None) -> None:
+    def __init__(self, db: SqlRunner, selection: Selection, judge: Judge | None = None) -> None:
         self.db, self.judge = db, judge or NoJudge()
         [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
         chosen = f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})"
@@ -157,7 +157,7 @@ class Plan:
 class Runs:
     """Some of the runs, after the plan has been executed."""
 
-    db: Database
+    db: SqlRunner
     table: str
     condition: str
 
@@ -201,7 +201,7 @@ class Runs:
         return self.db.dicts(query)
 
 
-def _is_most_of(db: Database, selection: Selection, stored: int) -> bool:
+def _is_most_of(db: SqlRunner, selection: Selection, stored: int) -> bool:
     if not db.is_snapshot or selection.last is not None or selection.runs:
         return False
     return bool(2 * db.rows(f"SELECT count(*) FROM ({selection.sql()})")[0][0] > stored)

@@ -10,8 +10,7 @@ from contextlib import suppress
 
 from crewtrace.server.log import RecurringProblem
 from crewtrace.store import spool
-from crewtrace.store.access import Engine
-from crewtrace.store.fold import fold_if_free
+from crewtrace.store.database import backend, fold_if_free
 from crewtrace.store.location import Location
 
 POLL_S = 0.2
@@ -73,7 +72,7 @@ class Folding(Chore):
             RecurringProblem("spans wait in the spool", "Spans are being stored again.")
         )
         self._location = location
-        self._engine = Engine()
+        self._backend = backend(location, keep_warm=True)
         self._last_fold = time.monotonic()
         self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
 
@@ -86,7 +85,7 @@ class Folding(Chore):
             self._last_fold = time.monotonic()
             return max(POLL_S, _FOLD_EVERY_S - (self._last_fold - started))
         if started - self._last_fold > _IDLE_S:
-            self._engine.close()
+            self._backend.close()
         return POLL_S
 
     def _is_gathering(self) -> bool:
@@ -100,10 +99,10 @@ class Folding(Chore):
         self._polls_left = 0  # after a failure, a step that only waited would pass for a recovery
         gc.disable()  # a collection now would walk thousands of spans that are about to go
         try:
-            return fold_if_free(self._location, self._engine)
+            return fold_if_free(self._location, self._backend)
         finally:
             gc.enable()
 
     def finish(self) -> None:
-        self._engine.close()
+        self._backend.close()
         fold_if_free(self._location)

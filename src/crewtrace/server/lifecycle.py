@@ -28,11 +28,10 @@ from crewtrace.server.log import say
 from crewtrace.server.ports import Address
 from crewtrace.server.retention import Retaining
 from crewtrace.server.rule_files import RuleFiles
-from crewtrace.store.access import StoreBusy
-from crewtrace.store.clickhouse.opening import require_packages
-from crewtrace.store.database import writing
+from crewtrace.store.database import backend
 from crewtrace.store.location import Location, locate
-from crewtrace.store.prune import Retention
+from crewtrace.store.locks import StoreBusy
+from crewtrace.store.retention import Retention
 from crewtrace.tracing import settings
 
 # Together under the 10 s after which Docker kills.
@@ -69,7 +68,7 @@ def serve(options: ServerOptions) -> None:
 
     with address.listen(options.http_port, "--http-port") as listener:
         address.listen(options.grpc_port, "--grpc-port").close()  # gRPC would not say why
-        _open_store(options.store, location)
+        _open_store(location)
         chores = _chores(options, activity, forwarding)
         asyncio.run(_run(options, address, listener, access, intake, chores))
     intake.close()
@@ -134,13 +133,12 @@ def _content() -> settings.Content:
     return read.content
 
 
-def _open_store(store: str | None, location: Location) -> None:
+def _open_store(location: Location) -> None:
     """A database that is busy or out of reach can be waited for. A wrong file cannot."""
-    if location.in_clickhouse:
-        require_packages(embedded=not location.server)
+    engine = backend(location)
     try:
         location.create()
-        with writing(store):
+        with engine.writing():
             pass
     except OSError as error:
         raise CrewtraceError(f"cannot write to the store {location}: {error}") from None

@@ -18,8 +18,9 @@ from crewtrace.server.background import POLL_S, Chore
 from crewtrace.server.log import RecurringProblem, say
 from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store import verdicts
-from crewtrace.store.database import Database, reading
+from crewtrace.store.database import reading
 from crewtrace.store.location import locate
+from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import is_in
 from crewtrace.store.verdicts import RunState, RunVerdict
 from crewtrace.text import count, one_line, short_id
@@ -113,7 +114,7 @@ class Checking(Chore):
         _tell([verdict for run in judged for verdict in run.verdicts if verdict.verdict == "fail"])
 
     def _evaluate(
-        self, db: Database, judge: Judge, due: list[RunState]
+        self, db: Store, judge: Judge, due: list[RunState]
     ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
         runs = set(due).intersection(verdicts.states(db, [run.run_id for run in due]))
         run_ids = [run.run_id for run in runs]

@@ -8,9 +8,9 @@ from datetime import timedelta
 
 from crewtrace.server.background import Chore
 from crewtrace.server.log import RecurringProblem, say
-from crewtrace.store.clickhouse.prune import require_age
+from crewtrace.store.database import backend
 from crewtrace.store.location import locate
-from crewtrace.store.prune import Retention, prune
+from crewtrace.store.retention import Retention
 from crewtrace.text import megabytes, seconds
 
 # Each prune rewrites the database, so it is not done for every trace that falls due.
@@ -24,10 +24,9 @@ class Retaining(Chore):
         super().__init__(
             RecurringProblem("old traces are not being removed", "Pruning works again.")
         )
-        self._store = store
+        self._backend = backend(locate(store))
+        self._backend.check_retention(retention)
         self._database = locate(store).database
-        if locate(store).in_clickhouse:
-            require_age(retention)
         self._retention = retention
         self._next = 0.0
 
@@ -41,7 +40,7 @@ class Retaining(Chore):
     def step(self) -> float:
         age, size = self._retention.older_than, self._retention.max_bytes
         if time.monotonic() >= self._next or (size and self._database.stat().st_size > size):
-            pruned = prune(self._store, self._retention, fill=_FILL)
+            pruned = self._backend.prune(self._retention, fill=_FILL)
             gap_s = min(age.total_seconds() / 10, _LONGEST_GAP_S) if age else math.inf
             self._next = time.monotonic() + gap_s
             if pruned.traces:

@@ -80,11 +80,11 @@ def _spans(path: Path, imported: Imported) -> Iterator[Span]:
 def _store(
     store: str | Path | None, spans: Iterable[Span], added: Added, progress: Callable[[], None]
 ) -> None:
-    with writing(store) as database:
+    with writing(store) as db:
         for batch in _batches(spans):
-            with database.transaction():
-                evaluation_events.restore(database, batch)
-                added += database.merge(batch)
+            with db.transaction():
+                evaluation_events.restore(db, batch)
+                added += db.merge(batch)
             progress()
 
 

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from crewtrace import conventions as names
 from crewtrace.model.span import Span, json_text, present
 from crewtrace.store import scores
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import is_in
 
 Event = dict[str, Any]
@@ -59,7 +59,7 @@ class _Verdict(NamedTuple):
 _as_score, _as_verdict = TypeAdapter(_Score).validate_python, TypeAdapter(_Verdict).validate_python
 
 
-def events_by_run(db: Database, run_ids: Collection[str]) -> dict[str, list[dict[str, Any]]]:
+def events_by_run(db: Store, run_ids: Collection[str]) -> dict[str, list[dict[str, Any]]]:
     """The attributes of each event."""
     found = defaultdict(list)
     of_runs = f"WHERE {is_in('run_id', run_ids)} ORDER BY ALL"
@@ -97,7 +97,7 @@ def _topic(event: Event) -> str:
     return json_text([attributes.get(key) for key in _SCORE_KEYS[: len(scores.IDENTITY)]])
 
 
-def restore(db: Database, spans: Iterable[Span]) -> None:
+def restore(db: Store, spans: Iterable[Span]) -> None:
     """Move exported judgements from the spans to their tables. What the store has is kept."""
     rows = [
         row
@@ -128,7 +128,7 @@ def _row(event: Event, trace_id: str) -> _Score | _Verdict | None:
     return None
 
 
-def _add(db: Database, table: str, identity: Collection[str], rows: dict[Any, Any]) -> None:
+def _add(db: Store, table: str, identity: Collection[str], rows: dict[Any, Any]) -> None:
     if not rows:
         return
     of_runs = is_in("run_id", {row.run_id for row in rows.values()})

@@ -17,7 +17,8 @@ from crewtrace.ingest.formats.writer import WRITERS, Batch
 from crewtrace.ingest.span_rows import SpanRow, span_from
 from crewtrace.model.span import Span
 from crewtrace.store import evaluation_events
-from crewtrace.store.database import Database, reading
+from crewtrace.store.database import reading
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_in
 
@@ -27,7 +28,7 @@ _BATCH_CHARACTERS = 32 << 20
 _MOST_RANGES = 16  # DuckDB skips row groups for one range at a time, so each is a query
 
 
-def stored_spans(db: Database, trace_ids: Iterable[str]) -> list[Span]:
+def stored_spans(db: Store, trace_ids: Iterable[str]) -> list[Span]:
     """Every span of these traces, a trace at a time in the order given, each by starting time."""
     trace_ids = list(trace_ids)
     spans = [span for span, _ in _rebuilt(db, trace_ids)]
@@ -38,7 +39,7 @@ def stored_spans(db: Database, trace_ids: Iterable[str]) -> list[Span]:
     return spans
 
 
-def _rebuilt(db: Database, trace_ids: Iterable[str]) -> list[tuple[Span, SpanRow]]:
+def _rebuilt(db: Store, trace_ids: Iterable[str]) -> list[tuple[Span, SpanRow]]:
     order = {trace_id: place for place, trace_id in enumerate(trace_ids)}
     traces = db.rows(
         f"SELECT first_ns, last_ns, trace_id FROM stored_traces WHERE {is_in('trace_id', order)}"
@@ -73,7 +74,7 @@ def _close_in_time(traces: list[Any]) -> list[list[Any]]:
     return [traces[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
-def _verdict_events(db: Database, trace_ids: Iterable[str]) -> dict[tuple[str, str], list[Any]]:
+def _verdict_events(db: Store, trace_ids: Iterable[str]) -> dict[tuple[str, str], list[Any]]:
     """By the trace and span id of each run's top span."""
     events = defaultdict(list)
     for trace_id, top, *verdict, end_ns in db.rows(

@@ -16,42 +16,27 @@ from typing import TYPE_CHECKING
 from crewtrace.store import spool
 from crewtrace.store.frames import RECORDED, Piece, pieces
 from crewtrace.store.location import Location
+from crewtrace.store.protocol import Store
 from crewtrace.text import count
 
 if TYPE_CHECKING:
     from crewtrace.model.span import Span
-    from crewtrace.store.access import Engine
-    from crewtrace.store.database import Database
 
 _BATCH_SPANS, _BATCH_BYTES = 8000, 32 << 20
-_COMMIT_BYTES, _RUSH_BYTES = 64 << 20, 16 << 20
+_COMMIT_BYTES, _BULK_BYTES = 64 << 20, 16 << 20
 _log = logging.getLogger("crewtrace")
 
 
-def fold_if_free(location: Location, engine: Engine | None = None) -> bool:
-    """Fold now, unless another process has the database. False means the spans still wait."""
-    if not spool.pending_files(location):
-        return True
-    from crewtrace.store.access import StoreBusy
-    from crewtrace.store.database import folded
-
-    try:
-        with folded(location, wait=False, engine=engine):
-            return True
-    except StoreBusy:
-        return False
-
-
-def fold(database: Database, location: Location) -> None:
+def fold(db: Store, location: Location) -> None:
     for paths, size in _commits([spool.seal(path) for path in spool.pending_files(location)]):
         damage: dict[Path, list[Piece]] = {path: [] for path in paths}
         finished = list(filter(spool.is_sealed, paths))  # an open file may end in a write under way
-        with database.transaction(is_rush=size >= _RUSH_BYTES):
+        with db.transaction(is_bulk=size >= _BULK_BYTES):
             for spans in _batches(damage):
-                database.merge(spans)
+                db.merge(spans)
                 spans.clear()  # before the next is read
             for path in finished:
-                _record(database, path, damage[path])
+                _record(db, path, damage[path])
         for path in finished:
             path.unlink()
 
@@ -102,12 +87,12 @@ def _decoded(piece: Piece) -> tuple[list[Span], bool]:
     return [], True
 
 
-def _record(database: Database, path: Path, damage: list[Piece]) -> None:
+def _record(db: Store, path: Path, damage: list[Piece]) -> None:
     if not damage:
         return
     size = sum(piece.size for piece in damage)
     row = {"file": path.name, "frames": len(damage), "bytes": size, "found_ns": time.time_ns()}
-    database.put("stored_damage", [row], key=["file"])
+    db.put("stored_damage", [row], key=["file"])
     _log.warning(
         "crewtrace: skipped %s (%s) in %s, as a kill or a full disk leaves. The rest is stored.",
         count(len(damage), "damaged frame"),

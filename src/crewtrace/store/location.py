@@ -52,6 +52,16 @@ class Location:
         _hide(self.spool)
 
 
+class NoStore(CrewtraceError):
+    """Nothing has been captured or imported at this location."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(
+            f"there is no store at {location}. Trace a crew with `crewtrace run -- COMMAND`,"
+            " import traces with `crewtrace import FILE`, or name another store with --store"
+        )
+
+
 def _is_unused(folder: Path) -> bool:
     """Empty, or as a crew leaves it when the disk is too full to make a store."""
     with os.scandir(folder) as entries:

@@ -8,14 +8,53 @@ from __future__ import annotations
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from crewtrace.errors import CrewtraceError
+from crewtrace.store.location import Location
 
 if sys.platform != "win32":
     import fcntl
 
+OWN_WAIT_S = 30.0  # for another crewtrace process, which will let go
 _POLL_S = 0.01
 _in_use: set[int] = set()
+
+
+class StoreBusy(CrewtraceError):
+    """Another process holds the database."""
+
+    def __init__(self, location: Location, holder: str) -> None:
+        super().__init__(
+            f"{location.database} is held by {holder}. Nothing is lost: new spans wait in the"
+            " spool. Close that program, or let it finish, and try again"
+        )
+
+
+@contextmanager
+def store_lock(location: Location, write: bool, wait_s: float) -> Iterator[None]:
+    """DuckDB's own lock is not enough: processes that race to open a file can lose commits."""
+    path = location.spool / "lock"
+    descriptor = None
+    for flags in (os.O_RDWR | os.O_CREAT, os.O_RDONLY):
+        try:
+            descriptor = os.open(path, flags, 0o600)
+            break
+        except OSError:
+            if write:
+                raise
+    if descriptor is None:  # a lone file or a read-only copy, which nobody folds into
+        yield
+        return
+    with locked(descriptor, shared=not write, wait_s=wait_s) as held:
+        if not held:
+            pid = path.read_text().strip()
+            raise StoreBusy(location, f"another crewtrace process (last taken by PID {pid})")
+        with suppress(OSError):
+            os.write(descriptor, f"{os.getpid():<12}".encode())
+        yield
 
 
 class locked:

@@ -15,7 +15,7 @@ from crewtrace.store.user_query import parsed
 from crewtrace.text import count, listing
 
 if TYPE_CHECKING:
-    from crewtrace.store.database import Database
+    from crewtrace.store.protocol import Store
 
 Row = dict[str, Any]
 
@@ -64,7 +64,7 @@ class RunTree:
         )
 
 
-def list_runs(db: Database, selection: Selection) -> list[Row]:
+def list_runs(db: Store, selection: Selection) -> list[Row]:
     """Oldest first."""
     return db.dicts(
         "SELECT * EXCLUDE (inputs, output, state) "
@@ -73,7 +73,7 @@ def list_runs(db: Database, selection: Selection) -> list[Row]:
 
 
 def load_run(
-    db: Database, selection: Selection, beginning: str | None, *, messages: bool = False
+    db: Store, selection: Selection, beginning: str | None, *, messages: bool = False
 ) -> RunTree:
     """The selected run whose id, or else whose trace's id, begins so. None means the newest.
 
@@ -97,7 +97,7 @@ def _node(span: Row) -> TreeSpan:
     return TreeSpan(span, attributes)
 
 
-def _find_run(db: Database, selection: Selection, beginning: str | None) -> Row:
+def _find_run(db: Store, selection: Selection, beginning: str | None) -> Row:
     selected = f"SELECT * FROM ({selection.sql()}) AS selected"
     among = "in the store" if selection == Selection() else f"among {selection.describe()}"
     if beginning is None:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from crewtrace.store.database import Database, writing
+from crewtrace.store.database import writing
+from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import is_in
 
 Source = Literal["person", "model"]
@@ -33,7 +34,7 @@ class Score(NamedTuple):
         return self[: len(IDENTITY)]
 
 
-def changed(db: Database, scores: Iterable[Score]) -> list[Score]:
+def changed(db: Store, scores: Iterable[Score]) -> list[Score]:
     """Those that the store does not hold as they are."""
     latest = {score.identity: score for score in scores}.values()
     if not latest:

@@ -17,6 +17,10 @@ def literal(value: str | float | bool | None) -> str:
     return repr(value)
 
 
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def is_in(column: str, values: Iterable[str]) -> str:
     listed = ", ".join(map(literal, sorted(values)))
     return f"{column} IN ({listed})" if listed else "FALSE"

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.selected_views import VIEWS, Narrowing
+from crewtrace.store.protocol import VIEWS, ViewFilter
 from crewtrace.store.selection import Selection
 
 if TYPE_CHECKING:
-    from crewtrace.store.database import Database
+    from crewtrace.store.protocol import Store
 
 _NUMERIC = ("int", "float", "double", "decimal")
 
@@ -44,14 +44,14 @@ def _finite(digits: str) -> float | None:
     return number if math.isfinite(number := float(digits)) else None
 
 
-def run_query(db: Database, query: str, selection: Selection, *, as_json: bool) -> Result:
+def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> Result:
     """Every value comes as text: as DuckDB spells it, or as JSON."""
     try:
         if not duckdb.extract_statements(query):
             raise CrewtraceError('The query is empty. Try: crewtrace sql "select * from runs"')
         selected = f"run_id IN (SELECT run_id FROM ({selection.sql()}) AS selected)"
-        narrowing = None if selection == Selection() else Narrowing(selected, selected)
-        with db.users_result(query, narrowing) as relation:
+        views = None if selection == Selection() else ViewFilter(selected, selected)
+        with db.user_result(query, views) as relation:
             if relation is None:
                 return Result([], [], [])
             names, types = relation.columns, [type_.id for type_ in relation.types]

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crewtrace import conventions as names
-from crewtrace.store.database import Database, writing
+from crewtrace.store.database import writing
+from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import is_in
 
 
@@ -35,7 +36,7 @@ class RunVerdict(NamedTuple):
 _STATE = ", ".join(RunState._fields)
 
 
-def unchecked(db: Database, most: int) -> list[RunState]:
+def unchecked(db: Store, most: int) -> list[RunState]:
     """Runs that were never judged, or have changed since. The newest come first."""
     rows = db.rows(
         f"SELECT {_STATE} FROM stored_runs ANTI JOIN stored_checks USING ({_STATE})"
@@ -44,12 +45,12 @@ def unchecked(db: Database, most: int) -> list[RunState]:
     return list(map(RunState._make, rows))
 
 
-def states(db: Database, run_ids: Iterable[str]) -> list[RunState]:
+def states(db: Store, run_ids: Iterable[str]) -> list[RunState]:
     query = f"SELECT {_STATE} FROM stored_runs WHERE {is_in('run_id', run_ids)}"
     return list(map(RunState._make, db.rows(query)))
 
 
-def with_absent_parent(db: Database, run_ids: Iterable[str]) -> set[str]:
+def with_absent_parent(db: Store, run_ids: Iterable[str]) -> set[str]:
     """Runs that look whole, but whose top span may be only a step of something still going."""
     runs = f"FROM stored_runs WHERE {is_in('run_id', run_ids)}"
     [(first, last)] = db.rows(f"SELECT min(first_ns), max(last_ns) {runs}")
@@ -61,7 +62,7 @@ def with_absent_parent(db: Database, run_ids: Iterable[str]) -> set[str]:
     return {run_id for (run_id,) in rows}
 
 
-def stored(db: Database, run_ids: Iterable[str]) -> dict[str, set[RunVerdict]]:
+def stored(db: Store, run_ids: Iterable[str]) -> dict[str, set[RunVerdict]]:
     by_run = defaultdict(set)
     columns = ", ".join(RunVerdict._fields)
     for row in db.rows(f"SELECT {columns} FROM stored_verdicts WHERE {is_in('run_id', run_ids)}"):

@@ -13,7 +13,7 @@ from typing import Any
 from crewtrace.rules import names
 from crewtrace.rules.plan import Plan, Row
 from crewtrace.rules.vocabulary import Noun, Vocabulary
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.text import count
 
@@ -88,7 +88,7 @@ class Crew:
 
 
 class Sample:
-    def __init__(self, db: Database, asked: Selection) -> None:
+    def __init__(self, db: Store, asked: Selection) -> None:
         self.db = db
         self.notes: list[str] = []
         self.selection = Selection().among(self._within_limits(asked))

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from crewtrace.model.case_results import Untaken
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import is_among
 
 
-def untaken(db: Database, run_ids: Sequence[str]) -> tuple[Untaken, ...]:
+def untaken(db: Store, run_ids: Sequence[str]) -> tuple[Untaken, ...]:
     runs = f"stored_runs WHERE {is_among(run_ids)}"
     flows = {
         definition["name"]: definition

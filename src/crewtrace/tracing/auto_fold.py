@@ -17,7 +17,7 @@ from crewtrace.tracing.faults import shielded
 LARGE_SPOOL = 16 << 20  # bytes
 _FOLD_PROGRAM = """
 import sys
-from crewtrace.store.fold import fold_if_free
+from crewtrace.store.database import fold_if_free
 from crewtrace.store.location import locate
 fold_if_free(locate(sys.argv[1]))
 """
@@ -47,7 +47,7 @@ class Folder:
             if self._location.in_clickhouse or pending_bytes(self._location) > 2 * LARGE_SPOOL:
                 self._fold_in_another_process()
             else:
-                from crewtrace.store.fold import fold_if_free
+                from crewtrace.store.database import fold_if_free
 
                 fold_if_free(self._location)
 

@@ -11,7 +11,7 @@ from crewtrace.rules.derived import Derived
 from crewtrace.store.clickhouse.sql.aggregates import AGGREGATES, WINDOWS
 from crewtrace.store.clickhouse.sql.functions import SCALARS
 from crewtrace.store.database import reading
-from crewtrace.store.selected_views import Narrowing
+from crewtrace.store.protocol import ViewFilter
 from crewtrace.store.selection import Selection
 from crewtrace.store.user_query import run_query
 from tests.store.clickhouse.runs import two_experiments
@@ -123,7 +123,7 @@ def test_a_rules_query_is_stopped_in_time(engines):
     tables = ", ".join(f"spans s{n}" for n in range(6))
     endless = f"select max({' || '.join(f's{n}.name' for n in range(6))}) from {tables}"
     with pytest.raises(TimeoutError):
-        engines[1].users_table("endless", endless, Narrowing("TRUE", "TRUE"), 10, 0.2)
+        engines[1].user_table("endless", endless, ViewFilter("TRUE", "TRUE"), 10, 0.2)
 
 
 def test_the_docs_list_every_function():

@@ -12,7 +12,8 @@ from markupsafe import Markup
 from crewtrace.model.results import RuleResult, Violation
 from crewtrace.report.html.page import fragment
 from crewtrace.report.html.waterfall import Mark, waterfall
-from crewtrace.store.database import Database, NoStore, reading
+from crewtrace.store.database import NoStore, reading
+from crewtrace.store.protocol import Store
 from crewtrace.store.run_tree import Row, RunTree, TreeSpan, _arranged, _node
 from crewtrace.store.sql_text import is_in
 
@@ -97,7 +98,7 @@ def _affordable(runs: Sequence[Row]) -> Iterator[Row]:
             yield run
 
 
-def _load(db: Database, runs: Sequence[Row]) -> list[RunTree]:
+def _load(db: Store, runs: Sequence[Row]) -> list[RunTree]:
     first, last = min(run["first_ns"] for run in runs), max(run["last_ns"] for run in runs)
     nodes: dict[str, list[TreeSpan]] = defaultdict(list)
     for span in db.dicts(

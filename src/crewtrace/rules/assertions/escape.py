@@ -30,7 +30,7 @@ from crewtrace.rules.fields import Text, as_list
 from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import Runs, scratch_name
 from crewtrace.rules.scope import Scope
-from crewtrace.store.selected_views import Narrowing
+from crewtrace.store.protocol import ViewFilter
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
@@ -89,7 +89,7 @@ class Sql(Assertion):
         db = scope.plan.db
         scope.need_every_kind()
         try:
-            table = self._violations(scope)
+            table, columns = self._violations(scope)
         except TimeoutError:
             raise CrewtraceError(
                 f"the query took over {MOST_SECONDS} seconds. Simplify it, or check fewer runs"
@@ -98,7 +98,7 @@ class Sql(Assertion):
             raise CrewtraceError(f"the query failed: {one_line(str(error), 400)}") from None
         if db.rows(f"SELECT count(*) FROM {table}")[0][0] > MOST_ROWS:
             raise CrewtraceError(f"the query gave over {MOST_ROWS:,} rows. Select only violations")
-        if "run_id" not in map(str.lower, db.column_names(table)):
+        if "run_id" not in map(str.lower, columns):
             raise CrewtraceError(
                 "the query has no run_id column. Select the runs that break the rule"
             )
@@ -124,12 +124,11 @@ class Sql(Assertion):
         )
         return Check(holds, missing_data.first_message(missing), explain)
 
-    def _violations(self, scope: Scope) -> str:
+    def _violations(self, scope: Scope) -> tuple[str, list[str]]:
         within = f"span_id IN (SELECT span_id FROM {scope.spans()})"
         spans = scope.plan.membership + ("" if scope.is_whole_run else f" AND {within}")
-        table, narrowing = scratch_name(), Narrowing(scope.plan.membership, spans)
-        scope.plan.db.users_table(table, self.sql, narrowing, MOST_ROWS + 1, MOST_SECONDS)
-        return table
+        table, views = scratch_name(), ViewFilter(scope.plan.membership, spans)
+        return table, scope.plan.db.user_table(table, self.sql, views, MOST_ROWS + 1, MOST_SECONDS)
 
     def _gaps(self, scope: Scope) -> Iterator[Gap]:
         def names(words: str) -> bool:

@@ -10,8 +10,9 @@ from crewtrace.ingest.formats.jaeger import KINDS, NO_SERVICE
 from crewtrace.model.span import LATEST_NS, Span
 from crewtrace.server.jaeger_api import tags
 from crewtrace.server.jaeger_api.parameters import Search
-from crewtrace.store.database import Database, reading
+from crewtrace.store.database import reading
 from crewtrace.store.export import stored_spans
+from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import literal
 
 TRACES_READ = 10_000  # in one read; lists of names and dependencies come from the newest so many
@@ -86,7 +87,7 @@ def load(store: str | None, trace_ids: list[str]) -> Iterator[list[Span]]:
         yield from (list(trace) for _, trace in groupby(spans, attrgetter("trace_id")))
 
 
-def _matching(db: Database, search: Search, candidates: str, first: int, last: int) -> list[str]:
+def _matching(db: Store, search: Search, candidates: str, first: int, last: int) -> list[str]:
     """As in Jaeger, one span has to meet every condition on spans."""
     within = f"start_ns BETWEEN {max(first, search.start_ns)} AND {min(last, search.end_ns)}"
     conditions = [within, _of_service(search.service), *tags.on_span(search.tags)]
@@ -116,7 +117,7 @@ def _of_service(service: str) -> str:
     return "TRUE" if service in ("", tags.ANY) else f"{_SERVICE} = {literal(service)}"
 
 
-def _recent(db: Database, end_ns: int = LATEST_NS) -> str:
+def _recent(db: Store, end_ns: int = LATEST_NS) -> str:
     edge = db.rows(
         f"SELECT first_ns FROM stored_traces WHERE first_ns <= {end_ns}"
         f" ORDER BY first_ns DESC LIMIT 1 OFFSET {TRACES_READ - 1}"

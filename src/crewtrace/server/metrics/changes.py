@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from crewtrace.server.live_check import ABSENT_PARENT_S
 from crewtrace.server.metrics import catalogue
 from crewtrace.server.metrics.counted_runs import Amounts
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import Store
 from crewtrace.store.verdicts import with_absent_parent
 
 BATCH_TRACES = 1000
@@ -33,7 +33,7 @@ class Change(NamedTuple):
     due_ns: int  # more spans may still say whose calls these are; 0 when none are expected
 
 
-def last_batch(db: Database) -> Cursor:
+def last_batch(db: Store) -> Cursor:
     def before(table: str, column: str, size: int) -> int:
         rows = db.rows(f"SELECT {column} FROM {table} ORDER BY 1 DESC LIMIT 1 OFFSET {size}")
         return int(rows[0][0]) - 1 if rows else 0
@@ -41,7 +41,7 @@ def last_batch(db: Database) -> Cursor:
     return Cursor(before(*_TRACES), before(*_VERDICTS))
 
 
-def next_place(db: Database, place: Cursor) -> Cursor:
+def next_place(db: Store, place: Cursor) -> Cursor:
     def after(moment: int, table: str, column: str, size: int) -> int:
         batch = f"SELECT {column} FROM {table} WHERE {column} > {moment} ORDER BY 1 LIMIT {size}"
         return int(db.rows(f"SELECT max({column}) FROM ({batch}) AS batch")[0][0] or moment)
@@ -49,7 +49,7 @@ def next_place(db: Database, place: Cursor) -> Cursor:
     return Cursor(after(place.traces_ns, *_TRACES), after(place.verdicts_ns, *_VERDICTS))
 
 
-def verdicts(db: Database, after: Cursor, upto: Cursor) -> dict[str, Amounts]:
+def verdicts(db: Store, after: Cursor, upto: Cursor) -> dict[str, Amounts]:
     by_run: dict[str, Amounts] = defaultdict(Amounts)
     for run_id, rule, severity, verdict in db.rows(
         "SELECT DISTINCT run_id, rule, severity, verdict FROM stored_verdicts"
@@ -59,7 +59,7 @@ def verdicts(db: Database, after: Cursor, upto: Cursor) -> dict[str, Amounts]:
     return by_run
 
 
-def runs(db: Database, after: Cursor, upto: Cursor) -> list[Change]:
+def runs(db: Store, after: Cursor, upto: Cursor) -> list[Change]:
     changed = (
         "FROM stored_traces"
         f" WHERE changed_ns > {after.traces_ns} AND changed_ns <= {upto.traces_ns}"

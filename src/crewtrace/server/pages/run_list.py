@@ -10,7 +10,7 @@ from crewtrace.report.phrases import OUTCOMES
 from crewtrace.report.run_list import run_cost, run_duration, run_tokens, utc_time
 from crewtrace.server.jaeger_api import tags
 from crewtrace.store import verdicts
-from crewtrace.store.database import Database
+from crewtrace.store.protocol import Store
 from crewtrace.store.run_tree import Row
 from crewtrace.store.sql_text import literal
 from crewtrace.store.verdicts import RunVerdict
@@ -43,7 +43,7 @@ class Page:
     failed_rules: list[str]
 
 
-def page(db: Database, filters: dict[str, str], before: tuple[int, str] | None) -> Page:
+def page(db: Store, filters: dict[str, str], before: tuple[int, str] | None) -> Page:
     """Pages start after a run, and so stay as they are while new runs arrive."""
     matching = f"FROM stored_runs WHERE {' AND '.join(map(_condition, filters.items())) or 'TRUE'}"
     [(total,)] = db.rows(f"SELECT count(*) {matching}")
@@ -71,7 +71,7 @@ def _condition(given: tuple[str, str]) -> str:
     return f"({' OR '.join(tags.on_run({name: text})[0] for text in {value, value.strip()})})"
 
 
-def _recent(db: Database, column: str) -> list[str]:
+def _recent(db: Store, column: str) -> list[str]:
     newest = f"SELECT {column} FROM stored_runs ORDER BY start_ns DESC LIMIT 1000"
     values = dict.fromkeys(value for (value,) in db.rows(newest) if value and len(value) <= 200)
     return list(values)[:_MOST_CHOICES]

@@ -10,13 +10,13 @@ from functools import cache, partial
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import schema as duckdb_schema
 from crewtrace.store.clickhouse.session import MEANING, ClickHouseSession
 from crewtrace.store.clickhouse.sql import terms
 from crewtrace.store.clickhouse.sql.parser import Node, statements
 from crewtrace.store.clickhouse.sql.queries import Sources, Translator
 from crewtrace.store.clickhouse.sql.relations import RelationColumn, Table
 from crewtrace.store.clickhouse.sql.terms import Term, quoted
+from crewtrace.store.duckdb import schema as duckdb_schema
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 LOCAL = "_local"  # ends the name of each shard's own part of a table

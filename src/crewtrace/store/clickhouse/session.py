@@ -15,9 +15,9 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalErr
 from urllib3 import Timeout
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import access
 from crewtrace.store.address import PASSWORD_VARIABLE, ServerAddress
 from crewtrace.store.location import Location
+from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.text import one_line
 
 TESTED_WITH = "26.11"
@@ -152,7 +152,7 @@ class _Engine:
 
     @contextmanager
     def running(self, location: Location, wait: bool) -> Iterator[None]:
-        wait_s = access.OWN_WAIT_S if wait else 0
+        wait_s = OWN_WAIT_S if wait else 0
         with self._changed:
             if not self._changed.wait_for(lambda: self._location in (None, location), wait_s):
                 raise CrewtraceError(
@@ -161,7 +161,7 @@ class _Engine:
                 )
             if not self._users:
                 location.create()
-                self._held.enter_context(access.turn(location, True, wait_s))
+                self._held.enter_context(store_lock(location, True, wait_s))
             self._location, self._users = location, self._users + 1
         try:
             yield

@@ -14,8 +14,6 @@ import duckdb
 from sqlglot import exp
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import access
-from crewtrace.store import schema as duckdb_schema
 from crewtrace.store.clickhouse import retention, schema
 from crewtrace.store.clickhouse.session import ClickHouseSession, TookTooLong
 from crewtrace.store.clickhouse.sql import terms
@@ -23,8 +21,10 @@ from crewtrace.store.clickhouse.sql.parser import Node, refusal, statements
 from crewtrace.store.clickhouse.sql.queries import Sources, Translator
 from crewtrace.store.clickhouse.sql.relations import Relation, RelationColumn, Table
 from crewtrace.store.clickhouse.sql.terms import Term, Untranslatable
-from crewtrace.store.database import CONFINE, Database
-from crewtrace.store.selected_views import Narrowing
+from crewtrace.store.duckdb import schema as duckdb_schema
+from crewtrace.store.duckdb.connection import CONFINE, connect
+from crewtrace.store.protocol import Store, ViewFilter
+from crewtrace.store.sql_text import identifier
 from crewtrace.store.user_query import distinct
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _table_numbers = itertools.count()
 
 
-class ClickHouseDatabase(Database):
+class ClickHouseStore(Store):
     is_snapshot = False
 
     def __init__(self, session: ClickHouseSession, state: schema.SchemaState) -> None:
@@ -65,11 +65,8 @@ class ClickHouseDatabase(Database):
         names = [column.name for column in relation.columns]
         return [dict(zip(names, row, strict=True)) for row in self._fetched(relation)]
 
-    def column_names(self, table: str) -> list[str]:
-        return [column.name for column in self._tables[table].columns]
-
     @contextmanager
-    def transaction(self, *, is_rush: bool = False) -> Iterator[None]:
+    def transaction(self, *, is_bulk: bool = False) -> Iterator[None]:
         """There are none. Each write can be made again, and the later ones rest on the earlier."""
         yield
 
@@ -87,7 +84,7 @@ class ClickHouseDatabase(Database):
         within: str | None = None,
     ) -> None:
         """Rows replace each other by the table's own key. One insert does it all."""
-        names, key = self.column_names(table), schema.keys()[table]
+        names, key = [column.name for column in self._tables[table].columns], schema.keys()[table]
         given = {tuple(row[name] for name in key) for row in rows}
         stored = self.dicts(f"SELECT * FROM {table} WHERE {within}") if within else []
         stale = [row for row in stored if tuple(row[name] for name in key) not in given]
@@ -106,8 +103,8 @@ class ClickHouseDatabase(Database):
             retention.keep_for(self.session, self.state, keep_ns)
 
     @contextmanager
-    def users_result(
-        self, query: str, narrowing: Narrowing | None
+    def user_result(
+        self, query: str, views: ViewFilter | None
     ) -> Iterator[duckdb.DuckDBPyRelation | None]:
         """The rows come from ClickHouse, and DuckDB gives them their names, types and spelling."""
         import pyarrow
@@ -117,22 +114,21 @@ class ClickHouseDatabase(Database):
             if isinstance(node, exp.Describe):
                 yield empty.sql(query)
                 return
-            shape, relation = self._users(empty, query, narrowing)
+            shape, relation = self._user_query(empty, query, views)
             rows = self._fetched(relation)
             columns = {f"c{n}": [row[n] for row in rows] for n in range(len(shape.columns))}
             empty.register("fetched", pyarrow.table(columns))
-            names = (name.replace('"', '""') for name in shape.columns)
             casts = (
-                f'CAST({column} AS {type_}) AS "{name}"'
-                for column, type_, name in zip(columns, shape.types, names, strict=True)
+                f"CAST({column} AS {type_}) AS {identifier(name)}"
+                for column, type_, name in zip(columns, shape.types, shape.columns, strict=True)
             )
             yield empty.sql(f"SELECT {', '.join(casts)} FROM fetched")
 
-    def users_table(
-        self, name: str, query: str, narrowing: Narrowing, most_rows: int, most_seconds: float
-    ) -> None:
+    def user_table(
+        self, name: str, query: str, views: ViewFilter, most_rows: int, most_seconds: float
+    ) -> list[str]:
         with _empty_store() as empty:
-            shape, relation = self._users(empty, query, narrowing)
+            shape, relation = self._user_query(empty, query, views)
             pairs = zip(distinct(shape.columns), relation.columns, strict=True)
         columns = [RelationColumn(its_name, column.term) for its_name, column in pairs]
         limited = Relation(
@@ -142,9 +138,10 @@ class ClickHouseDatabase(Database):
             self._keep(name, limited, max_execution_time=most_seconds)
         except TookTooLong:
             raise TimeoutError from None
+        return [column.name for column in columns]
 
-    def _users(
-        self, empty: duckdb.DuckDBPyConnection, query: str, narrowing: Narrowing | None
+    def _user_query(
+        self, empty: duckdb.DuckDBPyConnection, query: str, views: ViewFilter | None
     ) -> tuple[duckdb.DuckDBPyRelation, Relation]:
         """DuckDB judges the query first, so that a mistake reads the same on either engine."""
         [node] = _one(query)
@@ -155,11 +152,11 @@ class ClickHouseDatabase(Database):
         shape = empty.sql(query)
         translator = Translator()
         sources = schema.sources(translator, self._tables)
-        narrowed = {
+        filtered = {
             view: partial(translator.query, statements(select)[0], sources, True)
-            for view, select in (narrowing.selects() if narrowing else {}).items()
+            for view, select in (views.selects() if views else {}).items()
         }
-        relation = _bounded(translator, node, {**sources, **narrowed}, is_own=False)
+        relation = _bounded(translator, node, {**sources, **filtered}, is_own=False)
         if len(relation.columns) != len(shape.columns):
             raise Untranslatable("this way of choosing columns")
         return shape, relation
@@ -228,7 +225,7 @@ def _reader(kind: str) -> Callable[[Any], Any] | None:
 
 @contextmanager
 def _empty_store() -> Iterator[duckdb.DuckDBPyConnection]:
-    with closing(access.connect(write=False)) as connection:
+    with closing(connect(write=False)) as connection:
         duckdb_schema.migrate(connection, 0)
         connection.execute(CONFINE)
         yield connection

@@ -8,8 +8,8 @@ import duckdb
 
 from crewtrace.errors import CrewtraceError
 
-MIGRATIONS = Path(__file__).with_name("migrations")
-VIEWS = Path(__file__).with_name("views.sql")
+MIGRATIONS = Path(__file__).parents[1] / "migrations"
+VIEWS = Path(__file__).parents[1] / "views.sql"
 
 
 def _steps() -> list[Path]:

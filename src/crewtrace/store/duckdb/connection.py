@@ -2,41 +2,37 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import schema
+from crewtrace.store.duckdb import schema
 from crewtrace.store.location import ROW_GROUP_SPANS, Location
-from crewtrace.store.locks import locked
+from crewtrace.store.locks import OWN_WAIT_S, StoreBusy, store_lock
 from crewtrace.store.sql_text import literal
 
-OWN_WAIT_S = 30.0  # for another crewtrace process, which will let go
 OTHER_WAIT_S = 3.0  # for another program, such as a DuckDB shell left open
 
 FOR_WRITING = f"STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE {ROW_GROUP_SPANS}"
 FOR_READING = f"READ_ONLY, ROW_GROUP_SIZE {ROW_GROUP_SPANS}"  # it decides how many threads scan
+# Users' SQL runs on a reading connection, and may come from a rule file that someone else wrote.
+# With external access off, COPY can still overwrite the database itself, so no file may be opened.
+CONFINE = """
+SET GLOBAL TimeZone = 'UTC';
+SET enable_external_access = false;
+SET disabled_filesystems = 'LocalFileSystem';
+SET lock_configuration = true;
+"""
 _IN_USE = re.compile(
     "Could not set lock|already open|used by another process|file handle conflict|already attached"
 )
 _NO_ROOM = re.compile("No space left on device|quota exceeded")
 _HOLDER = re.compile(r"(?:held|open) in\s+(.+?\(PID \d+\))")
-
-
-class StoreBusy(CrewtraceError):
-    """Another process holds the database."""
-
-    def __init__(self, location: Location, holder: str) -> None:
-        super().__init__(
-            f"{location.database} is held by {holder}. Nothing is lost: new spans wait in the"
-            " spool. Close that program, or let it finish, and try again"
-        )
 
 
 class DiskFull(CrewtraceError):
@@ -48,7 +44,7 @@ class DiskFull(CrewtraceError):
         )
 
 
-class Engine:
+class WarmConnection:
     """One DuckDB for many folds in a row, since starting it costs as much as storing 1,000 spans.
 
     It has the file only during each fold, and is made anew after any error.
@@ -77,18 +73,18 @@ class Engine:
 
 @contextmanager
 def connected(
-    location: Location, *, write: bool, wait: bool = True, engine: Engine | None = None
+    location: Location, *, write: bool, wait: bool = True, warm: WarmConnection | None = None
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection whose default catalog is the store. For writing it is created and migrated."""
     try:
         if write:
             location.create()
-        with turn(location, write, OWN_WAIT_S if wait else 0):
+        with store_lock(location, write, OWN_WAIT_S if wait else 0):
             if write:
                 discard_draft(location.database)  # a killed prune leaves a copy of the store
                 if not location.database.exists():
                     _create(location.database)
-            with engine.lent() if engine else closing(connect(write)) as connection:
+            with warm.lent() if warm else closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
                 if write:
                     version = schema.stored_version(connection, location.database)
@@ -100,30 +96,6 @@ def connected(
         if _NO_ROOM.search(str(error)):
             raise DiskFull(location) from error
         raise CrewtraceError(f"cannot write to the store {location}: {error}") from error
-
-
-@contextmanager
-def turn(location: Location, write: bool, wait_s: float) -> Iterator[None]:
-    """DuckDB's own lock is not enough: processes that race to open a file can lose commits."""
-    path = location.spool / "lock"
-    descriptor = None
-    for flags in (os.O_RDWR | os.O_CREAT, os.O_RDONLY):
-        try:
-            descriptor = os.open(path, flags, 0o600)
-            break
-        except OSError:
-            if write:
-                raise
-    if descriptor is None:  # a lone file or a read-only copy, which nobody folds into
-        yield
-        return
-    with locked(descriptor, shared=not write, wait_s=wait_s) as held:
-        if not held:
-            pid = path.read_text().strip()
-            raise StoreBusy(location, f"another crewtrace process (last taken by PID {pid})")
-        with suppress(OSError):
-            os.write(descriptor, f"{os.getpid():<12}".encode())
-        yield
 
 
 def connect(write: bool) -> duckdb.DuckDBPyConnection:

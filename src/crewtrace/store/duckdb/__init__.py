@@ -1,0 +1,1 @@
+"""The DuckDB engine, which keeps a store in one file."""
