@@ -31,7 +31,7 @@ CREW = {
 def profiles(judge, *runs):
     judge.add(*runs)
     with reading(judge.store) as db:
-        return [profile.of(Plan(db, Selection((name,)))) for name in ("v1", "v2")]
+        return [profile.of(Plan.of(db, Selection((name,)))) for name in ("v1", "v2")]
 
 
 def talking(*results, model="gpt-4o-2024-08-06", **labels):

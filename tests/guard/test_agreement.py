@@ -23,7 +23,7 @@ SCOPES.append({"task": "settle", "agent": "Auditor"})
 @pytest.fixture(autouse=True)
 def digesting_often(monkeypatch):
     """These runs are short, and the guard is to treat them as it does long ones."""
-    monkeypatch.setattr("crewtrace.guard.watch._MOST_UNREAD", 5)
+    monkeypatch.setattr("crewtrace.guard.run_guard._MOST_UNREAD", 5)
 
 
 def random_ban(rng, key):

@@ -9,7 +9,7 @@ from crewai.flow.flow import Flow, listen, start
 from crewai.tools import tool
 
 import crewtrace
-from crewtrace.guard.history import Entry
+from crewtrace.guard.history import HistorySpan
 from crewtrace.tracing import spans
 from tests.support.cli import crewtrace as command
 from tests.support.crews import DONE, crew, task
@@ -232,10 +232,12 @@ def test_an_undecided_call(guarded, caplog, fail_open, outcome):
 
 
 @pytest.mark.parametrize(("fail_open", "outcome"), [(False, "blocked"), (True, "ok")])
-@pytest.mark.parametrize("broken", ["scratch.Scratch.rows", "history.Entry.set"])
+@pytest.mark.parametrize(
+    "broken", ["evaluation.live.runner.RowsRunner.rows", "guard.history.HistorySpan.set"]
+)
 def test_a_fault_in_the_guard(guarded, monkeypatch, caplog, broken, fail_open, outcome):
     guarded.enforce(LOOKUP_FIRST, fail_open=fail_open)
-    monkeypatch.setattr(f"crewtrace.guard.{broken}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"crewtrace.{broken}", lambda *_: 1 / 0)
     guarded.run([LOOKUP, REFUND])
     assert guarded.calls() == ["policy_lookup ok", f"refund {outcome}"]
     assert caplog.text.count("ZeroDivisionError") == 1
@@ -247,7 +249,7 @@ def test_history_is_freed_even_if_something_holds_the_run(guarded):
 
     def look():
         held.append(spans.current())
-        held.extend(weakref.ref(each) for each in gc.get_objects() if type(each) is Entry)
+        held.extend(weakref.ref(each) for each in gc.get_objects() if type(each) is HistorySpan)
         return "30 days"
 
     gc.collect()

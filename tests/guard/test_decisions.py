@@ -3,7 +3,7 @@
 import pytest
 
 from crewtrace import conventions as names
-from crewtrace.guard.scratch import Scratch
+from crewtrace.evaluation.live.runner import RowsRunner
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
 from crewtrace.tracing import spans
 
@@ -84,9 +84,9 @@ def test_an_alternative_that_an_earlier_call_broke_stays_broken(run):
 
 
 def test_a_long_run_is_decided_rightly_from_a_few_of_its_spans(run, monkeypatch):
-    monkeypatch.setattr("crewtrace.guard.watch._MOST_UNREAD", 4)
+    monkeypatch.setattr("crewtrace.guard.run_guard._MOST_UNREAD", 4)
     shown = []
-    ask = Scratch.rows
+    ask = RowsRunner.rows
     with run(
         "{each_call: refund, preceded_by: {tool: lookup, same: id}}",
         "{each_call: refund, args: {id: {from: lookup}}}",
@@ -95,7 +95,7 @@ def test_a_long_run_is_decided_rightly_from_a_few_of_its_spans(run, monkeypatch)
         "tokens: at most 2100",
     ) as root:
         monkeypatch.setattr(
-            Scratch, "rows", lambda db, sql: shown.append(len(db._run.spans)) or ask(db, sql)
+            RowsRunner, "rows", lambda db, sql: shown.append(len(db._run.spans)) or ask(db, sql)
         )
         for number in range(20):
             spans.start("llm", "m", {names.INPUT_TOKENS: 100, names.OUTPUT_TOKENS: 0}).end()

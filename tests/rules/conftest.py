@@ -53,8 +53,6 @@ def empty_store(tmp_path_factory):
 
 
 @pytest.fixture
-def judge(tmp_path, empty_store, request, monkeypatch):
-    # Other folders' tests check small stores, so these take the shortcuts of a large one.
-    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)
+def judge(tmp_path, empty_store, request):
     twin = emptied(request.getfixturevalue("embedded_store")) if BOTH_ENGINES else None
     return QuickJudge(tmp_path, empty_store, twin)

@@ -156,3 +156,17 @@ def test_checking_leaves_the_programs_own_duckdb_result_alone(judge):
 def test_a_redaction_mark_in_a_field_counts_when_json_escapes_a_letter_of_it(judge):
     judge.add(answering(r'{"key": "[\u0052EDACTED]"}'))
     assert judge("output: {fields: {key: secret}}").verdict == "undecided"
+
+
+def test_a_tool_s_name_stays_text(judge):
+    name = 'say "hi"\\n", [1] ü'
+    judge.add(calling(name))
+    assert judge.verdicts(f"calls: {json.dumps(name)}", "only_calls: other") == ["pass", "fail"]
+
+
+def test_a_run_in_two_traces_is_judged_as_one(judge):
+    first, second = calling("look", "pay"), calling("pay")
+    for span in second.spans:
+        span["attributes"]["crewtrace.run.id"] = first.id
+    judge.add(first, second)
+    assert judge.verdicts("identical_calls: at most 1", "calls: look") == ["fail", "pass"]

@@ -126,7 +126,7 @@ def answers(store, rules):
     with reading(store) as db:
         for start in range(0, len(rules), RULES_AT_ONCE):
             some = rules[start : start + RULES_AT_ONCE]
-            for each in evaluate(Plan(db, Selection()), some).rules:
+            for each in evaluate(Plan.of(db, Selection()), some).rules:
                 verdicts = {unit.run_id: WORDS.get(each.state(unit)) for unit in each.units}
                 yield verdicts, list(each.violations)
 
@@ -158,10 +158,7 @@ def trial(tmp_path_factory):
     return Trial(tmp_path_factory.mktemp("trial"))
 
 
-def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store, monkeypatch):
-    monkeypatch.setattr(
-        "crewtrace.rules.plan.MANY_RUNS", 0
-    )  # tests/store/clickhouse has small stores
+def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store):
     save(emptied(embedded_store), *trial.spans)
     chosen = [
         n
@@ -177,8 +174,8 @@ def test_clickhouse_gives_the_same_verdicts_and_violations(trial, embedded_store
     assert not differences, "\n".join(map(str, differences))
 
 
-def test_the_shortcuts_of_a_large_store_change_no_verdict_or_violation(trial, monkeypatch):
-    monkeypatch.setattr("crewtrace.rules.plan.MANY_RUNS", 0)
+def test_copying_the_failing_runs_spans_changes_no_violation(trial, monkeypatch):
+    monkeypatch.setattr("crewtrace.evaluation.failing_spans._MOST_OF_THE_RUNS", 1)
     chosen = [n for n, rule in enumerate(trial.rules) if n % 3 == 0]
     found = answers(trial.store, [trial.loaded[n] for n in chosen])
     for n, theirs in zip(chosen, found, strict=True):

@@ -157,7 +157,9 @@ os.write(2, b"report")
 
 
 def test_ctrl_c_while_judging_says_how_to_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(suite_check, "check_suite", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(
+        suite_check, "check_suite", lambda *_, **__: signal.raise_signal(signal.SIGINT)
+    )
     project = Project(tmp_path, "{target: 'targets:weather', cases: {a: {inputs: {city: Oslo}}}}")
     result = project.command("test", "suite.yaml")
     assert result.code == 130 and "1 finished run kept. Add --resume" in result.stderr

@@ -60,7 +60,7 @@ def _check(
     request: CheckRequest, db: Store, judge: Judge, asked: Selection, saved: Snapshot | None
 ) -> tuple[Report, Overview]:
     selection = _candidates(request, db, asked, saved)
-    plan = Plan(db, selection, judge)
+    plan = Plan.of(db, selection, judge)
     if not plan.run_count:
         reason = f"nothing matches: {selection.describe()}. `crewtrace runs` lists what is stored"
         if request.baseline is not None and runs.period(db, asked):

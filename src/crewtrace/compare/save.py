@@ -44,7 +44,7 @@ def save_baseline(
 ) -> Saved:
     def freeze(db: Store, judge: Judge) -> tuple[Snapshot, Saved]:
         chosen = selection if every_experiment else sources.newest_experiment(db, selection)
-        plan = Plan(db, chosen, judge)
+        plan = Plan.of(db, chosen, judge)
         if not plan.run_count:
             raise NothingToSave(
                 f"nothing matches: {chosen.describe()}. `crewtrace runs` lists what is stored"

@@ -73,7 +73,7 @@ def from_experiment(
     selection: Selection,
     taken: measures.Measures | None,
 ) -> Snapshot:
-    plan = Plan(db, Selection((name,), selection.cases, selection.crews), judge)
+    plan = Plan.of(db, Selection((name,), selection.cases, selection.crews), judge)
     compared = [rule for rule in rules if not rule.is_for_one_case]
     return snapshot.of(evaluate(plan, compared, measures=taken))
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 import duckdb
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.evaluation.at_hand import with_spans_at_hand
+from crewtrace.evaluation.failing_spans import with_own_spans
 from crewtrace.model.results import Violation
 from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold, compile_when
-from crewtrace.rules.assertions.health import IdenticalCalls, note_blocked_repeats
 from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
@@ -80,8 +79,8 @@ def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
         doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
     checks = [assertion.compile(scope) for assertion in rule.assertions]
     check = all_hold(checks, scope)
-    if any(isinstance(each, IdenticalCalls) for each in rule.assertions):
-        note_blocked_repeats(scope, rule.name)
+    for assertion in rule.assertions:
+        assertion.add_notes(scope, rule.name)
     # Other keys beside `each_call` wait for its trigger too.
     applies = " AND ".join([scope.trigger, *(f"({c.applies})" for c in checks)])
     state, doubt = _state(check.holds, applies, plan), f"coalesce({check.doubt}, {doubt})"
@@ -134,7 +133,7 @@ class Executed:
         if not rules:
             return []
         runs = self.runs.where(f"{BROKEN} IN ({', '.join(each.state for each in rules)})")
-        runs = with_spans_at_hand(runs, self.plan)
+        runs = with_own_spans(runs, self.plan)
         findings = [
             list(each.check.explain(replace(runs, condition=f"{each.state} = {BROKEN}")))
             for each in rules

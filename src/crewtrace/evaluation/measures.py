@@ -49,7 +49,7 @@ def standard_and_scores(scope: Scope) -> dict[str, str]:
 def measure_name(rule: Rule, key: str) -> str:
     """Name a band's figure: by its key, with a digest if the rule is about some runs or a part."""
     settings = rule.settings
-    if any(getattr(assertion, "each_call", None) for assertion in rule.assertions):
+    if any(assertion.trigger_tools for assertion in rule.assertions):
         return f"{key}@{rule.without_bands().fingerprint()}"
     if settings.crew or settings.task or settings.agent or settings.when or rule.case:
         return f"{key}@{rule.fingerprint(scope_only=True)}"

@@ -18,7 +18,7 @@ from crewtrace.model.results import Violation
 from crewtrace.rules.assertions.base import Finding, Relative
 from crewtrace.rules.plan import Plan, Row
 from crewtrace.rules.rule import Rule
-from crewtrace.rules.vocabulary import Vocabulary
+from crewtrace.rules.vocabulary import StoredVocabulary, Vocabulary
 from crewtrace.store.selection import Selection
 
 
@@ -58,7 +58,7 @@ def evaluate(
     Names in the rules are looked up in `vocabulary`, which by default has those of these runs.
     A rule that cannot be compiled raises CrewtraceError, or with `drop_invalid` is left out.
     """
-    vocabulary = vocabulary or Vocabulary(plan)
+    vocabulary = vocabulary or StoredVocabulary(plan)
     shared = [rule for rule in rules if not rule.is_for_one_case]
     together = _Batch(plan, vocabulary, shared, measures, drop_invalid)
     results = list(together.results())
@@ -70,7 +70,7 @@ def evaluate(
     for case, own in by_case.items():
         units = together.units_by_case.get(case or NO_CASE, ())
         selection = Selection().among(unit.run_id for unit in units)
-        part = Plan(plan.db, selection, plan.judge)
+        part = Plan.of(plan.db, selection, plan.judge)
         results += _Batch(part, vocabulary, own, None, drop_invalid).results()
     return Results(plan, results, together)
 

@@ -10,7 +10,7 @@ from crewtrace.model.results import Verdict, worst
 from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
-from crewtrace.rules.vocabulary import Vocabulary
+from crewtrace.rules.vocabulary import StoredVocabulary
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.store.verdicts import RunVerdict
@@ -40,17 +40,19 @@ def severities(rules: Sequence[Rule]) -> tuple[tuple[str, str], ...]:
 def try_out(db: Store, rules: Sequence[Rule]) -> None:
     """Raise CrewtraceError for a mistake, such as bad SQL, that shows only against a database."""
     checkable = [rule.run_by_run() for rule in rules if rule.decides_single_runs]
-    evaluate(Plan(db, Selection().among(())), checkable)
+    evaluate(Plan.of(db, Selection().among(())), checkable)
 
 
 def of_runs(
     db: Store, rules: Sequence[Rule], run_ids: Sequence[str], judge: Judge
 ) -> list[RunVerdict]:
     recent = db.rows(f"SELECT run_id FROM ({Selection(last=_RUNS_FOR_NAMES).sql()})")
-    vocabulary = Vocabulary(Plan(db, Selection().among([*run_ids, *(run for (run,) in recent)])))
+    vocabulary = StoredVocabulary(
+        Plan.of(db, Selection().among([*run_ids, *(run for (run,) in recent)]))
+    )
 
     def judged(some: Sequence[Rule]) -> list[RunVerdict]:
-        plan = Plan(db, Selection().among(run_ids), judge)
+        plan = Plan.of(db, Selection().among(run_ids), judge)
         try:
             results = evaluate(plan, [rule.run_by_run() for rule in some], vocabulary=vocabulary)
             pairs = zip(some, decide(results).rules, strict=True)

@@ -1,7 +1,6 @@
-"""Whether a tool call that is about to run would break an assertion.
+"""Finds whether a tool call that is about to run would break a ban.
 
-The engine decides. This only chooses which calls it needs to see, and spares it those that the
-assertion says nothing about.
+The assertion's own SQL decides. This only chooses which calls it needs to see.
 """
 
 from __future__ import annotations
@@ -10,36 +9,30 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 
+from crewtrace.evaluation.live.question import LiveQuery, LiveQuestion, OneCall, Undecided
+from crewtrace.evaluation.live.runner import RunSoFar
 from crewtrace.guard.call_index import CallIndex
-from crewtrace.guard.history import Entry, ToolNames
-from crewtrace.guard.live import OneCall, Undecided
-from crewtrace.guard.questions import Compiled, Question
-from crewtrace.guard.scratch import RunSoFar
-from crewtrace.guard.timing import limit_of
-from crewtrace.guard.view import View, as_judged, as_running
+from crewtrace.guard.history import HistorySpan, ToolNames
+from crewtrace.guard.view import RuleView, as_judged, as_running
 from crewtrace.rules import names
-from crewtrace.rules.assertions.base import Assertion
-from crewtrace.rules.assertions.calls import NeverCalls, OnlyCalls
-from crewtrace.rules.assertions.escape import AnyOf
-from crewtrace.rules.assertions.health import IdenticalCalls
-from crewtrace.rules.assertions.order import EachCall
+from crewtrace.rules.assertions.base import Ban, CallBan, EitherBan, RepeatBan
 from crewtrace.rules.vocabulary import Vocabulary
 
 Offence = str | None  # None when the call is innocent; or else any detail that the agent can use
 
 
-class Ban(ABC):
-    questions: Sequence[Question]
+class BanCheck(ABC):
+    questions: Sequence[LiveQuestion]
 
     @abstractmethod
     def concerns(self, tool: ToolNames) -> bool: ...
 
     @abstractmethod
-    def offence(self, call: Entry, view: View) -> Offence:
+    def offence(self, call: HistorySpan, view: RuleView) -> Offence:
         """Judge the call, or raise `Undecided`."""
 
     @abstractmethod
-    def catch_up(self, view: View) -> None:
+    def catch_up(self, view: RuleView) -> None:
         """Digest the calls that have ended."""
 
     @abstractmethod
@@ -50,50 +43,45 @@ class Ban(ABC):
     def prepare(self, vocabulary: Vocabulary) -> None: ...
 
 
-def ban_for(assertion: Assertion) -> Ban:
-    if isinstance(assertion, AnyOf):
-        return _Alternatives(assertion)
-    if isinstance(assertion, IdenticalCalls):
-        return _Repeats(assertion)
-    return _OfOneCall(assertion)
+def check_for(ban: Ban) -> BanCheck:
+    match ban:
+        case CallBan():
+            return _OfOneCall(ban)
+        case RepeatBan():
+            return _Repeats(ban)
+        case EitherBan():
+            return _Alternatives(ban)
 
 
-def _is_broken(compiled: Compiled, run: RunSoFar) -> bool:
+def _is_broken(compiled: LiveQuery, run: RunSoFar) -> bool:
     if (holds := compiled.holds(run)) is None:
         raise compiled.doubt(run)
     return not holds
 
 
-def _under_way(view: View, call: Entry) -> list[Entry]:
+def _under_way(view: RuleView, call: HistorySpan) -> list[HistorySpan]:
     """A call that still waits for its decision will be judged with this one in its past."""
     others = (other for other in view.open("tool") if other is not call)
     return [other for other in others if not (other.is_undecided or other.was_blocked)]
 
 
-class _OfOneCall(Ban):
+class _OfOneCall(BanCheck):
     """The new call alone is judged, so that an earlier offence is not held against it."""
 
-    def __init__(self, assertion: Assertion) -> None:
-        self._assertion = assertion
-        self.question = Question(assertion.compile, of_one_call=True)
+    def __init__(self, ban: CallBan) -> None:
+        self._ban = ban
+        self.question = LiveQuestion(ban.compile, of_one_call=True)
         self.questions = [self.question]
 
     def concerns(self, tool: ToolNames) -> bool:
-        if isinstance(self._assertion, OnlyCalls):
-            return not self.question.names_tool(tool)
-        if isinstance(self._assertion, NeverCalls):
-            patterns = [each for attempt in self._assertion.never_calls for each in attempt.tool]
-        else:
-            assert isinstance(self._assertion, EachCall)
-            patterns = list(self._assertion.each_call)
-        return names.matches_any(patterns, tool)
+        return names.matches_any(self._ban.tools, tool) != self._ban.is_allow_list
 
     def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         # An explanation shows the arguments, even where the verdict does not depend on them.
-        shown = {"arguments"} if isinstance(self._assertion, EachCall) else set()
+        shown = {"arguments"} if self._ban.lists_calls else set()
         return self.question.reads | shown if self.question.names_tool(tool) else frozenset()
 
-    def offence(self, call: Entry, view: View) -> Offence:
+    def offence(self, call: HistorySpan, view: RuleView) -> Offence:
         compiled = self.question.compiled(view.vocabulary)
         others = self._index(view).witnesses(call) if compiled.lookups else []
         rows = [*map(as_running, others), as_judged(call)]
@@ -102,7 +90,7 @@ class _OfOneCall(Ban):
             run = run._replace(has_every_call=view.has_every_call)
         return self._ask(compiled, run)
 
-    def catch_up(self, view: View) -> None:
+    def catch_up(self, view: RuleView) -> None:
         if self.question.ahead_of_time.lookups:
             self._index(view).catch_up()
 
@@ -111,11 +99,11 @@ class _OfOneCall(Ban):
         self._ask(compiled, RunSoFar())
         CallIndex.prepare(compiled)
 
-    def _index(self, view: View) -> CallIndex:
+    def _index(self, view: RuleView) -> CallIndex:
         return view.kept(self, lambda: CallIndex(self.question, view))
 
-    def _ask(self, compiled: Compiled, run: RunSoFar) -> Offence:
-        if not isinstance(self._assertion, EachCall):
+    def _ask(self, compiled: LiveQuery, run: RunSoFar) -> Offence:
+        if not self._ban.lists_calls:
             return "" if _is_broken(compiled, run) else None
         try:
             return next(iter(compiled.findings(run, OneCall)), None)
@@ -128,15 +116,15 @@ class _Made:
 
     def __init__(self) -> None:
         self.place = 0
-        self.calls: dict[ToolNames, dict[int | None, list[Entry]]] = defaultdict(
+        self.calls: dict[ToolNames, dict[int | None, list[HistorySpan]]] = defaultdict(
             lambda: defaultdict(list)
         )
 
 
-class _Repeats(Ban):
-    def __init__(self, assertion: IdenticalCalls) -> None:
-        self._limit = limit_of(assertion)
-        self.question = Question(assertion.compile)
+class _Repeats(BanCheck):
+    def __init__(self, ban: RepeatBan) -> None:
+        self._limit = ban.limit
+        self.question = LiveQuestion(ban.compile)
         self.questions = [self.question]
 
     def concerns(self, tool: ToolNames) -> bool:
@@ -145,7 +133,7 @@ class _Repeats(Ban):
     def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         return self.question.reads
 
-    def offence(self, call: Entry, view: View) -> Offence:
+    def offence(self, call: HistorySpan, view: RuleView) -> Offence:
         self.catch_up(view)
         made, digest = view.kept(self, _Made).calls[call.known_as], _digest(call)
         # Arguments with no digest may be the same as any. One call over the limit proves as much.
@@ -162,7 +150,7 @@ class _Repeats(Ban):
         is_broken = _is_broken(self.question.ahead_of_time, RunSoFar([c.row() for c in calls]))
         return "This very call has been made already" if is_broken else None
 
-    def catch_up(self, view: View) -> None:
+    def catch_up(self, view: RuleView) -> None:
         made = view.kept(self, _Made)
         for entry in view.ended[made.place :]:
             if entry.kind == "tool" and not entry.was_blocked:
@@ -173,7 +161,7 @@ class _Repeats(Ban):
         self.question.ahead_of_time.holds(RunSoFar())
 
 
-def _digest(call: Entry) -> int | None:
+def _digest(call: HistorySpan) -> int | None:
     digest: int | None = call.row()["arguments_digest"]
     return digest
 
@@ -192,14 +180,14 @@ class _Standing:
     def __init__(self, alternatives: int) -> None:
         self.place = 0
         self.of_ended: list[_Verdict] = [None] * alternatives
-        self.of_open: dict[Entry, list[_Verdict]] = {}
+        self.of_open: dict[HistorySpan, list[_Verdict]] = {}
 
 
-class _Alternatives(Ban):
+class _Alternatives(BanCheck):
     """The call is to blame if it breaks one of them, and with it made none would hold."""
 
-    def __init__(self, assertion: AnyOf) -> None:
-        self._alternatives = [list(map(ban_for, alternative)) for alternative in assertion.any]
+    def __init__(self, ban: EitherBan) -> None:
+        self._alternatives = [list(map(check_for, each)) for each in ban.alternatives]
         self._parts = [part for alternative in self._alternatives for part in alternative]
         self.questions = [question for part in self._parts for question in part.questions]
 
@@ -209,7 +197,7 @@ class _Alternatives(Ban):
     def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
         return frozenset().union(*(part.reads_calls_of(tool) for part in self._parts))
 
-    def offence(self, call: Entry, view: View) -> Offence:
+    def offence(self, call: HistorySpan, view: RuleView) -> Offence:
         standing = self._caught_up(view)
         own = standing.of_open[call] = self._verdicts(call, view)
         others = (
@@ -223,7 +211,7 @@ class _Alternatives(Ban):
                 raise Undecided(verdict.doubt)
         return str(offence)
 
-    def catch_up(self, view: View) -> None:
+    def catch_up(self, view: RuleView) -> None:
         self._caught_up(view)
         for part in self._parts:
             part.catch_up(view)
@@ -232,7 +220,7 @@ class _Alternatives(Ban):
         for part in self._parts:
             part.prepare(vocabulary)
 
-    def _caught_up(self, view: View) -> _Standing:
+    def _caught_up(self, view: RuleView) -> _Standing:
         standing = view.kept(self, lambda: _Standing(len(self._alternatives)))
         for entry in view.ended[standing.place :]:
             verdicts = standing.of_open.pop(entry, None)
@@ -243,8 +231,8 @@ class _Alternatives(Ban):
             standing.place += 1
         return standing
 
-    def _verdicts(self, call: Entry, view: View) -> list[_Verdict]:
-        def verdict(part: Ban) -> _Verdict:
+    def _verdicts(self, call: HistorySpan, view: RuleView) -> list[_Verdict]:
+        def verdict(part: BanCheck) -> _Verdict:
             try:
                 return part.offence(call, view) if part.concerns(call.known_as) else None
             except Undecided as doubt:

@@ -4,45 +4,40 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from crewtrace.guard.bans import Ban, ban_for
+from crewtrace.evaluation.live.question import LiveQuestion
+from crewtrace.evaluation.live.runner import RunSoFar
+from crewtrace.evaluation.live.scope import FieldsAsked
+from crewtrace.guard.bans import BanCheck, check_for
 from crewtrace.guard.budgets import Budget
-from crewtrace.guard.history import Entry, ToolNames
-from crewtrace.guard.live import FieldsAsked
-from crewtrace.guard.questions import Question
-from crewtrace.guard.scratch import RunSoFar
-from crewtrace.guard.timing import Split
-from crewtrace.guard.totals import Totals
-from crewtrace.guard.view import View, as_running, as_top_until_now
+from crewtrace.guard.history import HistorySpan, ToolNames
+from crewtrace.guard.split import RuleSplit
+from crewtrace.guard.totals import RunningTotals
+from crewtrace.guard.view import RuleView, as_running, as_top_until_now
 from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Check
-from crewtrace.rules.assertions.calls import Calls, NeverCalls
+from crewtrace.rules.assertions.calls import NeverCalls
 from crewtrace.rules.assertions.combinators import compile_when
-from crewtrace.rules.assertions.order import EachCall, ToolSequence
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
 from crewtrace.rules.vocabulary import Vocabulary
 
 
-class Enforced:
-    def __init__(self, parts: Split) -> None:
+class EnforcedRule:
+    def __init__(self, parts: RuleSplit) -> None:
         self.rule = rule = parts.rule
-        self.parts = parts
-        self.bans = [ban_for(each) for each in parts.bans]
+        self.bans = [check_for(each) for each in parts.bans]
         self.budgets = [Budget(each) for each in parts.ceilings]
         when = rule.settings.when
-        is_of_calls = all(isinstance(each, Calls | ToolSequence) for each in when)
-        self._conditions = [_Condition(Question(self._when), is_of_calls)] if when else []
+        is_of_calls = all(each.reads_only_calls for each in when)
+        self._conditions = [_Condition(LiveQuestion(self._when), is_of_calls)] if when else []
         # The keys beside `each_call` apply only to runs that made such a call.
-        each_call = next((each for each in rule.assertions if isinstance(each, EachCall)), None)
-        self._own_ban = [
-            ban
-            for ban, assertion in zip(self.bans, parts.bans, strict=True)
-            if isinstance(assertion, EachCall)
-        ]
+        triggers = [tool for each in rule.assertions for tool in each.trigger_tools]
+        pairs = zip(self.bans, parts.bans, strict=True)
+        self._own_ban = [check for check, ban in pairs if ban is parts.triggering_ban]
         self._made_the_call = []
-        if each_call and len(self.bans) + len(self.budgets) > len(self._own_ban):
-            none = NeverCalls.model_validate({"never_calls": list(each_call.each_call)})
-            made = Question(lambda scope: _negated(none.compile(scope)))
+        if triggers and len(self.bans) + len(self.budgets) > len(self._own_ban):
+            none = NeverCalls.model_validate({"never_calls": triggers})
+            made = LiveQuestion(lambda scope: _negated(none.compile(scope)))
             self._made_the_call = [_Condition(made, is_of_calls=True)]
 
     def prepare(self, vocabulary: Vocabulary) -> None:
@@ -53,9 +48,13 @@ class Enforced:
         for question in (*(budget.question for budget in self.budgets), *questions):
             question.compiled(vocabulary).holds(RunSoFar())
 
-    def catch_up(self, view: View) -> None:
+    def catch_up(self, view: RuleView) -> None:
         """Digest the spans that have ended, so that no one decision has to read many."""
-        readers: list[Ban | Budget | _Condition] = [*self.bans, *self.budgets, *self._conditions]
+        readers: list[BanCheck | Budget | _Condition] = [
+            *self.bans,
+            *self.budgets,
+            *self._conditions,
+        ]
         for each in (*readers, *self._made_the_call):
             each.catch_up(view)
 
@@ -71,7 +70,7 @@ class Enforced:
         conditions = (each.reads for each in questions if each.names_tool(tool))
         return frozenset().union(*conditions, *(ban.reads_calls_of(tool) for ban in self.bans))
 
-    def applies(self, view: View, broken: Ban | Budget) -> bool:
+    def applies(self, view: RuleView, broken: BanCheck | Budget) -> bool:
         """Tell whether the rule applies to this run by now. Raise `Undecided` if it may."""
         needed = ([] if broken in self._own_ban else self._made_the_call) + self._conditions
         return all(each.holds(view) for each in needed)
@@ -82,18 +81,18 @@ class Enforced:
 
 @dataclass
 class _Progress:
-    totals: Totals
+    totals: RunningTotals
     is_met: bool = False
 
 
 class _Condition:
     """Something that stays true of a run once it has come true."""
 
-    def __init__(self, question: Question, is_of_calls: bool) -> None:
+    def __init__(self, question: LiveQuestion, is_of_calls: bool) -> None:
         """`is_of_calls` says that it reads only the calls of the tools that it names."""
         self.question, self._is_of_calls = question, is_of_calls
 
-    def holds(self, view: View) -> bool:
+    def holds(self, view: RuleView) -> bool:
         progress = self._progress(view)
         holds = progress.is_met or progress.totals.holds()
         if holds is None and "arguments" in self.question.reads:
@@ -106,14 +105,14 @@ class _Condition:
         progress.is_met = bool(holds)
         return progress.is_met
 
-    def catch_up(self, view: View) -> None:
+    def catch_up(self, view: RuleView) -> None:
         if not (progress := self._progress(view)).is_met:
             progress.totals.catch_up()
 
-    def _progress(self, view: View) -> _Progress:
-        return view.kept(self, lambda: _Progress(Totals(self.question, view, self._row)))
+    def _progress(self, view: RuleView) -> _Progress:
+        return view.kept(self, lambda: _Progress(RunningTotals(self.question, view, self._row)))
 
-    def _row(self, entry: Entry, view: View) -> Row | None:
+    def _row(self, entry: HistorySpan, view: RuleView) -> Row | None:
         if self._is_of_calls and not (
             entry.kind == "tool" and self.question.names_tool(entry.known_as)
         ):

@@ -10,13 +10,12 @@ import duckdb
 
 from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
-from crewtrace.guard.bans import Ban
-from crewtrace.guard.enforced import Enforced
+from crewtrace.evaluation.live.scope import LiveVocabulary
+from crewtrace.guard.bans import BanCheck
+from crewtrace.guard.enforced import EnforcedRule
 from crewtrace.guard.history import ToolNames
-from crewtrace.guard.live import LiveVocabulary
-from crewtrace.guard.timing import Split, split
+from crewtrace.guard.split import RuleSplit, split
 from crewtrace.guard.typos import FieldSpelling, warn_of_misspellings
-from crewtrace.guard.watch import Watch
 from crewtrace.rules.rule import Rule
 from crewtrace.text import count, one_line
 from crewtrace.tracing.faults import logger
@@ -39,9 +38,6 @@ class Guard:
         self.concerning = lru_cache(_MOST_REMEMBERED)(self._concerning)
         self._content_of = lru_cache(_MOST_REMEMBERED)(self._content_read)
         self._met: set[tuple[object, ...]] = set()
-
-    def __call__(self, root: LiveSpan) -> Watch:
-        return Watch(self, root)
 
     def notice(self) -> str:
         """What it will do, and what it leaves to `check`."""
@@ -75,10 +71,10 @@ class Guard:
             return
         self._met.add((definition["name"], key))
         for enforced in self.rules:
-            warn_of_misspellings(enforced.parts, vocabulary)
+            warn_of_misspellings(enforced, vocabulary)
             enforced.prepare(vocabulary)
 
-    def _concerning(self, tool: ToolNames) -> list[tuple[Enforced, list[Ban]]]:
+    def _concerning(self, tool: ToolNames) -> list[tuple[EnforcedRule, list[BanCheck]]]:
         pairs = ((each, [ban for ban in each.bans if ban.concerns(tool)]) for each in self.rules)
         return [(each, bans) for each, bans in pairs if bans]
 
@@ -87,9 +83,9 @@ class Guard:
         return [key for key, columns in _COLUMNS.items() if read.intersection(columns)]
 
 
-def _prepared(parts: Split) -> Enforced:
+def _prepared(parts: RuleSplit) -> EnforcedRule:
     try:
-        enforced = Enforced(parts)
+        enforced = EnforcedRule(parts)
         enforced.prepare(LiveVocabulary())
     except (CrewtraceError, duckdb.Error) as error:
         place = f"{parts.rule.place}: in '{one_line(parts.rule.name, 50)}'"

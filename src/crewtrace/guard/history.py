@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from crewtrace import conventions as names
+from crewtrace.evaluation.live.runner import RUN_ID
 from crewtrace.ingest.content import Definitions
 from crewtrace.ingest.deduplicate import count_once
 from crewtrace.ingest.span_rows import SpanPlace, span_row
@@ -16,7 +17,6 @@ from crewtrace.rules.plan import Row
 from crewtrace.tracing.spans import LiveSpan
 from crewtrace.tracing.values import whole
 
-RUN_ID = "run"
 Lineage = tuple[tuple[str, str], ...]
 ToolNames = tuple[str, ...]  # a tool's own name, and its alias if it has one
 
@@ -24,7 +24,7 @@ _PLACES = ("crew", "flow", "method", "task", "agent")
 _CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
 
 
-class Entry:
+class HistorySpan:
     """One span. Of its content, only the attributes in `kept` are held."""
 
     def __init__(
@@ -118,28 +118,28 @@ class History:
 
     def __init__(self, kept: Callable[[LiveSpan, ToolNames], Collection[str]]) -> None:
         self._kept = kept
-        self._entries: dict[str, Entry] = {}
-        self.root: Entry | None = None
-        self.begun: list[Entry] = []
-        self.ended: list[Entry] = []
+        self._entries: dict[str, HistorySpan] = {}
+        self.root: HistorySpan | None = None
+        self.begun: list[HistorySpan] = []
+        self.ended: list[HistorySpan] = []
 
-    def begin(self, span: LiveSpan, alias: str | None) -> Entry:
+    def begin(self, span: LiveSpan, alias: str | None) -> HistorySpan:
         above = self.of(span.parent) if span.parent else None
         # A rule's `crew` also goes by the run's name, which may be that of a lone agent.
         lineage = above.lineage if above else (("crew", str(span.subject)),) * span.is_root
         if span.kind in _PLACES:
             lineage = (*lineage, (span.kind, str(span.subject)))
         known_as = (str(span.subject), alias) if alias else (str(span.subject),)
-        entry = Entry(span, lineage, known_as, self._kept(span, known_as))
+        entry = HistorySpan(span, lineage, known_as, self._kept(span, known_as))
         self._entries[entry.id] = entry
         self.root = entry if span.is_root else self.root
         self.begun.append(entry)
         return entry
 
-    def end(self, entry: Entry, failed: bool) -> None:
+    def end(self, entry: HistorySpan, failed: bool) -> None:
         if entry.is_open:
             entry.end(failed)
             self.ended.append(entry)
 
-    def of(self, span: LiveSpan) -> Entry | None:
+    def of(self, span: LiveSpan) -> HistorySpan | None:
         return self._entries.get(span.record.span_id)

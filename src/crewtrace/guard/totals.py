@@ -7,16 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from crewtrace.guard.history import Entry
-from crewtrace.guard.questions import Compiled, Question
-from crewtrace.guard.scratch import RunSoFar, Scratch
-from crewtrace.guard.view import View
+from crewtrace.evaluation.live.question import LiveQuery, LiveQuestion
+from crewtrace.evaluation.live.runner import RowsRunner, RunSoFar
+from crewtrace.guard.history import HistorySpan
+from crewtrace.guard.view import RuleView
 from crewtrace.rules.plan import Row
 
 
-class Totals:
+class RunningTotals:
     def __init__(
-        self, question: Question, view: View, row: Callable[[Entry, View], Row | None]
+        self,
+        question: LiveQuestion,
+        view: RuleView,
+        row: Callable[[HistorySpan, RuleView], Row | None],
     ) -> None:
         """`row` gives a span as the question is to see it, or None to leave it out."""
         self._question, self._view, self._row = question, view, row
@@ -33,14 +36,14 @@ class Totals:
         compiled = self._take_in()
         if compiled.totals and self._rows:
             query = f"SELECT {', '.join(compiled.totals)} FROM {compiled.table}"
-            [self._carried], self._rows = Scratch(self._run(self._rows)).rows(query), []
+            [self._carried], self._rows = RowsRunner(self._run(self._rows)).rows(query), []
 
     def whole_run(self) -> RunSoFar:
         """Give every span, which an explanation needs."""
         rows = self._rows_of([*self._view.ended, *self._view.open()])
         return self._view.so_far(self._question, rows)
 
-    def _take_in(self) -> Compiled:
+    def _take_in(self) -> LiveQuery:
         compiled = self._question.compiled(self._view.vocabulary)
         if compiled is not self._compiled:  # the run used a new name that a pattern stands for
             self._compiled, self._carried, self._rows, self._place = compiled, (), [], 0
@@ -48,7 +51,7 @@ class Totals:
         self._place = len(self._view.ended)
         return compiled
 
-    def _rows_of(self, entries: Iterable[Entry]) -> list[Row]:
+    def _rows_of(self, entries: Iterable[HistorySpan]) -> list[Row]:
         return [row for entry in entries if (row := self._row(entry, self._view))]
 
     def _run(self, rows: Iterable[Row]) -> RunSoFar:

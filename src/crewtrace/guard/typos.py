@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 from crewtrace import conventions
-from crewtrace.guard.history import Entry
-from crewtrace.guard.live import FieldsAsked, LiveScope, LiveVocabulary
-from crewtrace.guard.timing import Split
+from crewtrace.evaluation.live.scope import FieldsAsked, LiveScope, LiveVocabulary
+from crewtrace.guard.enforced import EnforcedRule
+from crewtrace.guard.history import HistorySpan
 from crewtrace.guard.view import PARTS
 from crewtrace.rules import names
 from crewtrace.rules.field_names import EVERY, Path
@@ -41,16 +41,18 @@ class _Misspellings(NameCheck):
             )
 
 
-def warn_of_misspellings(parts: Split, vocabulary: LiveVocabulary) -> None:
+def warn_of_misspellings(enforced: EnforcedRule, vocabulary: LiveVocabulary) -> None:
     """Hold the rule's names against those that a crew declares."""
-    settings = parts.rule.settings
+    settings = enforced.rule.settings
     found = _Misspellings(settings.intended)
     scope = LiveScope(vocabulary, found)
     for noun in PARTS:
         scope.named(getattr(settings, noun), noun)
-    for assertion in (*settings.when, *parts.bans):
+    for assertion in settings.when:
         assertion.compile(scope)
-    found.warn(parts.rule)
+    for question in (question for ban in enforced.bans for question in ban.questions):
+        question.compile(scope)
+    found.warn(enforced.rule)
 
 
 class FieldSpelling:
@@ -60,7 +62,7 @@ class FieldSpelling:
         self._asked = [(rule, asked) for rule, fields in rules for asked in fields]
         self._left = [_CALLS_READ] * len(self._asked)
 
-    def hear(self, call: Entry) -> None:
+    def hear(self, call: HistorySpan) -> None:
         for number, (rule, (paths, tools, noun)) in enumerate(self._asked):
             text, _ = call.content(_ATTRIBUTES[noun])
             if text and self._left[number] > 0 and names.matches_any(tools, call.known_as):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from crewtrace import conventions as names
-from crewtrace.guard.history import Entry, History, Lineage
-from crewtrace.guard.live import LiveScope, LiveVocabulary
-from crewtrace.guard.questions import Question
-from crewtrace.guard.scratch import JUDGED, TOP, RunSoFar
+from crewtrace.evaluation.live.question import LiveQuestion
+from crewtrace.evaluation.live.runner import JUDGED, TOP, RunSoFar
+from crewtrace.evaluation.live.scope import LiveScope, LiveVocabulary
+from crewtrace.guard.history import History, HistorySpan, Lineage
 from crewtrace.rules.assertions.messages import RUNNING
 from crewtrace.rules.plan import Row
 from crewtrace.rules.rule import Rule
@@ -23,18 +23,18 @@ _LATER_NS = 2**62
 Kept = TypeVar("Kept")
 
 
-class View:
+class RuleView:
     """It stands still between calls of `refresh`, and is read under the run's lock."""
 
     def __init__(self, rule: Rule, history: History, vocabulary: LiveVocabulary) -> None:
         self.vocabulary = vocabulary
         self.has_every_call = True
-        self.ended: list[Entry] = []  # in the order they ended
+        self.ended: list[HistorySpan] = []  # in the order they ended
         self._history = history
         self._parts = [(noun, named) for noun in PARTS if (named := getattr(rule.settings, noun))]
         self._inside: dict[Lineage, bool] = {}
-        self._by_kind: dict[str, list[Entry]] = defaultdict(list)
-        self._open: dict[Entry, None] = {}
+        self._by_kind: dict[str, list[HistorySpan]] = defaultdict(list)
+        self._open: dict[HistorySpan, None] = {}
         self._seen = (0, 0)  # how many of the history's spans had begun, and ended
         self._kept: dict[object, Any] = {}
 
@@ -57,18 +57,18 @@ class View:
             self._kept[owner] = make()
         return cast(Kept, self._kept[owner])
 
-    def includes(self, entry: Entry) -> bool:
+    def includes(self, entry: HistorySpan) -> bool:
         if entry.lineage not in self._inside:
             self._inside[entry.lineage] = all(self._is_in(p, entry.lineage) for p in self._parts)
         return self._inside[entry.lineage]
 
-    def entries(self, kind: str) -> Sequence[Entry]:
+    def entries(self, kind: str) -> Sequence[HistorySpan]:
         return self._by_kind[kind]
 
-    def open(self, kind: str | None = None) -> list[Entry]:
+    def open(self, kind: str | None = None) -> list[HistorySpan]:
         return [entry for entry in self._open if kind in (None, entry.kind)]
 
-    def is_top(self, entry: Entry) -> bool:
+    def is_top(self, entry: HistorySpan) -> bool:
         """Tell whether its time is the scope's: it is the named agent, task or crew, or the run."""
         is_root = entry is self._history.root
         if not self._parts:
@@ -78,7 +78,7 @@ class View:
         is_of_kind = entry.kind in kinds or (is_root and "crew" in kinds)
         return is_of_kind and self._is_in(innermost, ((innermost[0], entry.subject),))
 
-    def so_far(self, question: Question, rows: Iterable[Row]) -> RunSoFar:
+    def so_far(self, question: LiveQuestion, rows: Iterable[Row]) -> RunSoFar:
         root = self._history.root
         if root and "inputs" in question.reads:
             return RunSoFar(list(rows), *root.content(names.INPUTS))
@@ -91,7 +91,7 @@ class View:
         return any(kind in kinds and name in subjects for kind, name in lineage)
 
 
-def as_running(entry: Entry) -> Row:
+def as_running(entry: HistorySpan) -> Row:
     """The engine takes a call with no end for one whose end was lost, and is in doubt."""
     row = entry.row()
     if row["end_ns"] or entry.kind != "tool":
@@ -99,9 +99,9 @@ def as_running(entry: Entry) -> Row:
     return {**row, "end_ns": _LATER_NS, "outcome": row["outcome"] or RUNNING}
 
 
-def as_judged(entry: Entry) -> Row:
+def as_judged(entry: HistorySpan) -> Row:
     return {**as_running(entry), JUDGED: True}
 
 
-def as_top_until_now(entry: Entry) -> Row:
+def as_top_until_now(entry: HistorySpan) -> Row:
     return {**entry.row(), TOP: True, "end_ns": entry.end_ns or entry.clock.now_ns()}

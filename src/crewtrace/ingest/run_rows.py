@@ -13,7 +13,6 @@ from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed
 from crewtrace.ingest.deduplicate import total_of
 from crewtrace.ingest.facts import Facts, Usage, count_of, text_of
-from crewtrace.ingest.outlines import outline_of
 from crewtrace.ingest.span_rows import SpanRow, error_of
 from crewtrace.ingest.tree import Node
 
@@ -56,8 +55,6 @@ class RunRow(NamedTuple):
     state_cut: bool
     git_commit: str | None
     definition_digest: str | None
-    outline: str
-    outline_digest: int
     unseen: str
 
 
@@ -114,7 +111,6 @@ class RunSpans:
         flow = next((node for node in nodes if node.facts.kind == "flow"), None)
         state = text_of(flow.span.attributes, names.FLOW_STATE) if flow else None
         steps = len(self._of_kind("step"))
-        outline, outline_digest = outline_of(rows[node] for node in tools)
         return RunRow(
             run_id=self.id,
             trace_id=nodes[0].span.trace_id,
@@ -149,8 +145,6 @@ class RunSpans:
             state_cut=_is_partial(flow, names.FLOW_STATE, state),
             git_commit=self._label(names.GIT_COMMIT),
             definition_digest=self._definition(definitions),
-            outline=outline,
-            outline_digest=outline_digest,
             unseen=" ".join(sorted(blind.intersection(names.KINDS))),
         )
 

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +16,8 @@ from crewtrace.tracing.faults import described, logger
 
 if TYPE_CHECKING:
     from crewtrace.guard.guard import Guard
+    from crewtrace.guard.run_guard import RunGuard
+    from crewtrace.tracing.spans import LiveSpan
 
 VARIABLE = "_CREWTRACE_ENFORCE"  # how `crewtrace run --enforce` tells its processes
 RulePaths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -61,7 +64,7 @@ def start(enforcement: Enforcement, asker: Asker = "program") -> None:
     """Runs that are under way keep the guard that they began with."""
     guard = _guards[asker] = enforcement.guard()
     _enforcements[asker] = enforcement.from_anywhere()
-    hooks.makers[:] = _guards.values()
+    _hook_in()
     logger.warning("crewtrace: %s", guard.notice())
 
 
@@ -74,7 +77,17 @@ def stop() -> None:
     """The command's guard is not the program's to turn off."""
     _guards.pop("program", None)
     _enforcements.pop("program", None)
-    hooks.makers[:] = _guards.values()
+    _hook_in()
+
+
+def _hook_in() -> None:
+    hooks.makers[:] = [partial(_guard_run, guard) for guard in _guards.values()]
+
+
+def _guard_run(guard: Guard, root: LiveSpan) -> RunGuard:
+    from crewtrace.guard.run_guard import RunGuard
+
+    return RunGuard(guard, root)
 
 
 def is_on() -> bool:

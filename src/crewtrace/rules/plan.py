@@ -7,7 +7,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from crewtrace.rules.judge_question import Judge, NoJudge
@@ -21,50 +20,57 @@ SPAN_ORDER = "start_ns, span_id"
 _KEPT = """run_id, trace_id, root_span_id, name, case_id, experiment, status, error, start_ns,
     usage_complete, tools_complete, unseen"""
 _FIGURES = """end_ns, input_tokens, output_tokens, cost_usd, cost_complete, llm_complete, llm_calls,
-    tool_calls, steps, outline_digest"""
-_FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns, outline"
-MANY_RUNS = 5000
-_FEW_OUTLINES = 1000
+    tool_calls, steps"""
+_FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns"
 _BATCH = 2000
 _JOINS = 12
 _table_numbers = itertools.count()
 
 
+@dataclass(frozen=True)
+class RunSet:
+    """The runs that a plan is about. By default, all that its database has."""
+
+    table: str = "stored_runs"
+    condition: str = "TRUE"  # chooses them, among stored runs and spans alike
+    count: int = 0
+    left_out: int = 0
+    unseen_kinds: frozenset[str] = frozenset()  # of span, in any of the runs
+
+
 class Plan:
-    """Expressions see the run as `r`, and may use any tally or column that was made before."""
+    """Collects the columns that rules need of each run, and works them out in one query.
 
-    is_large = False  # whether a scan costs far more than planning a query that spares it
+    Expressions see the run as `r`, and may use any tally or column that was made before.
+    """
 
-    def __init__(self, db: SqlRunner, selection: Selection, judge: Judge | None = None) -> None:
+    def __init__(self, db: SqlRunner, runs: RunSet, judge: Judge | None = None) -> None:
         self.db, self.judge = db, judge or NoJudge()
-        [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
-        chosen = f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})"
-        # Most of a store is quicker to read where it is than to copy.
-        if _is_most_of(db, selection, stored):
-            self.runs = f"({chosen})"
-        else:
-            self.runs = self.table(chosen)
-        [(count, first, last, unseen)] = db.rows(
-            f"SELECT count(*), min(first_ns), max(last_ns), list(DISTINCT unseen) FROM {self.runs}"
-        )
-        self.unseen_kinds = set(" ".join(unseen or ()).split())  # in any of the runs
-        self.run_count: int = count
-        self.left_out: int = stored - count
-        self.is_large = db.is_snapshot and count >= MANY_RUNS
-        # Spans are stored roughly in order of time, so this skips most of a large store.
-        period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
+        self.runs, self.selected, self.unseen_kinds = runs.table, runs.condition, runs.unseen_kinds
+        self.run_count, self.left_out = runs.count, runs.left_out
         self.membership = f"run_id IN (SELECT run_id FROM {self.runs})"
-        self.selected = f"{period} AND {self.membership}"  # for stored runs and spans alike
-        if db.is_snapshot and not self.left_out:
-            self.selected = "run_id IS NOT NULL"
-        self._tallies: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-        self._columns: dict[str, str] = {}
+        self.tallies: dict[str, dict[str, str]] = defaultdict(dict)  # by source, then aggregate
+        self.columns: dict[str, str] = {}  # each one's name, by its expression
         self._read_later: set[str] = set()
 
+    @classmethod
+    def of(cls, db: SqlRunner, selection: Selection, judge: Judge | None = None) -> Plan:
+        """Start a plan for the selected runs of a store."""
+        [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
+        table = _table(db, f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})")
+        [(count, first, last, unseen)] = db.rows(
+            f"SELECT count(*), min(first_ns), max(last_ns), list(DISTINCT unseen) FROM {table}"
+        )
+        # Spans are stored roughly in order of time, so this skips most of a large store.
+        period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
+        condition = f"{period} AND run_id IN (SELECT run_id FROM {table})"
+        if db.is_snapshot and count == stored:
+            condition = "run_id IS NOT NULL"
+        kinds = frozenset(" ".join(unseen or ()).split())
+        return cls(db, RunSet(table, condition, count, stored - count, kinds), judge)
+
     def table(self, query: str) -> str:
-        name = scratch_name()
-        self.db.execute(f"CREATE TEMP TABLE {name} AS {query}")
-        return name
+        return _table(self.db, query)
 
     def table_of(self, rows: Iterable[Sequence[object]], **types: str) -> str:
         """A table of rows that were worked out in Python."""
@@ -83,46 +89,20 @@ class Plan:
         """A subquery for those spans of the selected runs."""
         return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
 
-    @cached_property
-    def outlined_calls(self) -> str | None:
-        """A table of the calls in each distinct outline. None if reading the spans is better.
-
-        Its columns are named as theirs are, and sort and compare alike within an outline.
-        """
-        if self.run_count < MANY_RUNS or not self._can_go_by_outlines():
-            return None
-        outlines = f"SELECT outline_digest, any_value(outline) AS text FROM {self.runs} GROUP BY 1"
-        lists = f"SELECT outline_digest, json_extract(text, '$[*]') AS list FROM ({outlines})"
-        calls = "unnest(list) AS item, unnest(range(1, len(list) + 1)) AS start_ns"
-        return self.table(
-            "SELECT outline_digest, start_ns, '' AS span_id, item ->> 0 AS subject, "
-            "item ->> 1 AS outcome, CAST(item ->> 2 AS BIGINT) AS arguments_digest, "
-            "(item ->> 3) = 'true' AS delegation "
-            f"FROM (SELECT outline_digest, {calls} FROM ({lists}))"
-        )
-
-    def _can_go_by_outlines(self) -> bool:
-        """A run whose spans lie in two traces has a row for each, and neither outline is whole."""
-        [(outlines, is_any_split)] = self.db.rows(
-            "SELECT count(DISTINCT outline_digest), count(*) > count(DISTINCT run_id) "
-            f"FROM stored_runs WHERE {self.membership if self.left_out else 'TRUE'}"
-        )
-        return not is_any_split and outlines <= max(_FEW_OUTLINES, self.run_count // 4)
-
-    def tally(self, source: str, aggregate: str, otherwise: str = "0", by: str = "run_id") -> str:
-        """The aggregate over those rows of `source` that have the run's value of `by`."""
-        aggregates = self._tallies[source, by]
-        name = f"t{list(self._tallies).index((source, by))}a{len(aggregates)}"
+    def tally(self, source: str, aggregate: str, otherwise: str = "0") -> str:
+        """Give SQL for the aggregate over the run's own rows in `source`."""
+        aggregates = self.tallies[source]
+        name = f"t{list(self.tallies).index(source)}a{len(aggregates)}"
         return f"coalesce({aggregates.setdefault(aggregate, name)}, {otherwise})"
 
-    def count(self, source: str, condition: str = "TRUE", by: str = "run_id") -> str:
-        return self.tally(source, f"count(CASE WHEN {condition} THEN 1 END)", by=by)
+    def count(self, source: str, condition: str = "TRUE") -> str:
+        return self.tally(source, f"count(CASE WHEN {condition} THEN 1 END)")
 
     def column(self, expression: str) -> str:
         """Keeps the expression's value for each run, under the name returned."""
-        if expression in self._columns.values():
+        if expression in self.columns.values():
             return expression
-        return self._columns.setdefault(expression, f"c{len(self._columns)}")
+        return self.columns.setdefault(expression, f"c{len(self.columns)}")
 
     def later(self, expression: str) -> str:
         """Keeps what it reads, for an expression that few runs will need the value of."""
@@ -131,11 +111,11 @@ class Plan:
 
     def execute(self) -> Runs:
         runs = f"(SELECT {_KEPT}, {_FIGURES} FROM {self.runs})"
-        tallies = list(self._tallies.items())
+        tallies = list(self.tallies.items())
         joins = [
-            f" LEFT JOIN (SELECT {by}, {as_named(aggregates)} FROM {source} GROUP BY {by})"
-            f" t{number} ON t{number}.{by} = r.{by}"
-            for number, ((source, by), aggregates) in enumerate(tallies)
+            f" LEFT JOIN (SELECT run_id, {as_named(aggregates)} FROM {source} GROUP BY run_id)"
+            f" t{number} ON t{number}.run_id = r.run_id"
+            for number, (source, aggregates) in enumerate(tallies)
         ]
         names = [list(aggregates.values()) for _, aggregates in tallies]
         done = 0
@@ -147,7 +127,7 @@ class Plan:
         columns = [
             *(f"r.{name}" for name in sorted(kept)),
             *(name for name in itertools.chain(*names) if name in self._read_later),
-            *(f"{sql} AS {name}" for sql, name in self._columns.items()),
+            *(f"{sql} AS {name}" for sql, name in self.columns.items()),
         ]
         query = f"SELECT {', '.join(columns)} FROM {runs} r{''.join(joins[done:])}"
         return Runs(self.db, self.table(query), "TRUE")
@@ -201,10 +181,10 @@ class Runs:
         return self.db.dicts(query)
 
 
-def _is_most_of(db: SqlRunner, selection: Selection, stored: int) -> bool:
-    if not db.is_snapshot or selection.last is not None or selection.runs:
-        return False
-    return bool(2 * db.rows(f"SELECT count(*) FROM ({selection.sql()})")[0][0] > stored)
+def _table(db: SqlRunner, query: str) -> str:
+    name = scratch_name()
+    db.execute(f"CREATE TEMP TABLE {name} AS {query}")
+    return name
 
 
 def scratch_name() -> str:

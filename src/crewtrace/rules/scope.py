@@ -179,18 +179,8 @@ class Scope:
     def tool_calls(self) -> str:
         return self.spans("kind = 'tool'")
 
-    @property
-    def brief_calls(self) -> tuple[str, str]:
-        """The quickest source of what an outline says of calls, and what ties it to a run."""
-        is_plain = self.is_whole_run and not self.vocabulary.aliases()
-        if is_plain and (outlined := self.plan.outlined_calls):
-            return outlined, "outline_digest"
-        return self.tool_calls, "run_id"
-
     def count_calls(self, condition: str) -> str:
-        """The condition may read a call's subject, outcome and delegation."""
-        calls, key = self.brief_calls
-        return self.plan.count(calls, condition, key)
+        return self.plan.count(self.tool_calls, condition)
 
     @property
     def with_unended_call(self) -> missing_data.Gap:

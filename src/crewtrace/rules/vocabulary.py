@@ -1,9 +1,10 @@
-"""The names that the selected runs declared or used."""
+"""Knows the names that runs declared or used, so that a rule's can be looked up."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -21,7 +22,62 @@ _LEAVES = {"tool": ("tool", "subject"), "model": ("llm", "model"), "label": ("me
 _FEW_ROWS = 100
 
 
-class Vocabulary:
+class Vocabulary(ABC):
+    """The names that some runs declared or used."""
+
+    @property
+    @abstractmethod
+    def definitions(self) -> Sequence[dict[str, Any]]: ...
+
+    @property
+    @abstractmethod
+    def lineages(self) -> Mapping[str, Lineage]:
+        """Each distinct value of the `lineage` column, and what it says."""
+
+    @abstractmethod
+    def used(self, noun: Noun) -> set[str]: ...
+
+    @abstractmethod
+    def aliases(self) -> frozenset[tuple[str, str]]:
+        """Give each tool that was called under a second name, with that name."""
+
+    @abstractmethod
+    def keys(self, content: Content, declared: Collection[str] = ()) -> Keys:
+        """Give the keys in recorded JSON, which may also be a list of such mappings."""
+
+    @abstractmethod
+    def argument_keys(self, tools: Collection[str]) -> Keys: ...
+
+    @abstractmethod
+    def result_keys(self, tools: Collection[str]) -> Keys: ...
+
+    def declared(self, noun: Noun) -> set[str]:
+        """Give the names in the definitions. Roles and task names may be templates."""
+        if noun == "crew":
+            return {str(each["name"]) for each in self.definitions if each.get("name")}
+        return {str(name) for each in self.definitions for name in each.get(f"{noun}s") or ()}
+
+    def declared_arguments(self, tools: Iterable[str]) -> set[str]:
+        tools = set(tools)
+        return {
+            argument
+            for definition in self.definitions
+            for name, tool in (definition.get("tools") or {}).items()
+            if name in tools
+            for argument in tool.get("arguments") or ()
+        }
+
+    def agents_with(self, tools: Iterable[str]) -> set[str]:
+        wanted = set(tools)
+        return {
+            role
+            for definition in self.definitions
+            for role, agent in (definition.get("agents") or {}).items()
+            if wanted.intersection(agent.get("tools") or ())
+        }
+
+
+class StoredVocabulary(Vocabulary):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._leaves: dict[Noun, set[str]] = {}
@@ -32,8 +88,7 @@ class Vocabulary:
         if noun in _LEAVES:
             if noun not in self._leaves:
                 kind, column = _LEAVES[noun]
-                outlined = self._plan.outlined_calls if noun == "tool" else None
-                source = outlined or self._plan.spans(f"kind = '{kind}'")
+                source = self._plan.spans(f"kind = '{kind}'")
                 self._leaves[noun] = self._distinct(column, source)
             return self._leaves[noun]
         kinds = ("crew", "flow") if noun == "crew" else (noun,)
@@ -41,21 +96,13 @@ class Vocabulary:
         return found | self._run_names if noun == "crew" else found
 
     def aliases(self) -> frozenset[tuple[str, str]]:
-        """Each tool that was called under a second name, with that name."""
         if self._aliases is None:
             calls = self._plan.spans("alias IS NOT NULL")
             rows = self._plan.db.rows(f"SELECT DISTINCT subject, alias FROM {calls}")
             self._aliases = frozenset(rows)
         return self._aliases
 
-    def declared(self, noun: Noun) -> set[str]:
-        """Roles and task names may be templates."""
-        if noun == "crew":
-            return {str(each["name"]) for each in self._definitions if each.get("name")}
-        return {str(name) for each in self._definitions for name in each.get(f"{noun}s") or ()}
-
     def keys(self, content: Content, declared: Collection[str] = ()) -> Keys:
-        """Give the keys in recorded JSON, which may also be a list of such mappings."""
         rows = f"(SELECT {content.json} AS json FROM {content.table.sql(content.json)})"
 
         def keys_at(at: Path, /, enough: Collection[str] = ()) -> set[str]:
@@ -86,28 +133,8 @@ class Vocabulary:
             self._keys[source, at] = self._distinct("unnest(json_keys(mapping))", mappings)
         return self._keys[source, at]
 
-    def declared_arguments(self, tools: Iterable[str]) -> set[str]:
-        tools = set(tools)
-        return {
-            argument
-            for definition in self._definitions
-            for name, tool in (definition.get("tools") or {}).items()
-            if name in tools
-            for argument in tool.get("arguments") or ()
-        }
-
-    def agents_with(self, tools: Iterable[str]) -> set[str]:
-        wanted = set(tools)
-        return {
-            role
-            for definition in self._definitions
-            for role, agent in (definition.get("agents") or {}).items()
-            if wanted.intersection(agent.get("tools") or ())
-        }
-
     @cached_property
     def lineages(self) -> dict[str, Lineage]:
-        """Each distinct value of the `lineage` column, and what it says."""
         rows = self._plan.db.rows(f"SELECT DISTINCT lineage FROM {self._plan.spans('TRUE')}")
         return {text: [(kind, name) for kind, name in json.loads(text) if name] for (text,) in rows}
 
@@ -120,7 +147,7 @@ class Vocabulary:
         return self._distinct("name", self._plan.runs)
 
     @cached_property
-    def _definitions(self) -> list[dict[str, Any]]:
+    def definitions(self) -> list[dict[str, Any]]:
         rows = self._plan.db.rows(
             "SELECT definition FROM stored_definitions "
             f"WHERE digest IN (SELECT definition_digest FROM {self._plan.runs})"

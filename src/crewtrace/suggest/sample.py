@@ -12,7 +12,7 @@ from typing import Any
 
 from crewtrace.rules import names
 from crewtrace.rules.plan import Plan, Row
-from crewtrace.rules.vocabulary import Noun, Vocabulary
+from crewtrace.rules.vocabulary import Noun, StoredVocabulary, Vocabulary
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.text import count
@@ -92,7 +92,7 @@ class Sample:
         self.db = db
         self.notes: list[str] = []
         self.selection = Selection().among(self._within_limits(asked))
-        self.plan = Plan(db, self.selection)
+        self.plan = Plan.of(db, self.selection)
         self.runs = self._runs()
         self._add_calls()
         methods = self.plan.spans("kind = 'method' AND status != 'skipped' AND subject IS NOT NULL")
@@ -108,7 +108,11 @@ class Sample:
             if run.is_whole:
                 by_name[run.row["name"]].append(run)
         return [
-            Crew(name, runs, Vocabulary(Plan(self.db, Selection().among(run.id for run in runs))))
+            Crew(
+                name,
+                runs,
+                StoredVocabulary(Plan.of(self.db, Selection().among(run.id for run in runs))),
+            )
             for name, runs in sorted(by_name.items(), key=lambda item: -len(item[1]))
         ]
 

@@ -10,7 +10,7 @@ from crewtrace.redaction import redact
 from crewtrace.rules.loader import parse_rule
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
-from crewtrace.rules.vocabulary import Vocabulary
+from crewtrace.rules.vocabulary import StoredVocabulary
 from crewtrace.suggest.candidate import Candidate, Suggestion
 from crewtrace.suggest.evidence import Evidence
 from crewtrace.suggest.sample import Sample
@@ -23,7 +23,7 @@ _DECIDED = (State.HELD, State.BROKEN)
 class Verifier:
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        self._vocabulary = Vocabulary(sample.plan)
+        self._vocabulary = StoredVocabulary(sample.plan)
         self.doubts: dict[str, None] = {}  # why candidates were undecided, each with its remedy
 
     def decided(self, candidates: Sequence[Candidate]) -> Iterator[Suggestion]:
@@ -34,7 +34,7 @@ class Verifier:
     def _batch(self, candidates: Sequence[Candidate]) -> Iterator[Suggestion]:
         rules = [(rule, each) for each in candidates if (rule := _rule(each))]
         by_rule = {id(rule): candidate for rule, candidate in rules}
-        plan, runs = Plan(self._sample.db, self._sample.selection), self._sample.runs
+        plan, runs = Plan.of(self._sample.db, self._sample.selection), self._sample.runs
         table = evaluate(
             plan, [rule for rule, _ in rules], vocabulary=self._vocabulary, drop_invalid=True
         )

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from crewtrace.rules.fields import Model
 from crewtrace.rules.plan import Runs
@@ -42,10 +42,62 @@ class Check:
     relative: Relative | None = None
 
 
+Compile = Callable[[Scope], Check]
+# What uses a budget up: billed calls, the clock, or each span of one kind.
+Meter = Literal["billed", "clock", "llm", "step", "tool"]
+
+
+@dataclass(frozen=True)
+class CallBan:
+    """A single tool call can break this before it runs."""
+
+    compile: Compile
+    tools: Sequence[str]  # the patterns of the calls that it is about
+    is_allow_list: bool = False  # it is about every other tool instead
+    lists_calls: bool = False  # its explanation names the calls at fault, and says what is wrong
+
+
+@dataclass(frozen=True)
+class RepeatBan:
+    """A call breaks this if it has been made `limit` times already."""
+
+    compile: Compile
+    limit: float
+
+
+@dataclass(frozen=True)
+class EitherBan:
+    """A call breaks this if it leaves none of the alternatives standing."""
+
+    alternatives: Sequence[Sequence[Ban]]
+
+
+Ban = CallBan | RepeatBan | EitherBan
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """A run that spends more than `limit` breaks this, whatever it does next."""
+
+    compile: Compile
+    limit: float
+    meter: Meter
+
+
+@dataclass(frozen=True)
+class LiveParts:
+    """An assertion, split by what the guard can decide before a run ends."""
+
+    ban: Ban | None = None
+    ceiling: Ceiling | None = None
+    afterwards: Sequence[str] = ()  # in words, each part that must wait for the run's end
+
+
 class Assertion(Model):
     """The fields are the keys that it owns in a rule. The docstring is its reference entry."""
 
     family: ClassVar[str] = "other"
+    reads_only_calls: ClassVar[bool] = False  # and only those of the tools that it names
 
     @abstractmethod
     def compile(self, scope: Scope) -> Check: ...
@@ -53,3 +105,25 @@ class Assertion(Model):
     @property
     def needs_baseline(self) -> bool:
         return any(isinstance(value, Band) for _, value in self)
+
+    @property
+    def trigger_tools(self) -> Sequence[str]:
+        """The tools that a run must call for the rule to apply to it, if there are such."""
+        return ()
+
+    @property
+    def stays_true(self) -> bool:
+        """Whether it can be found true of an unfinished run, which then cannot undo that."""
+        return False
+
+    @property
+    def stays_false(self) -> bool:
+        """Whether the same goes for finding it false."""
+        return False
+
+    def live_parts(self) -> LiveParts:
+        key = self.own_keys()[0]
+        return LiveParts(afterwards=[f"{key} against the baseline" if self.needs_baseline else key])
+
+    def add_notes(self, scope: Scope, rule_name: str) -> None:
+        """Add to the scope's notes what a reader of the rule's result should also know."""

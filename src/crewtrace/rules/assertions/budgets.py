@@ -57,6 +57,7 @@ class Tokens(Measured):
     """
 
     family = "budgets"
+    meter = "billed"
     sentence = "used {} token(s)"
     tokens: Count
 
@@ -74,6 +75,7 @@ class InputTokens(Measured):
     """
 
     family = "budgets"
+    meter = "billed"
     sentence = "used {} input token(s)"
     input_tokens: Count
 
@@ -91,6 +93,7 @@ class OutputTokens(Measured):
     """
 
     family = "budgets"
+    meter = "billed"
     sentence = "used {} output token(s)"
     output_tokens: Count
 
@@ -108,6 +111,7 @@ class Cost(Measured):
     """
 
     family = "budgets"
+    meter = "billed"
     unit = quantity.DOLLARS
     sentence = "cost {}"
     cost: Dollars
@@ -126,6 +130,7 @@ class Duration(Measured):
     """
 
     family = "budgets"
+    meter = "clock"
     unit = quantity.SECONDS
     sentence = "took {}"
     duration: Seconds
@@ -155,6 +160,7 @@ class LlmCalls(Measured):
     """
 
     family = "budgets"
+    meter = "llm"
     sentence = "made {} model call(s)"
     llm_calls: Count
 
@@ -172,6 +178,7 @@ class ToolCalls(Measured):
     """
 
     family = "budgets"
+    meter = "tool"
     sentence = "made {} tool call(s)"
     tool_calls: Count
 
@@ -189,6 +196,7 @@ class Steps(Measured):
     """
 
     family = "budgets"
+    meter = "step"
     sentence = "took {} step(s)"
     steps: Count
 

@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from crewtrace.rules import missing_data, names, quantity
-from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.base import Assertion, CallBan, Check, Finding, LiveParts
 from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
 from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.conditions import broken_rows, complaints, decided
@@ -57,7 +57,12 @@ class Calls(Assertion):
     """
 
     family = "calls"
+    reads_only_calls = True
     calls: Annotated[tuple[CallPattern, ...], ONE_OR_LIST]
+
+    @property
+    def stays_true(self) -> bool:
+        return all(call.times.high == math.inf for call in self.calls)
 
     def compile(self, scope: Scope) -> Check:
         checks = [_called(scope, tool, call) for call in self.calls for tool in call.tool]
@@ -182,6 +187,14 @@ class NeverCalls(Assertion):
     family = "calls"
     never_calls: Annotated[tuple[AttemptPattern, ...], ONE_OR_LIST]
 
+    @property
+    def stays_false(self) -> bool:
+        return True
+
+    def live_parts(self) -> LiveParts:
+        tools = [tool for attempt in self.never_calls for tool in attempt.tool]
+        return LiveParts(CallBan(self.compile, tools))
+
     def compile(self, scope: Scope) -> Check:
         checks = []
         if outright := [tool for each in self.never_calls if not each.args for tool in each.tool]:
@@ -200,6 +213,9 @@ class OnlyCalls(Assertion):
 
     family = "calls"
     only_calls: Names
+
+    def live_parts(self) -> LiveParts:
+        return LiveParts(CallBan(self.compile, self.only_calls, is_allow_list=True))
 
     def compile(self, scope: Scope) -> Check:
         complaint = f", which is not {one_line(names_text(self.only_calls), 120)}"

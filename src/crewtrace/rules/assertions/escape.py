@@ -20,7 +20,7 @@ from pydantic import (
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import missing_data, user_code
-from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.base import Assertion, Check, EitherBan, Finding, LiveParts
 from crewtrace.rules.assertions.combinators import any_holds, compile_all
 from crewtrace.rules.assertions.functions import by_function
 from crewtrace.rules.assertions.messages import value_text
@@ -219,6 +219,18 @@ class AnyOf(Assertion):
     def compile(self, scope: Scope) -> Check:
         return any_holds([compile_all(alternative, scope) for alternative in self.any])
 
+    @property
+    def stays_true(self) -> bool:
+        return all(each.stays_true for alternative in self.any for each in alternative)
+
+    def live_parts(self) -> LiveParts:
+        parts = [[each.live_parts() for each in alternative] for alternative in self.any]
+        bans = [[each.ban for each in own if each.ban] for own in parts]
+        if not all(bans):  # an alternative with no ban may yet make up for any call
+            return super().live_parts()
+        is_whole = all(each.ban and not each.afterwards for own in parts for each in own)
+        return LiveParts(EitherBan(bans), afterwards=[] if is_whole else ["part of any"])
+
 
 class Not(Assertion):
     """These do not all hold. What is undecided stays undecided.
@@ -238,6 +250,10 @@ class Not(Assertion):
         model = validate(value)
         model._wording = json.dumps(value["not"], ensure_ascii=False, default=str).replace('"', "")
         return model
+
+    @property
+    def stays_true(self) -> bool:
+        return all(each.stays_false for each in self.negated)
 
     def compile(self, scope: Scope) -> Check:
         with scope.negated():

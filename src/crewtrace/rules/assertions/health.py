@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from pydantic import field_validator
 
 from crewtrace.conventions import GUARD_RULES
 from crewtrace.rules import missing_data, names
-from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.base import Assertion, Check, Finding, LiveParts, RepeatBan
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
 from crewtrace.rules.assertions.messages import call_text
 from crewtrace.rules.content import withheld
@@ -93,6 +94,7 @@ class ToolErrors(Measured):
 
     family = "health"
     sentence = "{} tool call(s) failed"
+    only_grows = True
     tool_errors: Count
 
     @classmethod
@@ -172,15 +174,14 @@ class IdenticalCalls(Measured):
             tool = f"({tool} || coalesce(alias, ''))"
         calls = f"{scope.tool_calls} WHERE {_NOT_BLOCKED}"
 
-        brief, key = scope.brief_calls
         groups = (
-            f"SELECT {key}, {tool} AS tool, arguments_digest, count(*) AS n "
-            f"FROM {brief} WHERE {_NOT_BLOCKED} GROUP BY {key}, tool, arguments_digest"
+            f"SELECT run_id, {tool} AS tool, arguments_digest, count(*) AS n "
+            f"FROM {calls} GROUP BY run_id, tool, arguments_digest"
         )
         by_tool = (
-            f"(SELECT {key}, max(CASE WHEN arguments_digest IS NULL THEN 0 ELSE n END) AS alike, "
+            f"(SELECT run_id, max(CASE WHEN arguments_digest IS NULL THEN 0 ELSE n END) AS alike, "
             "sum(CASE WHEN arguments_digest IS NULL THEN n ELSE 0 END) AS unread "
-            f"FROM ({groups}) GROUP BY {key}, tool)"
+            f"FROM ({groups}) GROUP BY run_id, tool)"
         )
 
         def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
@@ -195,10 +196,26 @@ class IdenticalCalls(Measured):
                 call = max(found, key=lambda row: row["n"])
                 yield Finding(run_id, call["span_id"], f"The call was {call_text(call)}")
 
-        known = scope.plan.tally(by_tool, "max(greatest(alike, 1))", by=key)
+        known = scope.plan.tally(by_tool, "max(greatest(alike, 1))")
         # A call whose arguments cannot be read may be the same as any other of its tool.
-        at_most = scope.plan.tally(by_tool, "max(alike + unread)", by=key)
+        at_most = scope.plan.tally(by_tool, "max(alike + unread)")
         return Figure(known, missing_data.OF_TOOLS, culprits, at_most, _why_unread(scope))
+
+    def live_parts(self) -> LiveParts:
+        if self._limit == math.inf:
+            return super().live_parts()
+        upper, afterwards = self._upper_limit_alone()
+        return LiveParts(RepeatBan(upper.compile, self._limit), afterwards=afterwards)
+
+    def add_notes(self, scope: Scope, rule_name: str) -> None:
+        """Count the repeats that the guard blocked, which do not break the rule."""
+        blocked = scope.spans("kind = 'tool' AND outcome = 'blocked'")
+        marked = f"SELECT attributes FROM {blocked} WHERE contains(attributes, '{GUARD_RULES}')"
+        rules = (json.loads(text).get(GUARD_RULES) for (text,) in scope.plan.db.rows(marked))
+        if found := sum(isinstance(each, list) and rule_name in each for each in rules):
+            calls = count(found, "call")
+            note = f"the guard blocked {calls} under this rule; none counts as a repeat"
+            scope.name_check.notes[note] = note
 
 
 class Delegations(Measured):
@@ -211,6 +228,7 @@ class Delegations(Measured):
 
     family = "health"
     sentence = "delegated {} time(s)"
+    only_grows = True
     delegations: Count
 
     @classmethod
@@ -230,6 +248,7 @@ class Retries(Measured):
 
     family = "health"
     sentence = "retried {} time(s)"
+    only_grows = True
     retries: Count
 
     @classmethod
@@ -241,16 +260,6 @@ class Retries(Measured):
             (*missing_data.OF_RUN, missing_data.NO_STEPS),
             crossing(retried),
         )
-
-
-def note_blocked_repeats(scope: Scope, rule_name: str) -> None:
-    """They do not break the rule, and would otherwise go unmentioned."""
-    blocked = scope.spans("kind = 'tool' AND outcome = 'blocked'")
-    marked = f"SELECT attributes FROM {blocked} WHERE contains(attributes, '{GUARD_RULES}')"
-    rules = (json.loads(text).get(GUARD_RULES) for (text,) in scope.plan.db.rows(marked))
-    if found := sum(isinstance(each, list) and rule_name in each for each in rules):
-        note = f"the guard blocked {count(found, 'call')} under this rule; none counts as a repeat"
-        scope.name_check.notes[note] = note
 
 
 def _why_unread(scope: Scope) -> str:

@@ -5,11 +5,19 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from crewtrace.rules import missing_data
-from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
+from crewtrace.rules.assertions.base import (
+    Assertion,
+    Ceiling,
+    Check,
+    Finding,
+    LiveParts,
+    Meter,
+    Relative,
+)
 from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import COUNT, UNBOUNDED, Band, Bounds, Unit
@@ -37,6 +45,8 @@ class Measured(Assertion):
 
     unit: ClassVar[Unit] = COUNT
     sentence: ClassVar[str]  # what happened, with {} for the figure and (s) for a plural
+    meter: ClassVar[Meter | None] = None  # for a budget, which the guard can enforce
+    only_grows: ClassVar[bool] = False  # as a run goes on; every budget does
 
     @classmethod
     @abstractmethod
@@ -63,6 +73,31 @@ class Measured(Assertion):
             doubt,
             lambda runs: self._explain(runs, known, limits, figure.culprits),
         )
+
+    @property
+    def stays_true(self) -> bool:
+        return (self.only_grows or self.meter is not None) and self._limit == math.inf
+
+    def live_parts(self) -> LiveParts:
+        if self.meter is None or self._limit == math.inf:
+            return super().live_parts()
+        upper, afterwards = self._upper_limit_alone()
+        return LiveParts(
+            ceiling=Ceiling(upper.compile, self._limit, self.meter), afterwards=afterwards
+        )
+
+    @property
+    def _limit(self) -> float:
+        [(_, limits)] = self
+        return limits.high if isinstance(limits, Bounds) else math.inf
+
+    def _upper_limit_alone(self) -> tuple[Measured, list[str]]:
+        """Give the assertion without its lower limit, and the words for what that leaves out."""
+        [(key, limits)] = self
+        if limits.low <= 0:
+            return self, []
+        upper = self.model_copy(update={key: replace(limits, low=-math.inf)})
+        return upper, [f"the lower limit of {key}"]
 
     def _explain(
         self, runs: Runs, known: str, limits: Bounds, culprits: Culprits

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import missing_data
-from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.base import Assertion, CallBan, Check, Finding, LiveParts
 from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
 from crewtrace.rules.assertions.conditions import (
     Condition,
@@ -67,7 +67,12 @@ class ToolSequence(Assertion):
     """
 
     family = "order"
+    reads_only_calls = True
     sequence: Order
+
+    @property
+    def stays_true(self) -> bool:
+        return not self.sequence.exact
 
     def compile(self, scope: Scope) -> Check:
         order = self.sequence
@@ -80,8 +85,7 @@ class ToolSequence(Assertion):
         letter = f"CASE {scope.tool_key}{cases} ELSE '-' END" if cases else "'-'"
         matters = SUCCEEDED if order.exact else f"{SUCCEEDED} AND {is_in(scope.tool_key, letters)}"
         in_order = f"string_agg({letter}, '' ORDER BY start_ns, span_id) FILTER (WHERE {matters})"
-        brief, key = scope.brief_calls
-        spelt = scope.plan.tally(brief, in_order, "''", key)
+        spelt = scope.plan.tally(scope.tool_calls, in_order, "''")
 
         def step(names: Iterable[str]) -> str:
             return "[!" + "".join(sorted(letters[name] for name in names)) + "]"
@@ -173,6 +177,18 @@ class EachCall(Assertion):
         if self.model_fields_set == {"each_call"}:
             raise ValueError(f"`each_call` needs one of: {', '.join(self.own_keys()[1:])}")
         return self
+
+    @property
+    def trigger_tools(self) -> Sequence[str]:
+        return self.each_call
+
+    def live_parts(self) -> LiveParts:
+        afterwards = [key for key in ("followed_by", "result") if getattr(self, key)]
+        if not (self.preceded_by or self.never_after or self.args):
+            return LiveParts(afterwards=afterwards)
+        before = self.model_copy(update={"followed_by": (), "result": None})
+        ban = CallBan(before.compile, self.each_call, lists_calls=True)
+        return LiveParts(ban, afterwards=afterwards)
 
     def compile(self, scope: Scope) -> Check:
         table = CallTable(scope, self.each_call)

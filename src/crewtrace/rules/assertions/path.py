@@ -49,6 +49,10 @@ class Visits(Assertion):
     family = "path"
     visits: Names
 
+    @property
+    def stays_true(self) -> bool:
+        return True
+
     def compile(self, scope: Scope) -> Check:
         return all_hold([self._visited(scope, pattern) for pattern in self.visits], scope)
 
@@ -84,6 +88,10 @@ class NeverVisits(Assertion):
 
     family = "path"
     never_visits: Names
+
+    @property
+    def stays_false(self) -> bool:
+        return True
 
     def compile(self, scope: Scope) -> Check:
         places = f"(SELECT *, 'visited ' AS label FROM {scope.spans(_PLACES)})"

@@ -29,6 +29,9 @@ _TABLE = re.compile(
 _ADDITION = re.compile(
     r"ALTER TABLE (?P<name>\w+) (?P<change>ADD COLUMN IF NOT EXISTS\n(?P<columns>.*))", re.DOTALL
 )
+_REMOVAL = re.compile(
+    r"ALTER TABLE (?P<name>\w+) (?P<change>DROP COLUMN IF EXISTS (?P<column>\w+))"
+)
 _COLUMN = re.compile(r"^    (\w+) (\w+(?:\([^)]*\))?)", re.MULTILINE)
 _KINDS = {"String": terms.TEXT, "Float64": terms.FLOAT, "UInt8": terms.BOOL, "Int64": terms.INT}
 
@@ -85,11 +88,12 @@ def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[s
     everywhere = on_cluster(cluster)
     yield f"CREATE DATABASE IF NOT EXISTS `{database}`{everywhere}"
     for table in _changes(after):
-        name, body = f"`{database}`.{table['name']}", table["columns"]
-        if table.re is _ADDITION:
+        name = f"`{database}`.{table['name']}"
+        if table.re is not _TABLE:
             for each in (name + LOCAL, name) if cluster else (name,):
                 yield f"ALTER TABLE {each}{everywhere} {table['change']}"
             continue
+        body = table["columns"]
         if not cluster:
             yield f"CREATE TABLE IF NOT EXISTS {name} {body} ENGINE = {table['engine']}"
             continue
@@ -120,11 +124,12 @@ def on_cluster(cluster: str | None) -> str:
 
 
 def _changes(after: int = 0) -> Iterator[re.Match[str]]:
-    """Each new table and each added column of the steps after this one."""
+    """Yield each new table, and each added or dropped column, of the steps after this one."""
     for step in steps()[after:]:
         for statement in re.sub(r" *--.*", "", step.read_text("utf-8")).split(";")[:-1]:
             text = statement.strip()
-            if not (table := _TABLE.fullmatch(text) or _ADDITION.fullmatch(text)):
+            forms = (form.fullmatch(text) for form in (_TABLE, _ADDITION, _REMOVAL))
+            if not (table := next(filter(None, forms), None)):
                 raise NotImplementedError(f"{step.name} has a statement with no form for a cluster")
             yield table
 
@@ -134,6 +139,9 @@ def types() -> dict[str, dict[str, str]]:
     """Each table's columns, and their types in ClickHouse."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for table in _changes():
+        if table.re is _REMOVAL:
+            del found[table["name"]][table["column"]]
+            continue
         found[table["name"]].update(_COLUMN.findall(table["columns"]))
     return dict(found)
 

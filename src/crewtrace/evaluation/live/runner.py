@@ -1,4 +1,4 @@
-"""An in-memory DuckDB that runs the engine's SQL over rows that come with each query.
+"""Runs rules' SQL in an in-memory DuckDB, over rows that come with each query.
 
 Planning a rule's query takes far longer than running it, so each is prepared once. Nothing of a
 run stays in the database, and so no run can see another's.
@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import duckdb
 from pydantic_core import to_json
 
-from crewtrace.guard.history import RUN_ID
 from crewtrace.rules.plan import Row
 from crewtrace.store.duckdb import schema
 from crewtrace.store.sql_text import literal, words_in
 
+RUN_ID = "run"
 JUDGED, TOP = "is_judged", "is_top"  # columns that the guard adds to the store's
 _MOST_PREPARED = 2000
 _CONFIG: dict[str, Any] = {"threads": 1, "enable_external_access": False}
@@ -70,14 +70,17 @@ def _shared(_process: int) -> _Shared:
     return _Shared()
 
 
-class Scratch:
+class RowsRunner:
     """A `SqlRunner` over one run so far. It keeps no tables, since every run shares it."""
 
     is_snapshot = True
 
     def __init__(self, run: RunSoFar) -> None:
         self._run = run
-        self._shared = _shared(os.getpid())
+
+    @property
+    def _shared(self) -> _Shared:
+        return _shared(os.getpid())
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         spans, inputs, inputs_cut, carried, has_every_call = self._run

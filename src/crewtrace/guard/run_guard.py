@@ -5,25 +5,24 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded, ToolBlocked
-from crewtrace.guard.bans import Ban
+from crewtrace.evaluation.live.question import Undecided
+from crewtrace.evaluation.live.scope import LiveVocabulary
+from crewtrace.guard.bans import BanCheck
 from crewtrace.guard.budgets import BILLED, Budget
-from crewtrace.guard.enforced import Enforced
-from crewtrace.guard.history import Entry, History, ToolNames
-from crewtrace.guard.live import LiveVocabulary, Undecided
-from crewtrace.guard.view import View
+from crewtrace.guard.enforced import EnforcedRule
+from crewtrace.guard.guard import Guard
+from crewtrace.guard.history import History, HistorySpan, ToolNames
+from crewtrace.guard.view import RuleView
 from crewtrace.rules.assertions.comparisons import without_value
 from crewtrace.text import one_line, printable
 from crewtrace.tracing.faults import described, warn_once
 from crewtrace.tracing.hooks import GUARDED_KINDS
 from crewtrace.tracing.spans import LiveSpan, unrecorded_kinds
-
-if TYPE_CHECKING:
-    from crewtrace.guard.guard import Guard
 
 _MOST_UNREAD = 64  # spans that may end before the rules digest them
 
@@ -33,7 +32,7 @@ class _Offence(NamedTuple):
     is_certain: bool = True  # or else the call could not be checked
 
 
-class Watch:
+class RunGuard:
     """A `Watcher`. Decisions are made one at a time, so that each call sees those before it."""
 
     def __init__(self, guard: Guard, root: LiveSpan) -> None:
@@ -42,7 +41,7 @@ class Watch:
         self._vocabulary = LiveVocabulary()
         self._forget()
         self._lock = threading.RLock()
-        self._passed: dict[Budget, tuple[Enforced, str]] = {}
+        self._passed: dict[Budget, tuple[EnforcedRule, str]] = {}
         self._has_stopped = False
         self._fault: Exception | None = None  # once something went unheard, nothing is certain
 
@@ -82,10 +81,12 @@ class Watch:
 
     def _forget(self) -> None:
         self._history = History(self._guard.content_to_keep)
-        self._views = {e: View(e.rule, self._history, self._vocabulary) for e in self._guard.rules}
+        self._views = {
+            e: RuleView(e.rule, self._history, self._vocabulary) for e in self._guard.rules
+        }
         self._digested = 0
 
-    def _view(self, enforced: Enforced) -> View:
+    def _view(self, enforced: EnforcedRule) -> RuleView:
         view = self._views[enforced]
         view.refresh()
         view.has_every_call = self._run.has_history and "tool" not in self._run.blind
@@ -122,7 +123,7 @@ class Watch:
             for enforced in self._guard.rules[:1]:
                 self._stop(enforced.rule.name, "may make calls that the guard cannot see")
 
-    def _warn_of_hosted(self, call: Entry) -> None:
+    def _warn_of_hosted(self, call: HistorySpan) -> None:
         for enforced, _bans in self._guard.concerning(call.known_as):
             warn_once(
                 f"guard: hosted {call.subject} {enforced.rule.name}",
@@ -151,7 +152,9 @@ class Watch:
         call = self._history.of(span)
         return call is not None and names.TOOL_ARGUMENTS in call.kept
 
-    def _offences(self, tool: ToolNames, call: Entry | None) -> Iterator[tuple[str, _Offence]]:
+    def _offences(
+        self, tool: ToolNames, call: HistorySpan | None
+    ) -> Iterator[tuple[str, _Offence]]:
         for enforced, bans in self._guard.concerning(tool):
             for ban in bans:
                 try:
@@ -169,7 +172,7 @@ class Watch:
                 yield enforced.rule.name, offence
                 break
 
-    def _offence(self, enforced: Enforced, ban: Ban, call: Entry) -> str | None:
+    def _offence(self, enforced: EnforcedRule, ban: BanCheck, call: HistorySpan) -> str | None:
         view = self._view(enforced)
         try:
             offence = ban.offence(call, view) if view.includes(call) else None
@@ -186,7 +189,7 @@ class Watch:
                     if excess := self._excess(enforced, budget, span):
                         self._passed[budget] = enforced, excess
 
-    def _excess(self, enforced: Enforced, budget: Budget, span: LiveSpan) -> str | None:
+    def _excess(self, enforced: EnforcedRule, budget: Budget, span: LiveSpan) -> str | None:
         try:
             if self._fault:
                 raise self._fault
@@ -213,7 +216,7 @@ class Watch:
             message = f'the guard stopped the run under the rule "{rule}": it {excess}'
             self._run.stop = BudgetExceeded(message, rule)
 
-    def _complain(self, enforced: Enforced, error: Exception) -> None:
+    def _complain(self, enforced: EnforcedRule, error: Exception) -> None:
         # The guard sees values before they are redacted, and a log must not.
         reason = without_value(str(error)) if isinstance(error, Undecided) else described(error)
         then = "lets the crew go on" if self._guard.fails_open else "takes it as broken"

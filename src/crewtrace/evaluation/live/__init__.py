@@ -1,0 +1,1 @@
+"""Evaluates assertions on one run that is still going, for the guard."""
