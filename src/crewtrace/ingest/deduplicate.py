@@ -13,9 +13,6 @@ from crewtrace.pricing import Special, cost_usd, hosted_tool_price
 
 def count_once(nodes: list[Node]) -> None:
     """Afterwards, adding up the facts of `nodes` (parents first) gives the true totals."""
-    if all(node.facts.own and (node.facts.kind == "llm" or not node.facts.usage) for node in nodes):
-        _price_all(nodes)  # crewtrace's spans alone repeat nothing
-        return
     _merge_repeated_calls(nodes)
     if not all(node.facts.own for node in nodes):
         mend(nodes)

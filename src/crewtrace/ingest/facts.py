@@ -70,8 +70,6 @@ def count_of(attributes: Attributes, *keys: str) -> int | None:
         if key not in attributes:
             continue
         value = attributes[key]
-        if type(value) is int and 0 <= value <= _MOST:
-            return value
         if type(value) is bool:
             continue
         try:

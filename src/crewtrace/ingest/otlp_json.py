@@ -30,10 +30,6 @@ _HEX = re.compile("[0-9a-f]+")
 _SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _OLD_SCOPES = "instrumentationLibrarySpans"  # before OTLP 1.0, and from Tempo still
 _STATUS_CODES = ("UNSET", "OK", "ERROR")
-_EXTRAS = frozenset(
-    {"events", "links", "traceState", "flags"}
-    | {"droppedAttributesCount", "droppedEventsCount", "droppedLinksCount"}
-)
 
 Json = dict[str, Any]
 
@@ -99,7 +95,7 @@ def _span(span: Json, origin: str) -> Span:
         _choice(status.get("code"), _STATUS_CODES),
         _text(status.get("message")) or None,
         _attributes(span),
-        None if _EXTRAS.isdisjoint(span) else _extras(span),
+        _extras(span),
         origin,
     )
 

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
-from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from crewtrace.ingest.wire import request_class
 from crewtrace.model.span import (
     LATEST_NS,
     Attributes,
@@ -24,78 +20,43 @@ from crewtrace.model.span import (
     tagged_double,
 )
 
-# Spans repeat their attributes and origin, so those stay encoded and are looked up.
-# The fields that few spans have are left out, and so are kept as unknown ones.
-_Request = request_class(
-    Request="1 by_resource ByResource*",
-    ByResource="1 resource bytes*, 2 by_scope ByScope*, 3 schema text",
-    ByScope="1 scope bytes*, 2 spans Span*, 3 schema text",
-    Span="1 trace_id bytes, 2 id bytes, 4 parent_id bytes, 5 name text, 6 kind enum, "
-    "7 start_ns time, 8 end_ns time, 9 attributes bytes*, 15 status Status, 16 flags flags",
-    Status="2 message text, 3 code enum",
-)
-_MOST_KNOWN, _LONGEST_KNOWN = 4096, 100
-
-
-class _KnownPairs(dict[bytes, tuple[str, Any]]):
-    """Remembers each attribute that is not large. Nobody may change a value that it gives."""
-
-    def __missing__(self, encoded: bytes) -> tuple[str, Any]:
-        pair = KeyValue.FromString(encoded)
-        decoded = pair.key, _value(pair.value)
-        if len(encoded) <= _LONGEST_KNOWN:
-            if len(self) >= _MOST_KNOWN:
-                self.clear()
-            self[encoded] = decoded
-        return decoded
-
-
-_pair = _KnownPairs().__getitem__
-
 
 def decode(payload: bytes) -> tuple[list[Span], int]:
     """The spans of an ExportTraceServiceRequest, and how many had an invalid id or time."""
     read: list[Span | None] = []
     try:
-        for by_resource in _Request.FromString(payload).by_resource:
-            for by_scope in by_resource.by_scope:
-                # A message may be sent in several parts.
-                resource, scope = b"".join(by_resource.resource), b"".join(by_scope.scope)
-                origin = _origin(resource, by_resource.schema, scope, by_scope.schema)
-                read += [_span(span, origin) for span in by_scope.spans[:]]
+        for by_resource in trace_pb2.TracesData.FromString(payload).resource_spans:
+            for by_scope in by_resource.scope_spans:
+                origin = _origin(by_resource, by_scope)
+                read += [_span(span, origin) for span in by_scope.spans]
     except DecodeError as error:
         raise Unreadable(f"not OTLP protobuf: {error}") from error
     spans = [span for span in read if span is not None]
     return spans, len(read) - len(spans)
 
 
-@lru_cache(maxsize=4)
-def _origin(its_resource: bytes, resource_schema: str, its_scope: bytes, scope_schema: str) -> str:
-    resource, scope = Resource.FromString(its_resource), InstrumentationScope.FromString(its_scope)
+def _origin(by_resource: trace_pb2.ResourceSpans, by_scope: trace_pb2.ScopeSpans) -> str:
+    resource, scope = by_resource.resource, by_scope.scope
     return json_text(
         present(
             resource=_attributes(resource.attributes),
-            resource_schema=resource_schema,
+            resource_schema=by_resource.schema_url,
             resource_dropped=resource.dropped_attributes_count,
             scope=scope.name,
             scope_version=scope.version,
             scope_attributes=_attributes(scope.attributes),
-            scope_schema=scope_schema,
+            scope_schema=by_scope.schema_url,
             scope_dropped=scope.dropped_attributes_count,
         )
     )
 
 
-def _span(span: Any, origin: str) -> Span | None:
-    trace_id, span_id, parent_id = span.trace_id, span.id, span.parent_id
-    start_ns, end_ns, status = span.start_ns, span.end_ns, span.status
+def _span(span: trace_pb2.Span, origin: str) -> Span | None:
+    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
+    start_ns, end_ns, status = span.start_time_unix_nano, span.end_time_unix_nano, span.status
     sound_ids = len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
     if not sound_ids or start_ns > LATEST_NS or end_ns > LATEST_NS:
         return None
-    if UnknownFieldSet(span):
-        extras = _extras(trace_pb2.Span.FromString(span.SerializeToString()))
-    else:
-        extras = f'{{"flags":{flags}}}' if (flags := span.flags) else None
     return Span(
         trace_id.hex(),
         span_id.hex(),
@@ -106,8 +67,8 @@ def _span(span: Any, origin: str) -> Span | None:
         end_ns or None,
         status.code,
         status.message or None,
-        dict(map(_pair, span.attributes[:])),
-        extras,
+        _attributes(span.attributes),
+        _extras(span),
         origin,
     )
 
@@ -150,9 +111,6 @@ def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
 
 
 def _value(value: AnyValue) -> Any:
-    # Most values are text, and asking for it is quicker than asking what the value is.
-    if usual := value.string_value or value.int_value:
-        return usual
     field = value.WhichOneof("value")
     if field == "array_value":
         return [_value(item) for item in value.array_value.values]

@@ -40,11 +40,8 @@ def _runs(nodes: list[Node]) -> list[RunSpans]:
     trace_id = nodes[0].span.trace_id
     for node in nodes:
         inherited = node.parent.run_id if node.parent else None
-        node.run_id = inherited
-        if node.span.attributes.get(names.RUN_ID) != inherited and (
-            stated := text_of(node.span.attributes, names.RUN_ID)
-        ):
-            node.run_id = _run_id(stated)
+        stated = text_of(node.span.attributes, names.RUN_ID)
+        node.run_id = _run_id(stated) if stated else inherited
     named = {node.run_id for node in nodes} - {None}
     # Around runs of ours, another tool's agent span only describes the same kickoff again.
     makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")

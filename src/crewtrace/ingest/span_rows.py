@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -18,8 +17,6 @@ MOST_LINEAGE = 64  # beyond this depth, the middle of a lineage is left out
 
 _IN_LINEAGE = frozenset({"crew", "flow", "method", "task", "agent"})
 _MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
-_SENT, _RECEIVED, _INSTRUCTIONS = _MESSAGES
-_NO_MESSAGES = (None,) * len(_MESSAGES)
 _NO_USAGE = Usage()
 
 
@@ -98,7 +95,6 @@ class SpanPlace(NamedTuple):
         return self
 
 
-@lru_cache(maxsize=256)  # every run of a crew passes through the same few
 def _inside(place: SpanPlace, kind: str, subject: str | None, named_task: str | None) -> SpanPlace:
     lineage = place.lineage
     task = subject if kind == "task" else named_task or place.task
@@ -114,9 +110,7 @@ def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitio
     failed = node.failed
     outcome, executions = _tool_outcome(node) if facts.kind == "tool" else (None, None)
     rest = span.attributes.copy()
-    messages: Sequence[str | None] = _NO_MESSAGES
-    if _SENT in rest or _RECEIVED in rest or _INSTRUCTIONS in rest:
-        messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
+    messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
     arguments = digest = arguments_key = output_key = None
     arguments_cut = output_cut = False
     if facts.arguments is not None:
@@ -134,60 +128,59 @@ def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitio
     else:
         status = "error" if failed else "skipped" if facts.skipped else "ok"
     usage = facts.usage or _NO_USAGE
-    columns = (
-        span.trace_id,
-        span.span_id,
-        None if is_root else span.parent_id,
-        node.run_id,
-        span.name,
-        facts.kind,
-        facts.subject,
-        status,
-        error_of(span) if failed else None,
-        span.start_ns,
-        span.end_ns,
-        place.agent or facts.agent,
-        place.task,
-        place.lineage_json,
-        place.step,
-        facts.retry,
-        facts.route,
-        facts.provider,
-        facts.model,
-        usage.input,
-        usage.output,
-        usage.cached,
-        usage.cache_write,
-        usage.reasoning,
-        facts.cost_usd,
-        facts.refused,
-        outcome,
-        executions,
-        facts.delegation,
-        arguments,
-        digest,
-        arguments_cut,
-        output,
-        output_cut,
-        span.parent_id if is_root else None,
-        span.span_kind,
-        span.status_code,
-        span.status_message,
-        messages[0],
-        messages[1],
-        messages[2],
-        arguments_key,
-        output_key,
-        definition_digest,
-        json_text(rest),
-        span.extras,
-        span.origin,
-        facts.alias,
-        facts.hosted,
-        facts.finish_reason,
-        facts.embedding_tokens,
+    return SpanRow(
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        parent_span_id=None if is_root else span.parent_id,
+        run_id=node.run_id,
+        name=span.name,
+        kind=facts.kind,
+        subject=facts.subject,
+        status=status,
+        error=error_of(span) if failed else None,
+        start_ns=span.start_ns,
+        end_ns=span.end_ns,
+        agent=place.agent or facts.agent,
+        task=place.task,
+        lineage=place.lineage_json,
+        step=place.step,
+        retry=facts.retry,
+        route=facts.route,
+        provider=facts.provider,
+        model=facts.model,
+        input_tokens=usage.input,
+        output_tokens=usage.output,
+        cached_tokens=usage.cached,
+        cache_write_tokens=usage.cache_write,
+        reasoning_tokens=usage.reasoning,
+        cost_usd=facts.cost_usd,
+        refused=facts.refused,
+        outcome=outcome,
+        executions=executions,
+        delegation=facts.delegation,
+        arguments=arguments,
+        arguments_digest=digest,
+        arguments_cut=arguments_cut,
+        output=output,
+        output_cut=output_cut,
+        outer_span_id=span.parent_id if is_root else None,
+        span_kind=span.span_kind,
+        status_code=span.status_code,
+        status_message=span.status_message,
+        input_messages=messages[0],
+        output_messages=messages[1],
+        system_instructions=messages[2],
+        arguments_key=arguments_key,
+        output_key=output_key,
+        definition_digest=definition_digest,
+        attributes=json_text(rest),
+        extras=span.extras,
+        origin=span.origin,
+        alias=facts.alias,
+        hosted=facts.hosted,
+        finish_reason=facts.finish_reason,
+        embedding_tokens=facts.embedding_tokens,
     )
-    return tuple.__new__(SpanRow, columns)  # its own constructor copies them all once more
 
 
 def _tool_outcome(node: Node) -> tuple[str | None, int | None]:

@@ -35,10 +35,7 @@ def parents_first(spans: Iterable[Span]) -> list[Node]:
     by_start = sorted(spans, key=attrgetter("start_ns", "span_id"))
     nodes: dict[str | None, Node] = {span.span_id: Node(span, facts_of(span)) for span in by_start}
     placed: dict[str | None, Node] = {}
-    for first_id, first in nodes.items():
-        if first_id not in placed and (parent := placed.get(first.span.parent_id)):
-            first.parent, placed[first_id] = parent, first
-            continue
+    for first in nodes.values():
         waiting: dict[str, Node] = {}
         node: Node | None = first
         while node and node.span.span_id not in placed and node.span.span_id not in waiting:

@@ -17,7 +17,6 @@ from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.ingest.otlp_proto import decode
 from crewtrace.model.span import LATEST_NS, Unreadable
 from crewtrace.redaction import redact, redact_attribute, signs_of_a_secret
-from crewtrace.server.survey import Survey, survey
 from crewtrace.tracing import values
 from crewtrace.tracing.settings import Content
 
@@ -46,23 +45,37 @@ def _redacted(payload: bytes) -> Cleaned:
         request = TracesData.FromString(payload)  # the same message on the wire
     except DecodeError as error:
         raise Unreadable(f"not OTLP protobuf: {error}") from error
-    sent = span_count(request)
-    found = survey(payload, sent)
-    if found.is_sound and _is_clean(found):
-        return Cleaned(payload, sent, 0, found.trace_ids)
+    spans = [
+        s for group in request.resource_spans for each in group.scope_spans for s in each.spans
+    ]
+    trace_ids = {span.trace_id for span in spans}
+    if all(map(_is_valid, spans)) and _is_clean(request):
+        return Cleaned(payload, len(spans), 0, trace_ids)
     _clean_request(request)
     kept = span_count(request)
-    return Cleaned(request.SerializeToString(), kept, sent - kept, found.trace_ids)
+    return Cleaned(request.SerializeToString(), kept, len(spans) - kept, trace_ids)
 
 
 def span_count(request: TracesData) -> int:
     return sum(len(each.spans) for group in request.resource_spans for each in group.scope_spans)
 
 
-def _is_clean(found: Survey) -> bool:
-    return all(_text(text) == text for text in found.texts) and all(
-        map(_is_pair_clean, _doubtful(found.attributes))
-    )
+def _is_clean(request: TracesData) -> bool:
+    texts: set[str] = set()
+    holders: list[Any] = []
+    for by_resource in request.resource_spans:
+        texts.add(by_resource.schema_url)
+        holders.append(by_resource.resource)
+        for by_scope in by_resource.scope_spans:
+            texts |= {by_scope.schema_url, by_scope.scope.name, by_scope.scope.version}
+            holders.append(by_scope.scope)
+            for span in by_scope.spans:
+                texts |= {span.name, span.trace_state, span.status.message}
+                texts.update(event.name for event in span.events)
+                texts.update(link.trace_state for link in span.links)
+                holders += span, *span.events, *span.links
+    pairs = {pair.SerializeToString() for holder in holders for pair in holder.attributes}
+    return all(_text(text) == text for text in texts) and all(map(_is_pair_clean, _doubtful(pairs)))
 
 
 def _doubtful(pairs: set[bytes]) -> set[bytes]:

@@ -68,12 +68,8 @@ def usage_of(attributes: Attributes, keys: tuple[tuple[str, ...], ...]) -> Usage
 def asks_for_tools(finish_reason: object, answer: object) -> bool:
     return bool(
         _TOOL_REASON.search(str(finish_reason))
-        or (isinstance(answer, str) and _may_ask(answer) and _TOOL_REQUEST.search(answer))
+        or (isinstance(answer, str) and _TOOL_REQUEST.search(answer))
     )
-
-
-def _may_ask(answer: str) -> bool:
-    return '"tool_' in answer or "Action Input:" in answer  # far quicker than the pattern
 
 
 def crewai_outcome(result: object) -> str | None:
