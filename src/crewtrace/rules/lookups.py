@@ -175,6 +175,8 @@ def joined(lookups: Sequence[Lookup], reading: str, among: str | None, *, by_run
     # spell out every derived column inside an aggregate, which takes seconds to plan.
     is_read_again = any(isinstance(each, PhraseLookup) for each in lookups)
     tables = [f"{_CALLS} AS {'MATERIALIZED ' * is_read_again}{calls}"]
+    if by_run:  # only runs with such a call need their other calls' content read
+        among = f"run_id IN {lookups[0].calls.sql('run_id', among)}"
     joins = []
     for number, others in enumerate(dict.fromkeys(each.others for each in lookups)):
         own, name = [each for each in lookups if each.others is others], f"others{number}"

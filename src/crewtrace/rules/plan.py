@@ -57,15 +57,18 @@ class Plan:
     def of(cls, db: SqlRunner, selection: Selection, judge: Judge | None = None) -> Plan:
         """Start a plan for the selected runs of a store."""
         [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
-        table = _table(db, f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})")
+        chosen = f"SELECT {_KEPT}, {_FIGURES}, {_FOR_PLANNING} FROM ({selection.sql()})"
+        is_whole_store = db.is_snapshot and db.rows(f"SELECT count(*) FROM ({chosen})") == [
+            (stored,)
+        ]
+        table = "stored_runs" if is_whole_store else _table(db, chosen)
         [(count, first, last, unseen)] = db.rows(
             f"SELECT count(*), min(first_ns), max(last_ns), list(DISTINCT unseen) FROM {table}"
         )
         # Spans are stored roughly in order of time, so this skips most of a large store.
         period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
-        condition = f"{period} AND run_id IN (SELECT run_id FROM {table})"
-        if db.is_snapshot and count == stored:
-            condition = "run_id IS NOT NULL"
+        among = f"{period} AND run_id IN (SELECT run_id FROM {table})"
+        condition = "run_id IS NOT NULL" if is_whole_store else among
         kinds = frozenset(" ".join(unseen or ()).split())
         return cls(db, RunSet(table, condition, count, stored - count, kinds), judge)
 
