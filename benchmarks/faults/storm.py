@@ -29,7 +29,7 @@ from benchmarks.faults.processes import (
     start,
     wait_for,
 )
-from crewtrace.server.background import Folding
+from crewtrace.server.background import FoldTask
 from crewtrace.store import database
 from crewtrace.store.database import reading
 from crewtrace.store.duckdb import schema
@@ -189,13 +189,13 @@ class Storm:
         self.audits[slot] += 1
 
     def _as_sidecar(self, slot: int, rng: random.Random) -> None:
-        step = Folding.step
+        step = FoldTask.step
 
-        def throttled(folding: Folding) -> float:
+        def throttled(folding: FoldTask) -> float:
             self._rest(slot, rng.uniform(0, 10))
             return step(folding)
 
-        Folding.step = throttled
+        FoldTask.step = throttled
         self._sidecar.serve()
         raise Failed("the sidecar stopped")
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from crewtrace.model.run import RunVerdict
 from crewtrace.store import verdicts
 from tests.support.cli import crewtrace
 from tests.support.programs import jaeger as running_jaeger
@@ -140,7 +141,7 @@ def test_the_answers_are_the_same(jaeger, sidecar, path, size):
 def test_jaegers_own_ui_draws_an_export_with_its_verdicts(browser, jaeger, tmp_path):
     store, export = tmp_path / "store", tmp_path / "run.jaeger.json"
     save(store, run := a_run(30, "quote"))  # Jaeger's server has never seen this one
-    failed = verdicts.RunVerdict(run.id, run.id, "no quotes", "error", "fail", None, "it quoted")
+    failed = RunVerdict(run.id, run.id, "no quotes", "error", "fail", None, "it quoted")
     verdicts.save(store, [verdicts.RunState(run.id, 4, "ok", 0)], [failed])
     assert crewtrace("export", "-o", export, "--store", store).code == 0
 

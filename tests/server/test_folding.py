@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.server.background import Folding
+from crewtrace.server.background import FoldTask
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
 from tests.store.building import protobuf, span
@@ -19,7 +19,7 @@ def location(tmp_path):
 @pytest.fixture
 def waits_after(location):
     """Spools about that many bytes, takes one step, and says whether spans still wait."""
-    writer, folding, numbers = SpoolWriter(location), Folding(location), itertools.count()
+    writer, folding, numbers = SpoolWriter(location), FoldTask(location), itertools.count()
 
     def step(size):
         if size:

@@ -11,11 +11,10 @@ from pydantic_core import from_json
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest import otlp_proto
-from crewtrace.server import forwarded_traces
+from crewtrace.server import forwarder
 from crewtrace.server.activity import Activity
 from crewtrace.server.endpoint import HEADERS_VARIABLE, Endpoint, Unavailable
-from crewtrace.server.forwarded_traces import ForwardedTraces
-from crewtrace.server.forwarder import Forwarding
+from crewtrace.server.forwarder import ForwardedTraces, Forwarder
 from crewtrace.server.sanitize import cleaned
 from crewtrace.store.location import locate
 from tests.support.sidecar import Sidecar, as_protobuf, until
@@ -67,7 +66,7 @@ def a_run(tools=1, **labels):
 def queued(url, store, *runs):
     locate(store).create()
     activity = Activity(locate(store))
-    forwarding = Forwarding(Endpoint(url), locate(store), activity)
+    forwarding = Forwarder(Endpoint(url), locate(store), activity)
     for run in runs:
         forwarding.add(cleaned(as_protobuf(run), "all"))
     return forwarding, activity
@@ -186,7 +185,7 @@ def test_bad_settings_are_named_and_not_echoed(monkeypatch, url, headers, words)
 
 
 def test_only_the_latest_forwarded_traces_are_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr(forwarded_traces, "MOST", 2)
+    monkeypatch.setattr(forwarder, "MOST_TRACES", 2)
     traces = ForwardedTraces(tmp_path / "ids")
     for number in range(6):
         traces.add([bytes([number])])

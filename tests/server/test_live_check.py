@@ -4,7 +4,7 @@ import crewtrace
 from crewtrace.errors import CrewtraceError
 from crewtrace.server import live_check
 from crewtrace.server.activity import Activity
-from crewtrace.server.live_check import Checking
+from crewtrace.server.live_check import LiveCheck
 from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
@@ -41,7 +41,7 @@ class Live:
 
     def restart(self):
         self.files = RuleFiles([str(self.file)], self.store, self.activity)
-        self.checking = Checking(self.store, self.files, 600, self.passed_on.extend)
+        self.checking = LiveCheck(self.store, self.files, 600, self.passed_on.extend)
 
     def spool(self, *runs):
         SpoolWriter(locate(self.store)).append(as_protobuf(*runs))

@@ -8,10 +8,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.requests import Request
 from starlette.testclient import TestClient
 
+from crewtrace.model.run import RunVerdict
 from crewtrace.server import app
 from crewtrace.server.activity import Activity
-from crewtrace.server.metrics import changes, totals
-from crewtrace.store import verdicts
+from crewtrace.server.metrics import counted_runs, totals
+from crewtrace.store import changes, verdicts
 from crewtrace.store.database import reading, writing
 from crewtrace.store.direct_import import store_requests
 from crewtrace.store.location import locate
@@ -69,7 +70,7 @@ def only(run, spans):
 
 
 def judge(store, run, verdict):
-    found = verdicts.RunVerdict(run.id, run.id, "looks up", "error", verdict, None, None)
+    found = RunVerdict(run.id, run.id, "looks up", "error", verdict, None, None)
     verdicts.save(store, [verdicts.RunState(run.id, 6, "ok", 0)], [found])
 
 
@@ -96,7 +97,7 @@ def test_runs_are_counted(metrics, tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_late_and_repeated_spans_count_once(metrics, tmp_path, seed, monkeypatch):
-    monkeypatch.setattr(changes, "STALLED_AFTER_S", 0 if seed else 600)  # 0 counts every piece
+    monkeypatch.setattr(counted_runs, "STALLED_AFTER_S", 0 if seed else 600)  # 0 counts every piece
     chance = random.Random(seed)
     runs = [ordinary(), ordinary("Actuary")]
     pieces = [only(run, [place]) for run in runs for place in range(len(run.spans))] * 2

@@ -8,7 +8,8 @@ from starlette.testclient import TestClient
 
 from crewtrace.server import app
 from crewtrace.server.activity import Activity
-from crewtrace.server.jaeger_api import parameters, routes, search
+from crewtrace.server.jaeger_api import parameters, routes
+from crewtrace.store import search
 from crewtrace.store.location import locate
 from tests.support.sidecar import Sidecar, until
 from tests.support.traces import RunBuilder, save

@@ -7,7 +7,9 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from crewtrace.server.retention import Retaining
+from crewtrace.model.run import RunVerdict
+from crewtrace.model.score import Score
+from crewtrace.server.background import RetentionTask
 from crewtrace.store import scores, verdicts
 from crewtrace.store.database import reading, writing
 from crewtrace.store.location import locate
@@ -44,12 +46,10 @@ def made(tmp_path_factory):
     store = tmp_path_factory.mktemp("made")
     old, new, long = aged(40), aged(1), aged(41).finish(duration=40 * 86_400)
     save(store, *(runs := (old, new, long)))
-    scores.save(
-        store, [scores.Score(r.id, "run", "", "", "good", "person", "", 1, "") for r in runs]
-    )
+    scores.save(store, [Score(r.id, "run", "", "", "good", "person", "", 1, "") for r in runs])
     with reading(store) as db:
         states = verdicts.unchecked(db, 10)
-    found = [verdicts.RunVerdict(r.id, r.id, "ends", "error", "pass", None, None) for r in runs]
+    found = [RunVerdict(r.id, r.id, "ends", "error", "pass", None, None) for r in runs]
     verdicts.save(store, states, found)
     with writing(store) as db:
         db.execute("CREATE TABLE notes AS SELECT 'mine' AS note")
@@ -90,7 +90,7 @@ def test_a_dry_run_says_the_same_and_changes_nothing(store):
 
 def test_disk_use_stops_growing_and_the_newest_runs_stay(tmp_path):
     limit, sent = 6_000_000, []
-    retaining = Retaining(str(tmp_path), Retention(max_bytes=limit))
+    retaining = RetentionTask(str(tmp_path), Retention(max_bytes=limit))
     for day in (4, 3, 2, 1):
         save(tmp_path, *(runs := [aged(day - n / 20, kilobytes=300) for n in range(10)]))
         sent += [run.id for run in runs]

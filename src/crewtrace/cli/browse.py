@@ -49,7 +49,7 @@ def runs(
     from crewtrace.report import console
     from crewtrace.report.run_list import run_summary, run_table
     from crewtrace.store.database import reading
-    from crewtrace.store.run_tree import list_runs
+    from crewtrace.store.runs import find
 
     selection = options.selection(experiment, case, crew, since, last, run)
     if form != RowFormat.table:
@@ -57,7 +57,7 @@ def runs(
         return
     with reading(store) as db:
         _note_if_none_selected(db, selection)
-        listed = list_runs(db, selection)
+        listed = find(db, selection)
     if listed:
         out = console.stdout()
         console.print_lines(out, run_table(listed, console.margin(out)))
@@ -95,10 +95,10 @@ def show(
     from crewtrace.store.run_tree import load_run
 
     selection = options.selection(experiment, case, crew, since, last, run)
-    beginning = None if run_id.lower() == "last" else options.typed_id(run_id, "run")
+    prefix = None if run_id.lower() == "last" else options.typed_id(run_id, "run")
     with reading(store) as db:
         messages = span is not None or form == TreeFormat.json
-        tree = load_run(db, selection, beginning, messages=messages)
+        tree = load_run(db, selection, prefix, messages=messages)
     marked = None if span is None else tree.find(options.typed_id(span, "span"))
 
     out = console.stdout()
@@ -158,23 +158,21 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
 
 def _note_if_none_selected(db: Store, selection: Selection) -> None:
     from crewtrace.report.console import stderr
+    from crewtrace.store.runs import Label, labels, total
 
-    if db.rows(f"SELECT 1 FROM ({selection.sql()}) AS selected LIMIT 1"):
+    if total(db, selection):
         return
-    [(stored,)] = db.rows("SELECT count(*) FROM stored_runs")
-    if not stored:
+    if not (stored := total(db, Selection())):
         stderr().print("The store has no runs yet. `crewtrace doctor` says why none are captured.")
         return
     note = f"Nothing matches: {selection.describe()}. The store has {count(stored, 'run')}."
-    filters = [
+    filters: list[tuple[str, Label, tuple[str, ...]]] = [
         ("Experiments", "experiment", selection.experiments),
         ("Cases", "case_id", selection.cases),
         ("Crews", "name", selection.crews),
     ]
-    for title, column in [(title, column) for title, column, wanted in filters if wanted]:
-        known = db.rows(
-            f"SELECT {column} FROM stored_runs WHERE {column} IS NOT NULL "
-            "GROUP BY 1 ORDER BY max(start_ns) DESC"
-        )
-        note += f"\n{title}: {listing([one_line(name) for (name,) in known], 10) or 'none'}"
+    for title, label, wanted in filters:
+        if wanted:
+            known = [one_line(name) for name in labels(db, label)]
+            note += f"\n{title}: {listing(known, 10) or 'none'}"
     stderr().print(note)

@@ -29,7 +29,8 @@ def newest_experiment(db: Store, selection: Selection) -> Selection:
     """Unless an experiment or run is named, that of the newest run: a mended crew turns green."""
     if selection.experiments or selection.runs:
         return selection
-    for (newest,) in db.rows(f"SELECT experiment FROM ({replace(selection, last=1).sql()})"):
+    for run in runs.find(db, replace(selection, last=1)):
+        newest = run.experiment
         return replace(selection, experiments=(newest,) if newest else (), unlabelled=not newest)
     return selection
 
@@ -79,7 +80,7 @@ def from_experiment(
 
 
 def require_experiment(db: Store, name: str) -> None:
-    known = runs.experiments(db)
+    known = runs.labels(db, "experiment")
     if name in known:
         return
     refuse_missing_file(name)

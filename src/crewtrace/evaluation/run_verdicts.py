@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from crewtrace.evaluation.results import evaluate
 from crewtrace.evaluation.verdicts import RuleDecision, decide
 from crewtrace.model.results import Verdict, worst
+from crewtrace.model.run import RunVerdict
 from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import StoredVocabulary
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
-from crewtrace.store.verdicts import RunVerdict
 from crewtrace.text import one_line
 
 # One run seldom uses every tool, so a misspelt name shows only against others.

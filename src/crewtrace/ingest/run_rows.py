@@ -1,4 +1,4 @@
-"""A run's spans as a row of `stored_runs`."""
+"""A run's spans as a row of the store."""
 
 from __future__ import annotations
 

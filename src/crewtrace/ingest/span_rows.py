@@ -1,4 +1,4 @@
-"""A span as a row of `stored_spans`, and back again with nothing lost."""
+"""A span as a row of the store, and back again with nothing lost."""
 
 from __future__ import annotations
 

@@ -21,6 +21,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.store import spool
 from crewtrace.store.database import reading
 from crewtrace.store.location import LOSSES_NAME, Location, locate
+from crewtrace.store.runs import health
 from crewtrace.text import count, listing, seconds
 from crewtrace.tracing import faults, losses, settings
 
@@ -206,10 +207,7 @@ def _runs(location: Location) -> Iterator[Diagnosis]:
     runs = unfinished = damaged = newest_ns = 0
     if location.exists():
         with reading(str(location)) as db:
-            [(runs, unfinished, newest_ns, damaged)] = db.rows(
-                "SELECT count(*), count(*) FILTER (status = 'incomplete'), max(start_ns), "
-                "(SELECT sum(frames) FROM stored_damage) FROM stored_runs"
-            )
+            runs, unfinished, newest_ns, damaged = health(db)
     if damaged:
         yield Diagnosis(
             "spool",

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from crewtrace.judges.batch import Ask
     from crewtrace.judges.endpoint import JudgeEndpoint
-    from crewtrace.judges.spend import JudgeSpend
+    from crewtrace.model.run import Spend
 
 
-def connect(endpoint: JudgeEndpoint, pay: Callable[[JudgeSpend], None]) -> Ask:
+def connect(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Ask:
     from crewtrace.integrations.crewai.judge_llm import caller
 
     return caller(endpoint, pay)

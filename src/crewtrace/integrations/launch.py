@@ -21,8 +21,8 @@ from crewtrace import pricing, redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.enforcement import Enforcement
 from crewtrace.store.location import Location, locate
+from crewtrace.store.selection import Selection
 from crewtrace.store.spool import pending_bytes
-from crewtrace.store.sql_text import is_in
 from crewtrace.tracing import labels, run_ledger, settings
 from crewtrace.tracing.auto_fold import LARGE_SPOOL
 
@@ -67,34 +67,29 @@ class Captured:
 def captured(store: str, run_ids: Sequence[str]) -> Captured:
     """Folds the store, which the program left to us, and looks its runs up."""
     from crewtrace.store.database import reading
+    from crewtrace.store.runs import find
 
     runs = []
     if locate(store).exists():
         with reading(store) as db:
-            runs = db.dicts(
-                "SELECT run_id, status, experiment, llm_calls, tool_calls FROM stored_runs "
-                f"WHERE {is_in('run_id', run_ids)} ORDER BY start_ns"
-            )
+            runs = find(db, Selection().among(run_ids))
     return Captured(
         store=store,
-        run_ids=tuple(run["run_id"] for run in runs),
+        run_ids=tuple(run.run_id for run in runs),
         missing=len(set(run_ids)) - len(runs),
-        not_ok=Counter(run["status"] for run in runs if run["status"] != "ok"),
-        experiments=list(dict.fromkeys(run["experiment"] or "(none)" for run in runs)),
-        llm_calls=sum(run["llm_calls"] for run in runs),
-        tool_calls=sum(run["tool_calls"] for run in runs),
+        not_ok=Counter(run.status for run in runs if run.status != "ok"),
+        experiments=list(dict.fromkeys(run.experiment or "(none)" for run in runs)),
+        llm_calls=sum(run.llm_calls for run in runs),
+        tool_calls=sum(run.tool_calls for run in runs),
     )
 
 
 def blocked_calls(found: Captured) -> int:
+    from crewtrace.store import spans
     from crewtrace.store.database import reading
 
     with reading(found.store) as db:
-        [(blocked,)] = db.rows(
-            "SELECT count(*) FROM tool_calls "
-            f"WHERE outcome = 'blocked' AND {is_in('run_id', found.run_ids)}"
-        )
-    return int(blocked)
+        return spans.blocked_calls(db, Selection().among(found.run_ids))
 
 
 def launch(

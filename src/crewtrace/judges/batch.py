@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from crewtrace.judges import replies, spend
 from crewtrace.judges.endpoint import URL_VARIABLE, JudgeEndpoint
+from crewtrace.model.run import Spend
 from crewtrace.rules.judge_question import Judgement, NoVerdict, Question
 from crewtrace.text import count, one_line, seconds
 
@@ -23,7 +24,7 @@ Outcome = Judgement | NoVerdict
 Keep = Callable[[Question, Judgement], None]
 Ask = Callable[[list[dict[str, str]]], str]  # from messages to the reply, for any thread
 # All that judges need of a model. It is given where the model is, and who is told of each bill.
-Connect = Callable[[JudgeEndpoint, Callable[[spend.JudgeSpend], None]], Ask]
+Connect = Callable[[JudgeEndpoint, Callable[[Spend], None]], Ask]
 
 
 class _Unanswered(NoVerdict):
@@ -32,10 +33,10 @@ class _Unanswered(NoVerdict):
 
 class _Tab:
     def __init__(self) -> None:
-        self.paid: list[spend.JudgeSpend] = []
+        self.paid: list[Spend] = []
         self._payer = spend.payer.get()
 
-    def pay(self, bill: spend.JudgeSpend) -> None:
+    def pay(self, bill: Spend) -> None:
         self.paid.append(bill)
         if self._payer:
             self._payer.pay(bill)

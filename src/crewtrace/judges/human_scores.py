@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +12,14 @@ from typing import NamedTuple
 from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges import score_files
+from crewtrace.model.score import WHOLE_RUN, Score, Source
 from crewtrace.rules import names
 from crewtrace.rules.judge_question import YES_NO
 from crewtrace.store import scores
 from crewtrace.store.database import reading
 from crewtrace.store.protocol import Store
-from crewtrace.store.scores import Score, Source
+from crewtrace.store.runs import ids
+from crewtrace.store.selection import Selection
 from crewtrace.text import count, listing, one_line, short_id
 from crewtrace.yaml_file import plain_key
 
@@ -84,8 +85,8 @@ def _score(fields: Mapping[str, str], runs: _Runs) -> Score:
     if text.get("task") and text.get("agent"):
         raise ValueError("a score is for a task or for an agent. Keep one")
     value, run_id = _value(text["value"]), runs.one(text["run"])
-    kind = next((kind for kind in ("task", "agent") if text.get(kind)), scores.WHOLE_RUN)
-    subject = "" if kind == scores.WHOLE_RUN else runs.part(run_id, kind, text[kind])
+    kind = next((kind for kind in ("task", "agent") if text.get(kind)), WHOLE_RUN)
+    subject = "" if kind == WHOLE_RUN else runs.part(run_id, kind, text[kind])
     source: Source = "model" if text.get("source", "").lower() == "model" else "person"
     reason = redaction.redact(text.get("reason", "")) or None
     name, by = (unicodedata.normalize("NFC", text.get(key, "")) for key in ("name", "by"))
@@ -106,8 +107,8 @@ def _value(typed: str) -> float:
 class _Runs:
     def __init__(self, db: Store) -> None:
         self._db = db
-        self._ids: list[str] = sorted(id_ for (id_,) in db.rows("SELECT run_id FROM stored_runs"))
-        self._parts: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._ids = sorted(ids(db, Selection()))
+        self._parts: dict[tuple[str, str], list[str]] = {}
 
     def one(self, typed: str) -> str:
         digits = typed.lower().lstrip("'").removeprefix("0x").replace("-", "")
@@ -126,12 +127,8 @@ class _Runs:
 
     def part(self, run_id: str, kind: str, typed: str) -> str:
         if not self._parts:
-            query = "SELECT DISTINCT run_id, kind, subject FROM stored_spans WHERE subject != '' "
-            for id_, its_kind, subject in self._db.rows(
-                f"{query} AND kind IN ('task', 'agent') AND status != 'skipped' ORDER BY 3"
-            ):
-                self._parts[id_, its_kind].append(subject)
-        known = self._parts[run_id, kind]
+            self._parts = scores.subjects(self._db)
+        known = self._parts.get((run_id, kind), [])
         found = [typed] if typed in known else [n for n in known if names.matches(typed, n)]
         if len(found) != 1:
             has = listing([one_line(name, 40) for name in found or known]) or "none"

@@ -21,12 +21,12 @@ from crewtrace.judges import batch
 from crewtrace.judges.batch import Connect, Outcome
 from crewtrace.judges.cache import Cache
 from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint, model_named
+from crewtrace.model.score import Score
 from crewtrace.rules.judge_question import Asking, Judge, Judgement, NoVerdict, Question
 from crewtrace.store import scores
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.protocol import Store
-from crewtrace.store.scores import Score
 from crewtrace.text import printable
 
 T = TypeVar("T")

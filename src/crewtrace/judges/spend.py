@@ -6,22 +6,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from crewtrace import pricing
+from crewtrace.model.run import Spend
 from crewtrace.text import count, dollars
 
 
-class JudgeSpend(NamedTuple):
-    """One answered call. None is unknown."""
-
-    model: str
-    tokens: int | None
-    dollars: float | None
-
-
 class Payer(Protocol):
-    def pay(self, bill: JudgeSpend) -> None:
+    def pay(self, bill: Spend) -> None:
         """Called from any thread."""
 
     def refusal(self) -> str | None:
@@ -40,14 +33,14 @@ def paid_by(who: Payer) -> Iterator[None]:
         payer.reset(token)
 
 
-def priced(model: str, provider: str | None, read: int, written: int, cached: int) -> JudgeSpend:
+def priced(model: str, provider: str | None, read: int, written: int, cached: int) -> Spend:
     if not (read or written):
-        return JudgeSpend(model, None, None)
+        return Spend(model, None, None)
     cost = pricing.cost_usd(model, provider, read, written, cached, 0, time.time_ns(), model)
-    return JudgeSpend(model, read + written, cost)
+    return Spend(model, read + written, cost)
 
 
-def summary(bills: Sequence[JudgeSpend]) -> str:
+def summary(bills: Sequence[Spend]) -> str:
     if any(bill.tokens is None for bill in bills):
         return "did not report its token usage"
     used = f"used {count(sum(bill.tokens or 0 for bill in bills), 'token')}"

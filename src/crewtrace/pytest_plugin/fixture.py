@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from crewtrace.model.results import Report
 from crewtrace.report import terminal
 from crewtrace.rules import loader
 from crewtrace.rules.rule import Rule
+from crewtrace.store import runs
 from crewtrace.store.database import reading, writing
 from crewtrace.store.location import locate
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.store.user_query import run_query
 from crewtrace.text import one_line
@@ -44,7 +47,8 @@ class CrewTrace:
         __tracebackhide__ = True
         try:
             loaded = _loaded(rules, keys)
-            cases = {row["case_id"] for row in self.sql("SELECT DISTINCT case_id FROM runs")}
+            with self._reading() as db:
+                cases = {run.case_id for run in runs.find(db, Selection())}
             request = check.CheckRequest(
                 loaded,
                 every_experiment=True,
@@ -63,11 +67,14 @@ class CrewTrace:
 
     def sql(self, query: str) -> list[dict[str, Any]]:
         """The rows that `crewtrace sql --format json` would print."""
+        with self._reading() as db:
+            return run_query(db, query, Selection(), as_json=True).objects()
+
+    def _reading(self) -> AbstractContextManager[Store]:
         if not locate(self.store).exists():
             with writing(self.store):  # nothing has run, so the views are empty
                 pass
-        with reading(self.store) as db:
-            return run_query(db, query, Selection(), as_json=True).objects()
+        return reading(self.store)
 
 
 def _loaded(given: tuple[Rules, ...], keys: Mapping[str, Any]) -> list[Rule]:

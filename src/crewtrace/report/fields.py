@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from crewtrace.ingest.content import is_withheld
 from crewtrace.report.console import Line
@@ -16,10 +15,9 @@ from crewtrace.text import one_line, printable
 _LEAST_ROOM = 20
 
 
-def cut_note(row: Mapping[str, Any], column: str) -> str:
+def cut_note(value: str | None, is_cut: bool) -> str:
     """Give the words that follow a value which was cut. One that was withheld speaks for itself."""
-    is_cut = row.get(f"{column}_cut") and not is_withheld(row[column])
-    return " (cut when it was recorded)" if is_cut else ""
+    return " (cut when it was recorded)" if is_cut and not is_withheld(value) else ""
 
 
 def field_lines(

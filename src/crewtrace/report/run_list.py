@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 from itertools import pairwise
 from os.path import commonprefix
 
+from crewtrace.model.run import Run
 from crewtrace.report.console import Line, Piece
 from crewtrace.report.table import Column, fits, flat, table
-from crewtrace.store.run_tree import Row
 from crewtrace.text import RUN_ID_DIGITS, count, dollars, seconds
 
 STATUS_STYLES = {
@@ -24,26 +24,26 @@ STATUS_STYLES = {
 UNKNOWN = ("-", "dim")
 
 
-def run_table(runs: Sequence[Row], margin: int | None) -> Iterator[Line]:
-    digits = distinguishing_digits([run["run_id"] for run in runs], RUN_ID_DIGITS)
+def run_table(runs: Sequence[Run], margin: int | None) -> Iterator[Line]:
+    digits = distinguishing_digits([run.run_id for run in runs], RUN_ID_DIGITS)
     listed = [
-        Column("RUN", [(run["run_id"][:digits], "cyan") for run in runs], whole=True),
-        Column("STARTED (UTC)", [(utc_time(run["start_ns"]), "") for run in runs], whole=True),
-        Column("CREW", [_name(run["name"]) for run in runs]),
-        Column("EXPERIMENT", [_name(run["experiment"]) for run in runs]),
-        Column("CASE", [_name(run["case_id"]) for run in runs]),
-        Column("STATUS", [(run["status"], STATUS_STYLES[run["status"]]) for run in runs]),
+        Column("RUN", [(run.run_id[:digits], "cyan") for run in runs], whole=True),
+        Column("STARTED (UTC)", [(utc_time(run.start_ns), "") for run in runs], whole=True),
+        Column("CREW", [_name(run.name) for run in runs]),
+        Column("EXPERIMENT", [_name(run.experiment) for run in runs]),
+        Column("CASE", [_name(run.case_id) for run in runs]),
+        Column("STATUS", [(run.status, STATUS_STYLES[run.status]) for run in runs]),
         Column("TIME", [(run_duration(run), "") for run in runs], numeric=True),
         Column("TOKENS", [run_tokens(run) for run in runs], numeric=True),
         Column("COST", [run_cost(run) for run in runs], numeric=True),
-        Column("LLM", [(f"{run['llm_calls']:,}", "") for run in runs], numeric=True),
-        Column("TOOLS", [(f"{run['tool_calls']:,}", "") for run in runs], numeric=True),
+        Column("LLM", [(f"{run.llm_calls:,}", "") for run in runs], numeric=True),
+        Column("TOOLS", [(f"{run.tool_calls:,}", "") for run in runs], numeric=True),
     ]
     return table(listed if margin is None else _fitted(listed, runs, margin), margin)
 
 
-def run_summary(runs: Sequence[Row]) -> str:
-    statuses = Counter(run["status"] for run in runs)
+def run_summary(runs: Sequence[Run]) -> str:
+    statuses = Counter(run.status for run in runs)
     parts = [f"{number:,} {status}" for status, number in statuses.most_common()]
     return f"{count(len(runs), 'run')}: {', '.join(parts)}"
 
@@ -58,19 +58,18 @@ def utc_time(nanoseconds: int) -> str:
     return f"{datetime.fromtimestamp(nanoseconds // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S}"
 
 
-def run_duration(run: Row) -> str:
-    taken = seconds((run["end_ns"] - run["start_ns"]) / 1e9)
-    return _at_least(taken, complete=run["status"] != "incomplete")
+def run_duration(run: Run) -> str:
+    return _at_least(seconds(run.duration_s), run.has_ended)
 
 
-def run_tokens(run: Row) -> Piece:
-    known = [run[key] for key in ("input_tokens", "output_tokens") if run[key] is not None]
-    return (_at_least(f"{sum(known):,}", run["usage_complete"]), "") if known else UNKNOWN
+def run_tokens(run: Run) -> Piece:
+    known = [tokens for tokens in (run.input_tokens, run.output_tokens) if tokens is not None]
+    return (_at_least(f"{sum(known):,}", run.usage_complete), "") if known else UNKNOWN
 
 
-def run_cost(run: Row) -> Piece:
-    cost = run["cost_usd"]
-    return UNKNOWN if cost is None else (_at_least(dollars(cost), run["cost_complete"]), "")
+def run_cost(run: Run) -> Piece:
+    cost = run.cost_usd
+    return UNKNOWN if cost is None else (_at_least(dollars(cost), run.cost_complete), "")
 
 
 def _at_least(figure: str, complete: bool) -> str:
@@ -81,7 +80,7 @@ def _name(name: str | None) -> Piece:
     return UNKNOWN if name is None else (flat(name), "")
 
 
-def _fitted(listed: list[Column], runs: Sequence[Row], margin: int) -> list[Column]:
+def _fitted(listed: list[Column], runs: Sequence[Run], margin: int) -> list[Column]:
     """Give up what matters least, until the table fits."""
     if fits(listed, margin):
         return listed
@@ -90,7 +89,7 @@ def _fitted(listed: list[Column], runs: Sequence[Row], margin: int) -> list[Colu
     brief = [time.removeprefix(today) if time.startswith(today) else time[:10] for time in times]
     listed[1] = Column("STARTED", [(time, "") for time in brief], whole=True)
 
-    alike = ["CREW"] if len({run["name"] for run in runs}) == 1 else []
+    alike = ["CREW"] if len({run.name for run in runs}) == 1 else []
     for title in ["LLM", "TOOLS", *alike]:
         if not fits(listed, margin):
             listed = [column for column in listed if column.title != title]

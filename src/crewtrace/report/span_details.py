@@ -57,9 +57,9 @@ def span_details(node: TreeSpan, width: int) -> Iterator[Line]:
         yield from field_lines("  ", flat(key), _text(node.attributes[key]), width, True)
 
     # What a step or a tool call did is explained by the model call of that step.
-    step = node.parent if node.span["kind"] == "tool" and node.parent else node
-    calls = [child for child in step.children if child.span["kind"] == "llm"]
-    if step.span["kind"] == "step" and calls:
+    step = node.parent if node.span.kind == "tool" and node.parent else node
+    calls = [child for child in step.children if child.span.kind == "llm"]
+    if step.span.kind == "step" and calls:
         yield from _messages(calls[-1], f" (model call {calls[-1].id})", width)
     else:
         yield from _messages(node, "", width)
@@ -67,25 +67,25 @@ def span_details(node: TreeSpan, width: int) -> Iterator[Line]:
 
 def _fields(node: TreeSpan) -> dict[str, object]:
     span = node.span
-    counts = {"in": "input", "cached": "cached", "out": "output", "reasoning": "reasoning"}
-    tokens = {word: span[f"{column}_tokens"] for word, column in counts.items()}
-    arguments = unescaped(span["arguments"])
-    output = span["output"] and span["output"] + cut_note(span, "output")
+    tokens = {"in": span.input_tokens, "cached": span.cached_tokens}
+    tokens |= {"out": span.output_tokens, "reasoning": span.reasoning_tokens}
+    arguments = unescaped(span.arguments)
+    output = span.output and span.output + cut_note(span.output, span.output_cut)
     return {
-        "task": span["task"],
-        "agent": span["agent"],
-        "step": span["step"],
-        "started": f"{utc_time(span['start_ns'])} UTC",
+        "task": span.task,
+        "agent": span.agent,
+        "step": span.step,
+        "started": f"{utc_time(span.start_ns)} UTC",
         "took": "it never ended" if node.duration_s is None else seconds(node.duration_s),
-        "model": span["model"],
+        "model": span.model,
         "tokens": ", ".join(f"{n:,} {word}" for word, n in tokens.items() if n is not None) or None,
-        "cost": None if span["cost_usd"] is None else dollars(span["cost_usd"]),
+        "cost": None if span.cost_usd is None else dollars(span.cost_usd),
         "thought": node.attributes.get(names.THOUGHT),
-        "arguments": arguments and arguments + cut_note(span, "arguments"),
+        "arguments": arguments and arguments + cut_note(span.arguments, span.arguments_cut),
         "as typed": unescaped(node.attributes.get(names.TOOL_TYPED_ARGUMENTS)),
-        "executions": span["executions"],
-        "result" if span["kind"] == "tool" else "output": output,
-        "error": span["error"],
+        "executions": span.executions,
+        "result" if span.kind == "tool" else "output": output,
+        "error": span.error,
     }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from crewtrace import conventions as names
+from crewtrace.model.run import RunDetails
 from crewtrace.report.console import Line, Piece
 from crewtrace.report.fields import field_lines, unescaped
 from crewtrace.report.run_list import (
@@ -21,7 +22,7 @@ from crewtrace.report.run_list import (
     utc_time,
 )
 from crewtrace.report.table import Column, clipped, flat, table
-from crewtrace.store.run_tree import Row, RunTree, TreeSpan
+from crewtrace.store.run_tree import RunTree, TreeSpan
 from crewtrace.store.user_query import parsed
 from crewtrace.text import count, dollars, seconds
 
@@ -39,24 +40,24 @@ class Layout:
     ascii_only: bool = False
 
 
-def run_header(run: Row, layout: Layout) -> Iterator[Line]:
-    title, status = f"Run {run['run_id']}", run["status"]
-    name = clipped(flat(run["name"] or ""), max(layout.width - len(title + status) - 4, 12))
+def run_header(run: RunDetails, layout: Layout) -> Iterator[Line]:
+    title, status = f"Run {run.run_id}", run.status
+    name = clipped(flat(run.name or ""), max(layout.width - len(title + status) - 4, 12))
     yield [(title, "bold"), (f"  {name}  ", ""), (status, STATUS_STYLES[status])]
-    used = [run_duration(run), count(run["llm_calls"], "model call")]
-    used.append(count(run["tool_calls"], "tool call"))
+    used = [run_duration(run), count(run.llm_calls, "model call")]
+    used.append(count(run.tool_calls, "tool call"))
     used += [f"{tokens[0]} tokens"] if (tokens := run_tokens(run)) != UNKNOWN else []
     used += [cost[0]] if (cost := run_cost(run)) != UNKNOWN else []
     fields = {
-        "experiment": run["experiment"],
-        "case": run["case_id"],
-        "started": f"{utc_time(run['start_ns'])} UTC",
-        "commit": run["git_commit"],
+        "experiment": run.experiment,
+        "case": run.case_id,
+        "started": f"{utc_time(run.start_ns)} UTC",
+        "commit": run.git_commit,
         "used": ", ".join(used),
-        "inputs": unescaped(run["inputs"]),
-        "output": run["output"],
-        "state": unescaped(run["state"]),
-        "error": run["error"],
+        "inputs": unescaped(run.inputs),
+        "output": run.output,
+        "state": unescaped(run.state),
+        "error": run.error,
     }
     for name, value in fields.items():
         style = "red" if name == "error" else ""
@@ -95,26 +96,26 @@ def tree_lines(tree: RunTree, layout: Layout, marked: TreeSpan | None = None) ->
 def span_name(node: TreeSpan) -> tuple[str, str]:
     """Its kind, and what it is called."""
     span = node.span
-    if span["kind"] == "other":
-        return "span", flat(span["name"])
-    if span["kind"] == "step" and span["step"] is not None:
-        return "step", str(span["step"])
-    return span["kind"], flat(span["subject"] or span["name"])
+    if span.kind == "other":
+        return "span", flat(span.name)
+    if span.kind == "step" and span.step is not None:
+        return "step", str(span.step)
+    return span.kind, flat(span.subject or span.name)
 
 
 def span_outcome(node: TreeSpan) -> str:
-    return str(node.span["outcome"] or node.span["status"])
+    return node.span.outcome or node.span.status
 
 
 def span_flags(node: TreeSpan) -> list[str]:
     """What sets the span apart, besides its outcome."""
-    span, executions = node.span, node.span["executions"] or 0
+    span, executions = node.span, node.span.executions or 0
     flags = {
-        _ENDINGS.get(span["finish_reason"], ""): span["finish_reason"] in _ENDINGS,
-        "hosted": span["hosted"],
+        _ENDINGS.get(span.finish_reason or "", ""): span.finish_reason in _ENDINGS,
+        "hosted": span.hosted,
         "paused": node.attributes.get(names.PAUSED),
         "mocked": node.attributes.get(names.TOOL_MOCKED),
-        "retry": span["retry"],
+        "retry": span.retry,
         "rejected": node.attributes.get(names.GUARDRAIL_PASSED) is False,
         f"ran {executions}x": executions > 1,
     }
@@ -128,28 +129,28 @@ def span_object(node: TreeSpan) -> dict[str, Any]:
         "model input_tokens output_tokens cached_tokens reasoning_tokens cost_usd "
         "outcome executions output alias hosted finish_reason embedding_tokens"
     )
-    fraction = f"{span['start_ns'] % 10**9 // 1000:06}"
-    return {name: span[name] for name in kept.split()} | {
-        "arguments": parsed(span["arguments"]),
+    fraction = f"{span.start_ns % 10**9 // 1000:06}"
+    return {name: getattr(span, name) for name in kept.split()} | {
+        "arguments": parsed(span.arguments),
         "depth": node.depth,
-        "start_time": f"{utc_time(span['start_ns']).replace(' ', 'T')}.{fraction}+00:00",
+        "start_time": f"{utc_time(span.start_ns).replace(' ', 'T')}.{fraction}+00:00",
         "duration_s": node.duration_s,
         "attributes": node.attributes,
     }
 
 
-def _gaps(run: Row) -> Iterator[str]:
-    if run["status"] == "incomplete":
+def _gaps(run: RunDetails) -> Iterator[str]:
+    if run.status == "incomplete":
         yield "The run is still going, was killed, or lost spans. This is what it left."
         return
-    if not run["usage_complete"]:
+    if not run.usage_complete:
         yield "Some model calls have no token counts."
-    elif not run["cost_complete"]:
+    elif not run.cost_complete:
         yield "Some model calls, embeddings or hosted tools have no known price."
-    for kind, complete in (("Model", run["llm_complete"]), ("Tool", run["tools_complete"])):
+    for kind, complete in (("Model", run.llm_complete), ("Tool", run.tools_complete)):
         if not complete:
             yield f"{kind} calls may have gone unrecorded."
-    if others := [kind for kind in run["unseen"].split() if kind not in ("llm", "tool")]:
+    if others := [kind for kind in run.unseen.split() if kind not in ("llm", "tool")]:
         yield f"Spans of these kinds may have gone unrecorded: {', '.join(others)}."
 
 
@@ -158,9 +159,9 @@ def _figure(value: float | None, spelling: Callable[[float], str]) -> Piece:
 
 
 def _tokens(node: TreeSpan) -> Piece:
-    if node.tokens is None and node.span["kind"] == "llm" and not node.span["refused"]:
+    if node.tokens is None and node.span.kind == "llm" and not node.span.refused:
         return ("?", "yellow")
-    if (embedded := node.span["embedding_tokens"]) is not None:
+    if (embedded := node.span.embedding_tokens) is not None:
         return (f"({embedded:,})", "dim")  # in no total
     return _figure(node.tokens, "{:,}".format)
 
@@ -194,25 +195,25 @@ def _label(node: TreeSpan, room: int) -> list[Piece]:
     if (action := node.attributes.get(names.GUARD_ACTION)) and action != outcome:
         notes.append((f" (guard {flat(str(action))})", "yellow"))
     left = room - len(kind) - 1 - sum(len(text) for text, _style in notes)
-    style = _KIND_STYLES.get(span["kind"], "bold")
+    style = _KIND_STYLES.get(span.kind, "bold")
     return [(kind + " ", "dim"), (clipped(name, max(left, 8)), style), *notes]
 
 
-def _details(node: TreeSpan, run: Row, full: bool) -> Iterator[tuple[str, str | None, str]]:
+def _details(node: TreeSpan, run: RunDetails, full: bool) -> Iterator[tuple[str, str | None, str]]:
     span = node.span
-    if node.parent is None and node.id != run["root_span_id"] and span["parent_span_id"]:
-        yield "parent", f"{span['parent_span_id']} is missing, or leads back here", "yellow"
+    if node.parent is None and node.id != run.root_span_id and span.parent_span_id:
+        yield "parent", f"{span.parent_span_id} is missing, or leads back here", "yellow"
     rules = node.attributes.get(names.GUARD_RULES) or []
     for rule in rules if isinstance(rules, list) else [rules]:
         yield "rule", str(rule), "yellow"
     yield "thought", node.attributes.get(names.THOUGHT), "italic"
     yield "server", node.attributes.get(names.TOOL_SERVER), ""
-    yield "args", unescaped(span["arguments"]), ""
-    if span["kind"] == "tool":
-        yield "result", span["output"], ""
-    elif span["kind"] == "task" or (full and node.id != run["root_span_id"]):
-        yield "output", span["output"], ""
-    yield "route", span["route"], ""
+    yield "args", unescaped(span.arguments), ""
+    if span.kind == "tool":
+        yield "result", span.output, ""
+    elif span.kind == "task" or (full and node.id != run.root_span_id):
+        yield "output", span.output, ""
+    yield "route", span.route, ""
     # An exception passes up through every span around it. It is told where it began.
-    if not any(child.span["error"] == span["error"] for child in node.children):
-        yield "error", span["error"], "red"
+    if not any(child.span.error == span.error for child in node.children):
+        yield "error", span.error, "red"

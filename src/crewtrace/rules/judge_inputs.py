@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from crewtrace import conventions
+from crewtrace.model.score import WHOLE_RUN
 from crewtrace.rules import missing_data, outputs
 from crewtrace.rules.judge_question import NoVerdict, Section
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
-from crewtrace.store.scores import WHOLE_RUN
 from crewtrace.store.sql_text import literal
 from crewtrace.store.user_query import parsed
 from crewtrace.text import one_line

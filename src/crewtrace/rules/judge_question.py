@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from crewtrace.store.scores import Score
+from crewtrace.model.score import Score
 
 # Part of every cache key: raise it with any change of wording that could change an answer.
 _PROMPT_VERSION = 1

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from crewtrace.model.score import IDENTITY, Score
 from crewtrace.rules import judge_agreement
 from crewtrace.rules.judge_inputs import scored_parts
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
-from crewtrace.store.scores import IDENTITY, Score
 from crewtrace.store.sql_text import literal
 
 _TYPES = dict.fromkeys(Score._fields, "VARCHAR") | {"value": "DOUBLE"}

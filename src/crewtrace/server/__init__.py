@@ -1,1 +1,1 @@
-"""`crewtrace serve`: OTLP in, rules checked live, queries and metrics out."""
+"""Implements `crewtrace serve`: takes OTLP, checks rules live, and answers queries and scrapes."""

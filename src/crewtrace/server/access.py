@@ -1,4 +1,4 @@
-"""Who may use the sidecar. Traces hold prompts, and a browser will call loopback for any page."""
+"""Decides who may use the sidecar. Traces hold prompts, and any page can call loopback."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _offered(authorization: str) -> bytes:
 
 
 def _refuse_other_sites(method: str, headers: Headers) -> None:
-    """Another site may send its visitor here by a link, and do nothing else."""
+    """Refuse a request that another site made, unless its visitor followed a link."""
     origin = headers.get("origin")
     is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") or (
         origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()

@@ -1,4 +1,4 @@
-"""The sidecar's own figures, counted since it started."""
+"""Counts what the sidecar has accepted, refused and dropped since it started."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from crewtrace.store.location import Location
 
 @dataclass(frozen=True)
 class Figures:
-    """Reasons are a few fixed words, so they can be a metric's labels."""
+    """The sidecar's counts at one moment. Reasons are a few fixed words, fit to be labels."""
 
     spans_accepted: int
     spans_rejected: dict[str, int]  # by reason, within requests that were accepted
@@ -26,7 +26,7 @@ class Figures:
 
 
 class Activity:
-    """Safe to share among threads."""
+    """The sidecar's running counts, safe to share among threads."""
 
     def __init__(self, location: Location) -> None:
         self._location = location

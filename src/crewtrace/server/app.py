@@ -1,4 +1,4 @@
-"""The sidecar's HTTP routes. Handlers find `store` and `activity` in `request.app.state`."""
+"""Gathers the HTTP routes. Handlers find `store` and `activity` in `request.app.state`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from crewtrace.server import http_receiver, jaeger_api, metrics, pages
+from crewtrace.server import http_receiver, metrics
 from crewtrace.server.activity import Activity
+from crewtrace.server.jaeger_api import routes as jaeger_api
+from crewtrace.server.pages import routes as pages
 
 
 async def _health(_request: Request) -> Response:
@@ -25,9 +27,9 @@ ROUTES: list[BaseRoute] = [
 
 
 def build(store: str | None, activity: Activity) -> Starlette:
-    """`store` is as the user named it, for `store.database.reading`."""
+    """Build the application. `store` is as the user named it."""
     app = Starlette(routes=ROUTES)
     app.state.store = store
     app.state.activity = activity
-    app.state.tally = metrics.Collector(store)
+    app.state.collector = metrics.Collector(store)
     return app

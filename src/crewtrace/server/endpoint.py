@@ -1,4 +1,4 @@
-"""One attempt to send an encoded request to another OTLP endpoint, and what came of it."""
+"""Makes one attempt to send an encoded request to another OTLP endpoint."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _RETRIED_CODES = {
 
 
 class Unavailable(Exception):
-    """The same request may be taken later."""
+    """The endpoint did not take the request, but may take it later."""
 
     def __init__(self, why: str, wait_s: float = 0) -> None:
         super().__init__(why)
@@ -47,7 +47,7 @@ class Unavailable(Exception):
 
 
 class Refused(Exception):
-    """The same request will never be taken."""
+    """The endpoint will never take this request."""
 
 
 class TooLarge(Refused):
@@ -69,7 +69,7 @@ class Endpoint:
         self.name = parts._replace(query="").geturl()
 
     def send(self, payload: bytes) -> int:
-        """How many spans it rejected while taking the rest. Raises Unavailable or Refused."""
+        """Send a request, and count the spans it rejected. Raises Unavailable or Refused."""
         try:
             answer = ExportTraceServiceResponse.FromString(self._send(payload))
         except DecodeError:
@@ -92,7 +92,7 @@ def _parsed(url: str, flag: str, variable: str) -> SplitResult:
 
 
 def _headers(variable: str) -> dict[str, str]:
-    """Written as OTEL_EXPORTER_OTLP_HEADERS is. That one may hold this sidecar's own token."""
+    """Parse headers in the form of OTEL_EXPORTER_OTLP_HEADERS, which may hold our own token."""
     headers = {}
     pairs = os.environ.get(variable, "").strip(" \t\r\n\"'").split(",")
     for number, pair in enumerate(filter(str.strip, pairs), 1):
@@ -108,7 +108,7 @@ def _headers(variable: str) -> dict[str, str]:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would drop the body, and hand the headers to another host."""
+    """Follows no redirect, which would drop the body and hand the headers to another host."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None

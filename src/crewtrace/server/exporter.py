@@ -1,4 +1,4 @@
-"""Sending stored spans to an OTLP endpoint, for `crewtrace export --endpoint`."""
+"""Sends stored spans to an OTLP endpoint, for `crewtrace export --endpoint`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Sender:
         self._taken = self._rejected = 0
 
     def send(self, pieces: Iterable[list[Span]]) -> None:
-        """Raises CrewtraceError unless the endpoint took every span."""
+        """Send the spans, with retries. Raises CrewtraceError unless the endpoint took them all."""
         try:
             for piece in pieces:
                 self._send(piece)

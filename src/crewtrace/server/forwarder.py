@@ -1,4 +1,4 @@
-"""Passing received spans on, through a queue on disk that outlasts an outage or a restart.
+"""Forwards received spans, through a queue on disk that outlasts an outage or a restart.
 
 The queue is a second spool. A file is deleted once all of it is sent, so a restart may send part
 of a file twice, and never skips any.
@@ -10,7 +10,8 @@ import hashlib
 import random
 import threading
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,23 +22,23 @@ from crewtrace.ingest import otlp_proto
 from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.model.span import STATUS_ERROR, Span, json_text
 from crewtrace.server.activity import Activity
-from crewtrace.server.background import POLL_S, Chore
+from crewtrace.server.background import POLL_S, BackgroundTask
 from crewtrace.server.endpoint import Endpoint, Refused, TooLarge, Unavailable
-from crewtrace.server.forwarded_traces import ForwardedTraces
 from crewtrace.server.live_check import Judged
 from crewtrace.server.log import RecurringProblem
 from crewtrace.server.sanitize import Cleaned, span_count
 from crewtrace.store import spool
-from crewtrace.store.export import verdict_event
+from crewtrace.store.evaluation_events import verdict_event
 from crewtrace.store.frames import pieces
 from crewtrace.store.location import Location
 
 _BATCH_BYTES = 1 << 20
 _LONGEST_WAIT_S = 300.0  # whatever the endpoint asks for
 _OWN_ORIGIN = json_text({"resource": {"service.name": "crewtrace"}, "scope": names.SCOPE_NAME})
+MOST_TRACES = 100_000
 
 
-class Forwarding(Chore):
+class Forwarder(BackgroundTask):
     def __init__(self, endpoint: Endpoint, location: Location, activity: Activity) -> None:
         where = endpoint.name
         super().__init__(
@@ -63,7 +64,7 @@ class Forwarding(Chore):
         return [f"Forwarding to {self._endpoint.name}"]
 
     def add(self, request: Cleaned) -> None:
-        """Never raises: the local store has the spans, whatever becomes of them here."""
+        """Queue a request. It never raises, since the local store has the spans anyway."""
         with self._adding:
             try:
                 self._writer.append(request.payload)
@@ -137,13 +138,37 @@ class Forwarding(Chore):
         self._batches.extendleft([each] for each in reversed(smaller))
 
 
+class ForwardedTraces:
+    """The traces forwarded lately, kept in a file: a verdict on any other has no run to join."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._ids: dict[str, None] = {}  # oldest first
+        with suppress(OSError):
+            self._ids = dict.fromkeys(path.read_text("ascii", "ignore").split())
+
+    def __contains__(self, trace_id: str) -> bool:
+        return trace_id in self._ids
+
+    def add(self, trace_ids: Iterable[bytes]) -> None:
+        if not (new := [text for each in trace_ids if (text := each.hex()) not in self._ids]):
+            return
+        self._ids.update(dict.fromkeys(new))
+        with suppress(OSError):  # they are still known until a restart
+            if len(self._ids) <= 2 * MOST_TRACES:
+                with self._path.open("a", encoding="ascii") as file:
+                    file.write("\n" + "\n".join(new))
+                return
+            self._ids = dict.fromkeys(list(self._ids)[-MOST_TRACES:])
+            draft = self._path.with_suffix(".new")
+            draft.write_text("\n".join(self._ids), "ascii")
+            draft.replace(self._path)
+
+
 def _check_span(run: Judged) -> Span:
-    """The run's top span has already been sent, and OTLP cannot amend one, so it gets a child."""
+    """Put a run's verdicts in a child of its top span, which was sent and cannot be amended."""
     verdicts = sorted(run.verdicts, key=lambda each: each.rule)
-    events = [
-        verdict_event(run.end_ns, v.rule, v.severity, v.verdict, v.span_id, v.message)
-        for v in verdicts
-    ]
+    events = [verdict_event(each, run.end_ns) for each in verdicts]
     broken = [v.rule for v in verdicts if v.verdict == "fail" and v.severity == "error"]
     return Span(
         trace_id=verdicts[0].trace_id,

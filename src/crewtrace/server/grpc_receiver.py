@@ -1,4 +1,4 @@
-"""OTLP over gRPC."""
+"""Receives OTLP over gRPC."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MOST_CALLS = 256
 
 
 def server(intake: Intake, access: Access) -> Any:
-    """A grpc.aio.Server with no port yet. Call it within the event loop."""
+    """Make a grpc.aio.Server with no port yet. Call it within the event loop."""
     # On the wire a unary call is a stream of one. As a stream, it can be refused before it is read.
     export = grpc.stream_unary_rpc_method_handler(_Receiver(intake, access).export)
     return grpc.aio.server(

@@ -1,4 +1,4 @@
-"""OTLP over HTTP: protobuf or JSON, answered in kind."""
+"""Receives OTLP over HTTP, as protobuf or JSON, and answers in the same encoding."""
 
 from __future__ import annotations
 

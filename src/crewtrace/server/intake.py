@@ -1,4 +1,4 @@
-"""From a request's body to the spool, whichever protocol brought it."""
+"""Decodes a request's body and writes it to the spool, whichever protocol brought it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def overloaded() -> Refusal:
 
 
 class Intake:
-    """Used from the event loop. One request is unpacked at a time, which bounds memory."""
+    """Takes requests from the event loop, and unpacks one at a time to bound memory."""
 
     def __init__(
         self,
@@ -61,13 +61,13 @@ class Intake:
         self._pass_on = pass_on
         self._in_flight = 0
         self._worker = ThreadPoolExecutor(1, "crewtrace-intake")
-        self._trouble = RecurringProblem(
+        self._problem = RecurringProblem(
             "spans are being refused", "Spans are being accepted again."
         )
 
     @contextmanager
     def room(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function to call with the size of each part of a body that is kept in memory."""
+        """Reserve memory for a body: call the function given with the size of each part."""
         held = 0
 
         def hold(size: int) -> None:
@@ -87,7 +87,7 @@ class Intake:
     async def take(
         self, body: bytes, *, is_json: bool = False, is_packed: bool = False
     ) -> ExportTraceServiceResponse:
-        """Returns once the spans would outlive this process. Raises Refusal."""
+        """Spool a request, and return once it would outlive this process. Raises Refusal."""
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._worker, self._take, body, is_json, is_packed)
 
@@ -115,11 +115,11 @@ class Intake:
             self._spool.append(request.payload)
         except OSError as error:
             self._spool.close()  # the file may end in half a frame
-            self._trouble.began(error)
+            self._problem.began(error)
             if isinstance(error, SpoolFull):
                 raise Refusal("backlog", "too many spans wait to be stored. Send again") from None
             raise Refusal("cannot_write", f"cannot store spans: {error.strerror}") from None
-        self._trouble.ended()
+        self._problem.ended()
         self.activity.accepted(request.spans)
         if self._pass_on:
             self._pass_on(request)
@@ -162,7 +162,7 @@ def _from_json(body: bytes, problems: list[str]) -> bytes:
 
 
 def _readable_spans(request: Any, problems: list[str]) -> list[Span]:
-    """One bad span must not cost the client the rest of its batch."""
+    """Decode span by span, so that one bad span does not cost the client its batch."""
     spans = []
     try:
         for by_resource in request.get("resourceSpans") or ():

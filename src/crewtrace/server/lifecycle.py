@@ -1,4 +1,4 @@
-"""The sidecar's life: check the settings, take the ports, serve, and stop cleanly."""
+"""Runs the sidecar: checks the settings, takes the ports, serves, and stops cleanly."""
 
 from __future__ import annotations
 
@@ -19,14 +19,13 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.server import app, grpc_receiver
 from crewtrace.server.access import TOKEN_VARIABLE, Access, Guarded, host_name
 from crewtrace.server.activity import Activity
-from crewtrace.server.background import Chore, Folding
+from crewtrace.server.background import BackgroundTask, FoldTask, RetentionTask
 from crewtrace.server.endpoint import Endpoint
-from crewtrace.server.forwarder import Forwarding
+from crewtrace.server.forwarder import Forwarder
 from crewtrace.server.intake import Intake
-from crewtrace.server.live_check import Checking
+from crewtrace.server.live_check import LiveCheck
 from crewtrace.server.log import say
 from crewtrace.server.ports import Address
-from crewtrace.server.retention import Retaining
 from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store.database import backend
 from crewtrace.store.location import Location, locate
@@ -36,7 +35,7 @@ from crewtrace.tracing import settings
 
 # Together under the 10 s after which Docker kills.
 _FINISH_REQUESTS_S = 3
-_FINISH_CHORES_S = 5
+_FINISH_TASKS_S = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,46 +53,46 @@ class ServerOptions:
 
 
 def serve(options: ServerOptions) -> None:
-    """Returns after SIGTERM or SIGINT."""
+    """Serve until SIGTERM or SIGINT."""
     address = Address.of(options.host)
     access = _access(options, address)
     content = _content()
     pricing.configured_prices()  # a bad file would stop every fold
     location = locate(options.store)
     activity = Activity(location)
-    forwarding = None
+    forwarder = None
     if options.forward is not None:
-        forwarding = Forwarding(_endpoint(options, address), location, activity)
-    intake = Intake(location, content, activity, forwarding.add if forwarding else None)
+        forwarder = Forwarder(_endpoint(options, address), location, activity)
+    intake = Intake(location, content, activity, forwarder.add if forwarder else None)
 
     with address.listen(options.http_port, "--http-port") as listener:
         address.listen(options.grpc_port, "--grpc-port").close()  # gRPC would not say why
         _open_store(location)
-        chores = _chores(options, activity, forwarding)
-        asyncio.run(_run(options, address, listener, access, intake, chores))
+        tasks = _background_tasks(options, activity, forwarder)
+        asyncio.run(_run(options, address, listener, access, intake, tasks))
     intake.close()
-    deadline = time.monotonic() + _FINISH_CHORES_S
-    finished = [chore.stop(deadline) for chore in chores]
+    deadline = time.monotonic() + _FINISH_TASKS_S
+    finished = [task.stop(deadline) for task in tasks]
     say("Stopped." if all(finished) else "Stopped. What was under way goes on at the next start.")
     if not all(finished):
         sys.stderr.flush()
         os._exit(0)  # a thread inside DuckDB can crash an interpreter that is shutting down
 
 
-def _chores(
-    options: ServerOptions, activity: Activity, forwarding: Forwarding | None
-) -> list[Chore]:
-    """In the order in which they stop: each may leave work for the next."""
-    chores: list[Chore] = [Folding(locate(options.store))]
+def _background_tasks(
+    options: ServerOptions, activity: Activity, forwarder: Forwarder | None
+) -> list[BackgroundTask]:
+    """Make the tasks, in the order in which they stop: each may leave work for the next."""
+    tasks: list[BackgroundTask] = [FoldTask(locate(options.store))]
     if options.rules:
         files = RuleFiles(options.rules, options.store, activity)
-        pass_on = forwarding.add_verdicts if forwarding else None
-        chores.append(Checking(options.store, files, options.unfinished_after_s, pass_on))
-    if forwarding:
-        chores.append(forwarding)
+        pass_on = forwarder.add_verdicts if forwarder else None
+        tasks.append(LiveCheck(options.store, files, options.unfinished_after_s, pass_on))
+    if forwarder:
+        tasks.append(forwarder)
     if options.retention:
-        chores.append(Retaining(options.store, options.retention))
-    return chores
+        tasks.append(RetentionTask(options.store, options.retention))
+    return tasks
 
 
 def _endpoint(options: ServerOptions, address: Address) -> Endpoint:
@@ -134,7 +133,7 @@ def _content() -> settings.Content:
 
 
 def _open_store(location: Location) -> None:
-    """A database that is busy or out of reach can be waited for. A wrong file cannot."""
+    """Create the store, or raise for a wrong file. One that is busy or out of reach can wait."""
     engine = backend(location)
     try:
         location.create()
@@ -154,7 +153,7 @@ async def _run(
     listener: socket.socket,
     access: Access,
     intake: Intake,
-    chores: list[Chore],
+    tasks: list[BackgroundTask],
 ) -> None:
     routes = app.build(options.store, intake.activity)
     routes.state.intake = intake
@@ -184,10 +183,10 @@ async def _run(
     say(f"Store      {locate(options.store)}")
     if access.token or not address.ip.is_loopback:
         say(f"Access     {f'with {TOKEN_VARIABLE}' if access.token else 'anyone who can connect'}")
-    for chore in chores:
-        for line in chore.introduction():
+    for task in tasks:
+        for line in task.introduction():
             say(line)
-        chore.start()
+        task.start()
     say("Ready. Open the first address in a browser to see the runs.")
     try:
         await http.serve([listener])

@@ -1,4 +1,4 @@
-"""Checking each run as it ends.
+"""Checks each run against the rules as it ends.
 
 The store says what is left to do, so runs are found however they came, and after any restart.
 """
@@ -13,16 +13,18 @@ from typing import NamedTuple
 from crewtrace.evaluation import run_verdicts
 from crewtrace.integrations.judge_client import connect
 from crewtrace.judges.session import with_judges
+from crewtrace.model.run import RunVerdict
 from crewtrace.rules.judge_question import Judge
-from crewtrace.server.background import POLL_S, Chore
+from crewtrace.server.background import POLL_S, BackgroundTask
 from crewtrace.server.log import RecurringProblem, say
 from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store import verdicts
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.protocol import Store
-from crewtrace.store.sql_text import is_in
-from crewtrace.store.verdicts import RunState, RunVerdict
+from crewtrace.store.runs import find
+from crewtrace.store.selection import Selection
+from crewtrace.store.verdicts import RunState
 from crewtrace.text import count, one_line, short_id
 
 SETTLE_S = 0.5
@@ -42,7 +44,7 @@ class Judged(NamedTuple):
     verdicts: list[RunVerdict]
 
 
-class Checking(Chore):
+class LiveCheck(BackgroundTask):
     def __init__(
         self,
         store: str | None,
@@ -84,7 +86,7 @@ class Checking(Chore):
         return [path.stat().st_mtime_ns for path in paths if path.exists()]
 
     def _look(self) -> None:
-        """A run that changes has a new state, so its wait starts again."""
+        """Find the unchecked runs, and when each is due. A run that changes waits afresh."""
         with reading(self._store) as db:
             waiting = verdicts.unchecked(db, _MOST_WAITING)
             new = [run.run_id for run in waiting if run not in self._due]
@@ -116,20 +118,18 @@ class Checking(Chore):
     def _evaluate(
         self, db: Store, judge: Judge, due: list[RunState]
     ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
-        runs = set(due).intersection(verdicts.states(db, [run.run_id for run in due]))
+        stored = find(db, Selection().among(run.run_id for run in due))
+        runs = set(due).intersection(map(RunState.of, stored))
         run_ids = [run.run_id for run in runs]
         found = run_verdicts.of_runs(db, self._files.rules, run_ids, judge)
         by_run = defaultdict(list)
         for verdict in found:
             by_run[verdict.run_id].append(verdict)
         earlier = verdicts.stored(db, run_ids)
-        ends = (
-            f"SELECT run_id, root_span_id, end_ns FROM stored_runs WHERE {is_in('run_id', by_run)}"
-        )
         judged = [
-            Judged(top, end_ns, by_run[run_id])
-            for run_id, top, end_ns in db.rows(ends)
-            if set(by_run[run_id]) != earlier.get(run_id)
+            Judged(run.root_span_id, run.end_ns, own)
+            for run in stored
+            if (own := by_run.get(run.run_id)) and set(own) != earlier.get(run.run_id)
         ]
         return runs, found, judged
 

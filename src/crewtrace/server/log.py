@@ -1,4 +1,4 @@
-"""What the sidecar says on standard error."""
+"""Writes the sidecar's messages to standard error."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Taking the sidecar's ports."""
+"""Binds the sidecar's ports, and explains a failure to."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Why a request is not taken, in the terms of both HTTP and gRPC."""
+"""Says why a request is not taken, in the terms of both HTTP and gRPC."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rules in force, which follow their files as long as those are valid."""
+"""Holds the rules in force, and reloads them when their files change and are valid."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WATCHED = (".yaml", ".yml", ".py", ".json")  # rules, and the code and schemas 
 
 class RuleFiles:
     def __init__(self, paths: Sequence[str], store: str | None, activity: Activity) -> None:
-        """Raises CrewtraceError if the rules are invalid."""
+        """Load the rules. Raises CrewtraceError if they are invalid."""
         self._paths = [loader.as_path(path) for path in paths]
         self._store = store
         self._activity = activity

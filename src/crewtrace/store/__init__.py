@@ -1,1 +1,1 @@
-"""The spool, the fold and the database. Import the module you need: this one stays empty."""
+"""Keeps spans and runs: the spool, two engines and typed queries. It imports none of them."""

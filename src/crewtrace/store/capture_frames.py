@@ -1,4 +1,4 @@
-"""Reads the frames that capture writes. JSON takes a crew half the time that OTLP would.
+"""Decodes the frames that tracing writes. JSON takes a crew half the time that OTLP would.
 
 A payload is `frames.RECORDED`, a line that holds the resource and the scope's name, and a list
 with a row for each span. Stored spools hold this layout, so a change needs a new spool version.

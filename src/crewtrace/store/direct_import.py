@@ -1,4 +1,4 @@
-"""Storing spans from files and requests, without the spool."""
+"""Stores spans from files and requests, without the spool."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _store(
 
 
 def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
-    """Cut between traces where it can, since a trace in two batches is worked out twice."""
+    """Batch spans, whole traces where it can: a trace in two batches is worked out twice."""
     batch: list[Span] = []
     characters = 0
     for span in spans:

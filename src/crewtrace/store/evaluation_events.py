@@ -1,4 +1,4 @@
-"""Live verdicts and scores, as events that travel with an export and return to their tables."""
+"""Turns verdicts and scores into span events for an export, and back into rows on import."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from crewtrace import conventions as names
+from crewtrace.model.run import RunVerdict
+from crewtrace.model.score import IDENTITY, Source
 from crewtrace.model.span import Span, json_text, present
-from crewtrace.store import scores
 from crewtrace.store.protocol import Store
 from crewtrace.store.sql_text import is_in
 
@@ -38,7 +39,7 @@ class _Score(NamedTuple):
     subject: str
     span_id: str
     name: str
-    source: scores.Source
+    source: Source
     scorer: str
     value: FiniteFloat
     reason: str | None
@@ -60,19 +61,27 @@ _as_score, _as_verdict = TypeAdapter(_Score).validate_python, TypeAdapter(_Verdi
 
 
 def events_by_run(db: Store, run_ids: Collection[str]) -> dict[str, list[dict[str, Any]]]:
-    """The attributes of each event."""
+    """Give the attributes of an event for each stored verdict and score, by run id."""
     found = defaultdict(list)
     of_runs = f"WHERE {is_in('run_id', run_ids)} ORDER BY ALL"
     for row in db.rows(f"SELECT {', '.join(_Verdict._fields[:-1])} FROM stored_verdicts {of_runs}"):
         details = dict(zip(_VERDICT_KEYS, row, strict=True))
-        found[row[0]].append(details | {names.EVALUATION_VALUE: score_of(row[3])})
+        found[row[0]].append(details | {names.EVALUATION_VALUE: _SCORES.get(row[3])})
     for row in db.rows(f"SELECT {', '.join(_Score._fields)} FROM stored_scores {of_runs}"):
         found[row[0]].append(dict(zip(_SCORE_KEYS, row, strict=True)))
     return found
 
 
-def score_of(verdict: str) -> float | None:
-    return _SCORES.get(verdict)
+def verdict_event(verdict: RunVerdict, end_ns: int) -> Event:
+    details = {
+        names.EVALUATION_NAME: verdict.rule,
+        names.EVALUATION_LABEL: verdict.verdict,
+        names.EVALUATION_VALUE: _SCORES.get(verdict.verdict),
+        names.EVALUATION_EXPLANATION: verdict.message,
+        names.RULE_SEVERITY: verdict.severity,
+        names.RULE_SPAN_ID: verdict.span_id,
+    }
+    return event(end_ns, details)
 
 
 def event(end_ns: int, details: dict[str, Any]) -> Event:
@@ -82,7 +91,7 @@ def event(end_ns: int, details: dict[str, Any]) -> Event:
 
 
 def put(span: Span, events: list[Event]) -> None:
-    """A span that came through a sidecar may have earlier ones, which these replace."""
+    """Add events to a span, in place of earlier ones on the same topic, as from a sidecar."""
     extras = from_json(span.extras or "{}")
     replaced = set(map(_topic, events))
     others = [old for old in extras.pop("events", ()) if _topic(old) not in replaced]
@@ -90,11 +99,11 @@ def put(span: Span, events: list[Event]) -> None:
 
 
 def _topic(event: Event) -> str:
-    """All of a run's verdicts are one topic, since each check replaces them all."""
+    """Name what an event is about. A run's verdicts are one topic, since a check replaces all."""
     attributes = event.get("attributes", {})
     if names.RULE_SEVERITY in attributes:
         return "verdicts"
-    return json_text([attributes.get(key) for key in _SCORE_KEYS[: len(scores.IDENTITY)]])
+    return json_text([attributes.get(key) for key in _SCORE_KEYS[: len(IDENTITY)]])
 
 
 def restore(db: Store, spans: Iterable[Span]) -> None:
@@ -106,8 +115,8 @@ def restore(db: Store, spans: Iterable[Span]) -> None:
         for row in _taken_from(span)
     ]
     _add(db, "stored_verdicts", ("run_id",), {r[:2]: r for r in rows if isinstance(r, _Verdict)})
-    given = {row[: len(scores.IDENTITY)]: row for row in rows if isinstance(row, _Score)}
-    _add(db, "stored_scores", scores.IDENTITY, given)
+    given = {row[: len(IDENTITY)]: row for row in rows if isinstance(row, _Score)}
+    _add(db, "stored_scores", IDENTITY, given)
 
 
 def _taken_from(span: Span) -> list[_Score | _Verdict]:

@@ -1,4 +1,4 @@
-"""Stored spans, whole again, with the live verdicts on them."""
+"""Rebuilds stored spans as they were sent, with their verdicts, and writes them out."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.formats.writer import WRITERS, Batch
 from crewtrace.ingest.span_rows import SpanRow, span_from
+from crewtrace.model.run import RunVerdict
 from crewtrace.model.span import Span
 from crewtrace.store import evaluation_events
 from crewtrace.store.database import reading
@@ -28,8 +28,8 @@ _BATCH_CHARACTERS = 32 << 20
 _MOST_RANGES = 16  # DuckDB skips row groups for one range at a time, so each is a query
 
 
-def stored_spans(db: Store, trace_ids: Iterable[str]) -> list[Span]:
-    """Every span of these traces, a trace at a time in the order given, each by starting time."""
+def whole_traces(db: Store, trace_ids: Iterable[str]) -> list[Span]:
+    """Read every span of these traces, a trace at a time in the order given, each by time."""
     trace_ids = list(trace_ids)
     spans = [span for span, _ in _rebuilt(db, trace_ids)]
     if verdicts := _verdict_events(db, trace_ids):
@@ -65,7 +65,7 @@ def _rebuilt(db: Store, trace_ids: Iterable[str]) -> list[tuple[Span, SpanRow]]:
 
 
 def _close_in_time(traces: list[Any]) -> list[list[Any]]:
-    """Cut at the widest gaps, so that a few traces from far apart do not scan all between."""
+    """Group traces by time, so that a few from far apart do not scan all between."""
     if not traces:
         return []
     gaps = {place: traces[place][0] - traces[place - 1][0] for place in range(1, len(traces))}
@@ -75,33 +75,21 @@ def _close_in_time(traces: list[Any]) -> list[list[Any]]:
 
 
 def _verdict_events(db: Store, trace_ids: Iterable[str]) -> dict[tuple[str, str], list[Any]]:
-    """By the trace and span id of each run's top span."""
+    """Give the verdicts as events, by the trace and span id of each run's top span."""
     events = defaultdict(list)
-    for trace_id, top, *verdict, end_ns in db.rows(
-        "SELECT r.trace_id, root_span_id, rule, severity, verdict, span_id, message, end_ns"
+    columns = ", ".join(f"v.{name}" for name in RunVerdict._fields)
+    for top, end_ns, *fields in db.rows(
+        f"SELECT root_span_id, end_ns, {columns}"
         " FROM stored_verdicts v JOIN stored_runs r USING (run_id, trace_id)"
         f" WHERE {is_in('v.trace_id', trace_ids)} ORDER BY rule"
     ):
-        events[trace_id, top].append(verdict_event(end_ns, *verdict))
+        verdict = RunVerdict(*fields)
+        events[verdict.trace_id, top].append(evaluation_events.verdict_event(verdict, end_ns))
     return events
 
 
-def verdict_event(
-    end_ns: int, rule: str, severity: str, verdict: str, span_id: str | None, message: str | None
-) -> dict[str, Any]:
-    details = {
-        names.EVALUATION_NAME: rule,
-        names.EVALUATION_LABEL: verdict,
-        names.EVALUATION_VALUE: evaluation_events.score_of(verdict),
-        names.EVALUATION_EXPLANATION: message,
-        names.RULE_SEVERITY: severity,
-        names.RULE_SPAN_ID: span_id,
-    }
-    return evaluation_events.event(end_ns, details)
-
-
 class Export:
-    """The selected runs, or with no selection every trace, oldest first and a batch at a time.
+    """Reads the selected runs, or with no selection every trace, oldest first and in batches.
 
     The store is held only while a batch is read, so a slow endpoint keeps no fold waiting.
     """
@@ -172,7 +160,7 @@ def write_out(form: str, batches: Iterable[Batch]) -> None:
 
 
 def write_file(path: Path, form: str, batches: Iterable[Batch]) -> None:
-    """Under another name until it is whole, so a failure leaves an earlier export as it was."""
+    """Write an export under another name until it is whole, so a failure spoils no earlier one."""
     is_device = path.exists() and not path.is_file()  # such as /dev/stdout, or a named pipe
     target = path if is_device else path.resolve()
     draft = target if is_device else target.with_name(f".{target.name}.{os.getpid()}")

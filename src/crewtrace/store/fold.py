@@ -1,4 +1,4 @@
-"""Moving spooled spans into the database.
+"""Moves spooled spans into the database.
 
 A file is deleted only after its spans are committed. A kill between the two makes the next fold
 read it again, which changes nothing, since the database keeps one copy of each span.
@@ -42,7 +42,7 @@ def fold(db: Store, location: Location) -> None:
 
 
 def _commits(paths: list[Path]) -> Iterator[tuple[list[Path], int]]:
-    """The files of each, and their size. Few and large, since each leaves a short row group."""
+    """Group files into commits, with their sizes. Few and large: each leaves a short row group."""
     group: list[Path] = []
     size = 0
     for path in paths:
@@ -55,7 +55,7 @@ def _commits(paths: list[Path]) -> Iterator[tuple[list[Path], int]]:
 
 
 def _batches(damage: dict[Path, list[Piece]]) -> Iterator[list[Span]]:
-    """The spans in these files. What cannot be read is added to each one's list."""
+    """Read the files' spans in batches. What cannot be read is added to each file's list."""
     batch: list[Span] = []
     size = 0
     for path, damaged in damage.items():
@@ -73,7 +73,7 @@ def _batches(damage: dict[Path, list[Piece]]) -> Iterator[list[Span]]:
 
 
 def _decoded(piece: Piece) -> tuple[list[Span], bool]:
-    """Its spans, and whether any of it could not be read."""
+    """Decode a frame's spans, and say whether any of it could not be read."""
     from crewtrace.ingest import otlp_proto
     from crewtrace.model.span import Unreadable
     from crewtrace.store import capture_frames

@@ -1,4 +1,4 @@
-"""A spool file is a row of frames: a marker, the payload's length and CRC-32, the payload."""
+"""Writes and reads a spool's frames: a marker, the payload's length and CRC-32, the payload."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def frame(payload: bytes) -> bytes:
 
 
 def pieces(data: bytes) -> Iterator[Piece]:
-    """Every sound frame and every damaged one. After damage, reading resumes at the next marker."""
+    """Give each frame, sound or damaged. After damage, reading resumes at the next marker."""
     offset, allowance = 0, _MOST_PASSES * len(data)
     while offset < len(data):
         payload = None
@@ -45,7 +45,7 @@ def pieces(data: bytes) -> Iterator[Piece]:
 
 
 def _claim_at(data: bytes, offset: int) -> tuple[int, int, int] | None:
-    """Where a header here says that its payload starts and ends, and its checksum."""
+    """Read a header: where it says that its payload starts and ends, and its checksum."""
     start = offset + _HEADER.size
     if start > len(data):
         return None

@@ -1,19 +1,79 @@
-"""Where a store's files are."""
+"""Finds a store's files, or its ClickHouse server. A password is kept apart, and never shown."""
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.address import PASSWORD_VARIABLE, SCHEMES, ServerAddress, server_at
 
 DEFAULT_FOLDER = ".crewtrace"
 DATABASE_NAME = "traces.duckdb"
 LOSSES_NAME = "losses.jsonl"
 # Small row groups keep time ranges narrow, and bound what a small fold compresses again.
 ROW_GROUP_SPANS = 8192
+PASSWORD_VARIABLE = "CREWTRACE_CLICKHOUSE_PASSWORD"
+SPOOL_VARIABLE = "CREWTRACE_SPOOL_DIR"
+SCHEMES = ("clickhouse", "clickhouses")
+
+# The last @ ends the password, which people seldom escape.
+_ADDRESS = re.compile(
+    r"(?:(?P<user>[^:]*)(?::(?P<password>.*))?@)?(?P<host>[\w.-]+|\[[0-9a-f:.]+])"
+    r"(?::(?P<port>\d{1,5}))?(?:/(?P<database>[\w-]*)/?)?(?:\?secure=(?P<secure>true|1|false|0))?",
+    re.ASCII | re.IGNORECASE | re.DOTALL,
+)
+# So that an address which was given with its password still works when passed on without it.
+_passwords: dict[ServerAddress, str] = {}
+
+
+@dataclass(frozen=True)
+class ServerAddress:
+    host: str
+    port: int
+    database: str
+    user: str
+    secure: bool
+
+    def __str__(self) -> str:
+        scheme, user = SCHEMES[self.secure], quote(self.user, safe="")
+        return f"{scheme}://{user}@{self.host}:{self.port}/{self.database}"
+
+    @property
+    def password(self) -> str:
+        return _passwords.get(self) or os.environ.get(PASSWORD_VARIABLE, "")
+
+    @property
+    def folder(self) -> Path:
+        """Give the spool's folder. It ignores the working directory, so any command finds it."""
+        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        parent = os.environ.get(SPOOL_VARIABLE, "").strip() or Path(state, "crewtrace")
+        digest = hashlib.sha256(f"{self.host}:{self.port}/{self.database}".encode()).hexdigest()
+        return Path(parent).expanduser().resolve() / f"{self.database}-{digest[:12]}"
+
+
+def _server_at(scheme: str, rest: str) -> ServerAddress:
+    found = _ADDRESS.fullmatch(rest)
+    if not found or not 0 < int(found["port"] or 1) < 2**16:
+        raise CrewtraceError(
+            f"the {scheme}:// address cannot be read, and is not shown since it may hold a"
+            " password. Write clickhouse://user:password@host:8123/database, or clickhouses://"
+            " for TLS. A database's name has only letters, digits, _ and -"
+        )
+    secure = scheme == "clickhouses" or (found["secure"] or "").lower() in ("true", "1")
+    server = ServerAddress(
+        found["host"].lower(),
+        int(found["port"] or (8443 if secure else 8123)),
+        found["database"] or "crewtrace",
+        unquote(found["user"] or "default"),
+        secure,
+    )
+    if found["password"]:
+        _passwords[server] = unquote(found["password"])
+    return server
 
 
 @dataclass(frozen=True)
@@ -26,18 +86,18 @@ class Location:
     server: ServerAddress | None = None
 
     def __str__(self) -> str:
-        """What `locate` takes to give this again. It never holds a password."""
+        """Give the text that `locate` takes to find this again. It never holds a password."""
         if self.in_clickhouse:
             return str(self.server or f"chdb://{self.folder}")
         return str(self.database if self.lone else self.folder)
 
     def environment(self) -> dict[str, str]:
-        """What another process needs besides that."""
+        """Give the variables that another process needs, besides that text, to open it."""
         password = self.server and self.server.password
         return {PASSWORD_VARIABLE: password} if password else {}
 
     def exists(self) -> bool:
-        """Whether a server has the store is known only on asking it."""
+        """Say whether the store may exist. Only asking a server can tell, so it is taken to."""
         return bool(self.server) or self.database.exists() or self.spool.exists()
 
     def create(self) -> None:
@@ -63,7 +123,7 @@ class NoStore(CrewtraceError):
 
 
 def _is_unused(folder: Path) -> bool:
-    """Empty, or as a crew leaves it when the disk is too full to make a store."""
+    """Say whether a folder is empty, or as a crew leaves it when the disk is too full."""
     with os.scandir(folder) as entries:
         return all(
             entry.name == LOSSES_NAME or (entry.name == ".gitignore" and not entry.stat().st_size)
@@ -78,7 +138,7 @@ def _hide(folder: Path) -> None:
 
 
 def locate(store: str | Path | None = None) -> Location:
-    """The store named, or else $CREWTRACE_STORE, or else .crewtrace. Nothing is created."""
+    """Find the store named, or else $CREWTRACE_STORE, or else .crewtrace. Nothing is created."""
     given = str(store or os.environ.get("CREWTRACE_STORE", "").strip() or DEFAULT_FOLDER)
     if "://" in given:
         return _in_clickhouse(given.strip())
@@ -95,7 +155,7 @@ def locate(store: str | Path | None = None) -> Location:
 
 
 def without_password(store: str | None) -> str | None:
-    """Fit to be shown. Within this process it still opens the store."""
+    """Give a store's name fit to be shown. Within this process it still opens the store."""
     return str(locate(store)) if store and "://" in store else store
 
 
@@ -103,7 +163,7 @@ def _in_clickhouse(address: str) -> Location:
     scheme, _, rest = address.partition("://")
     server = None
     if scheme.lower() in SCHEMES:
-        server = server_at(scheme.lower(), rest)
+        server = _server_at(scheme.lower(), rest)
         folder = server.folder
     elif scheme.lower() == "chdb" and rest:
         folder = Path(rest).expanduser().resolve()

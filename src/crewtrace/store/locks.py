@@ -1,4 +1,4 @@
-"""Advisory file locks, which the system releases when their process dies.
+"""Takes advisory file locks, which the system releases when their process dies.
 
 Windows has none of these and needs none: it refuses to rename or reopen a file that is in use.
 """
@@ -35,7 +35,7 @@ class StoreBusy(CrewtraceError):
 
 @contextmanager
 def store_lock(location: Location, write: bool, wait_s: float) -> Iterator[None]:
-    """DuckDB's own lock is not enough: processes that race to open a file can lose commits."""
+    """Hold the store's lock. With only DuckDB's own, processes that race can lose commits."""
     path = location.spool / "lock"
     descriptor = None
     for flags in (os.O_RDWR | os.O_CREAT, os.O_RDONLY):
@@ -58,7 +58,7 @@ def store_lock(location: Location, write: bool, wait_s: float) -> Iterator[None]
 
 
 class locked:
-    """Says whether the lock was had in time. The descriptor is closed with the block."""
+    """Locks a descriptor, and says whether that was in time. It is closed with the block."""
 
     def __init__(self, descriptor: int, *, shared: bool, wait_s: float = 0) -> None:
         self._descriptor, self._shared, self._wait_s = descriptor, shared, wait_s
@@ -80,7 +80,7 @@ class locked:
 
 
 def take(descriptor: int, *, shared: bool) -> bool:
-    """Without waiting. Whatever it says, `close` must follow."""
+    """Try to lock without waiting. Whatever it says, `close` must follow."""
     _in_use.add(descriptor)
     if sys.platform != "win32":
         try:
@@ -101,7 +101,7 @@ def close(descriptor: int) -> None:
 
 
 def _disown() -> None:
-    """A forked child shares its parent's locks, and would keep them if the parent were killed."""
+    """Drop a forked child's share of its parent's locks, which would outlive a killed parent."""
     for descriptor in _in_use:
         with suppress(OSError), Path(os.devnull).open("rb") as nothing:
             os.dup2(nothing.fileno(), descriptor, inheritable=False)

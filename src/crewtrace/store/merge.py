@@ -34,7 +34,7 @@ def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
 
 
 def keep(spans: dict[str, Span], span: Span) -> bool:
-    """Whether `span` is new, or better than the copy it replaces."""
+    """Keep `span` if it is new or fuller than the kept copy, and say whether it was."""
     kept = spans.get(span.span_id)
     if kept is not None and fuller(kept, span) is kept:
         return False

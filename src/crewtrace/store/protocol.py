@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from inspect import signature
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from crewtrace.store.merge import Added
     from crewtrace.store.retention import Pruned, Retention
 
+R = TypeVar("R")
+Rows = Sequence[Mapping[str, Any]]
 VIEWS = ("runs", "spans", "llm_calls", "embedding_calls", "tool_calls", "scores")
 
 
@@ -57,14 +61,7 @@ class Store(SqlRunner, Protocol):
     def merge(self, spans: Iterable[Span]) -> Added:
         """Keep one copy of each span, and derive again the rows of each trace that changed."""
 
-    def put(
-        self,
-        table: str,
-        rows: Sequence[Mapping[str, Any]],
-        *,
-        key: Sequence[str] = (),
-        within: str | None = None,
-    ) -> None:
+    def put(self, table: str, rows: Rows, *, key: Sequence[str] = (), within: str = "") -> None:
         """Insert rows, in place of those with the same key and of all that meet `within`."""
 
     def user_result(
@@ -88,3 +85,9 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Free what is kept between openings. The backend can still be used."""
+
+
+def select(db: SqlRunner, record: Callable[..., R], source: str, **expressions: str) -> list[R]:
+    """Read `FROM source` as records. A field is the column of its name, or else its expression."""
+    columns = (expressions.get(name, name) for name in signature(record).parameters)
+    return list(starmap(record, db.rows(f"SELECT {', '.join(columns)} FROM {source}")))

@@ -41,7 +41,7 @@ class Pruned:
 
 
 def remove_judge_answers(location: Location, before_ns: int, dry_run: bool) -> int:
-    """They quote the runs that they are about. One that is needed again is asked for again."""
+    """Remove old cached answers, which quote their runs. One still needed is asked for again."""
     removed = 0
     for path in (location.spool / "judge").glob("*"):
         with suppress(OSError):

@@ -1,11 +1,19 @@
-"""Typed queries about stored runs."""
+"""Queries stored runs, their labels and their definitions."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import json
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
-from crewtrace.store.protocol import Store
+from crewtrace.errors import CrewtraceError
+from crewtrace.model.run import Run, RunDetails
+from crewtrace.store.protocol import SqlRunner, select
 from crewtrace.store.selection import Selection
+from crewtrace.store.sql_text import literal, prefixes
+from crewtrace.text import count, listing
+
+Label = Literal["experiment", "case_id", "name"]
 
 
 class Period(NamedTuple):
@@ -15,17 +23,90 @@ class Period(NamedTuple):
     last_ns: int
 
 
-def period(db: Store, selection: Selection) -> Period | None:
+class Health(NamedTuple):
+    runs: int
+    incomplete: int
+    newest_ns: int  # 0 with no runs
+    damaged_frames: int  # that folds had to skip
+
+
+def find(db: SqlRunner, selection: Selection) -> list[Run]:
+    """List the selected runs, oldest first."""
+    return select(db, Run, f"({selection.sql()}) ORDER BY start_ns, run_id")
+
+
+def details(
+    db: SqlRunner, selection: Selection, most_characters: int | None = None
+) -> list[RunDetails]:
+    """List the selected runs with their content, oldest first."""
+    texts = prefixes(most_characters, inputs="inputs", output="output", state="state")
+    return select(db, RunDetails, f"({selection.sql()}) ORDER BY start_ns, run_id", **texts)
+
+
+def one(db: SqlRunner, selection: Selection, prefix: str | None) -> RunDetails:
+    """Find the selected run whose id, or else whose trace's id, begins so. None is the newest."""
+    selected = f"({selection.sql()}) AS selected"
+    among = "in the store" if selection == Selection() else f"among {selection.describe()}"
+    if prefix is None:
+        for run in details(db, replace(selection, last=1)):
+            return run
+        raise CrewtraceError(f"There is no run {among}. `crewtrace runs` lists what there is.")
+    for column in ("run_id", "trace_id"):
+        matching = f"{selected} WHERE starts_with({column}, {literal(prefix)})"
+        found = [run_id for (run_id,) in db.rows(f"SELECT run_id FROM {matching} ORDER BY 1")]
+        if len(found) == 1:
+            return select(db, RunDetails, matching)[0]
+        if found:
+            raise ambiguous("run", prefix, found)
+    raise CrewtraceError(f"There is no run {prefix} {among}. `crewtrace runs` lists their ids.")
+
+
+def ambiguous(noun: str, prefix: str, found: list[str]) -> CrewtraceError:
+    return CrewtraceError(
+        f"{prefix} matches {count(len(found), noun)}: {listing(found, 3)}. Give more of the id."
+    )
+
+
+def ids(db: SqlRunner, selection: Selection) -> list[str]:
+    return [run_id for (run_id,) in db.rows(f"SELECT run_id FROM ({selection.sql()})")]
+
+
+def total(db: SqlRunner, selection: Selection) -> int:
+    return int(db.rows(f"SELECT count(*) FROM ({selection.sql()})")[0][0])
+
+
+def period(db: SqlRunner, selection: Selection) -> Period | None:
     [(first, last)] = db.rows(f"SELECT min(start_ns), max(start_ns) FROM ({selection.sql()})")
     return None if first is None else Period(first, last)
 
 
-def cases(db: Store) -> list[str]:
+def cases(db: SqlRunner) -> list[str]:
     """List every case, with "" if some run has none."""
     return [case for (case,) in db.rows("SELECT DISTINCT coalesce(case_id, '') FROM stored_runs")]
 
 
-def experiments(db: Store) -> list[str]:
-    """List every experiment, the one with the newest run first."""
-    query = "SELECT experiment FROM stored_runs WHERE experiment IS NOT NULL GROUP BY 1"
-    return [name for (name,) in db.rows(f"{query} ORDER BY max(start_ns) DESC")]
+def labels(db: SqlRunner, label: Label) -> list[str]:
+    """List every value that runs have for a label, that of the newest run first."""
+    query = f"SELECT {label} FROM stored_runs WHERE {label} IS NOT NULL GROUP BY 1"
+    return [value for (value,) in db.rows(f"{query} ORDER BY max(start_ns) DESC")]
+
+
+def recent_labels(db: SqlRunner, label: Label, runs: int) -> list[str]:
+    """List a label's values in the newest runs alone, which takes no scan of the store."""
+    newest = db.rows(f"SELECT {label} FROM stored_runs ORDER BY start_ns DESC LIMIT {runs:d}")
+    return list(dict.fromkeys(value for (value,) in newest if value))
+
+
+def definitions(db: SqlRunner, selection: Selection) -> list[dict[str, Any]]:
+    """List the definitions of the crews and Flows that the selected runs kicked off."""
+    digests = f"SELECT definition_digest FROM ({selection.sql()})"
+    rows = db.rows(f"SELECT definition FROM stored_definitions WHERE digest IN ({digests})")
+    return [definition for (text,) in rows for definition in json.loads(text)]
+
+
+def health(db: SqlRunner) -> Health:
+    [row] = db.rows(
+        "SELECT count(*), count(*) FILTER (status = 'incomplete'), max(start_ns),"
+        " (SELECT sum(frames) FROM stored_damage) FROM stored_runs"
+    )
+    return Health(*(number or 0 for number in row))

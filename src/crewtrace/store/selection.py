@@ -1,4 +1,4 @@
-"""Which runs a command reads."""
+"""Defines `Selection`, the one way to choose runs."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
-from crewtrace.store.sql_text import is_among, is_in
+from crewtrace.store.sql_text import is_among, is_in, literal
 from crewtrace.text import listing, one_line, short_id
 
+ANY = "*"
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
@@ -29,22 +30,27 @@ class Selection:
     only_run_ids: frozenset[str] | None = None
     without_run_ids: frozenset[str] = frozenset()
     only_cases: frozenset[str] | None = None  # "" stands for the runs that have none
+    failed_rules: tuple[str, ...] = ()  # these two go by the live check's verdicts
+    undecided_rules: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()  # that the run called
+    before: tuple[int, str] | None = None  # a run's start and id, for the next page of a list
+    wildcard: bool = False  # whether ANY as a label, rule or tool stands for any value
 
     def among(self, run_ids: Iterable[str]) -> Selection:
-        """Narrow it to the runs with these whole ids. No ids select no run."""
+        """Narrow the selection to the runs with these whole ids. No ids select no run."""
         return replace(self, only_run_ids=frozenset(run_ids))
 
-    def sql(self) -> str:
-        """A query for every `stored_runs` column of the selected runs, with no parameters."""
+    def sql(self, period: str = "TRUE") -> str:
+        """Give a query for the selected rows of `stored_runs`. `period` limits a scan of spans."""
         query = "SELECT * FROM stored_runs"
-        if conditions := self._conditions():
+        if conditions := self._conditions(period):
             query += " WHERE " + " AND ".join(conditions)
         if self.last is not None:
             query += f" ORDER BY start_ns DESC, run_id DESC LIMIT {self.last:d}"
         return query
 
     def describe(self) -> str:
-        """The selection as a phrase: "all runs", "the last 5 runs of experiment v2, case a"."""
+        """Give the selection as a phrase: "all runs", "the last 5 runs of experiment v2"."""
         filters = [
             _named("experiment", self.experiments),
             _named("case", self.cases),
@@ -65,9 +71,19 @@ class Selection:
             phrase += " outside " + _named("experiment", self.without_experiments)
         return "all runs" if phrase == "runs" else phrase
 
-    def _conditions(self) -> list[str]:
+    def _conditions(self, period: str) -> list[str]:
         named = {"experiment": self.experiments, "case_id": self.cases, "name": self.crews}
-        conditions = [is_in(column, values) for column, values in named.items() if values]
+        conditions = [self._one_of(column, values) for column, values in named.items() if values]
+        for verdict, rules in (("fail", self.failed_rules), ("undecided", self.undecided_rules)):
+            if rules:
+                found = f"verdict = '{verdict}' AND {self._one_of('rule', rules)}"
+                conditions.append(f"run_id IN (SELECT run_id FROM stored_verdicts WHERE {found})")
+        if self.tools:
+            called = f"{period} AND kind = 'tool' AND {self._one_of('subject', self.tools)}"
+            conditions.append(f"run_id IN (SELECT run_id FROM stored_spans WHERE {called})")
+        if self.before:
+            start, run_id = self.before[0], literal(self.before[1])
+            conditions.append(f"(start_ns < {start} OR (start_ns = {start} AND run_id < {run_id}))")
         if self.runs:
             by_length = groupby(sorted(self.runs, key=len), len)
             beginnings = (is_in(f"substr(run_id, 1, {n})", tuple(ids)) for n, ids in by_length)
@@ -87,6 +103,9 @@ class Selection:
         if self.only_cases is not None:
             conditions.append(is_in("coalesce(case_id, '')", self.only_cases))
         return conditions
+
+    def _one_of(self, column: str, values: tuple[str, ...]) -> str:
+        return f"{column} IS NOT NULL" if self.wildcard and ANY in values else is_in(column, values)
 
 
 def _in_utc(moment: datetime) -> datetime:

@@ -1,4 +1,4 @@
-"""The files that writers append to, so that a crew never needs the database.
+"""Manages the files that writers append to, so that a crew never needs the database.
 
 A writer holds a shared lock on its file for each append. A fold seals the file by renaming it
 under an exclusive lock, and the writer, finding it gone, starts another. So a sealed file never
@@ -37,7 +37,7 @@ class SpoolFull(OSError):
 
 
 class SpoolWriter:
-    """Safe to share among threads and across a fork.
+    """Appends frames to the spool. It is safe to share among threads and across a fork.
 
     It holds no file open between appends: a program that closed the descriptor and opened a file
     of its own would get spans written into that.
@@ -94,7 +94,7 @@ class SpoolWriter:
 
 
 def _append_to(path: str, data: bytes) -> bool:
-    """False when a fold has taken the file."""
+    """Append to a file, or return False when a fold has taken it."""
     try:
         descriptor = os.open(path, _APPEND)
     except FileNotFoundError:
@@ -120,7 +120,7 @@ def _limit_bytes() -> int:
 
 
 def pending_files(location: Location) -> list[Path]:
-    """The files that wait for a fold, oldest first."""
+    """List the files that wait for a fold, oldest first."""
     try:
         return sorted(path for path in location.spool.iterdir() if _NAME.fullmatch(path.name))
     except (FileNotFoundError, NotADirectoryError):
@@ -136,7 +136,7 @@ def pending_bytes(location: Location) -> int:
 
 
 def lag_s(location: Location) -> float:
-    """How long the oldest pending file has waited. Its name begins with the time it was made."""
+    """Give the age of the oldest pending file, whose name begins with the time it was made."""
     for path in pending_files(location):
         with suppress(ValueError):
             return max(0.0, time.time() - int(path.name.partition("-")[0]) / 1e9)

@@ -1,4 +1,4 @@
-"""Values as SQL text, for queries that are put together from parts."""
+"""Writes values as SQL text, for queries that are put together from parts."""
 
 from __future__ import annotations
 
@@ -26,11 +26,20 @@ def is_in(column: str, values: Iterable[str]) -> str:
     return f"{column} IN ({listed})" if listed else "FALSE"
 
 
-def is_among(run_ids: Iterable[str]) -> str:
-    """Test `run_id` against any number of ids. A long IN list is slow to plan."""
-    return f"run_id IN (SELECT unnest(string_split({literal(' '.join(sorted(run_ids)))}, ' ')))"
+def is_among(ids: Iterable[str], column: str = "run_id") -> str:
+    """Test a column against any number of hex ids. A long IN list is slow to plan."""
+    if len(ids := sorted(ids)) == 1:  # the engine then reads the other columns of its rows only
+        return f"{column} = {literal(ids[0])}"
+    return f"{column} IN (SELECT unnest(string_split({literal(' '.join(ids))}, ' ')))"
+
+
+def prefixes(most_characters: int | None, **columns: str) -> dict[str, str]:
+    """Give an expression for the beginning of each column, or with no limit for all of it."""
+    if most_characters is None:
+        return columns
+    return {name: f"substr({sql}, 1, {most_characters:d})" for name, sql in columns.items()}
 
 
 def words_in(sql: str) -> frozenset[str]:
-    """They include every column that it names."""
+    """Give the words in some SQL, which include every column that it names."""
     return frozenset(re.findall(r"\w+", sql))

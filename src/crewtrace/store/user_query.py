@@ -1,4 +1,4 @@
-"""A query that the user wrote, over the selected runs."""
+"""Runs a query that the user wrote, over the selected runs."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class Result:
     rows: list[tuple[str | None, ...]]
 
     def objects(self) -> list[dict[str, Any]]:
-        """The rows of a query that was run `as_json`, as objects that strict JSON can hold."""
+        """Give the rows of a query that was run `as_json`, as objects that strict JSON can hold."""
         return [dict(zip(self.names, map(parsed, row), strict=True)) for row in self.rows]
 
 
 def parsed(text: str | None) -> Any:
-    """JSON text as a value, with NaN and the infinities as None. Other text stays as it is."""
+    """Parse JSON, with NaN and the infinities as None. Other text stays as it is."""
     if text is None:
         return None
     try:
@@ -45,7 +45,7 @@ def _finite(digits: str) -> float | None:
 
 
 def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> Result:
-    """Every value comes as text: as DuckDB spells it, or as JSON."""
+    """Run a user's query. Every value comes as text: as DuckDB spells it, or as JSON."""
     try:
         if not duckdb.extract_statements(query):
             raise CrewtraceError('The query is empty. Try: crewtrace sql "select * from runs"')

@@ -1,4 +1,4 @@
-"""What the live check found, and which runs it has yet to judge."""
+"""Reads and saves the live check's verdicts, and finds the runs that it has yet to judge."""
 
 from __future__ import annotations
 
@@ -9,49 +9,33 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crewtrace import conventions as names
+from crewtrace.model.run import Run, RunVerdict
 from crewtrace.store.database import writing
-from crewtrace.store.protocol import Store
+from crewtrace.store.protocol import Store, select
 from crewtrace.store.sql_text import is_in
 
 
 class RunState(NamedTuple):
-    """Changes when more of the run arrives."""
+    """A run as the live check saw it, which changes when more of the run arrives."""
 
     run_id: str
     spans: int
     status: str
     end_ns: int
 
-
-class RunVerdict(NamedTuple):
-    run_id: str
-    trace_id: str
-    rule: str
-    severity: str
-    verdict: str
-    span_id: str | None
-    message: str | None
-
-
-_STATE = ", ".join(RunState._fields)
+    @classmethod
+    def of(cls, run: Run) -> RunState:
+        return cls(run.run_id, run.spans, run.status, run.end_ns)
 
 
 def unchecked(db: Store, most: int) -> list[RunState]:
-    """Runs that were never judged, or have changed since. The newest come first."""
-    rows = db.rows(
-        f"SELECT {_STATE} FROM stored_runs ANTI JOIN stored_checks USING ({_STATE})"
-        f" ORDER BY end_ns DESC LIMIT {most:d}"
-    )
-    return list(map(RunState._make, rows))
-
-
-def states(db: Store, run_ids: Iterable[str]) -> list[RunState]:
-    query = f"SELECT {_STATE} FROM stored_runs WHERE {is_in('run_id', run_ids)}"
-    return list(map(RunState._make, db.rows(query)))
+    """List the runs that were never judged, or have changed since, newest first."""
+    unjudged = f"stored_runs ANTI JOIN stored_checks USING ({', '.join(RunState._fields)})"
+    return select(db, RunState, f"{unjudged} ORDER BY end_ns DESC LIMIT {most:d}")
 
 
 def with_absent_parent(db: Store, run_ids: Iterable[str]) -> set[str]:
-    """Runs that look whole, but whose top span may be only a step of something still going."""
+    """Find runs that look whole, but whose top span may be a step of something still going."""
     runs = f"FROM stored_runs WHERE {is_in('run_id', run_ids)}"
     [(first, last)] = db.rows(f"SELECT min(first_ns), max(last_ns) {runs}")
     rows = db.rows(
@@ -64,16 +48,20 @@ def with_absent_parent(db: Store, run_ids: Iterable[str]) -> set[str]:
 
 def stored(db: Store, run_ids: Iterable[str]) -> dict[str, set[RunVerdict]]:
     by_run = defaultdict(set)
-    columns = ", ".join(RunVerdict._fields)
-    for row in db.rows(f"SELECT {columns} FROM stored_verdicts WHERE {is_in('run_id', run_ids)}"):
-        by_run[row[0]].add(RunVerdict._make(row))
+    for each in select(db, RunVerdict, f"stored_verdicts WHERE {is_in('run_id', run_ids)}"):
+        by_run[each.run_id].add(each)
     return dict(by_run)
+
+
+def failed_rules(db: Store, most: int) -> list[str]:
+    failed = "SELECT DISTINCT rule FROM stored_verdicts WHERE verdict = 'fail'"
+    return [rule for (rule,) in db.rows(f"{failed} ORDER BY rule LIMIT {most:d}")]
 
 
 def save(
     store: str | Path | None, runs: Collection[RunState], verdicts: Collection[RunVerdict]
 ) -> None:
-    """These runs' verdicts replace their earlier ones: all of them, or none."""
+    """Replace these runs' earlier verdicts: all of them, or none."""
     of_runs = is_in("run_id", {run.run_id for run in runs})
     with writing(store) as db, db.transaction():
         now = {"checked_ns": time.time_ns()}

@@ -41,11 +41,11 @@ class Evidence:
     @property
     def to_blame(self) -> str | None:
         """The one experiment that broke what the others kept to: a regression, however common."""
-        experiments = {run.row["experiment"] for run in self.broken}
+        experiments = {run.stored.experiment for run in self.broken}
         if len(experiments) != 1 or len(self.broken) < FEWEST_CASES:
             return None
         [name] = experiments
-        elsewhere = sum(run.row["experiment"] != name for run in self.held)
+        elsewhere = sum(run.stored.experiment != name for run in self.held)
         return name if elsewhere >= max(FEWEST_RUNS, len(self.broken)) else None
 
     def is_enough(self, crew: Crew, fewest: int = FEWEST_RUNS, near: float = NEAR) -> bool:

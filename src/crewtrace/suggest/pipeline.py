@@ -49,7 +49,7 @@ def _from_sample(sample: Sample, selection: Selection) -> Mined:
         notes=sample.notes,
     )
     # A run whose top span has not arrived has no name yet, and is not another crew.
-    is_scoped = len({r.row["name"] for r in sample.runs.values() if r.row["root_span_id"]}) > 1
+    is_scoped = len({r.stored.name for r in sample.runs.values() if r.stored.root_span_id}) > 1
     able = [c for c in crews if len(c.runs) >= FEWEST_RUNS and (c.name or not is_scoped)]
     chosen = able[:MOST_CREWS]
     verifier = Verifier(sample)
@@ -116,11 +116,11 @@ def _named(crews: Sequence[Crew]) -> str:
 def _known_gaps(crews: Sequence[Crew]) -> Iterator[str]:
     """Missing data that keeps a miner from proposing anything for the engine to doubt."""
     runs = [run for crew in crews for run in crew.runs]
-    if any(call.digest is None for run in runs for call in run.calls):
+    if any(call.stored.arguments_digest is None for run in runs for call in run.calls):
         yield missing_data.NO_CONTENT
-    if any(run.row["output"] is None and run.row["status"] == "ok" for run in runs):
+    if any(run.stored.output is None and run.stored.status == "ok" for run in runs):
         yield "a run's output was not recorded"
-    if any(run.row["llm_calls"] and not run.row["usage_complete"] for run in runs):
+    if any(run.stored.llm_calls and not run.stored.usage_complete for run in runs):
         yield missing_data.NO_USAGE
 
 

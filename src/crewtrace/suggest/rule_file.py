@@ -84,7 +84,7 @@ def _support(evidence: Evidence) -> str:
 
 
 def _run(run: SampledRun) -> str:
-    case = run.row["case_id"]
+    case = run.stored.case_id
     return short_id(run.id) + (f" (case {one_line(redact(case), 24)})" if case else "")
 
 

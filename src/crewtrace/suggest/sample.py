@@ -8,12 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+from crewtrace.model.run import Run, RunDetails
+from crewtrace.model.stored_span import ToolCall
 from crewtrace.rules import names
-from crewtrace.rules.plan import Plan, Row
+from crewtrace.rules.plan import Plan
 from crewtrace.rules.vocabulary import Noun, StoredVocabulary, Vocabulary
+from crewtrace.store import spans
 from crewtrace.store.protocol import Store
+from crewtrace.store.runs import details, find, total
 from crewtrace.store.selection import Selection
 from crewtrace.text import count
 
@@ -22,36 +26,33 @@ MOST_CALLS = 10_000
 MOST_CALLS_IN_A_RUN = 300  # rules on order compare each pair of a run's calls
 MOST_CHARACTERS = 20_000  # of one value
 _MOST_DEPTH = 4
+R = TypeVar("R", bound=Run)
 
 
 @dataclass(eq=False)
 class SampledCall:
-    tool: str
-    start: int
-    end: int | None
-    succeeded: bool
+    tool: str  # in one spelling for all its calls
     arguments: dict[str, str]  # by path, those that are text or numbers
-    digest: int | None
-    result: str | None
+    stored: ToolCall
 
 
 @dataclass(eq=False)
 class SampledRun:
     id: str
     case: str
-    row: Row  # the columns of `stored_runs`
+    stored: RunDetails
     calls: list[SampledCall] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.row["status"] != "incomplete" and self.row["root_span_id"])
+        return bool(self.stored.has_ended and self.stored.root_span_id)
 
     @cached_property
     def called(self) -> list[str]:
         """The tools that succeeded, in the order they first did."""
-        return list(dict.fromkeys(call.tool for call in self.calls if call.succeeded))
+        return list(dict.fromkeys(call.tool for call in self.calls if call.stored.succeeded))
 
 
 @dataclass(frozen=True)
@@ -93,20 +94,20 @@ class Sample:
         self.notes: list[str] = []
         self.selection = Selection().among(self._within_limits(asked))
         self.plan = Plan.of(db, self.selection)
-        self.runs = self._runs()
-        self._add_calls()
-        methods = self.plan.spans("kind = 'method' AND status != 'skipped' AND subject IS NOT NULL")
-        query = f"SELECT run_id, subject, route FROM {methods} ORDER BY start_ns, span_id"
-        for run_id, method, label in db.rows(query):
-            self.runs[run_id].methods.append(method)
-            self.runs[run_id].labels += [label] if label else []
+        stored = _newest_first(details(db, self.selection, MOST_CHARACTERS))
+        self.runs = {r.run_id: SampledRun(r.run_id, r.case_id or r.run_id, r) for r in stored}
+        self._add_calls(spans.tool_calls(db, stored, MOST_CHARACTERS))
+        for call in spans.method_calls(db, stored):
+            if call.method is not None and call.status != "skipped":
+                self.runs[call.run_id].methods.append(call.method)
+                self.runs[call.run_id].labels += [call.route] if call.route else []
 
     def crews(self) -> list[Crew]:
         """The one with most runs first."""
         by_name: dict[str | None, list[SampledRun]] = defaultdict(list)
         for run in self.runs.values():
             if run.is_whole:
-                by_name[run.row["name"]].append(run)
+                by_name[run.stored.name].append(run)
         return [
             Crew(
                 name,
@@ -117,17 +118,16 @@ class Sample:
         ]
 
     def _within_limits(self, asked: Selection) -> list[str]:
-        [(selected,)] = self.db.rows(f"SELECT count(*) FROM ({asked.sql()})")
+        selected = total(self.db, asked)
         newest = replace(asked, last=min(asked.last or MOST_RUNS, MOST_RUNS))
-        query = f"SELECT run_id, tool_calls FROM ({newest.sql()}) ORDER BY start_ns DESC, run_id"
         chosen, too_long, calls_left = [], 0, MOST_CALLS
-        for run_id, calls in self.db.rows(query):
-            if calls > MOST_CALLS_IN_A_RUN:
+        for run in _newest_first(find(self.db, newest)):
+            if run.tool_calls > MOST_CALLS_IN_A_RUN:
                 too_long += 1
-            elif (calls_left := calls_left - calls) < 0:
+            elif (calls_left := calls_left - run.tool_calls) < 0:
                 break
             else:
-                chosen.append(run_id)
+                chosen.append(run.run_id)
         if too_long:
             self.notes.append(
                 f"left out {count(too_long, 'run')} of over {MOST_CALLS_IN_A_RUN} tool calls"
@@ -140,29 +140,14 @@ class Sample:
             )
         return chosen
 
-    def _runs(self) -> dict[str, SampledRun]:
-        rows = self.db.dicts(
-            "SELECT run_id, root_span_id, name, case_id, experiment, status, llm_calls, "
-            "tool_calls, input_tokens + output_tokens AS tokens, cost_usd AS cost, "
-            "(end_ns - start_ns) / 1e9 AS duration, usage_complete, "
-            f"{_opening('inputs')}, {_opening('output')}, {_opening('state')} "
-            f"FROM stored_runs WHERE {self.plan.selected} ORDER BY start_ns DESC, run_id"
-        )
-        return {r["run_id"]: SampledRun(r["run_id"], r["case_id"] or r["run_id"], r) for r in rows}
-
-    def _add_calls(self) -> None:
-        calls = self.plan.spans("kind = 'tool' AND subject IS NOT NULL")
+    def _add_calls(self, calls: list[ToolCall]) -> None:
         spellings: dict[str, str] = {}
-        for run_id, name, start, end, outcome, arguments, digest, result in self.db.rows(
-            f"SELECT run_id, subject, start_ns, end_ns, outcome, {_opening('arguments')}, "
-            f"arguments_digest, {_opening('output')} FROM {calls} ORDER BY start_ns, span_id"
-        ):
-            tool = spellings.setdefault(names.normalise(name), name)
-            values = {p: v for p, v in leaves(parsed(arguments)) if p and "*" not in p.split(".")}
-            call = SampledCall(
-                tool, start, end, outcome in ("ok", "cached"), values, digest, result
-            )
-            self.runs[run_id].calls.append(call)
+        for call in calls:
+            if call.tool is not None:
+                tool = spellings.setdefault(names.normalise(call.tool), call.tool)
+                found = leaves(parsed(call.arguments))
+                values = {path: v for path, v in found if path and "*" not in path.split(".")}
+                self.runs[call.run_id].calls.append(SampledCall(tool, values, call))
 
 
 def parsed(text: str | None) -> Any:
@@ -184,5 +169,5 @@ def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
         yield ".".join(path), text.removesuffix(".0") if isinstance(value, float) else text
 
 
-def _opening(column: str) -> str:
-    return f"substr({column}, 1, {MOST_CHARACTERS}) AS {column}"
+def _newest_first(runs: list[R]) -> list[R]:
+    return sorted(runs, key=lambda run: -run.start_ns)

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 
 from crewtrace.model.case_results import Untaken
+from crewtrace.model.run import Run
 from crewtrace.store.protocol import Store
-from crewtrace.store.sql_text import is_among
+from crewtrace.store.runs import definitions
+from crewtrace.store.selection import Selection
+from crewtrace.store.spans import method_calls
 
 
-def untaken(db: Store, run_ids: Sequence[str]) -> tuple[Untaken, ...]:
-    runs = f"stored_runs WHERE {is_among(run_ids)}"
-    flows = {
-        definition["name"]: definition
-        for (text,) in db.rows(
-            "SELECT definition FROM stored_definitions "
-            f"WHERE digest IN (SELECT definition_digest FROM {runs})"
-        )
-        for definition in json.loads(text)
-        if definition.get("kind") == "flow"
-    }
-    taken: dict[str, set[str]] = defaultdict(set)
-    for lineage, method, route in db.rows(
-        "SELECT DISTINCT lineage, subject, route FROM stored_spans WHERE kind = 'method' "
-        f"AND start_ns >= (SELECT min(first_ns) FROM {runs}) AND {is_among(run_ids)}"
-    ):
-        for flow in [name for kind, name in json.loads(lineage) if kind == "flow"][-1:]:
-            taken[flow] |= {method, route}
+def untaken(db: Store, runs: Sequence[Run]) -> tuple[Untaken, ...]:
+    declared = definitions(db, Selection().among(run.run_id for run in runs))
+    flows = {each["name"]: each for each in declared if each.get("kind") == "flow"}
+    taken: dict[str | None, set[str | None]] = defaultdict(set)
+    for call in method_calls(db, runs) if flows else ():
+        taken[call.flow] |= {call.method, call.route}
     found = (
         Untaken(
             name,

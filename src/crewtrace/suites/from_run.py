@@ -10,10 +10,11 @@ from typing import Any
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.content import is_withheld
+from crewtrace.model.run import RunDetails
+from crewtrace.model.stored_span import ToolCall
 from crewtrace.redaction import MARK
-from crewtrace.rules.plan import Row
+from crewtrace.store import runs, spans
 from crewtrace.store.database import reading
-from crewtrace.store.run_tree import load_run
 from crewtrace.store.selection import Selection
 from crewtrace.text import listing, one_line, short_id
 
@@ -29,16 +30,11 @@ class Proposal:
     warnings: tuple[str, ...]
 
 
-def propose(store: str | None, beginning: str, *, mock_tools: bool) -> Proposal:
+def propose(store: str | None, prefix: str, *, mock_tools: bool) -> Proposal:
     with reading(store) as db:
-        run = load_run(db, Selection(), beginning).run
-        spans = db.dicts(
-            "SELECT kind, subject, route, outcome, delegation, arguments, arguments_cut, output, "
-            f"output_cut, error FROM stored_spans WHERE run_id = '{run['run_id']}' "
-            f"AND start_ns BETWEEN {run['first_ns']} AND {run['last_ns']} "
-            "AND kind IN ('tool', 'method') ORDER BY start_ns, span_id"
-        )
-    calls = [span for span in spans if span["kind"] == "tool" and not span["delegation"]]
+        run = runs.one(db, Selection(), prefix)
+        calls = [call for call in spans.tool_calls(db, [run]) if not call.delegation]
+        routes = [call.route for call in spans.method_calls(db, [run]) if call.route]
     inputs = _inputs(run)
     body: dict[str, Any] = {"inputs": inputs} if inputs else {}
     warnings = []
@@ -48,18 +44,18 @@ def propose(store: str | None, beginning: str, *, mock_tools: bool) -> Proposal:
         )
     if mock_tools and (tools := _mocks(calls, warnings)):
         body["tools"] = tools
-    body["expect"] = _expect(run, calls, [span["route"] for span in spans if span["route"]])
-    return Proposal(run["run_id"], f"run {short_id(run['run_id'])}", body, tuple(warnings))
+    body["expect"] = _expect(run, calls, routes)
+    return Proposal(run.run_id, f"run {short_id(run.run_id)}", body, tuple(warnings))
 
 
-def _inputs(run: Row) -> dict[str, Any]:
-    subject = f"the inputs of run {short_id(run['run_id'])}"
-    if run["inputs_cut"]:
+def _inputs(run: RunDetails) -> dict[str, Any]:
+    subject = f"the inputs of run {short_id(run.run_id)}"
+    if run.inputs_cut:
         raise CrewtraceError(
             f"{subject} were cut or withheld when they were stored, so a case made of them would "
             "test something else. Write the case by hand."
         )
-    inputs = json.loads(run["inputs"] or "null")
+    inputs = json.loads(run.inputs or "null")
     if not isinstance(inputs, dict):
         raise CrewtraceError(
             f"{subject} were not stored by name: content was off (CREWTRACE_CONTENT), or the run "
@@ -72,36 +68,29 @@ def _is_redacted(value: object) -> bool:
     return _REDACTED in json.dumps(value) or is_withheld(value)
 
 
-def _expect(run: Row, calls: list[Row], routes: list[str]) -> dict[str, Any]:
+def _expect(run: RunDetails, calls: list[ToolCall], routes: list[str]) -> dict[str, Any]:
     """What the run did, where that is likely to be wanted. Its wording is not."""
     expect: dict[str, Any] = {"completes": True}
     if routes:
         expect["visits"] = list(dict.fromkeys(routes))
-    if tools := [call["subject"] for call in calls if call["outcome"] in ("ok", "cached")]:
+    if tools := [call.tool for call in calls if call.succeeded]:
         expect["calls"] = list(dict.fromkeys(tools))
-    tokens = (run["input_tokens"] or 0) + (run["output_tokens"] or 0)
-    if tokens and run["status"] == "ok" and run["usage_complete"]:
+    tokens = (run.input_tokens or 0) + (run.output_tokens or 0)
+    if tokens and run.status == "ok" and run.usage_complete:
         step = 10 ** max(0, len(str(tokens)) - 2)
         expect["tokens"] = f"at most {math.ceil(tokens * _TOKEN_ROOM / step) * step}"
     return expect
 
 
-def _mocks(calls: list[Row], warnings: list[str]) -> dict[str, Any]:
+def _mocks(calls: list[ToolCall], warnings: list[str]) -> dict[str, Any]:
     by_tool: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for call in calls:
-        tool = one_line(call["subject"] or "")
-        if call["outcome"] not in ("ok", "cached", "error") or not call["subject"]:
+        tool = one_line(call.tool or "")
+        if call.outcome not in ("ok", "cached", "error") or not call.tool:
             continue
-        arguments = json.loads(call["arguments"] or "null")
-        key, result = (
-            ("raises", call["error"]) if call["outcome"] == "error" else ("returns", call["output"])
-        )
-        if (
-            call["arguments_cut"]
-            or call["output_cut"]
-            or result is None
-            or not isinstance(arguments, dict)
-        ):
+        arguments = json.loads(call.arguments or "null")
+        key, result = ("returns", call.result) if call.succeeded else ("raises", call.error)
+        if call.arguments_cut or call.result_cut or result is None or type(arguments) is not dict:
             raise CrewtraceError(
                 f"a call of {tool} was cut or not stored, so it cannot be frozen. "
                 "Leave out --mock-tools, and write its mock by hand."
@@ -109,7 +98,7 @@ def _mocks(calls: list[Row], warnings: list[str]) -> dict[str, Any]:
         answer = {"args": arguments, key: result} if arguments else {key: result}
         if _is_redacted(answer):
             warnings.append(f"a secret was redacted from a call of {tool}. Check its mock")
-        first = by_tool[call["subject"]].setdefault(json.dumps(arguments, sort_keys=True), answer)
+        first = by_tool[call.tool].setdefault(json.dumps(arguments, sort_keys=True), answer)
         if first != answer:
             warnings.append(f"{tool} answered the same arguments differently; the first is kept")
     warnings[:] = dict.fromkeys(warnings)

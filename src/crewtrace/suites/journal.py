@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.store import runs
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
-from crewtrace.store.sql_text import is_among
+from crewtrace.store.selection import Selection
 from crewtrace.suites.attempt import Attempt, Recordings, Trouble
 from crewtrace.suites.suite import Suite
 
@@ -48,8 +49,8 @@ class Journal:
             if e["case"] in self._suite.cases and e["digest"] == self._digest(e["case"])
         }
         with reading(self._store) as db:
-            among = is_among([run for each in attempts.values() for run in each.run_ids])
-            stored = {run for (run,) in db.rows(f"SELECT run_id FROM stored_runs WHERE {among}")}
+            made = (run for each in attempts.values() for run in each.run_ids)
+            stored = set(runs.ids(db, Selection().among(made)))
         return entries[0]["experiment"], [a for a in attempts.values() if {*a.run_ids} <= stored]
 
     def begin(self, experiment: str) -> None:

@@ -8,10 +8,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.judges.spend import JudgeSpend
+from crewtrace.model.run import Spend
 from crewtrace.rules import quantity
 from crewtrace.store.database import NoStore, reading
-from crewtrace.store.sql_text import is_among
+from crewtrace.store.selection import Selection
+from crewtrace.store.spans import spend_by_model
 from crewtrace.text import count, dollars, one_line
 
 
@@ -44,8 +45,8 @@ class SpendLimit:
 
     def __init__(self, cap: Cap) -> None:
         self._cap = cap
-        self._crews: list[JudgeSpend] = []
-        self._judges: list[JudgeSpend] = []
+        self._crews: list[Spend] = []
+        self._judges: list[Spend] = []
 
     @property
     def is_capped(self) -> bool:
@@ -53,25 +54,10 @@ class SpendLimit:
 
     def count_runs(self, store: str, run_ids: Sequence[str]) -> None:
         """All the command's runs so far, finished or not."""
-        since = f"(SELECT min(first_ns) FROM stored_runs WHERE {is_among(run_ids)})"
-        asked = "kind = 'llm' AND status = 'ok'"
-        billed = "(kind IN ('llm', 'embedding') AND status = 'ok' OR hosted)"
         with suppress(NoStore), reading(store) as db:
-            rows = db.rows(
-                f"""SELECT coalesce(model, subject, '?'),
-                    coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0),
-                    coalesce(sum(cost_usd), 0),
-                    count(CASE WHEN {asked} AND input_tokens + output_tokens IS NULL THEN 1 END),
-                    count(CASE WHEN {billed} AND cost_usd IS NULL THEN 1 END)
-                FROM stored_spans WHERE start_ns >= {since} AND {is_among(run_ids)}
-                GROUP BY 1 ORDER BY 1"""
-            )
-            self._crews = [
-                JudgeSpend(model, None if uncounted else tokens, None if unpriced else cost)
-                for model, tokens, cost, uncounted, unpriced in rows
-            ]
+            self._crews = spend_by_model(db, Selection().among(run_ids))
 
-    def pay(self, bill: JudgeSpend) -> None:
+    def pay(self, bill: Spend) -> None:
         self._judges.append(bill)
 
     def refusal(self) -> str | None:

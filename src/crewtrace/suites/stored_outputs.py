@@ -27,16 +27,16 @@ def resolved(case: Case, store: str) -> Setup:
 def _output(store: str, run: str, task: str) -> str:
     with reading(store) as db:
         spans = [node.span for node in load_run(db, Selection(), run).nodes]
-    done = [span for span in spans if span["kind"] == "task" and span["status"] == "ok"]
-    own = [span for span in done if names.matches(task, span["subject"] or "")]
+    done = [span for span in spans if span.kind == "task" and span.status == "ok"]
+    own = [span for span in done if names.matches(task, span.subject or "")]
     if not own:
-        known = listing([one_line(span["subject"] or "") for span in done]) or "none"
+        known = listing([one_line(span.subject or "") for span in done]) or "none"
         raise CrewtraceError(
             f"run {run} finished no task '{one_line(task)}'. It finished: {known}."
         )
-    if own[-1]["output"] is None or own[-1]["output_cut"]:
+    if own[-1].output is None or own[-1].output_cut:
         raise CrewtraceError(
             f"the output of '{one_line(task)}' in run {run} was cut or not stored. "
             "Give it as a file."
         )
-    return str(own[-1]["output"])
+    return own[-1].output

@@ -14,11 +14,11 @@ from crewtrace.judges.session import answers_in
 from crewtrace.model.case_results import CaseResult, SuiteReport, Untaken
 from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report, Violation
-from crewtrace.rules.plan import Row
+from crewtrace.model.run import Run
 from crewtrace.rules.rule import Rule
 from crewtrace.store.database import NoStore, reading
+from crewtrace.store.runs import find
 from crewtrace.store.selection import Selection
-from crewtrace.store.sql_text import is_among
 from crewtrace.suites import branches
 from crewtrace.suites.attempt import Attempt, Recordings
 from crewtrace.suites.spend_limit import Stop
@@ -120,20 +120,17 @@ def check_suite(
     return replace(report, untaken=untaken), overview
 
 
-def _stored(store: str | None, ids: Sequence[str]) -> tuple[dict[str, Row], tuple[Untaken, ...]]:
+def _stored(store: str | None, ids: Sequence[str]) -> tuple[dict[str, Run], tuple[Untaken, ...]]:
     try:
         with reading(store) as db:
-            runs = db.dicts(
-                "SELECT run_id, trace_id, root_span_id, case_id, status, error, "
-                f"(end_ns - start_ns) / 1e9 AS duration_s FROM stored_runs WHERE {is_among(ids)}"
-            )
-            return {run["run_id"]: run for run in runs}, branches.untaken(db, ids)
+            runs = find(db, Selection().among(ids))
+            return {run.run_id: run for run in runs}, branches.untaken(db, runs)
     except NoStore:
         return {}, ()
 
 
 def _case(
-    case: Case, outcome: SuiteProgress, attempts: Sequence[Attempt], runs: Mapping[str, Row]
+    case: Case, outcome: SuiteProgress, attempts: Sequence[Attempt], runs: Mapping[str, Run]
 ) -> CaseRuns:
     stopped = outcome.stopped.reason if outcome.stopped else ""
     if not attempts:
@@ -146,31 +143,33 @@ def _case(
         source=case.place,
         rules=tuple(rule.name for rule in case.rules),
         run_ids=run_ids,
-        duration_s=sum(runs[run]["duration_s"] for run in run_ids) if run_ids else None,
+        duration_s=sum(runs[run].duration_s for run in run_ids) if run_ids else None,
         crashes=list(_crashes(case, attempts, runs, outcome.repeat)),
         cut_short=short if len(attempts) < outcome.repeat else None,
     )
 
 
 def _crashes(
-    case: Case, attempts: Sequence[Attempt], runs: Mapping[str, Row], repeats: int
+    case: Case, attempts: Sequence[Attempt], runs: Mapping[str, Run], repeats: int
 ) -> Iterator[Crash]:
     for attempt in attempts:
         trouble = trouble_of(case, attempt)
         if not trouble and not set(attempt.run_ids) <= runs.keys():
             trouble = "its run did not reach the store. Try `crewtrace doctor`"
-        elif not trouble and any(runs[run]["case_id"] != case.name for run in attempt.run_ids):
+        elif not trouble and any(runs[run].case_id != case.name for run in attempt.run_ids):
             trouble = "the target filed its run under another case. Remove its own `label(case=)`"
         if trouble:
             message = f"repeat {attempt.repeat}: {trouble}" if repeats > 1 else trouble
             yield Crash(message, _violation(attempt, message, runs))
 
 
-def _violation(attempt: Attempt, message: str, runs: Mapping[str, Row]) -> Violation | None:
+def _violation(attempt: Attempt, message: str, runs: Mapping[str, Run]) -> Violation | None:
     if not (stored := [runs[run] for run in attempt.run_ids if run in runs]):
         return None
-    ids = {key: stored[-1][key] for key in ("run_id", "trace_id")}
-    return Violation(**ids, span_id=stored[-1]["root_span_id"], case=attempt.case, message=message)
+    run_id, trace_id, top = stored[-1].run_id, stored[-1].trace_id, stored[-1].root_span_id
+    return Violation(
+        run_id=run_id, trace_id=trace_id, span_id=top, case=attempt.case, message=message
+    )
 
 
 def _why_stopped(suite: Suite, outcome: SuiteProgress) -> str | None:

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import pytest
 from starlette.testclient import TestClient
 
+from crewtrace.model.run import RunVerdict
 from crewtrace.server import app
 from crewtrace.server.activity import Activity
 from crewtrace.store import verdicts
+from crewtrace.store.clickhouse import schema
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from tests.store.clickhouse.runs import ODD, RULES, two_experiments
@@ -26,7 +28,7 @@ def moved(tmp_path_factory, embedded_store):
     (folder / "rules.yaml").write_text(RULES)
     save(duck := folder / "store", *RUNS)
     assert crewtrace("score", LAST, "accuracy", "0.5", "--reason", ODD, "--store", duck).code == 0
-    failed = verdicts.RunVerdict(LAST, LAST, "looks up", "error", "fail", None, ODD)
+    failed = RunVerdict(LAST, LAST, "looks up", "error", "fail", None, ODD)
     verdicts.save(duck, [], [failed])
     assert crewtrace("export", "-o", folder / "all.pb", "--store", duck).code == 0
     imported = crewtrace("import", folder / "all.pb", "--store", emptied(embedded_store))
@@ -72,13 +74,14 @@ def test_importing_again_changes_nothing(moved):
 
 
 def test_both_engines_have_the_same_columns(moved):
-    with reading(moved.duck) as ours, reading(moved.house) as theirs:
+    with reading(moved.duck) as ours:
         tables = ours.rows(
             "SELECT table_name FROM duckdb_tables() WHERE table_name != 'stored_schema'"
         )
         assert len(tables) > 5
         for (table,) in tables:
-            assert set(theirs.column_names(table)) == set(ours.column_names(table))
+            columns = schema.tables("crewtrace")[table].columns
+            assert {c.name for c in columns} == {row[0] for row in ours.rows(f"DESCRIBE {table}")}
 
 
 def test_the_query_api_and_pages_answer_the_same(moved):

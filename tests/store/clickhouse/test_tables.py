@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from crewtrace.ingest import otlp_json
+from crewtrace.model.run import RunVerdict
 from crewtrace.store import verdicts
 from crewtrace.store.clickhouse import merge, schema
 from crewtrace.store.clickhouse.sql.terms import quoted
@@ -66,9 +67,7 @@ def test_a_runs_verdicts_replace_its_earlier_ones(store):
     save(store, run := calling("lookup"))
     with reading(store) as db:
         states = verdicts.unchecked(db, 10)
-    first, second = (
-        verdicts.RunVerdict(run.id, run.id, r, "error", "pass", None, None) for r in "ab"
-    )
+    first, second = (RunVerdict(run.id, run.id, r, "error", "pass", None, None) for r in "ab")
     verdicts.save(store, states, [first, second])
     verdicts.save(store, states, [second])
     with reading(store) as db:

@@ -16,7 +16,7 @@ from opentelemetry import context, trace
 from crewtrace.integrations.llm_clients.models import model_of, provider_of, remember_keys
 from crewtrace.judges import spend
 from crewtrace.judges.endpoint import JudgeEndpoint
-from crewtrace.judges.spend import JudgeSpend
+from crewtrace.model.run import Spend
 from crewtrace.tracing.record import Record
 from crewtrace.tracing.spans import LiveSpan
 
@@ -24,7 +24,7 @@ _NO_KEY = "none"  # clients refuse to start without a key, and would look for th
 _JUDGING = context.create_key("crewtrace.judging")
 
 
-def caller(endpoint: JudgeEndpoint, pay: Callable[[JudgeSpend], None]) -> Callable[[Any], str]:
+def caller(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Callable[[Any], str]:
     """A function from messages to the reply's text, for any number of threads."""
     _keep_quiet()
     building = threading.Lock()

@@ -53,7 +53,7 @@ class Reader:
     def contents(self, node: TreeSpan, is_marked: bool) -> Contents:
         longest = LONGEST_MARKED_TEXT if is_marked else LONGEST_TEXT
         facts, passages = [], []
-        for name, value in (_fields(node) | {"route": node.span["route"]}).items():
+        for name, value in (_fields(node) | {"route": node.span.route}).items():
             if value is None or name in _SHOWN_BY_THE_TREE:
                 continue
             if name in _LONG_FIELDS:
@@ -101,17 +101,15 @@ def _bare(text: str) -> str:
 
 def _explaining_call(node: TreeSpan) -> TreeSpan:
     """The model call that asked for a tool, or that ended a step, agent or task."""
-    if node.span["kind"] == "llm":
+    if node.span.kind == "llm":
         return node
-    pending = [node.parent if node.span["kind"] == "tool" and node.parent else node]
+    pending = [node.parent if node.span.kind == "tool" and node.parent else node]
     while pending:
         candidate = pending.pop()
-        is_in_time = node.span["kind"] != "tool" or (
-            candidate.span["start_ns"] <= node.span["start_ns"]
-        )
-        if candidate.span["kind"] == "llm" and is_in_time:
+        is_in_time = node.span.kind != "tool" or (candidate.span.start_ns <= node.span.start_ns)
+        if candidate.span.kind == "llm" and is_in_time:
             return candidate
-        if candidate.span["kind"] != "tool":
+        if candidate.span.kind != "tool":
             pending += candidate.children
     return node
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
@@ -10,12 +10,13 @@ from itertools import chain, zip_longest
 from markupsafe import Markup
 
 from crewtrace.model.results import RuleResult, Violation
+from crewtrace.model.run import RunDetails
 from crewtrace.report.html.page import fragment
 from crewtrace.report.html.waterfall import Mark, waterfall
+from crewtrace.store import runs
 from crewtrace.store.database import NoStore, reading
-from crewtrace.store.protocol import Store
-from crewtrace.store.run_tree import Row, RunTree, TreeSpan, _arranged, _node
-from crewtrace.store.sql_text import is_in
+from crewtrace.store.run_tree import RunTree, load_trees
+from crewtrace.store.selection import Selection
 
 MOST_RUNS = 100
 MOST_SPANS = 5_000  # no further run is read from the store after this many
@@ -37,7 +38,7 @@ def drawn(rules: Sequence[RuleResult], store: str | None) -> Drawn:
     for tree in _trees(list(marks)[:MOST_RUNS], store):
         if size > MOST_CHARACTERS:
             break
-        run_id = tree.run["run_id"]
+        run_id = tree.run.run_id
         own = marks.pop(run_id)
         view = waterfall(tree, own, store, f"run-{len(result.waterfalls) + 1}")
         html = fragment("waterfall.html", view=view, is_open=not result.waterfalls)
@@ -83,27 +84,16 @@ def _trees(run_ids: list[str], store: str | None) -> list[RunTree]:
         return []
     try:
         with reading(store) as db:
-            rows = db.dicts(f"SELECT * FROM stored_runs WHERE {is_in('run_id', run_ids)}")
-            runs = list(_affordable(sorted(rows, key=lambda run: run_ids.index(run["run_id"]))))
-            return _load(db, runs) if runs else []
+            found = runs.details(db, Selection().among(run_ids))
+            found.sort(key=lambda run: run_ids.index(run.run_id))
+            return load_trees(db, list(_affordable(found)), messages=True)
     except NoStore:
         return []
 
 
-def _affordable(runs: Sequence[Row]) -> Iterator[Row]:
+def _affordable(found: Sequence[RunDetails]) -> Iterator[RunDetails]:
     spans = 0
-    for run in runs:
+    for run in found:
         if spans < MOST_SPANS:
-            spans += run["spans"]
+            spans += run.spans
             yield run
-
-
-def _load(db: Store, runs: Sequence[Row]) -> list[RunTree]:
-    first, last = min(run["first_ns"] for run in runs), max(run["last_ns"] for run in runs)
-    nodes: dict[str, list[TreeSpan]] = defaultdict(list)
-    for span in db.dicts(
-        f"SELECT * FROM stored_spans WHERE {is_in('run_id', [run['run_id'] for run in runs])} "
-        f"AND start_ns BETWEEN {first} AND {last} ORDER BY start_ns, end_ns, span_id"
-    ):
-        nodes[span["run_id"]].append(_node(span))
-    return [RunTree(run, _arranged(nodes[run["run_id"]], run["root_span_id"])) for run in runs]

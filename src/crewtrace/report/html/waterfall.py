@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from crewtrace.model.results import Violation
+from crewtrace.model.run import RunDetails
 from crewtrace.model.whereabouts import show_command
 from crewtrace.report.fields import cut_note, unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
 from crewtrace.report.tree import _gaps, span_flags, span_name, span_outcome
-from crewtrace.store.run_tree import Row, RunTree, TreeSpan
+from crewtrace.store.run_tree import RunTree, TreeSpan
 from crewtrace.text import one_line, seconds
 
 MOST_ROWS = 200
@@ -51,7 +52,7 @@ class Bar:
 @dataclass(frozen=True)
 class Waterfall:
     anchor: str
-    run: Row
+    run: RunDetails
     facts: list[tuple[str, str]]
     passages: list[Passage]
     gaps: list[str]
@@ -81,18 +82,16 @@ def waterfall(
     passages = _passages(run, reader)
     contents |= {p: reader.contents(nodes[p], False) for p in places if p not in contents}
 
-    began = min([run["start_ns"], *(node.span["start_ns"] for node in nodes)])
-    ended = max([run["end_ns"], began + 1, *(node.span["end_ns"] or 0 for node in nodes)])
-    whole = Violation(
-        run_id=run["run_id"], trace_id=run["trace_id"], span_id=None, case=None, message=""
-    )
+    began = min([run.start_ns, *(node.span.start_ns for node in nodes)])
+    ended = max([run.end_ns, began + 1, *(node.span.end_ns or 0 for node in nodes)])
+    whole = Violation(run_id=run.run_id, trace_id=run.trace_id, span_id=None, case=None, message="")
     bars = []
     for previous, place in zip([-1, *places], places, strict=False):
         node = nodes[place]
         kind, name = span_name(node)
         start, end = (
             100 * (moment - began) / (ended - began)
-            for moment in (node.span["start_ns"], node.span["end_ns"] or ended)
+            for moment in (node.span.start_ns, node.span.end_ns or ended)
         )
         bars.append(
             Bar(
@@ -146,30 +145,26 @@ def _flags(node: TreeSpan) -> list[str]:
     return [outcome] * (outcome != "ok") + span_flags(node)
 
 
-def _facts(run: Row) -> list[tuple[str, str]]:
+def _facts(run: RunDetails) -> list[tuple[str, str]]:
     tokens, cost = (None if f == UNKNOWN else f[0] for f in (run_tokens(run), run_cost(run)))
     facts = {
-        "crew": run["name"],
-        "experiment": run["experiment"],
-        "status": run["status"],
-        "started": f"{utc_time(run['start_ns'])} UTC",
+        "crew": run.name,
+        "experiment": run.experiment,
+        "status": run.status,
+        "started": f"{utc_time(run.start_ns)} UTC",
         "took": run_duration(run),
         "tokens": tokens,
         "cost": cost,
-        "commit": run["git_commit"] and run["git_commit"][:12],
+        "commit": run.git_commit and run.git_commit[:12],
     }
     return [(name, one_line(value)) for name, value in facts.items() if value]
 
 
-def _passages(run: Row, reader: Reader) -> list[Passage]:
-    texts = {key: indented(unescaped(run[key]) or "") for key in ("inputs", "state")}
-    texts |= {"output": run["output"], "error": run["error"]}
-    return [
-        reader.passage(
-            key + cut_note(run, key),
-            text,
-            LONGEST_MARKED_TEXT,
-        )
-        for key, text in texts.items()
-        if text
-    ]
+def _passages(run: RunDetails, reader: Reader) -> list[Passage]:
+    texts = {
+        "inputs" + cut_note(run.inputs, run.inputs_cut): indented(unescaped(run.inputs) or ""),
+        "state" + cut_note(run.state, run.state_cut): indented(unescaped(run.state) or ""),
+        "output" + cut_note(run.output, run.output_cut): run.output,
+        "error": run.error,
+    }
+    return [reader.passage(key, text, LONGEST_MARKED_TEXT) for key, text in texts.items() if text]

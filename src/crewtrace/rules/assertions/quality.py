@@ -10,6 +10,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from crewtrace.model.score import WHOLE_RUN, Score
 from crewtrace.rules import missing_data, names, score_precedence
 from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold
@@ -22,7 +23,6 @@ from crewtrace.rules.missing_data import OF_RUN
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
-from crewtrace.store import scores
 from crewtrace.store.sql_text import literal
 from crewtrace.text import listing, one_line, printable
 from crewtrace.yaml_file import plain_key
@@ -61,7 +61,7 @@ class JudgeAssertion(Assertion):
     def compile(self, scope: Scope) -> Check:
         brief, name = self.judge, plain_key(self.judge.title)
         answers: list[Answer] = []
-        given: list[scores.Score] = []
+        given: list[Score] = []
         for run_id, own in exhibits(scope, evidence=brief.sees_evidence):
             if not own:
                 answers.append(Answer(run_id, None, None, scope.without_top.message))
@@ -84,7 +84,7 @@ class JudgeAssertion(Assertion):
             scope, check, self._key(scope, given), brief.limits, table, "model"
         )
 
-    def _key(self, scope: Scope, given: list[scores.Score]) -> str:
+    def _key(self, scope: Scope, given: list[Score]) -> str:
         """Scores by another model or rubric are another figure, which a baseline must not match."""
         brief = self.judge
         model = scope.plan.judge.model(brief.model) or max(
@@ -93,17 +93,17 @@ class JudgeAssertion(Assertion):
         meaning = repr((model, brief.rubric, brief.scale, brief.sees_evidence)).encode()
         return f"{one_line(brief.title, 40)} (judge {hashlib.sha256(meaning).hexdigest()[:6]})"
 
-    def _score(self, scope: Scope, exhibit: Exhibit, name: str) -> scores.Score:
+    def _score(self, scope: Scope, exhibit: Exhibit, name: str) -> Score:
         brief, part = self.judge, exhibit.part
         asked = brief.question or brief.built_in or brief.rubric or ""
         question = Question(asked, None if brief.question else brief.scale, exhibit.sections())
         asking = Asking(brief.model, brief.base_url, brief.timeout, scope, scope.trigger)
         model, (value, reason) = scope.plan.judge.answer(question, asking)
-        span_id = "" if part["kind"] == scores.WHOLE_RUN else part["span_id"]
+        span_id = "" if part["kind"] == WHOLE_RUN else part["span_id"]
         place = part["run_id"], part["kind"], part["subject"], span_id
-        return scores.Score(*place, name, "model", model, value, reason or None)
+        return Score(*place, name, "model", model, value, reason or None)
 
-    def _outcome(self, score: scores.Score) -> tuple[bool, str]:
+    def _outcome(self, score: Score) -> tuple[bool, str]:
         brief, limits = self.judge, self.judge.limits
         if isinstance(limits, Band) or limits.low <= score.value <= limits.high:
             return True, ""
@@ -153,7 +153,7 @@ class ScoreAssertion(Assertion):
 def measures(scope: Scope) -> dict[str, str]:
     """A column for each score of the whole runs, under the key that a `score` rule compares."""
     known = score_precedence.known(scope.plan)
-    query = f"SELECT DISTINCT name FROM {known} WHERE kind = '{scores.WHOLE_RUN}'"
+    query = f"SELECT DISTINCT name FROM {known} WHERE kind = '{WHOLE_RUN}'"
     any_change = Band(0, math.inf, "")
     checks = (_bounded(scope, known, name, any_change) for (name,) in scope.plan.db.rows(query))
     return {check.relative.key: check.relative.value for check in checks if check.relative}
@@ -190,7 +190,7 @@ def _unscored(scope: Scope, known: str, name: str) -> str:
         return f"{absent}: did you mean '{one_line(nearest, 40)}'?"
     if not scope.is_whole_run:
         absent += " for the part that the rule names"
-    elif kinds.get(name, scores.WHOLE_RUN) != scores.WHOLE_RUN:
+    elif kinds.get(name, WHOLE_RUN) != WHOLE_RUN:
         absent += f" for the whole run (`{kinds[name]}` in the rule reads those given to one)"
     return f"{absent}. Give one with `crewtrace score`, or with a `judge` rule of that name"
 

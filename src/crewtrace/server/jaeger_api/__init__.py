@@ -1,5 +1,1 @@
-"""Jaeger's query API, answered from the store."""
-
-from crewtrace.server.jaeger_api.routes import ROUTES
-
-__all__ = ["ROUTES"]
+"""Answers Jaeger's query API from the store."""

@@ -1,12 +1,12 @@
-"""The query API's parameters, as Jaeger spells them."""
+"""Parses the query API's parameters, as Jaeger spells them."""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from typing import Any
 
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 from pydantic_core import from_json
@@ -14,12 +14,17 @@ from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
 from crewtrace.model.span import LATEST_NS, json_text
+from crewtrace.store.search import TraceSearch
+from crewtrace.store.selection import Selection
 from crewtrace.text import one_line
 
 DEFAULT_LIMIT = 100
 LARGEST_LIMIT = 1500  # as in Jaeger's search form
 MOST_TAGS = 20
 
+# The fields of `Selection` that these tags fill.
+_RUN_TAGS = {"case": "cases", "experiment": "experiments", "crew": "crews", "tool": "tools"}
+_RUN_TAGS |= {"failed_rule": "failed_rules", "undecided_rule": "undecided_rules"}
 _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _UNITS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
 _DURATION_PART = re.compile(r"([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19}) *([a-zµ]+) *")
@@ -27,28 +32,8 @@ _MOMENT = TypeAdapter(AwareDatetime)
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
-@dataclass(frozen=True)
-class Search:
-    service: str
-    operation: str
-    tags: dict[str, str]
-    start_ns: int
-    end_ns: int
-    shortest_ns: int | None
-    longest_ns: int | None
-    limit: int
-
-    def __post_init__(self) -> None:
-        if self.start_ns > self.end_ns:
-            raise HTTPException(400, "the search starts after it ends")
-        if self.longest_ns is not None and (self.shortest_ns or 0) > self.longest_ns:
-            raise HTTPException(400, "the minimum duration is above the maximum")
-        if len(self.tags) > MOST_TAGS:
-            raise HTTPException(400, f"a search takes at most {MOST_TAGS} tags")
-
-
-def search(given: QueryParams) -> Search:
-    return Search(
+def search(given: QueryParams) -> TraceSearch:
+    return _checked(
         service=given.get("service", ""),
         operation=given.get("operation", ""),
         tags=_json_tags(given, "tags") | dict(map(_tag, given.getlist("tag"))),
@@ -60,9 +45,9 @@ def search(given: QueryParams) -> Search:
     )
 
 
-def search_v3(given: QueryParams) -> Search:
+def search_v3(given: QueryParams) -> TraceSearch:
     depth = "query.num_traces" if "query.num_traces" in given else "query.search_depth"
-    return Search(
+    return _checked(
         service=given.get("query.service_name", ""),
         operation=given.get("query.operation_name", ""),
         tags=_json_tags(given, "query.attributes"),
@@ -72,6 +57,20 @@ def search_v3(given: QueryParams) -> Search:
         longest_ns=_duration(given, "query.duration_max"),
         limit=_limit(given, depth),
     )
+
+
+def _checked(tags: dict[str, str], **rest: Any) -> TraceSearch:
+    """Make the search, with the tags that describe a run as its selection."""
+    filters: dict[str, Any] = {_RUN_TAGS[key]: (v,) for key, v in tags.items() if key in _RUN_TAGS}
+    on_span = {key: value for key, value in tags.items() if key not in _RUN_TAGS}
+    found = TraceSearch(Selection(**filters, wildcard=True), tags=on_span, **rest)
+    if found.start_ns > found.end_ns:
+        raise HTTPException(400, "the search starts after it ends")
+    if found.longest_ns is not None and (found.shortest_ns or 0) > found.longest_ns:
+        raise HTTPException(400, "the minimum duration is above the maximum")
+    if len(tags) > MOST_TAGS:
+        raise HTTPException(400, f"a search takes at most {MOST_TAGS} tags")
+    return found
 
 
 def lookback(given: QueryParams) -> tuple[int, int]:
@@ -120,7 +119,7 @@ def _moment(given: QueryParams, name: str) -> int | None:
 
 
 def _duration(given: QueryParams, name: str) -> int | None:
-    """Go's form, in which zero means no bound."""
+    """Parse a duration in Go's form, in which zero means no bound."""
     text = given.get(name, "").strip().lower().replace("\N{GREEK SMALL LETTER MU}", "µ")
     if text in ("", "0"):
         return None

@@ -1,4 +1,4 @@
-"""The routes that Grafana's Jaeger data source calls, in both versions of the API."""
+"""Serves the routes that Grafana's Jaeger data source calls, in both versions of the API."""
 
 from __future__ import annotations
 
@@ -17,13 +17,7 @@ from crewtrace.ingest.formats.jaeger import to_jaeger
 from crewtrace.ingest.otlp_encoder import to_json_request
 from crewtrace.model.span import Span
 from crewtrace.server.jaeger_api import parameters
-from crewtrace.server.jaeger_api.search import (
-    find,
-    find_dependencies,
-    find_operations,
-    find_services,
-    load,
-)
+from crewtrace.store.search import find, find_dependencies, find_operations, find_services, load
 
 Json = dict[str, Any]
 
@@ -36,7 +30,7 @@ def _services(request: Request) -> Json:
 
 def _operations(request: Request) -> Json:
     found = find_operations(request.app.state.store, request.path_params["service"])
-    return _listed(list(dict(found)))
+    return _listed(list(dict.fromkeys(each.name for each in found)))
 
 
 def _trace(request: Request) -> Json:
@@ -51,8 +45,8 @@ def _search(request: Request) -> Json:
 
 
 def _dependencies(request: Request) -> Json:
-    rows = find_dependencies(request.app.state.store, *parameters.lookback(request.query_params))
-    return _envelope([dict(zip(("parent", "child", "callCount"), r, strict=True)) for r in rows])
+    found = find_dependencies(request.app.state.store, *parameters.lookback(request.query_params))
+    return _envelope([{"parent": d.parent, "child": d.child, "callCount": d.calls} for d in found])
 
 
 def _services_v3(request: Request) -> Json:
@@ -63,8 +57,8 @@ def _operations_v3(request: Request) -> Json:
     given = request.query_params
     found = find_operations(request.app.state.store, given.get("service", ""))
     wanted = given.get("span_kind")
-    kept = [pair for pair in found if not wanted or pair[1] == wanted]
-    return {"operations": [{"name": name, "spanKind": kind} for name, kind in kept]}
+    kept = [each for each in found if not wanted or each.kind == wanted]
+    return {"operations": [{"name": each.name, "spanKind": each.kind} for each in kept]}
 
 
 def _trace_v3(request: Request) -> Json:

@@ -1,4 +1,4 @@
-"""`/metrics`, for Prometheus."""
+"""Serves `/metrics`, for Prometheus."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from crewtrace.server.metrics import self_metrics
 from crewtrace.server.metrics.collector import Collector
 
 __all__ = ["ROUTES", "Collector"]
@@ -31,17 +30,17 @@ async def _metrics(request: Request) -> Response:
     is_scraper = _SENT_BY_SCRAPERS in request.headers
     response = await run_in_threadpool(_answer, request, is_scraper)
     if is_scraper and not await request.is_disconnected():
-        request.app.state.tally.scraped()
+        request.app.state.collector.scraped()
     return response
 
 
 def _answer(request: Request, is_scraper: bool) -> Response:
     state = request.app.state
     figures = state.activity.figures()  # first, as reading the store folds the spool
-    state.tally.update(_SCRAPER_WAITS_S if is_scraper else None)
-    families = state.tally.families(figures, is_scraper=is_scraper)
+    state.collector.update(_SCRAPER_WAITS_S if is_scraper else None)
+    families = state.collector.families(figures, is_scraper=is_scraper)
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    body = encode(_Collected([*families, *self_metrics.gauges(figures)]))
+    body = encode(_Collected(families))
     return Response(body, headers={"content-type": content_type})
 
 

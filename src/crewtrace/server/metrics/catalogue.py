@@ -1,4 +1,4 @@
-"""Every counter and histogram. Names are public: dashboards and alerts depend on them."""
+"""Declares every counter and histogram. Names are public: dashboards and alerts use them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Counting what reaches the store while the sidecar runs, however it came.
+"""Counts what reaches the store while the sidecar runs, and adds the sidecar's own figures.
 
 The store's own sums would not do: a prune lowers them, which Prometheus takes for a restart.
 """
@@ -11,14 +11,15 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.server.activity import Figures
 from crewtrace.server.log import RecurringProblem
-from crewtrace.server.metrics import changes, self_metrics
-from crewtrace.server.metrics.changes import Change, Cursor
-from crewtrace.server.metrics.counted_runs import MOST_RUNS, Amounts, CountedRuns
+from crewtrace.server.metrics import catalogue, counted_runs
+from crewtrace.server.metrics.counted_runs import MOST_RUNS, Amounts, Change, CountedRuns
 from crewtrace.server.metrics.totals import CounterValues
+from crewtrace.store import changes
 from crewtrace.store.database import reading
 
 _READ_FOR_S = 0.5  # in one scrape; the next goes on from there
@@ -31,19 +32,19 @@ class Collector:
         self._reader = ThreadPoolExecutor(1, "crewtrace-metrics")
         self._update: Future[None] | None = None
         self._is_readable = True
-        self._trouble = RecurringProblem(
+        self._problem = RecurringProblem(
             "the metrics stand still", "The metrics are current again."
         )
-        self._ledger = CountedRuns()
+        self._counted = CountedRuns()
         self._totals = CounterValues()
         self._waiting: dict[str, Change] = {}
         now = time.time_ns()
-        self._place = Cursor(now, now)
+        self._cursor = changes.Cursor(now, now)
         with suppress(CrewtraceError):
             self._note_earlier_runs()
 
     def update(self, wait_s: float | None) -> None:
-        """A busy store must not fail the scrape, so the reading goes on after the wait is over."""
+        """Read what is new, and wait at most `wait_s`: a busy store must not fail the scrape."""
         with self._lock:
             if self._update is None or self._update.done():
                 self._update = self._reader.submit(self._try_to_catch_up)
@@ -52,10 +53,11 @@ class Collector:
     def families(self, figures: Figures, *, is_scraper: bool) -> list[Metric]:
         readable = "0 while the counters cannot be updated."
         with self._lock:
-            self_metrics.record(figures, self._totals)
+            _record(figures, self._totals)
             return [
                 *self._totals.families(is_scraper=is_scraper),
-                self_metrics.gauge("store_readable", readable, self._is_readable),
+                _gauge("store_readable", readable, self._is_readable),
+                *_gauges(figures),
             ]
 
     def scraped(self) -> None:
@@ -67,23 +69,23 @@ class Collector:
             self._catch_up()
         except Exception as error:
             self._is_readable = False
-            self._trouble.began(error)
+            self._problem.began(error)
         else:
             self._is_readable = True
-            self._trouble.ended()
+            self._problem.ended()
 
     def _note_earlier_runs(self) -> None:
-        """So that a span which straggles in after a restart does not count its whole run again."""
+        """Mark the newest runs as counted, so that a late span does not count its run again."""
         with reading(self._store) as db:
             after = changes.last_batch(db)
-            while (upto := changes.next_place(db, after)) != after:
-                for change in changes.runs(db, after, upto):
+            while (upto := changes.next_batch(db, after)) != after:
+                for change in counted_runs.changed_runs(db, after, upto):
                     if change.has_ended:
-                        self._ledger.news(change.run_id, change.amounts)
-                for run_id, amounts in changes.verdicts(db, after, upto).items():
-                    self._ledger.news(run_id, amounts)
+                        self._counted.increase(change.run_id, change.amounts)
+                for run_id, amounts in counted_runs.new_verdicts(db, after, upto).items():
+                    self._counted.increase(run_id, amounts)
                 after = upto
-        self._place = after
+        self._cursor = after
 
     def _catch_up(self) -> None:
         deadline = time.monotonic() + _READ_FOR_S
@@ -95,14 +97,15 @@ class Collector:
             self._settle(change)
 
     def _read_batch(self) -> bool:
-        """Whether there is more to read."""
+        """Count the next batch, and say whether there is more to read."""
         with reading(self._store) as db:
-            after, upto = self._place, changes.next_place(db, self._place)
+            after, upto = self._cursor, changes.next_batch(db, self._cursor)
             if upto == after:
                 return False
-            runs, verdicts = changes.runs(db, after, upto), changes.verdicts(db, after, upto)
-            has_more = changes.next_place(db, upto) != upto
-        self._place = upto
+            runs = counted_runs.changed_runs(db, after, upto)
+            verdicts = counted_runs.new_verdicts(db, after, upto)
+            has_more = changes.next_batch(db, upto) != upto
+        self._cursor = upto
         for change in runs:
             self._waiting[change.run_id] = change
             if not change.due_ns:
@@ -119,5 +122,35 @@ class Collector:
 
     def _count(self, run_id: str, amounts: Amounts) -> None:
         with self._lock:
-            for entry, amount in self._ledger.news(run_id, amounts).items():
-                self._totals.add(*entry, amount)
+            for series, amount in self._counted.increase(run_id, amounts).items():
+                self._totals.add(*series, amount)
+
+
+def _record(figures: Figures, totals: CounterValues) -> None:
+    totals.set(catalogue.ACCEPTED, (), figures.spans_accepted)
+    totals.set(catalogue.RELOAD_FAILURES, (), figures.rule_reload_failures)
+    for rule in figures.rules:  # so that its very first failure is a rise from 0
+        totals.add(catalogue.VERDICTS, rule, "fail", 0)
+    for family, by_reason in (
+        (catalogue.REJECTED, figures.spans_rejected),
+        (catalogue.REFUSED, figures.requests_refused),
+        (catalogue.NOT_FORWARDED, figures.forward_drops),
+    ):
+        for reason, number in by_reason.items():
+            totals.set(family, (reason,), number)
+
+
+def _gauges(figures: Figures) -> list[GaugeMetricFamily]:
+    return [
+        _gauge("spool_lag_seconds", "Age of the oldest span not yet stored.", figures.spool_lag_s),
+        _gauge("spool_bytes", "Size of the spans not yet stored.", figures.spool_bytes),
+        _gauge(
+            "forward_backlog_bytes",
+            "Size of the spans not yet forwarded.",
+            figures.forward_backlog_bytes,
+        ),
+    ]
+
+
+def _gauge(name: str, help_text: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"crewtrace_sidecar_{name}", help_text, value=value)

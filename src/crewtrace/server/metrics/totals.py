@@ -1,4 +1,4 @@
-"""The counters' values, under a bounded number of labels."""
+"""Holds the counters' values, under a bounded number of labels."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class CounterValues:
         self._cells_of(family, labels)[""] = amount
 
     def families(self, *, is_scraper: bool) -> Iterator[Metric]:
-        """`increase()` cannot see what a series starts with, so a scraper gets it first as 0."""
+        """Give the metrics. A scraper gets a new series first as 0, for `increase()` to see."""
         for family, by_labels in self._cells.items():
             shown = dict(by_labels)
             if is_scraper:
@@ -48,7 +48,7 @@ class CounterValues:
             yield (_histogram if family.buckets else _counter)(family, shown)
 
     def scraped(self) -> None:
-        """The scraper was still there to take its answer."""
+        """Note that the scraper took its answer, so new series can show their values."""
         self._scraped |= self._shown_as_zero
         self._shown_as_zero.clear()
 

@@ -1,5 +1,1 @@
-"""The pages for a browser: a list of runs, and each run."""
-
-from crewtrace.server.pages.routes import ROUTES
-
-__all__ = ["ROUTES"]
+"""Serves the pages for a browser: a list of runs, and each run."""

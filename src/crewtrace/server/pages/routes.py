@@ -1,9 +1,10 @@
-"""Links are relative, so that the pages work under a proxy's prefix."""
+"""Routes and renders the pages. Links are relative, so that they work under a proxy's prefix."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from urllib.parse import urlencode
 
@@ -39,8 +40,8 @@ def _runs(request: Request) -> str:
         before = int(parts[1]), parts[2]
     with reading(request.app.state.store) as db:
         page = run_list.page(db, filters, before)
-    last = page.runs[-1].row if page.has_more else None
-    older = last and filters | {"before": f"{last['start_ns']}-{last['run_id']}"}
+    last = page.runs[-1].run if page.has_more else None
+    older = last and filters | {"before": f"{last.start_ns}-{last.run_id}"}
     return _render(
         "runs.html",
         page=page,
@@ -58,13 +59,13 @@ def _run(request: Request) -> str:
             tree = load_run(db, Selection(), request.path_params["id"].lower(), messages=True)
         except CrewtraceError as error:
             raise HTTPException(404, str(error).replace("`", "")) from None
-        found = verdicts.stored(db, [tree.run["run_id"]]).get(tree.run["run_id"], set())
+        run = tree.run
+        found = verdicts.stored(db, [run.run_id]).get(run.run_id, set())
 
     def findings(verdict: str) -> list[tuple[str, Violation]]:
-        run = {"run_id": tree.run["run_id"], "trace_id": tree.run["trace_id"]}
-        case = tree.run["case_id"]
+        of_run = partial(Violation, run_id=run.run_id, trace_id=run.trace_id, case=run.case_id)
         return [
-            (v.rule, Violation(**run, span_id=v.span_id, case=case, message=v.message or ""))
+            (v.rule, of_run(span_id=v.span_id, message=v.message or ""))
             for v in sorted(found, key=lambda v: (v.severity, v.rule))
             if v.verdict == verdict
         ]

@@ -1,4 +1,4 @@
-"""Adding spans where others add them at the same time, with no lock and no transaction.
+"""Merges spans into ClickHouse while others do too, with no lock and no transaction.
 
 A row says what its whole trace says about it, and a writer may know only part of the trace. So:
 
@@ -95,7 +95,7 @@ def _unexpired(
 
 
 def _rank(span: Span) -> int:
-    """In the order of `fuller`."""
+    """Rank a copy of a span by how full it is, in the order of `fuller`."""
     attributes, size, _ = fullness(span)
     return (span.end_ns is not None) << 48 | min(attributes, 0xFFFF) << 32 | min(size, 0xFFFFFFFF)
 
@@ -142,7 +142,7 @@ def _key(row: SpanRow) -> tuple[int, str]:
 
 
 def _write(session: ClickHouseSession, changes: _Changes, known: Collection[str]) -> None:
-    """Whatever a row refers to is there before it."""
+    """Insert the changes, so that whatever a row refers to is there before it."""
     new = [pair for pair in changes.definitions.by_digest.items() if pair[0] not in known]
     ranged, versioned = ("trace_id", "first_ns", "last_ns"), ("row_version", "row_deleted")
     for table, names, rows in (
@@ -162,7 +162,7 @@ def _among(column: str, values: Iterable[str]) -> str:
 def _where_spans_are(
     session: ClickHouseSession, trace_ids: Collection[str]
 ) -> tuple[list[str], str]:
-    """Those of the traces that are stored, and a FROM for their spans."""
+    """Give those of the traces that are stored, and a FROM for their spans."""
     ranges = trace_ids and session.rows(
         f"SELECT trace_id, min(first_ns), max(last_ns) FROM {session.named('stored_traces')}"
         f" WHERE {_among('trace_id', trace_ids)} GROUP BY trace_id"

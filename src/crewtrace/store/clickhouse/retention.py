@@ -1,4 +1,4 @@
-"""Retention in ClickHouse: a TTL on each table, which goes on working after it is set."""
+"""Sets a TTL on each ClickHouse table, which goes on removing old rows by itself."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _LAST_SECOND = 2**32 - 1  # of a DateTime, which would wrap around to 1970
 
 
 def unexpired(state: schema.SchemaState) -> dict[str, str]:
-    """ClickHouse deletes each table's rows when it gets round to it, so queries hide them."""
+    """Give each table's condition that hides expired rows, which ClickHouse deletes late."""
     if state.oldest_ns is None:
         return {}
     return {table: f"{time} >= {state.oldest_ns}" for table, time in _TIMES.items()}
 
 
 def keep_for(session: ClickHouseSession, state: schema.SchemaState, keep_ns: int | None) -> None:
-    """None keeps everything from now on. If this is cut short, the shorter age holds."""
+    """Set each table's TTL, or remove it for None. If interrupted, the shorter age holds."""
     is_shorter = keep_ns is not None and keep_ns <= (state.keep_ns or keep_ns)
     if is_shorter:
         _note(session, keep_ns)

@@ -1,4 +1,4 @@
-"""The tables in ClickHouse: their versioned steps, for one server or a cluster, and their state."""
+"""Creates and migrates the ClickHouse tables, for one server or a cluster, and describes them."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class SchemaState:
 
     @property
     def oldest_ns(self) -> int | None:
-        """What began before this has expired, though ClickHouse may not have deleted it yet."""
+        """Give the moment before which rows have expired, deleted yet or not."""
         return None if self.keep_ns is None else max(0, self.now_ns - self.keep_ns)
 
 
@@ -82,7 +82,7 @@ def migrate(session: ClickHouseSession, found: SchemaState) -> SchemaState:
 
 
 def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[str]:
-    """The version is written last, so that a migration which was cut short is made again."""
+    """Give a migration's statements. The version comes last, so one cut short is made again."""
     if not re.fullmatch(r"[\w-]+", database, re.ASCII):
         raise CrewtraceError("a database's name has only letters, digits, _ and -")
     everywhere = on_cluster(cluster)
@@ -136,7 +136,7 @@ def _changes(after: int = 0) -> Iterator[re.Match[str]]:
 
 @cache
 def types() -> dict[str, dict[str, str]]:
-    """Each table's columns, and their types in ClickHouse."""
+    """Give each table's columns, with their types in ClickHouse."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for table in _changes():
         if table.re is _REMOVAL:
@@ -148,7 +148,7 @@ def types() -> dict[str, dict[str, str]]:
 
 @cache
 def keys() -> dict[str, list[str]]:
-    """The columns that tell a table's rows apart."""
+    """Give the columns that tell each table's rows apart."""
     created = (table for table in _changes() if table.re is _TABLE)
     orders = {table["name"]: table["engine"].partition("ORDER BY")[2] for table in created}
     return {
@@ -158,7 +158,7 @@ def keys() -> dict[str, list[str]]:
 
 
 def tables(database: str, conditions: dict[str, str] | None = None) -> dict[str, Table]:
-    """As queries see them: one row for each key, without the columns that decide which."""
+    """Describe the tables as queries see them: one row for each key, and no version columns."""
     return {
         name: Table(f"`{database}`.{name}", columns, True, (conditions or {}).get(name))
         for name, columns in _columns().items()
@@ -182,7 +182,7 @@ def _columns() -> dict[str, list[RelationColumn]]:
 
 @cache
 def views() -> dict[str, Node]:
-    """DuckDB's own definitions of them."""
+    """Parse DuckDB's own definitions of the views."""
     created = statements(duckdb_schema.VIEWS.read_text("utf-8"))
     return {each.this.name: each.expression for each in created}
 
@@ -194,7 +194,7 @@ def sources(translator: Translator, known: dict[str, Table]) -> Sources:
 
 
 def _view(database: str, name: str) -> str:
-    """For those who query ClickHouse directly. crewtrace's own queries spell views out."""
+    """Translate a view for those who query ClickHouse directly. Our queries spell views out."""
     translator = Translator()
     relation = sources(translator, tables(database))[name]()
     listed = ", ".join(f"{_shown(term)} AS `{column}`" for column, term in relation.columns)

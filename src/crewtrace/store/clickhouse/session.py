@@ -1,4 +1,4 @@
-"""One conversation with ClickHouse through its official client, on a server or embedded."""
+"""Opens a session with ClickHouse through its official client, on a server or embedded."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalErr
 from urllib3 import Timeout
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.address import PASSWORD_VARIABLE, ServerAddress
-from crewtrace.store.location import Location
+from crewtrace.store.location import PASSWORD_VARIABLE, Location, ServerAddress
 from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.text import one_line
 
@@ -142,7 +141,7 @@ def _to_engine(location: Location) -> Client:
 
 
 class _Engine:
-    """chdb serves one folder at a time, to one process. That process's threads share it."""
+    """Shares chdb among a process's threads. It serves one folder at a time, to one process."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

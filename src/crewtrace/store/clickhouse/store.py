@@ -1,10 +1,10 @@
-"""A ClickHouse store behind the face of a DuckDB one: it is asked in DuckDB's SQL."""
+"""Implements `Store` on a ClickHouse session, by translating DuckDB's SQL."""
 
 from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import timezone
 from functools import partial
@@ -23,7 +23,7 @@ from crewtrace.store.clickhouse.sql.relations import Relation, RelationColumn, T
 from crewtrace.store.clickhouse.sql.terms import Term, Untranslatable
 from crewtrace.store.duckdb import schema as duckdb_schema
 from crewtrace.store.duckdb.connection import CONFINE, connect
-from crewtrace.store.protocol import Store, ViewFilter
+from crewtrace.store.protocol import Rows, Store, ViewFilter
 from crewtrace.store.sql_text import identifier
 from crewtrace.store.user_query import distinct
 
@@ -44,7 +44,7 @@ class ClickHouseStore(Store):
         self._temporary: list[str] = []
 
     def close(self) -> None:
-        """A server would hold the session's tables in memory until the session timed out."""
+        """Drop the temporary tables, which a server would hold until the session timed out."""
         if self._temporary and self.session.location.server:
             with suppress(CrewtraceError):
                 self.session.command(f"DROP TEMPORARY TABLE IF EXISTS {', '.join(self._temporary)}")
@@ -67,7 +67,7 @@ class ClickHouseStore(Store):
 
     @contextmanager
     def transaction(self, *, is_bulk: bool = False) -> Iterator[None]:
-        """There are none. Each write can be made again, and the later ones rest on the earlier."""
+        """Do nothing: each write can be made again, and the later ones rest on the earlier."""
         yield
 
     def merge(self, spans: Iterable[Span]) -> Added:
@@ -75,15 +75,8 @@ class ClickHouseStore(Store):
 
         return merge(self.session, spans, self.state.oldest_ns)
 
-    def put(
-        self,
-        table: str,
-        rows: Sequence[Mapping[str, Any]],
-        *,
-        key: Sequence[str] = (),
-        within: str | None = None,
-    ) -> None:
-        """Rows replace each other by the table's own key. One insert does it all."""
+    def put(self, table: str, rows: Rows, *, key: Sequence[str] = (), within: str = "") -> None:
+        """Write the rows and the deletions in one insert. They replace by the table's own key."""
         names, key = [column.name for column in self._tables[table].columns], schema.keys()[table]
         given = {tuple(row[name] for name in key) for row in rows}
         stored = self.dicts(f"SELECT * FROM {table} WHERE {within}") if within else []
@@ -106,7 +99,7 @@ class ClickHouseStore(Store):
     def user_result(
         self, query: str, views: ViewFilter | None
     ) -> Iterator[duckdb.DuckDBPyRelation | None]:
-        """The rows come from ClickHouse, and DuckDB gives them their names, types and spelling."""
+        """Fetch the rows from ClickHouse, and let DuckDB give them names, types and spelling."""
         import pyarrow
 
         with _empty_store() as empty:
@@ -143,7 +136,7 @@ class ClickHouseStore(Store):
     def _user_query(
         self, empty: duckdb.DuckDBPyConnection, query: str, views: ViewFilter | None
     ) -> tuple[duckdb.DuckDBPyRelation, Relation]:
-        """DuckDB judges the query first, so that a mistake reads the same on either engine."""
+        """Bind the query in DuckDB, so that a mistake reads the same, then translate it."""
         [node] = _one(query)
         if not isinstance(node, exp.Query):
             raise CrewtraceError(
@@ -210,7 +203,7 @@ def _type(kind: str) -> str:
 
 
 def _reader(kind: str) -> Callable[[Any], Any] | None:
-    """What turns ClickHouse's value into the one that DuckDB's client would give."""
+    """Give a function that turns ClickHouse's value into the one DuckDB's client would give."""
     if kind.endswith(terms.LIST):
         item = _reader(kind.removesuffix(terms.LIST))
         return item and (lambda items: [None if each is None else item(each) for each in items])

@@ -1,1 +1,1 @@
-"""The DuckDB engine, which keeps a store in one file."""
+"""Keeps a store in one DuckDB file."""

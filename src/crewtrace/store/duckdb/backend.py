@@ -83,7 +83,7 @@ def _is_writable(location: Location) -> bool:
 
 
 def _copy(location: Location, folder: Path) -> Location:
-    """A read-only store is folded in a copy: leaving its spool out could hide a failing run."""
+    """Copy a read-only store, to fold it there: leaving its spool out could hide a failing run."""
     copy = locate(folder)
     copy.create()
     for path in pending_files(location):

@@ -1,4 +1,4 @@
-"""Opening the database file: one writer, or any number of readers."""
+"""Connects to the DuckDB file: one writer, or any number of readers."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class DiskFull(CrewtraceError):
 
 
 class WarmConnection:
-    """One DuckDB for many folds in a row, since starting it costs as much as storing 1,000 spans.
+    """Keeps DuckDB running between folds, since starting it costs as much as storing 1,000 spans.
 
     It has the file only during each fold, and is made anew after any error.
     """
@@ -65,7 +65,7 @@ class WarmConnection:
         self._idle = connection
 
     def close(self) -> None:
-        """Gives its memory back. It can still be lent."""
+        """Close the idle connection, to free its memory. The next fold opens another."""
         connection, self._idle = self._idle, None
         if connection:
             connection.close()
@@ -75,7 +75,7 @@ class WarmConnection:
 def connected(
     location: Location, *, write: bool, wait: bool = True, warm: WarmConnection | None = None
 ) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection whose default catalog is the store. For writing it is created and migrated."""
+    """Connect, with the store as the default catalog. For writing it is created and migrated."""
     try:
         if write:
             location.create()
@@ -114,7 +114,7 @@ def connect(write: bool) -> duckdb.DuckDBPyConnection:
 
 
 def draft_of(database: Path) -> Path:
-    """Where the file's successor is built: beside the real file, if this is a link to it."""
+    """Give the path where the file's successor is built: beside the real file, not a link."""
     return Path(f"{database.resolve()}.new")
 
 

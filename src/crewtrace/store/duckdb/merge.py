@@ -1,4 +1,4 @@
-"""Adding spans to the database, beside those that their traces already have."""
+"""Merges spans into DuckDB, beside those that their traces already have."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from crewtrace.ingest.run_rows import RunRow
 from crewtrace.ingest.span_rows import SpanRow, span_from
 from crewtrace.model.span import Span
 from crewtrace.store.merge import Added, by_trace, keep
-from crewtrace.store.sql_text import is_in
+from crewtrace.store.sql_text import is_among, is_in
 
 _ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -97,8 +97,9 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
 
 def _load(connection: DuckDBPyConnection, trace_ids: Iterable[str]) -> _Earlier:
     earlier = _Earlier()
+    among = is_among(trace_ids, "trace_id")
     ranges = connection.execute(
-        f"SELECT trace_id, first_ns, last_ns FROM stored_traces WHERE {_among(trace_ids)}"
+        f"SELECT trace_id, first_ns, last_ns FROM stored_traces WHERE {among}"
     ).fetchall()
     if not ranges:
         return earlier
@@ -108,7 +109,7 @@ def _load(connection: DuckDBPyConnection, trace_ids: Iterable[str]) -> _Earlier:
     digests = set()
     for row_id, *values in connection.execute(
         f"SELECT rowid, {', '.join(SpanRow._fields)} FROM stored_spans"
-        f" WHERE {earlier.within} AND {_among(known)}"
+        f" WHERE {earlier.within} AND {is_among(known, 'trace_id')}"
     ).fetchall():
         row = SpanRow._make(values)
         earlier.rows[row.trace_id][row.span_id] = row
@@ -119,18 +120,13 @@ def _load(connection: DuckDBPyConnection, trace_ids: Iterable[str]) -> _Earlier:
     return earlier
 
 
-def _among(trace_ids: Iterable[str]) -> str:
-    # One string of hex ids parses far quicker than thousands of literals.
-    return f"trace_id IN (SELECT unnest(string_split('{' '.join(trace_ids)}', ' ')))"
-
-
 def _definitions(connection: DuckDBPyConnection, digests: Iterable[str]) -> dict[str, str]:
     query = f"SELECT digest, definition FROM stored_definitions WHERE {is_in('digest', digests)}"
     return dict(connection.execute(query).fetchall())
 
 
 def _insert(connection: DuckDBPyConnection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """The rows are named tuples."""
+    """Insert named tuples into a table, by their fields' names."""
     if rows:
         structs = pa.array(rows, _arrow_type(rows[0].__class__))
         connection.register("arriving", pa.RecordBatch.from_struct_array(structs))

@@ -81,7 +81,7 @@ def _fit(
     limit: int,
     fill: float,
 ) -> tuple[int, int]:
-    """How many of the newest traces fit, and in what size. Only writing them can tell."""
+    """Find how many of the newest traces fit, and in what size. Only writing them can tell."""
     text = " + ".join(f"coalesce(strlen({column}), 0)" for column in _TEXTS.split())
     weights = dict(db.rows(f"SELECT trace_id, sum(200 + {text}) FROM stored_spans GROUP BY 1"))
     totals = list(accumulate(weights.get(trace.id, 0) for trace in traces))
@@ -98,7 +98,7 @@ def _fit(
 
 
 def _removals(db: DuckDBStore, traces: list[_Trace], cutoff_ns: int) -> dict[str, str]:
-    """For each table, the condition for a row to go."""
+    """Give, for each table, the condition for a row to go."""
     ids = " ".join(trace.id for trace in traces)
     db.execute(
         f"CREATE OR REPLACE TEMP TABLE going AS SELECT unnest(string_split('{ids}', ' ')) AS id"
@@ -143,7 +143,7 @@ class Draft:
         return self._path.stat().st_size
 
     def put_in_place(self) -> None:
-        """The connection is of no more use."""
+        """Replace the database with this copy. The connection is then of no more use."""
         if os.name == "posix" and os.getuid() == 0:  # or `sudo` would lock the owner out
             status = self._database.stat()
             os.chown(self._path, status.st_uid, status.st_gid)

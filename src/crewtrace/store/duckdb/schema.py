@@ -1,4 +1,4 @@
-"""The schema's version, and the numbered steps that bring a database up to it."""
+"""Reads a DuckDB store's schema version, and applies the numbered migrations after it."""
 
 from __future__ import annotations
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from crewtrace.store.protocol import VIEWS, Store, ViewFilter
+from crewtrace.store.protocol import VIEWS, Rows, Store, ViewFilter
 from crewtrace.store.sql_text import identifier, literal
 
 if TYPE_CHECKING:
@@ -50,14 +50,7 @@ class DuckDBStore(Store):
 
         return merge(self.connection, spans)
 
-    def put(
-        self,
-        table: str,
-        rows: Sequence[Mapping[str, Any]],
-        *,
-        key: Sequence[str] = (),
-        within: str | None = None,
-    ) -> None:
+    def put(self, table: str, rows: Rows, *, key: Sequence[str] = (), within: str = "") -> None:
         import pyarrow
 
         if within:

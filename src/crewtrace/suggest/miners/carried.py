@@ -30,7 +30,7 @@ class _Sources:
 
     def origins(self, run: SampledRun, call: SampledCall, argument: str) -> set[Origin]:
         value = call.arguments.get(argument, "")
-        uses = (c.start for c in run.calls if value in c.arguments.values())
+        uses = (c.stored.start_ns for c in run.calls if value in c.arguments.values())
         first_use = min(uses, default=0)
         return {
             (tool, path)
@@ -49,10 +49,10 @@ class _Sources:
         }
 
     def _earlier(self, run: SampledRun, call: SampledCall) -> Iterator[tuple[str | None, str, int]]:
-        yield None, run.row["inputs"] or "", 0
+        yield None, run.stored.inputs or "", 0
         for tool, calls in self._before(call, run).items():
             if tool != call.tool:
-                yield from ((tool, c.result or "", c.end or 0) for c in calls)
+                yield from ((tool, c.stored.result or "", c.stored.end_ns or 0) for c in calls)
 
     def _paths_by_value(self, text: str) -> dict[str, set[str]]:
         found = defaultdict(set)

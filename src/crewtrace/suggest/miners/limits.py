@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from crewtrace.model.run import Run
 from crewtrace.suggest.candidate import Candidate, Rank
 from crewtrace.suggest.evidence import FEWEST_RUNS
 from crewtrace.suggest.sample import Crew
@@ -36,18 +37,24 @@ def _as_time(amount: float) -> str:
     return f"{_as_count(max(amount, 10))}s" if is_short else f"{_as_count(amount / 60)}m"
 
 
+def _tokens(run: Run) -> int | None:
+    sent, received = run.input_tokens, run.output_tokens
+    return None if sent is None or received is None else sent + received
+
+
 class _Budget(NamedTuple):
     key: str
+    amount: Callable[[Run], float | None]
     sentence: str
     limit: Callable[[float], str] = _as_count
     show: Callable[[float], str] = "{:,.0f}".format
 
 
 _BUDGETS = (
-    _Budget("tokens", "a run uses at most {} tokens"),
-    _Budget("llm_calls", "a run makes at most {} model calls"),
-    _Budget("tool_calls", "a run makes at most {} tool calls"),
-    _Budget("cost", "a run costs at most {}", _as_dollars, dollars),
+    _Budget("tokens", _tokens, "a run uses at most {} tokens"),
+    _Budget("llm_calls", lambda run: run.llm_calls, "a run makes at most {} model calls"),
+    _Budget("tool_calls", lambda run: run.tool_calls, "a run makes at most {} tool calls"),
+    _Budget("cost", lambda run: run.cost_usd, "a run costs at most {}", _as_dollars, dollars),
 )
 
 
@@ -57,8 +64,8 @@ def propose(crew: Crew) -> Iterator[Candidate]:
         yield Candidate(Rank.HEALTH, "no tool call fails", {"tool_errors": 0}, near=0.5)
         yield from _repeats(crew)
     for budget in _BUDGETS:
-        yield from _ceilings(budget, _amounts(crew, budget.key))
-    if times := _amounts(crew, "duration"):
+        yield from _ceilings(budget, _amounts(crew, budget.amount))
+    if times := _amounts(crew, lambda run: run.duration_s):
         limit = _as_time(times[-1] * 3)
         yield Candidate(
             Rank.BUDGET,
@@ -68,12 +75,14 @@ def propose(crew: Crew) -> Iterator[Candidate]:
         )
 
 
-def _amounts(crew: Crew, key: str) -> list[float]:
-    return sorted(run.row[key] for run in crew.runs if run.row[key])
+def _amounts(crew: Crew, amount: Callable[[Run], float | None]) -> list[float]:
+    return sorted(filter(None, (amount(run.stored) for run in crew.runs)))
 
 
 def _repeats(crew: Crew) -> Iterator[Candidate]:
-    calls = [(run, call.tool, call.digest) for run in crew.runs for call in run.calls]
+    calls = [
+        (run, call.tool, call.stored.arguments_digest) for run in crew.runs for call in run.calls
+    ]
     if any(digest is None for _, _, digest in calls):
         return
     most = max(Counter(calls).values())

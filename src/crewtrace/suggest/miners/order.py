@@ -41,7 +41,8 @@ def before(call: SampledCall, run: SampledRun) -> dict[str, list[SampledCall]]:
     """By tool, the calls that had succeeded when this one began."""
     found = defaultdict(list)
     for other in run.calls:
-        if other.succeeded and other is not call and (other.end or 0) <= call.start:
+        is_earlier = other is not call and (other.stored.end_ns or 0) <= call.stored.start_ns
+        if is_earlier and other.stored.succeeded:
             found[other.tool].append(other)
     return dict(found)
 

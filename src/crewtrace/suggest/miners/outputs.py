@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from crewtrace.suggest.candidate import Candidate, Rank, in_words
 from crewtrace.suggest.evidence import FEWEST_CASES
@@ -33,8 +33,8 @@ def propose(crew: Crew) -> Iterator[Candidate]:
             )
 
 
-def objects(crew: Crew, column: str) -> Objects:
-    values = ((run, parsed(run.row[column])) for run in crew.runs)
+def objects(crew: Crew, field: Literal["output", "state"]) -> Objects:
+    values = ((run, parsed(getattr(run.stored, field))) for run in crew.runs)
     return {run: value for run, value in values if isinstance(value, dict)}
 
 

@@ -1,4 +1,4 @@
-"""Each aggregate and window function that may be used, by its DuckDB name."""
+"""Translates each aggregate and window function that may be used, by its DuckDB name."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _WHOLE = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
 
 
 class Key(NamedTuple):
-    """Of an ORDER BY."""
+    """One key of an ORDER BY."""
 
     sql: str
     descending: bool
@@ -38,7 +38,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class AggregateCall:
-    """All that is said of an aggregate besides its arguments."""
+    """The clauses of an aggregate's call, besides its arguments."""
 
     distinct: bool = False
     order: tuple[Key, ...] = ()
@@ -47,7 +47,7 @@ class AggregateCall:
     frame: str = ""
 
     def of(self, name: str, value: str, *more: str) -> str:
-        """Over a Nullable, an aggregate skips NULLs and gives NULL for no rows, as in DuckDB."""
+        """Call the aggregate over a Nullable, to treat NULLs and no rows as DuckDB does."""
         kept = f"if({self.condition}, {value}, NULL)" if self.condition else f"toNullable({value})"
         return f"{name}({'DISTINCT ' * self.distinct}{', '.join([kept, *more])}){self.over()}"
 
@@ -91,7 +91,7 @@ def _quantile(call: AggregateCall, value: Term, level: Term) -> Term:
 
 
 def _gathered(call: AggregateCall, value: str, condition: str) -> str:
-    """Inside a tuple, NULL is gathered too."""
+    """Gather values into an array, each inside a tuple so that NULL is gathered too."""
     if call.window is not None or len({key.descending for key in call.order}) > 1:
         raise Untranslatable("gathering values over a window, or in two directions,")
     is_reversed = any(key.descending for key in call.order)

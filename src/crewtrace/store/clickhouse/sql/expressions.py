@@ -1,4 +1,4 @@
-"""The expressions of one SELECT."""
+"""Translates the expressions of one SELECT."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Expressions:
         fresh: Callable[[], str],
         is_own: bool,
     ) -> None:
-        """`is_own` is false for SQL that a user wrote."""
+        """Start on a SELECT. `is_own` is false for SQL that a user wrote."""
         self.names = names
         self.aggregated = 0  # how many aggregates were met
         self.windowed = 0
@@ -53,7 +53,7 @@ class Expressions:
         return self._sharing.term(node, term) if self._sharing and is_of_row else term
 
     def condition(self, node: Node) -> str:
-        """For WHERE and its kin, where FALSE will do for NULL."""
+        """Translate a condition for WHERE and its kin, where FALSE will do for NULL."""
         if isinstance(node, exp.Paren):
             return self.condition(node.this)
         if isinstance(node, exp.And | exp.Or):

@@ -1,4 +1,4 @@
-"""Each scalar function that may be used, by its DuckDB name."""
+"""Translates each scalar function that may be used, by its DuckDB name."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _read(text: Term, kind: str) -> str:
 
 
 def _round(value: Term, places: Term | None = None) -> Term:
-    """Halves go away from zero, and in ClickHouse to the even number."""
+    """Round halves away from zero, where ClickHouse would go to the even number."""
     if places is not None and not isinstance(places.constant, int):
         raise Untranslatable("rounding to a number of places that is negative or not a constant")
     if number(value).kind == INT:
@@ -112,7 +112,7 @@ def _length(value: Term) -> Term:
 
 
 def _substring(text: Term, start: Term, length: Term | None = None) -> Term:
-    """The engines agree from the first character on."""
+    """Translate substr, for a start from 1: only there do the engines agree."""
     first = as_kind(start, INT)
     size = "1000000000" if length is None else as_kind(length, INT)
     message = quoted("substr needs a start from 1 and a length from 0")
@@ -132,7 +132,7 @@ def _trim(*sides: str) -> Function:
 
 
 def _pattern(pattern: Term, options: Term | None = None, shape: str = "{}") -> str:
-    """ClickHouse's dot matches a line break unless it is told not to."""
+    """Translate a regular expression. ClickHouse's dot matches a line break unless told not to."""
     letters = set("" if options is None else constant_text(options)) - {"g"}
     if letters - {"i", "s"}:
         raise Untranslatable(f"the pattern option {min(letters - {'i', 's'})}")

@@ -1,4 +1,4 @@
-"""DuckDB's JSON functions. See `terms.MARK` for how a JSON value is held."""
+"""Translates DuckDB's JSON functions. See `terms.MARK` for how a JSON value is held."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _steps(path: Term) -> list[_Step]:
 
 
 def _down(value: str, step: _Step) -> str:
-    """The raw JSON there, or ''. Given a number, ClickHouse would count an object's members too."""
+    """Take one step into JSON, to raw JSON or ''. A number must not count an object's members."""
     if step.item is None:
         return f"JSONExtractRaw({value}, {quoted(step.key or '')})"
     by_key = "''" if step.key is None else _down("x", _Step(step.key))
@@ -126,7 +126,7 @@ def json_valid(value: Term) -> Term:
 
 
 def valid(value: Term) -> Term:
-    """As JSON, or an error as in DuckDB. ClickHouse would find nothing in it, and say nothing."""
+    """Convert text to JSON, or fail as DuckDB does. ClickHouse would silently find nothing."""
     if value.kind != TEXT:
         return value
     check = f"throwIf(ifNull(NOT isValidJSON(x), 0), {quoted('Malformed JSON')})"
@@ -179,7 +179,7 @@ def struct(fields: dict[str, Term]) -> Term:
 
 
 def spelt(value: Term) -> Term:
-    """CAST AS VARCHAR."""
+    """Translate CAST AS VARCHAR."""
     if value.kind == INT:
         return Term(f"toString({value.sql})", TEXT)
     if value.kind == BOOL:

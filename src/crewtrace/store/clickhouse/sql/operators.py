@@ -1,4 +1,4 @@
-"""Literals, operators, CASE and CAST."""
+"""Translates literals, operators, CASE and CAST."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def applied(node: Node, term: Translate) -> Term:
 
 
 def chain(node: Node) -> Iterator[Node]:
-    """The operands of `a AND b AND c`, without recursion: a chain can be any length."""
+    """Give the operands of `a AND b AND c`, without recursion: a chain can be any length."""
     operands, kind = [], type(node)
     while type(node) is kind:
         operands.append(node.expression)

@@ -1,4 +1,4 @@
-"""DuckDB's SQL as a tree, in which every function keeps the name and arguments it was given."""
+"""Parses DuckDB's SQL to a tree in which every function keeps its name and arguments."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class _Parser(DuckDBParser):
     LAMBDAS: ClassVar[dict[Any, Any]] = {}  # so that f(a -> 'b') is a step into JSON
 
     def _warn_unsupported(self) -> None:
-        """What it cannot parse is refused later, with a better message."""
+        """Say nothing: what cannot be parsed is refused later, with a better message."""
 
 
 _DIALECT = _Dialect()
@@ -47,7 +47,7 @@ def refusal(node: Node) -> Untranslatable:
 
 
 def only(node: Node, *parts: str) -> None:
-    """Refuses a node that has any other part, which its translation would silently drop."""
+    """Refuse a node that has any other part, which its translation would silently drop."""
     for name, part in node.args.items():
         if part and name not in parts:
             raise refusal(part if isinstance(part, exp.Expr) else node)

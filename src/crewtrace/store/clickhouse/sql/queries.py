@@ -1,4 +1,4 @@
-"""Whole queries: SELECT, its joins and clauses, WITH and UNION."""
+"""Translates whole queries: SELECT, its joins and clauses, WITH and UNION."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class _Item:
 
 
 class Translator:
-    """Of one statement, within which every column has a name of its own."""
+    """Translates one statement, within which every column has a name of its own."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -163,11 +163,11 @@ class _Select:
         return _selecting(items, source, clauses, "DISTINCT " * bool(distinct), keeps_all)
 
     def _refuse_awkward_unnest(self, is_grouped: bool) -> None:
-        """ClickHouse unnests before it groups, and DuckDB after. Ours are of equal lengths."""
+        """Refuse an unnest where the engines differ: ClickHouse unnests first, then groups."""
         met = self._expressions
         if is_grouped or met.aggregated or met.windowed:
             raise Untranslatable("unnest beside an aggregate or a window")
-        if len(met.unnested) > 1 and not self._is_own:
+        if len(met.unnested) > 1 and not self._is_own:  # ours are of equal lengths
             raise Untranslatable("more than one unnest in a SELECT")
 
     def _from(self, read: Collection[str]) -> str:
@@ -288,7 +288,7 @@ def _placed(node: Node, items: list[_Item]) -> Term | None:
 
 
 def _ending(node: Node, items: list[_Item], expressions: Expressions) -> str:
-    """ORDER BY, where a selected name comes before a column's, then LIMIT and OFFSET."""
+    """Translate ORDER BY, where a selected name comes before a column's, LIMIT and OFFSET."""
     columns = [item.column for item in items]
 
     def term(key: Node) -> Term:

@@ -1,4 +1,4 @@
-"""Tables and subqueries, and which column a name means.
+"""Describes tables and subqueries, and resolves which column a name means.
 
 ClickHouse lets an alias hide a column where DuckDB does the opposite. So names are resolved here,
 and each column reaches ClickHouse under a name of its own: c1, c2 and so on.
@@ -22,7 +22,7 @@ class RelationColumn(NamedTuple):
 
 
 class Table(NamedTuple):
-    """One that ClickHouse has. Each column's `sql` is its name there."""
+    """A table that ClickHouse has. Each column's `sql` is its name there."""
 
     name: str
     columns: list[RelationColumn]
@@ -42,7 +42,7 @@ class Relation:
 
 @dataclass
 class Names:
-    """What one SELECT can see."""
+    """The tables, columns and aliases that one SELECT can see."""
 
     tables: dict[str, list[RelationColumn]] = field(default_factory=dict)  # by lower-case alias
     star: list[RelationColumn] = field(

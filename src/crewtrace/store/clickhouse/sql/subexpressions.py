@@ -1,4 +1,4 @@
-"""Working out once what a SELECT says several times.
+"""Computes once each expression that a SELECT repeats.
 
 A rule names the same JSON field many times over, and ClickHouse plans each mention anew, aliases
 too. A column of a subquery is planned once, so repeated expressions go into subqueries below.
@@ -26,7 +26,7 @@ class _Shared(NamedTuple):
 
 class Sharing:
     def __init__(self, items: Iterable[Node], columns: Iterable[str], fresh: Callable[[], str]):
-        """`columns` are those of the SELECT's sources."""
+        """Count the expressions in `items`. `columns` are those of the SELECT's sources."""
         self._mentions: Counter[Node] = Counter()
         self._layers = dict.fromkeys(columns, 0)
         self._shared: dict[str, _Shared] = {}
@@ -38,7 +38,7 @@ class Sharing:
                 waiting.extend(node.iter_expressions())
 
     def term(self, node: Node, term: Term) -> Term:
-        """What can raise an error stays where it is, behind whatever CASE guards it."""
+        """Turn a repeated term into a column. One that can raise stays behind its CASE."""
         sql = term.sql
         if len(sql) < _WORTH_A_COLUMN or self._mentions[node] < 2:
             return term
@@ -53,7 +53,7 @@ class Sharing:
         return Term(self._shared[sql].name, term.kind)
 
     def around(self, source: Callable[[Collection[str]], str], read: Collection[str]) -> str:
-        """A FROM that has the columns to be read."""
+        """Wrap the source in a FROM that has the shared columns to be read."""
         wanted, openings = set(read) & self._layers.keys(), []
         for layer in range(max(self._layers.values(), default=0), 0, -1):
             made = {

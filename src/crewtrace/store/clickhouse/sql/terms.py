@@ -1,4 +1,4 @@
-"""A translated expression, and the conversions between kinds of value."""
+"""Defines a translated expression, and converts between kinds of value."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def quoted(text: str) -> str:
 
 
 def let(value: str, body: str) -> str:
-    """`body` calls the value `x`. Repeating it instead would double the query at every level."""
+    """Bind a value to `x` in `body`. Repeating it would double the query at every level."""
     return f"arrayMap(x -> {body}, [{value}])[1]"
 
 
@@ -84,7 +84,7 @@ def constant_text(term: Term) -> str:
 
 
 def as_kind(term: Term, kind: str) -> str:
-    """The conversions that DuckDB makes without being asked."""
+    """Convert a term as DuckDB does without being asked."""
     if term.kind == kind:
         return term.sql
     if kind.endswith(LIST):
@@ -138,7 +138,7 @@ def common_kind(kinds: Sequence[str]) -> str:
 
 
 def alike(terms: Sequence[Term]) -> tuple[list[str], str]:
-    """The terms as one kind, and that kind."""
+    """Convert the terms to one kind, and give that kind too."""
     kind = common_kind([term.kind for term in terms])
     return [as_kind(term, kind) for term in terms], kind
 

@@ -1,0 +1,76 @@
+"""Defines a stored run, its stored verdicts, and what it spent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(slots=True)
+class Run:
+    """One kickoff's labels and totals. The store's migrations say what each field means."""
+
+    run_id: str
+    trace_id: str
+    root_span_id: str | None
+    name: str | None
+    case_id: str | None
+    experiment: str | None
+    status: str
+    start_ns: int
+    end_ns: int
+    first_ns: int
+    last_ns: int
+    spans: int
+    llm_calls: int
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    usage_complete: bool
+    cost_complete: bool
+
+    @property
+    def duration_s(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e9
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status != "incomplete"
+
+
+@dataclass(slots=True)
+class RunDetails(Run):
+    """A run with its content and what capture may have missed, which a list of runs leaves out."""
+
+    inputs: str | None
+    inputs_cut: bool
+    output: str | None
+    output_cut: bool
+    state: str | None
+    state_cut: bool
+    error: str | None
+    git_commit: str | None
+    llm_complete: bool
+    tools_complete: bool
+    unseen: str
+
+
+class RunVerdict(NamedTuple):
+    """What the live check found of one run under one rule."""
+
+    run_id: str
+    trace_id: str
+    rule: str
+    severity: str
+    verdict: str
+    span_id: str | None
+    message: str | None
+
+
+class Spend(NamedTuple):
+    """What one or more calls of a model cost. None is unknown."""
+
+    model: str
+    tokens: int | None
+    dollars: float | None

@@ -1,0 +1,102 @@
+"""Queries the spans of some runs: their calls, and what those used."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from functools import cache
+from typing import NamedTuple
+
+from crewtrace.model.run import Run, Spend
+from crewtrace.model.stored_span import ToolCall
+from crewtrace.store.protocol import SqlRunner, select
+from crewtrace.store.selection import Selection
+from crewtrace.store.sql_text import is_among, prefixes
+
+
+class MethodCall(NamedTuple):
+    """One execution of a Flow's method."""
+
+    run_id: str
+    flow: str | None
+    method: str | None
+    status: str
+    route: str | None  # the label that a router chose
+
+
+class SpanUsage(NamedTuple):
+    """What a model call, a tool call or any other billed span took."""
+
+    run_id: str
+    kind: str
+    subject: str | None
+    agent: str | None
+    model: str | None
+    status: str
+    outcome: str
+    duration_ns: int | None  # None while it has no end, and then it has no outcome either
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cost_usd: float | None
+
+
+def in_runs(runs: Collection[Run]) -> str:
+    """Give the condition for a span to be in these runs. Its time range skips most of a store."""
+    first = min((run.first_ns for run in runs), default=0)
+    last = max((run.last_ns for run in runs), default=0)
+    return f"start_ns BETWEEN {first} AND {last} AND {is_among({run.run_id for run in runs})}"
+
+
+def tool_calls(
+    db: SqlRunner, runs: Collection[Run], most_characters: int | None = None
+) -> list[ToolCall]:
+    """List the runs' tool calls, in the order they began."""
+    calls = f"stored_spans WHERE kind = 'tool' AND {in_runs(runs)} ORDER BY start_ns, span_id"
+    texts = prefixes(most_characters, arguments="arguments", result="output")
+    return select(db, ToolCall, calls, tool="subject", result_cut="output_cut", **texts)
+
+
+def method_calls(db: SqlRunner, runs: Collection[Run]) -> list[MethodCall]:
+    """List the executions of the runs' Flow methods, in the order they began."""
+
+    @cache
+    def flow(lineage: str) -> str | None:
+        return next((name for kind, name in json.loads(lineage)[::-1] if kind == "flow"), None)
+
+    rows = db.rows(
+        "SELECT run_id, lineage, subject, status, route FROM stored_spans"
+        f" WHERE kind = 'method' AND {in_runs(runs)} ORDER BY start_ns, span_id"
+    )
+    return [MethodCall(run_id, flow(lineage), *rest) for run_id, lineage, *rest in rows]
+
+
+def blocked_calls(db: SqlRunner, selection: Selection) -> int:
+    blocked = f"outcome = 'blocked' AND run_id IN (SELECT run_id FROM ({selection.sql()}))"
+    return int(db.rows(f"SELECT count(*) FROM tool_calls WHERE {blocked}")[0][0])
+
+
+def usage(db: SqlRunner, runs: Collection[Run]) -> list[SpanUsage]:
+    billed = "input_tokens IS NOT NULL OR output_tokens IS NOT NULL OR cost_usd IS NOT NULL"
+    within = f"{in_runs(runs)} AND {is_among({run.trace_id for run in runs}, 'trace_id')}"
+    spans = f"stored_spans WHERE {within} AND (kind IN ('llm', 'tool') OR {billed})"
+    return select(db, SpanUsage, spans, duration_ns="end_ns - start_ns")
+
+
+def spend_by_model(db: SqlRunner, selection: Selection) -> list[Spend]:
+    asked = "kind = 'llm' AND status = 'ok'"
+    billed = "(kind IN ('llm', 'embedding') AND status = 'ok' OR hosted)"
+    rows = db.rows(
+        f"""SELECT coalesce(model, subject, '?'),
+            coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0),
+            coalesce(sum(cost_usd), 0),
+            count(CASE WHEN {asked} AND input_tokens + output_tokens IS NULL THEN 1 END),
+            count(CASE WHEN {billed} AND cost_usd IS NULL THEN 1 END)
+        FROM stored_spans WHERE start_ns >= (SELECT min(first_ns) FROM ({selection.sql()}))
+            AND run_id IN (SELECT run_id FROM ({selection.sql()}))
+        GROUP BY 1 ORDER BY 1"""
+    )
+    return [
+        Spend(model, None if uncounted else tokens, None if unpriced else cost)
+        for model, tokens, cost, uncounted, unpriced in rows
+    ]
