@@ -88,6 +88,17 @@ def test_a_baseline_is_compared_for_the_cases_that_the_test_ran(crew_trace, tmp_
         crew_trace.expect(rules, baseline=saved)
 
 
+def test_a_baseline_is_compared_for_runs_that_have_no_case(crew_trace, tmp_path):
+    (rules := tmp_path / "r.yaml").write_text("rules: {a: {tokens: within 20% of baseline}}")
+    crewtrace.instrument(tmp_path / "earlier")
+    answer("yes")
+    saved = tmp_path / "baseline.json"
+    cli.crewtrace("baseline", "save", rules, "-o", saved, "--store", tmp_path / "earlier")
+    crewtrace.instrument(crew_trace.store)
+    answer("yes")
+    assert crew_trace.expect(rules, baseline=saved).runs == 1
+
+
 @pytest.mark.parametrize(
     ("rules", "keys", "words"),
     [

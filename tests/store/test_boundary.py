@@ -6,7 +6,6 @@ from crewtrace.store.duckdb.schema import MIGRATIONS
 
 SOURCE = Path(crewtrace.__file__).parent
 WRITE_SQL = {"store", "rules", "evaluation"}
-EXCEPTIONS = {"guard"}
 
 
 def test_only_the_packages_that_write_sql_name_a_table():
@@ -18,7 +17,7 @@ def test_only_the_packages_that_write_sql_name_a_table():
         str(path.relative_to(SOURCE)): named[0]
         for path in SOURCE.rglob("*.*")
         if path.suffix in (".py", ".html", ".sql")
-        and path.relative_to(SOURCE).parts[0] not in WRITE_SQL | EXCEPTIONS
+        and path.relative_to(SOURCE).parts[0] not in WRITE_SQL
         and (named := sql.search(path.read_text("utf-8")))
     }
     assert not found, "call a typed query of crewtrace.store instead"

@@ -1,11 +1,9 @@
 import random
-import subprocess
-import sys
 
 import pytest
 
 from crewtrace.store import fold, spool
-from crewtrace.store.database import backend, fold_if_free, reading
+from crewtrace.store.database import fold_if_free, reading
 from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
@@ -52,19 +50,8 @@ def test_batches_and_commits_of_any_size_store_the_same(
     assert list(map(len, expected)) == [8, 4]
 
 
-def test_a_kept_engine_lets_go_of_the_file_between_folds(tmp_path):
-    engine = backend(location := locate(tmp_path / "store"), keep_warm=True)
-    count = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(len(db.table('runs')))"
-    for stored, run in enumerate("ab", 1):
-        spool_runs(location, run)
-        assert fold_if_free(location, engine)
-        said = subprocess.check_output([sys.executable, "-c", count, location.database])
-        assert int(said) == stored
-    engine.close()
-
-
-def test_a_kept_engine_carries_nothing_over_from_a_failed_fold(tmp_path, monkeypatch):
-    engine = backend(location := locate(tmp_path / "store"), keep_warm=True)
+def test_a_fold_that_fails_halfway_is_made_again_whole(tmp_path, monkeypatch):
+    location = locate(tmp_path / "store")
     merge = DuckDBStore.merge
 
     def fails_halfway(db, spans):
@@ -74,7 +61,6 @@ def test_a_kept_engine_carries_nothing_over_from_a_failed_fold(tmp_path, monkeyp
     spool_runs(location, "ab")
     with monkeypatch.context() as patched, pytest.raises(MemoryError):
         patched.setattr(DuckDBStore, "merge", fails_halfway)
-        fold_if_free(location, engine)
-    assert fold_if_free(location, engine)
+        fold_if_free(location)
+    assert fold_if_free(location)
     assert list(map(len, contents(location))) == [4, 2]
-    engine.close()

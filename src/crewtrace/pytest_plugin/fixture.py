@@ -11,6 +11,7 @@ from typing import Any
 from crewtrace.compare import check
 from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.judge_client import connect
+from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Report
 from crewtrace.report import terminal
 from crewtrace.rules import loader
@@ -48,7 +49,7 @@ class CrewTrace:
         try:
             loaded = _loaded(rules, keys)
             with self._reading() as db:
-                cases = {run.case_id for run in runs.find(db, Selection())}
+                cases = {run.case_id or NO_CASE for run in runs.find(db, Selection())}
             request = check.CheckRequest(
                 loaded,
                 every_experiment=True,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import threading
 import time
@@ -21,7 +20,6 @@ POLL_S = 0.2
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 10.0
 _FOLD_EVERY_S = 1.0  # each fold has a fixed cost, so a steady stream is gathered for this long
 _RUSH_BYTES_PER_POLL, _MOST_RUSH_POLLS = 1 << 20, 15  # and a rush for up to 3 s more
-_IDLE_S = 30.0
 # Each prune rewrites the database, so it is not done for every trace that falls due.
 _PRUNED_FILL = 0.8
 _LONGEST_PRUNE_GAP_S = 3600.0
@@ -80,8 +78,6 @@ class FoldTask(BackgroundTask):
             RecurringProblem("spans wait in the spool", "Spans are being stored again.")
         )
         self._location = location
-        self._backend = backend(location, keep_warm=True)
-        self._last_fold = time.monotonic()
         self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
 
     def step(self) -> float:
@@ -90,10 +86,7 @@ class FoldTask(BackgroundTask):
             return POLL_S
         if spool.pending_files(self._location) and self._fold():
             self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
-            self._last_fold = time.monotonic()
-            return max(POLL_S, _FOLD_EVERY_S - (self._last_fold - started))
-        if started - self._last_fold > _IDLE_S:
-            self._backend.close()
+            return max(POLL_S, _FOLD_EVERY_S - (time.monotonic() - started))
         return POLL_S
 
     def _is_gathering(self) -> bool:
@@ -105,14 +98,9 @@ class FoldTask(BackgroundTask):
 
     def _fold(self) -> bool:
         self._polls_left = 0  # after a failure, a step that only waited would pass for a recovery
-        gc.disable()  # a collection now would walk thousands of spans that are about to go
-        try:
-            return fold_if_free(self._location, self._backend)
-        finally:
-            gc.enable()
+        return fold_if_free(self._location)
 
     def finish(self) -> None:
-        self._backend.close()
         fold_if_free(self._location)
 
 

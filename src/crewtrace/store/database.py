@@ -22,26 +22,23 @@ def writing(store: str | Path | None = None) -> AbstractContextManager[Store]:
     return backend(locate(store)).writing()
 
 
-def fold_if_free(location: Location, reused: Backend | None = None) -> bool:
+def fold_if_free(location: Location) -> bool:
     """Fold the spool, unless another process has the database. False means the spans still wait."""
     if not pending_files(location):
         return True
     try:
-        with (reused or backend(location)).writing(wait=False):
+        with backend(location).writing(wait=False):
             return True
     except StoreBusy:
         return False
 
 
-def backend(location: Location, *, keep_warm: bool = False) -> Backend:
-    """Import the location's engine. Raises CrewtraceError if its packages are missing.
-
-    `keep_warm` is for many writes in a row, and the caller then closes the backend.
-    """
+def backend(location: Location) -> Backend:
+    """Import the location's engine. Raises CrewtraceError if its packages are missing."""
     if location.in_clickhouse:
         from crewtrace.store.clickhouse.backend import ClickHouseBackend
 
         return ClickHouseBackend(location)
     from crewtrace.store.duckdb.backend import DuckDBBackend
 
-    return DuckDBBackend(location, keep_warm)
+    return DuckDBBackend(location)

@@ -27,9 +27,7 @@ class Added:
 def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
-        kept = traces[span.trace_id]
-        if kept.setdefault(span.span_id, span) is not span:
-            keep(kept, span)
+        keep(traces[span.trace_id], span)
     return traces
 
 

@@ -83,9 +83,6 @@ class Backend(Protocol):
     def prune(self, retention: Retention, *, dry_run: bool = False, fill: float = 1.0) -> Pruned:
         """Remove the oldest traces. A store over its size is cut to the share `fill` of it."""
 
-    def close(self) -> None:
-        """Free what is kept between openings. The backend can still be used."""
-
 
 def select(db: SqlRunner, record: Callable[..., R], source: str, **expressions: str) -> list[R]:
     """Read `FROM source` as records. A field is the column of its name, or else its expression."""

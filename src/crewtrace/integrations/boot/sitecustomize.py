@@ -25,10 +25,8 @@ class _Lender:
 
 def _start_capture() -> None:
     installed = find_spec("crewtrace")
-    if installed is None:
-        sys.meta_path.append(_Lender)  # type: ignore[arg-type]
-    elif installed.origin is None:  # only a folder that happens to have the name
-        sys.meta_path.insert(0, _Lender)  # type: ignore[arg-type]
+    is_namesake = installed is not None and installed.origin is None  # only a folder of the name
+    sys.meta_path.insert(0 if is_namesake else len(sys.meta_path), _Lender)  # type: ignore[arg-type]
     import crewtrace.auto  # noqa: F401
 
 

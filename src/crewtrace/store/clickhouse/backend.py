@@ -55,9 +55,6 @@ class ClickHouseBackend(Backend):
         goes_on = keep_ns is not None and not dry_run
         return Pruned(traces, runs, all_runs - runs, answers, goes_on=goes_on)
 
-    def close(self) -> None:
-        """Do nothing: no session is kept between openings."""
-
 
 def _keep_ns(retention: Retention) -> int | None:
     if retention.max_bytes is not None or (age := retention.older_than) is None:

@@ -13,7 +13,7 @@ import duckdb
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.duckdb import prune, schema
-from crewtrace.store.duckdb.connection import CONFINE, WarmConnection, connected
+from crewtrace.store.duckdb.connection import CONFINE, connected
 from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, NoStore, locate
@@ -24,9 +24,8 @@ from crewtrace.store.spool import pending_files
 
 
 class DuckDBBackend(Backend):
-    def __init__(self, location: Location, keep_warm: bool) -> None:
+    def __init__(self, location: Location) -> None:
         self._location = location
-        self._warm = WarmConnection() if keep_warm else None
 
     @contextmanager
     def reading(self) -> Iterator[DuckDBStore]:
@@ -40,7 +39,7 @@ class DuckDBBackend(Backend):
 
     @contextmanager
     def writing(self, *, wait: bool = True) -> Iterator[DuckDBStore]:
-        with connected(self._location, write=True, wait=wait, warm=self._warm) as connection:
+        with connected(self._location, write=True, wait=wait) as connection:
             fold(db := DuckDBStore(connection), self._location)
             yield db
 
@@ -50,13 +49,8 @@ class DuckDBBackend(Backend):
     def prune(self, retention: Retention, *, dry_run: bool = False, fill: float = 1.0) -> Pruned:
         if not self._location.exists():
             raise NoStore(self._location)
-        # A prune detaches the file, which would spoil a warm connection.
-        with DuckDBBackend(self._location, keep_warm=False).writing() as db:
+        with self.writing() as db:
             return prune.prune(db, self._location, retention, dry_run, fill)
-
-    def close(self) -> None:
-        if self._warm:
-            self._warm.close()
 
 
 def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnection:

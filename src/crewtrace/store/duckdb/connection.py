@@ -44,36 +44,9 @@ class DiskFull(CrewtraceError):
         )
 
 
-class WarmConnection:
-    """Keeps DuckDB running between folds, since starting it costs as much as storing 1,000 spans.
-
-    It has the file only during each fold, and is made anew after any error.
-    """
-
-    def __init__(self) -> None:
-        self._idle: duckdb.DuckDBPyConnection | None = None
-
-    @contextmanager
-    def lent(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        connection, self._idle = self._idle or connect(write=True), None
-        try:
-            yield connection
-            connection.execute("USE memory; DETACH store")
-        except BaseException:
-            connection.close()
-            raise
-        self._idle = connection
-
-    def close(self) -> None:
-        """Close the idle connection, to free its memory. The next fold opens another."""
-        connection, self._idle = self._idle, None
-        if connection:
-            connection.close()
-
-
 @contextmanager
 def connected(
-    location: Location, *, write: bool, wait: bool = True, warm: WarmConnection | None = None
+    location: Location, *, write: bool, wait: bool = True
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Connect, with the store as the default catalog. For writing it is created and migrated."""
     try:
@@ -84,7 +57,7 @@ def connected(
                 discard_draft(location.database)  # a killed prune leaves a copy of the store
                 if not location.database.exists():
                     _create(location.database)
-            with warm.lent() if warm else closing(connect(write)) as connection:
+            with closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
                 if write:
                     version = schema.stored_version(connection, location.database)

@@ -61,10 +61,8 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
     now = max(time.time_ns(), (latest or 0) + 1)  # the clock may have been set back
     for trace_id, arrived in traces.items():
         stored = earlier.rows.get(trace_id, {})
-        kept, changed = arrived, len(arrived)
-        if stored:
-            kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
-            changed = sum(keep(kept, span) for span in arrived.values())
+        kept = {span_id: span_from(row, earlier.definitions) for span_id, row in stored.items()}
+        changed = sum(keep(kept, span) for span in arrived.values())
         added += Added(spans=changed, offered=len(arrived))
         if not changed:
             continue
@@ -72,9 +70,8 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
         starts = [row.start_ns for row in rows]
         trace_ranges.append(_TraceRow(trace_id, min(starts), max(starts), now))
         run_rows += runs
-        if stored:
-            rows = [row for row in rows if row != stored.get(row.span_id)]
-            stale_rows += [earlier.row_ids[row[:2]] for row in rows if row.span_id in stored]
+        rows = [row for row in rows if row != stored.get(row.span_id)]
+        stale_rows += [earlier.row_ids[row[:2]] for row in rows if row.span_id in stored]
         span_rows += rows
         added.runs += len({run.run_id for run in runs} - {row.run_id for row in stored.values()})
 
