@@ -27,6 +27,12 @@ def test_an_mcp_tool_answers_to_both_its_names(judge):
     assert "did you mean 'docs_search'" in judge("never_calls: docs_serach").messages[0]
 
 
+def test_an_alias_whose_secret_was_redacted_still_answers_to_crewais_name(judge):
+    judge.add(calling(served("wipe", "srv_token_[REDACTED]")))
+    banned = ("srv_token_zq8v_n3k_wipe", "srv_*_wipe", "srv_token_zq8v_n3k_restore")
+    assert judge.verdicts(*(f"never_calls: {name}" for name in banned)) == ["fail", "fail", "pass"]
+
+
 def test_an_alias_tells_two_servers_namesakes_apart(judge):
     judge.add(calling(served("search", "docs"), served("search", "web")))
     assert judge.verdicts(

@@ -33,6 +33,8 @@ def matches(pattern: str, name: str) -> bool:
         return True
     if is_glob(pattern):
         return fnmatchcase(normalise(name), normalise(pattern, "*?"))
+    if "[REDACTED]_" in name:  # CrewAI's name for an MCP tool, less its server's secret
+        return fnmatchcase(normalise(pattern), normalise(name.replace("[REDACTED]", "*"), "*"))
     return normalise(name) in (normalise(pattern), _as_crewai_sends(pattern))
 
 

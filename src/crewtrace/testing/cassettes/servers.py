@@ -124,8 +124,9 @@ def _renamed(part: _Part, names: Mapping[str, str]) -> _Part:
 
 def _portable_names() -> dict[str, str]:
     return {
-        offered: re.sub(r"[^\w.:/#-]+", "_", f"mcp:{tool.address}#{tool.name}", flags=re.ASCII)
+        name: re.sub(r"[^\w.:/#-]+", "_", f"mcp:{tool.address}#{tool.name}", flags=re.ASCII)
         for offered, tool in tool_identity.mcp_tools.copy().items()
+        for name in (redact(offered), offered)  # `localised` takes the last
     }
 
 

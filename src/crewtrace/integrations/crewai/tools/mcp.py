@@ -7,6 +7,7 @@ and hashed. That differs from machine to machine, so the server's own name is th
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,11 +18,13 @@ from opentelemetry.context import create_key, set_value
 from crewtrace.integrations import tool_identity
 from crewtrace.integrations.call_scopes import CallScope
 from crewtrace.integrations.completion import watching
+from crewtrace.integrations.crewai.tools.mcp_secrets import remember_respelt
 from crewtrace.integrations.patches import Function
 from crewtrace.redaction import redact
 from crewtrace.tracing import context
 
 _DISCOVERING = create_key("crewtrace.mcp_server")
+_SOURCE = create_key("crewtrace.mcp_source")  # the server's URL or command, with its secrets
 
 
 @dataclass
@@ -48,8 +51,9 @@ def being_discovered() -> McpServerInfo | None:
 
 def discover(_resolver: Any, /, *args: Any, **kwargs: Any) -> CallScope:
     scope = CallScope()
-    server = server_at(args[0] if args else kwargs.get("mcp_config") or kwargs["mcp_ref"])
-    scope.context = set_value(_DISCOVERING, server)
+    reference = args[0] if args else kwargs.get("mcp_config") or kwargs["mcp_ref"]
+    source = _url(reference) or shlex.join([reference.command, *reference.args])
+    scope.context = set_value(_DISCOVERING, server_at(reference), set_value(_SOURCE, source))
     return scope
 
 
@@ -80,15 +84,16 @@ def note_tool(initialise: Function) -> Function:
     def wrapper(tool: Any, /, *args: Any, **kwargs: Any) -> None:
         initialise(tool, *args, **kwargs)
         with watching:
+            source = context.present().get(_SOURCE) or tool.server_name
+            remember_respelt(tool.name, tool.server_name, str(source))
             server = being_discovered() or McpServerInfo(tool.server_name)
             name = tool_identity.tool_name(tool.original_tool_name)
             # For an https:// entry, CrewAI keeps only its own spelling of the name.
             alike = [each for each in server.tools if tool_identity.tool_name(each["name"]) == name]
             same = [each for each in alike if each["name"] == tool.original_tool_name]
             listed = next(iter(same or alike), {"name": tool.original_tool_name})
-            tool_identity.mcp_tools.pop(
-                offered := tool_identity.tool_name(tool.name), None
-            )  # newest last
+            offered = tool_identity.tool_name(tool.name)
+            tool_identity.mcp_tools.pop(offered, None)  # newest last
             tool_identity.mcp_tools[offered] = tool_identity.Identity(
                 listed["name"], server.name or server.address, server.address, _defaults(listed)
             )
@@ -105,10 +110,13 @@ def _defaults(listed: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _url(reference: Any) -> str | None:
+    return reference if isinstance(reference, str) else getattr(reference, "url", None)
+
+
 def _address(reference: Any) -> str:
     """A URL or a command, spelt as it would be on any machine that has the project."""
-    url = reference if isinstance(reference, str) else getattr(reference, "url", None)
-    if url:
+    if url := _url(reference):
         return tool_identity.shown_address(url)
     command = "python" if reference.command == sys.executable else Path(reference.command).name
     here = f"{Path.cwd()}{os.sep}"
