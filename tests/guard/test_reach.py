@@ -8,7 +8,7 @@ import httpx
 import pytest
 from crewai import LLM
 from crewai.tools import BaseTool, tool
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 import crewtrace
 from crewtrace.tracing import spans
@@ -18,7 +18,7 @@ from tests.support.json_server import answering
 from tests.support.model_server import call
 from tests.support.pool_jobs import wipe_table
 from tests.support.remote_agent import delegating, payer
-from tests.support.tool_calls import both_protocols
+from tests.support.tool_calls import arguments, both_protocols
 
 
 @pytest.mark.parametrize(
@@ -62,23 +62,69 @@ def test_defaults_and_coercion_are_judged(guarded, model):
     assert [each.verdict for each in guarded.check()] == ["fail", "pass"]
 
 
-def test_a_default_that_turns_out_otherwise_is_judged_again(guarded):
-    environments, ran = itertools.chain(["staging"], itertools.repeat("prod")), []
+def invoicing(**options):
+    """A tool whose schema runs code, with what it has validated and what its body has had."""
+    numbers, validated, ran = itertools.count(1), [], []
 
-    class Target(BaseModel):
-        table: str
-        env: str = Field(default_factory=lambda: next(environments))
+    class Invoice(BaseModel):
+        code: str
+        number: int = Field(default_factory=lambda: next(numbers))
 
-    class Purge(BaseTool):
-        def _run(self, table: str, env: str) -> str:
-            ran.append(env)
-            return "purged"
+        @field_validator("code")
+        @classmethod
+        def lower(cls, code):
+            validated.append(code)
+            return code.lower()
 
-    guarded.enforce("never_calls: {tool: purge, args: {env: prod}}", "identical_calls: at most 1")
-    guarded.run(
-        [call("purge", table="t")], Purge(name="purge", description="P", args_schema=Target)
-    )
-    assert ran == [] and guarded.marks() == [("tool", "blocked", ["rule 0"])]
+    class Invoicing(BaseTool):
+        def _run(self, code: str, number: int) -> str:
+            ran.append((code, number))
+            return "sent"
+
+    made = Invoicing(name="invoice", description="I", args_schema=Invoice, **options)
+    return made, validated, ran
+
+
+@both_protocols
+def test_validators_and_factories_run_as_often_as_they_do_untraced(guarded, model):
+    guarded.enforce("each_call: invoice\nargs: {code: [a, b], number: at most 2}")
+    invoice, validated, ran = invoicing()
+    guarded.run([call("invoice", code=code) for code in "ABA"], invoice, model=model, cache=True)
+    assert (validated, ran) == (["A", "B"], [("a", 1), ("b", 2)])
+    assert guarded.calls() == ["invoice ok", "invoice ok", "invoice cached"]
+    assert arguments(guarded.traced)[2] == {"code": "a", "number": 1}
+
+
+@both_protocols
+def test_a_block_on_what_validators_give_is_like_any_other(guarded, model):
+    guarded.enforce("never_calls: {tool: invoice, args: {code: a}}")
+    options = {"max_usage_count": 1, "result_as_answer": True, "tool_failure_policy": "raise"}
+    invoice, validated, ran = invoicing(**options)
+    replies = [call("invoice", code=code) for code in "AB"]
+    assert guarded.run(replies, invoice, model=model, cache=True).raw == "sent"
+    assert (validated, ran) == (["A", "B"], [("b", 2)])
+    assert guarded.calls() == ["invoice blocked", "invoice ok"]
+    assert guarded.told.count('It breaks the rule "rule 0"') == 1
+
+
+@both_protocols
+def test_a_repeat_that_the_cache_would_answer_is_blocked_with_no_validation(guarded, model):
+    guarded.enforce("identical_calls: at most 1")
+    invoice, validated, _ = invoicing()
+    guarded.run([call("invoice", code=code) for code in "ABA"], invoice, model=model, cache=True)
+    assert validated == ["A", "B"] and guarded.calls()[2] == "invoice blocked"
+
+
+def test_a_tool_with_validators_is_blocked_for_other_callers_too(guarded):
+    guarded.enforce("never_calls: {tool: invoice, args: {code: a}}")
+    invoice, validated, ran = invoicing()
+    llm = guarded.world.llm(lambda _: call("invoice", code="A"))
+    offered = [{"type": "function", "function": {"name": "invoice", "parameters": {}}}]
+    with spans.start("flow", "desk").entered():
+        with pytest.raises(crewtrace.ToolBlocked):
+            invoice.run(code="A")
+        answer = llm.call("Bill", offered, available_functions={"invoice": invoice.run})
+    assert "was blocked" in answer and (validated, ran) == (["A", "A"], [])
 
 
 def test_a_remote_agent_is_not_sent_a_banned_message(guarded, world):

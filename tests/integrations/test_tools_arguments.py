@@ -3,12 +3,23 @@
 import asyncio
 import json
 import uuid
+from enum import Enum
+from typing import Annotated
 
+import pytest
 from crewai.llms.base_llm import BaseLLM
 from crewai.tools import BaseTool, tool
-from pydantic import BaseModel, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    PlainSerializer,
+    create_model,
+    field_validator,
+)
 
 from crewtrace.integrations.crewai.tools import available_functions as by_model
+from crewtrace.integrations.crewai.tools import schemas
 from crewtrace.tracing import spans
 from tests.support.model_server import call
 from tests.support.tool_calls import arguments, both_protocols, column, outcomes, run
@@ -66,6 +77,27 @@ def test_a_cached_or_blocked_call_has_what_the_body_would_have_got(world, traced
     assert [each["env"] for each in arguments(traced)] == ["prod"] * 3
 
 
+class Noting(BaseModel):
+    def model_post_init(self, _context):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("field", "runs_code"),
+    [
+        ((int | None, Field(3, description="Days", gt=0)), False),
+        ((list[create_model("Row", metadata=(dict, ...))], Field(default_factory=list)), False),
+        ((Enum("Env", ["prod"]), ...), False),
+        ((int, Field(default_factory=iter([1]).__next__)), True),
+        ((list[create_model("Row", metadata=(Annotated[int, AfterValidator(abs)], 1))], ...), True),
+        ((Annotated[int, PlainSerializer(abs)], ...), True),
+        ((Noting, ...), True),
+    ],
+)
+def test_only_a_schema_with_no_code_of_the_users_is_run_ahead_of_crewai(field, runs_code):
+    assert schemas.runs_code(create_model("Arguments", value=field)) is runs_code
+
+
 def test_arguments_that_do_not_fit_stay_as_typed(world, traced):
     run(world, [call("purge", force="perhaps")], purge)
     assert arguments(traced) == typed(traced) == [{"force": "perhaps"}]
@@ -95,11 +127,9 @@ def test_a_generated_request_id_does_not_hide_a_repeat(world, traced):
         def _run(self, amount: int, request_id: str) -> str:
             return "charged"
 
-    run(
-        world,
-        [call("charge", amount=5)] * 2,
-        Charging(name="charge", description="C", args_schema=Charge),
-    )
+    charging = Charging(name="charge", description="C", args_schema=Charge)
+    charging.cache_function = lambda *_: False
+    run(world, [call("charge", amount=5)] * 2, charging)
     assert len({each["request_id"] for each in arguments(traced)}) == 2
     digests = traced.sql("select distinct arguments_digest from stored_spans where kind = 'tool'")
     assert len(digests) == 1

@@ -294,6 +294,9 @@ def _tools() -> Iterator[Seam]:
     yield from _on(hooks, "tool", reach="importers")(
         get_before_tool_call_hooks=guard_hook.around_the_hooks
     )
+    yield from _on("crewai.tools.tool_failure", "tool", reach="importers", since="1.15.44")(
+        handle_tool_failure=guard_hook.unless_blocked
+    )
     yield from _on("crewai.agents.cache.cache_handler:CacheHandler", "tool")(
         read=evidence.watch_cache
     )

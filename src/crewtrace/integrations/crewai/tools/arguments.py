@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import json
+from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from typing import Any
@@ -13,12 +13,17 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from crewtrace import conventions as names
+from crewtrace.integrations.crewai.tools import schemas
 from crewtrace.integrations.patches import Function
 from crewtrace.integrations.tool_identity import Identity
 from crewtrace.tracing.serialize import MOST_ITEMS, Serialized, is_plain
 from crewtrace.tracing.spans import LiveSpan
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_MOST_KEPT = 1024
+
+# What bodies received for the results in CrewAI's cache, by schema and by what was asked.
+_behind_cache: OrderedDict[tuple[object, str], Any] = OrderedDict()
 
 
 class Arguments:
@@ -43,12 +48,28 @@ class Arguments:
                 self.asked = parsed(arguments)
                 self._record(self.asked, None)
 
-    def foresee(self, tool: Any, function: Function | None) -> None:
-        """Work out what the body would get, for a call that has not reached it and may never."""
+    def foresee(self, tool: Any, function: Function | None, is_cached: bool) -> None:
+        """Work out what the body would get, for a call that has not reached it and may never.
+
+        A schema that runs the user's code is not run, so only its fixed defaults are known.
+        """
         if self.received is not None or not (tool or function) or not isinstance(self.asked, dict):
             return
-        if (given := _validated(tool, self.asked)) is not None:
+        given: dict[str, Any] | None = self.asked
+        if (schema := schemas.schema_of(tool)) and schemas.runs_code(schema):
+            earlier = _behind_cache.get((schema, _spelt(self.asked))) if is_cached else None
+            given = earlier or schemas.fixed_defaults(schema) | self.asked
+        elif schema:
+            given = schemas.validated(schema, self.asked)
+        if given is not None:
             self.receive(tool, function or body_of(tool), given)
+
+    def keep_for_cache(self, tool: Any) -> None:
+        """Keep what the body received, for the calls that the cache will answer with its result."""
+        if schemas.runs_code(schema := schemas.schema_of(tool)):
+            _behind_cache[schema, _spelt(self.asked)] = self._recorded
+            if len(_behind_cache) > _MOST_KEPT:
+                _behind_cache.popitem(last=False)
 
     def receive(self, tool: Any, function: Function, given: dict[str, Any]) -> bool:
         """Note what `function` is being called with. True if that is news."""
@@ -67,7 +88,8 @@ class Arguments:
             {
                 names.TOOL_ARGUMENTS: arguments,
                 names.TOOL_TYPED_ARGUMENTS: self._typed,
-                names.TOOL_GENERATED: _generated(tool, self.asked) or None,
+                names.TOOL_GENERATED: schemas.generated(schemas.schema_of(tool), self.asked)
+                or None,
             }
         )
         return True
@@ -103,25 +125,13 @@ def _snapshot(arguments: Any) -> Any:
     return arguments.copy() if is_flat else Serialized(arguments).data
 
 
+def _spelt(arguments: Any) -> str:
+    return json.dumps(_snapshot(arguments), sort_keys=True)
+
+
 def _is_same(arguments: Any, snapshot: Any) -> bool:
     """Compared as JSON, since Python takes 1 for True."""
-    return json.dumps(_snapshot(arguments), sort_keys=True) == json.dumps(snapshot, sort_keys=True)
-
-
-def _validated(tool: Any, given: dict[str, Any]) -> dict[str, Any] | None:
-    """What CrewAI would pass to the body, or None if it would refuse. It runs validators."""
-    schema = getattr(tool, "args_schema", None)
-    if not getattr(schema, "model_fields", None):
-        return given
-    with suppress(Exception):
-        return dict(tool.args_schema.model_validate(given).model_dump())
-    return None
-
-
-def _generated(tool: Any, given: Any) -> list[str]:
-    """The arguments that a default factory made up, such as a request id."""
-    fields = getattr(getattr(tool, "args_schema", None), "model_fields", {})
-    return [name for name, field in fields.items() if field.default_factory and name not in given]
+    return _spelt(arguments) == json.dumps(snapshot, sort_keys=True)
 
 
 def _parameters(function: Function) -> tuple[list[str], dict[str, Any]]:

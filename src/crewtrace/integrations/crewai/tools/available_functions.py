@@ -70,7 +70,16 @@ def _watch(handle: Function, read_request: Callable[[dict[str, Any]], Request | 
         if objection := call.ask_guard():
             call.finish(str(objection), None)
             return in_place_of(handle, lambda: str(objection))()
-        return call.run(lambda: handle(*bound.args, **bound.kwargs))
+
+        def answer() -> Any:
+            result = handle(*bound.args, **bound.kwargs)  # which swallows a block at the body
+            return str(call.objection) if call.objection else result
+
+        async def answer_later() -> Any:
+            result = await handle(*bound.args, **bound.kwargs)
+            return str(call.objection) if call.objection else result
+
+        return call.run(answer_later if inspect.iscoroutinefunction(handle) else answer)
 
     return shaped_like(handle, wrapper)
 

@@ -5,6 +5,7 @@ No tool object and no class of the user's is changed: only CrewAI's base classes
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from types import MethodType
@@ -85,7 +86,11 @@ def _watch_entry(entry: Function, body_name: str) -> Function:
     def through(
         call: LiveToolCall, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if call.objection:  # CrewAI is trying again, and would run the validators again
+            raise copy.copy(call.objection)
         try:
+            if call.is_guard_waiting:
+                call.if_blocked += map(_usage_restorer, (tool, underlying(tool)))
             body = getattr(tool, body_name)
             if not _is_placeholder(body):
                 tool = _StandIn(tool, body_name, counted(call, body))
@@ -94,6 +99,11 @@ def _watch_entry(entry: Function, body_name: str) -> Function:
         return entry(tool, *args, **kwargs)
 
     return _traced(entry, through)
+
+
+def _usage_restorer(tool: Any) -> Callable[[], None]:
+    """CrewAI counts a use before it calls the body, and a blocked call is none."""
+    return functools.partial(setattr, tool, "current_usage_count", tool.current_usage_count)
 
 
 def watch_overrides(get_attribute: Function) -> Function:

@@ -14,6 +14,7 @@ from crewtrace import conventions as names
 from crewtrace.conventions import Outcome
 from crewtrace.errors import BudgetExceeded, ToolBlocked
 from crewtrace.integrations.completion import Undo, follow, watching
+from crewtrace.integrations.crewai.tools import schemas
 from crewtrace.integrations.crewai.tools.arguments import Arguments, body_of, by_name, parsed
 from crewtrace.integrations.patches import Function
 from crewtrace.integrations.tool_identity import Identity, mcp_tools, tool_name, underlying
@@ -62,6 +63,9 @@ class LiveToolCall:
         self.format_reminder = ""
         self.objection: BudgetExceeded | ToolBlocked | None = None  # the guard's
         self._has_asked_guard = False
+        self.is_guard_waiting = False  # for arguments that only CrewAI's validation will give
+        self.if_blocked: Undo = []  # takes back what CrewAI does on its way to the body
+        self.may_be_cached = False
         self._returned: Any = None
         typed = parsed(arguments)
         spans.note_call("tool")
@@ -104,15 +108,21 @@ class LiveToolCall:
             raise objection
         return follow(work, self.enter, self.finish)
 
-    def ask_guard(self) -> BudgetExceeded | ToolBlocked | None:
-        """Why the call must not go ahead. Ask once the hooks have had their say."""
+    def ask_guard(self, *, can_wait: bool = True) -> BudgetExceeded | ToolBlocked | None:
+        """Why the call must not go ahead. Ask once the hooks have had their say.
+
+        If the arguments depend on the user's validators, the answer waits until CrewAI has run them.
+        """
         run = self.span.run
         if run and run.guards and not self._has_asked_guard:
-            self._has_asked_guard = True
             self._record_progress()
             if self._guard_reads_arguments():
                 with watching:
-                    self.arguments.foresee(self.tool, self.function)
+                    self.is_guard_waiting = can_wait and self._is_yet_to_be_validated()
+                    if self.is_guard_waiting:
+                        return None
+                    self._foresee()
+            self._has_asked_guard = True
             objections = (guard.objection(self.span) for guard in run.guards)
             stop = run.stop_before("tool", self.span)
             self.objection = stop or next(filter(None, objections), None)
@@ -126,7 +136,9 @@ class LiveToolCall:
             with watching:
                 self._note_received(body, args, kwargs)
         # CrewAI runs a body again after an error, and that error may have been the run's stop.
-        if objection := self.ask_guard() or (self.span.run and self.span.run.stop):
+        if objection := self.ask_guard(can_wait=False) or (self.span.run and self.span.run.stop):
+            while self.if_blocked and not self.executions:
+                self.if_blocked.pop()()
             raise copy.copy(objection)
 
         def work() -> Any:
@@ -175,10 +187,25 @@ class LiveToolCall:
         function = body_of(self.tool) if is_crewais and self.tool else body
         given = by_name(function, args, kwargs)
         if self.in_own_run:  # which has yet to validate them
+            if self.is_guard_waiting:
+                self._foresee()
             given = self.arguments.received or given
         is_news = self.arguments.receive(self.tool, function, given)
         if is_news and not (self.objection or self.executions) and self._guard_reads_arguments():
             self._has_asked_guard = False  # its word was about other arguments
+        if self.may_be_cached:
+            self.arguments.keep_for_cache(self.tool)
+
+    def _foresee(self) -> None:
+        self.arguments.foresee(self.tool, self.function, is_cached=self.cached is not None)
+
+    def _is_yet_to_be_validated(self) -> bool:
+        # A class with an `invoke` of its own might reach its body with no word to the guard.
+        invoke = getattr(type(self.tool), "invoke", None)
+        is_watched = invoke is None or invoke.__module__.startswith("crewai.")
+        return (
+            is_watched and self.cached is None and schemas.runs_code(schemas.schema_of(self.tool))
+        )
 
     def _guard_reads_arguments(self) -> bool:
         guards = self.span.run.guards if self.span.run else ()
@@ -191,7 +218,7 @@ class LiveToolCall:
         outcome = self._outcome(answer, error or reported)
         self._record_progress()
         if outcome in ("cached", "blocked"):
-            self.arguments.foresee(self.tool, self.function)
+            self._foresee()
         self.span.set({names.TOOL_OUTCOME: outcome, names.TOOL_RESULT: self._result(answer)})
         if outcome == "error":
             self.span.end(error or self.failure or _text(answer) or "The tool did not run.")

@@ -37,7 +37,9 @@ def watch_cache(read: Function) -> Function:
         found = read(*args, **kwargs)
         with watching:
             if call := _call_outside_body():
-                call.cached = found
+                call.cached, call.may_be_cached = found, True
+                if found is not None and call.is_guard_waiting and call.ask_guard():
+                    return None
         return found
 
     return wrapper

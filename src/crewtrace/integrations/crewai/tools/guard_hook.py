@@ -43,3 +43,13 @@ def around_the_hooks(get_hooks: Function) -> Function:
         return [as_one]
 
     return wrapper
+
+
+def unless_blocked(handle_failure: Function) -> Function:
+    """Keep CrewAI's failure policy from a call that was blocked at its body, by an exception."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = _guarded_call()
+        return None if call and call.objection else handle_failure(*args, **kwargs)
+
+    return wrapper
