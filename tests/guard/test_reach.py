@@ -167,6 +167,15 @@ def test_a_pool_that_was_made_before_the_guard_started_is_guarded(guarded, make_
     assert guarded.calls() == ["wipe ok", "wipe blocked"]
 
 
+def test_a_process_that_a_run_spawns_is_guarded(guarded):
+    guarded.enforce("task: tidy\nnever_calls: wipe")
+    process = multiprocessing.get_context("spawn").Process(target=wipe_table, args=["users"])
+    with spans.start("flow", "desk").entered(), spans.start("task", "tidy").entered():
+        process.start()
+        process.join()
+    assert guarded.calls() == ["wipe blocked"] and guarded.check()[0].verdict == "fail"
+
+
 def test_once_calls_have_been_missed_a_rule_about_the_past_cannot_be_settled(guarded, world):
     def miss_a_call():
         spans.current().run.blind.add("tool")

@@ -1,9 +1,11 @@
-"""Work sent through a pool that was made before the kickoff belongs to the run."""
+"""Work sent to a pool or a worker belongs to the run, or else marks the runs that it may serve."""
 
+import contextvars
 import multiprocessing
 import queue
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -65,12 +67,33 @@ def test_an_executor_of_new_processes_that_were_never_instrumented(traced):
     assert ancestors(traced, "tool") == [["task", "flow"]]
 
 
+FORK = multiprocessing.get_context("fork")
+
+
+def started_and_joined(kind, job=wipe_table):
+    worker = kind(target=job, args=["t"])
+    worker.start()
+    worker.join(60)
+
+
+def test_a_forked_process_that_a_run_starts(traced):
+    in_a_run(lambda: started_and_joined(FORK.Process))
+    assert_in_the_run(traced)
+
+
+def test_a_pool_that_a_run_forked_does_not_put_other_jobs_in_that_run(traced):
+    with in_a_run(lambda: FORK.Pool(1)) as pool:
+        pool.apply(wipe_table, ["outside"])
+    assert_in_the_run(traced, 0)
+
+
 class Worker:
     """A thread that serves a queue, and so cannot know whose job it is doing."""
 
     def __init__(self):
         self.jobs = queue.Queue()
-        threading.Thread(target=self.serve, daemon=True).start()
+        self.worker = threading.Thread(target=self.serve, daemon=True)
+        self.worker.start()
 
     def serve(self):
         self.jobs.get()()
@@ -79,6 +102,16 @@ class Worker:
     def do(self, job):
         self.jobs.put(job)
         self.jobs.join()
+
+
+class ForkedWorker(Worker):
+    def __init__(self):
+        self.jobs = FORK.JoinableQueue()
+        self.worker = FORK.Process(target=self.serve, daemon=True)
+        self.worker.start()
+
+
+WIPE = partial(wipe_table, "t")
 
 
 def completeness(traced):
@@ -112,3 +145,42 @@ def test_a_worker_that_one_run_started_may_be_serving_another(traced):
     first.end()
     second.end()
     assert completeness(traced)[1] == ("second", False, True)
+
+
+def test_a_worker_that_was_forked_before_the_run_marks_it(traced):
+    worker = ForkedWorker()
+    in_a_run(lambda: worker.do(WIPE))
+    in_a_run(int)
+    assert completeness(traced) == [("desk", False, True), ("desk", True, True)]
+
+
+@pytest.mark.parametrize("kind", [Worker, ForkedWorker])
+def test_a_worker_whose_run_is_still_at_work_may_be_serving_another(traced, kind):
+    with spans.start("flow", "first").entered():
+        worker = kind()
+        worker.worker.join(0.001)
+        contextvars.Context().run(in_a_run, lambda: worker.do(WIPE))
+    assert completeness(traced) == [("first", False, True), ("desk", False, True)]
+
+
+@pytest.mark.parametrize("kind", [Worker, ForkedWorker])
+def test_a_worker_of_the_only_open_run_is_its_own(traced, kind):
+    in_a_run(lambda: kind().do(WIPE))
+    assert_in_the_run(traced)
+
+
+@pytest.mark.parametrize("kind", [threading.Thread, FORK.Process])
+def test_runs_side_by_side_that_each_join_a_worker_of_their_own_are_whole(traced, kind):
+    def work():
+        started_and_joined(kind)
+
+    in_a_run(lambda: [work(), contextvars.Context().run(in_a_run, work), work()])
+    runs = traced.sql("select tool_calls, tools_complete from runs order by start_time")
+    assert [tuple(run.values()) for run in runs] == [(2, True), (1, True)]
+
+
+def test_a_thread_that_a_shared_worker_joins_is_no_runs_own(traced):
+    with spans.start("flow", "first").entered():
+        worker, job = Worker(), partial(started_and_joined, threading.Thread)
+        contextvars.Context().run(in_a_run, lambda: worker.do(job))
+    assert [row[1] for row in completeness(traced)] == [False, False]

@@ -88,7 +88,7 @@ class Watch:
     def _view(self, enforced: Enforced) -> View:
         view = self._views[enforced]
         view.refresh()
-        view.has_every_call = self._run.has_history and "tool" not in self._run.blind
+        view.has_every_call = self._run.has_history and "tool" not in self._run.unseen()
         return view
 
     def _catch_up(self) -> None:

@@ -226,7 +226,12 @@ def _services() -> Iterator[Seam]:
 
 
 def _work_elsewhere() -> Iterator[Seam]:
-    yield from _on("threading:Thread", *_CALLS)(start=threads.lend_to_thread)
+    yield from _on("threading:Thread", *_CALLS)(
+        start=threads.lend_to_thread, join=threads.note_join
+    )
+    yield from _on("multiprocessing.process:BaseProcess", *_CALLS, library="multiprocessing")(
+        start=processes.lend_to_process, join=threads.note_join
+    )
     yield from _on("concurrent.futures:ThreadPoolExecutor", *_CALLS)(submit=threads.carry_job)
     yield from _on(
         "concurrent.futures.process:ProcessPoolExecutor", *_CALLS, library="concurrent.futures"

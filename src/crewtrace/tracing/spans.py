@@ -10,7 +10,7 @@ import copy
 import os
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,15 +23,16 @@ from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
 from crewtrace.redaction import cached_until_secrets_change
-from crewtrace.tracing import context, hooks, labels, recorder, values
+from crewtrace.tracing import context, hooks, labels, loans, recorder, values
 from crewtrace.tracing.faults import swallow, warn_once
+from crewtrace.tracing.loans import Loan
 from crewtrace.tracing.record import Attributes, Record
 from crewtrace.tracing.recorder import SpanWriter
 from crewtrace.tracing.span_handle import Handle
 from crewtrace.tracing.transcript import Transcript
 
 _CURRENT = create_key("crewtrace.span")
-_LENT = create_key("crewtrace.lent_span")
+_LOAN = create_key("crewtrace.loan")
 _BLIND = create_key("crewtrace.blind")
 _NOTHING: Mapping[str, object] = {}
 _STARTS_A_RUN = ("crew", "flow", "agent")
@@ -69,7 +70,13 @@ class LiveRun:
     guards: tuple[hooks.Watcher, ...] = ()
     stop: BudgetExceeded | None = None  # once set, nothing more starts and nothing returns
     has_history: bool = True  # False in a pool's worker, which knows only its own part
+    # Workers that another run may share, and their counts of calls when that became so.
+    loans: dict[Loan, tuple[int, ...]] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)  # capture's own state; never recorded
+
+    def unseen(self) -> set[Kind]:
+        """The kinds of span that it may be missing, as things stand."""
+        return self.blind | loans.doubted(self)
 
     def stop_before(self, kind: Kind, span: LiveSpan) -> BudgetExceeded | None:
         """The error to raise in place of the work. A copy, since each has its own traceback."""
@@ -79,7 +86,7 @@ class LiveRun:
 
     def note_loss(self, kind: Kind) -> None:
         self.has_lost_spans = True
-        if kind in ("tool", "llm", "embedding"):
+        if kind in loans.CALLS:
             self.blind.add(kind)
 
 
@@ -134,6 +141,8 @@ class LiveSpan:
                     run.ended |= self.is_root
                 if self.is_root:
                     open_runs.pop(run.id, None)
+                    _mark(run, loans.doubted(run))
+                    loans.end(run)
                 for guard in run.guards:
                     guard.ended(self, error is not None)
             if self.transcript:
@@ -174,14 +183,37 @@ def current(within: Context | None = None) -> LiveSpan | None:
     """The innermost span of ours in this context. It may have ended."""
     held: Mapping[str, Any] = context.present() if within is None else within
     span: LiveSpan | None = held.get(_CURRENT)
-    if span is None and (span := held.get(_LENT)) and (span.run is None or span.run.ended):
-        return None
+    if span is None and (loan := held.get(_LOAN)) and (run := loan.lender) and not run.ended:
+        span = loan.span
     return span
 
 
-def lending(span: LiveSpan | None) -> Context:
-    """The present context, in which `span` stands in for a current span until its run ends."""
-    return Context({**context.present(), _LENT: span})
+def lending(loan: Loan | None) -> Context:
+    """The present context, in which the loan's span stands in as current until its run ends."""
+    return Context({**context.present(), _LOAN: loan})
+
+
+def leaving() -> Context:
+    """The present context without its run, for a forked process that has no part in it."""
+    held = context.present().items()
+    return Context({k: v for k, v in held if not isinstance(v, LiveSpan | Loan | Handle)})
+
+
+def lend(span: LiveSpan, worker: object, counts: MutableSequence[int]) -> Loan:
+    """Lend the current span to a thread or process that is about to start."""
+    loan = Loan(span, counts, _loan_of(span.run))
+    loans.register(worker, loan, _open_runs())
+    return loan
+
+
+def _loan_of(run: LiveRun | None) -> Loan | None:
+    """The loan by which the present worker is in this run, if it is so."""
+    loan = context.present().get(_LOAN)
+    return loan if isinstance(loan, Loan) and loan.lender is run else None
+
+
+def _open_runs() -> list[LiveRun]:
+    return [run for reference in open_runs.valuerefs() if (run := reference())]
 
 
 def blind_to(kinds: Iterable[Kind]) -> Context:
@@ -197,16 +229,23 @@ def note_call(kind: Kind) -> None:
     span = current()
     if span and not span.ended and (span.run or span.writer is None):
         return
-    for reference in open_runs.valuerefs():
-        if (run := reference()) and not (span and run is span.run):
-            run.blind.add(kind)
-            calls = "tool" if kind == "tool" else "model"
-            warn_once(
-                f"call with no run: {kind}",
-                f"a {calls} call was made outside any run while one was open, so the open runs' "
-                f"rules about {calls} calls are undecided. If a worker does a run's work, send it "
-                "each job with `contextvars.copy_context().run`, or use a standard pool.",
-            )
+    if span is None:
+        loans.tell_ancestors(kind)
+    for run in _open_runs():
+        if not (span and run is span.run):
+            _mark(run, [kind])
+
+
+def _mark(run: LiveRun, kinds: Iterable[Kind]) -> None:
+    for kind in kinds:
+        run.blind.add(kind)
+        calls = "tool" if kind == "tool" else "model"
+        warn_once(
+            f"call with no run: {calls}",
+            f"a {calls} call was made outside any run, or by a worker that may serve several, so "
+            f"the open runs' rules about {calls} calls are undecided. Send a worker each job with "
+            "`contextvars.copy_context().run`, or use a standard pool.",
+        )
 
 
 def start(
@@ -241,6 +280,8 @@ def start(
             _begin_run(span)
         if run := span.run:
             run.open_spans[span] = True
+            if kind in loans.CALLS and (loan := _loan_of(run)):
+                loan.count(kind)
             for guard in run.guards:
                 guard.began(span, attributes)
         if parent and parent.transcript:
@@ -282,6 +323,7 @@ def _begin_run(root: LiveSpan) -> None:
     root.is_root = True
     root.run.blind.update(context.present().get(_BLIND) or ())  # type: ignore[arg-type]
     open_runs[root.run.id] = root.run
+    loans.begin(root.run)
     root.run.guards = tuple(make(root) for make in hooks.makers)
 
 

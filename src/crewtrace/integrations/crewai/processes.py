@@ -1,4 +1,4 @@
-"""Carries a run into the workers of `multiprocessing`'s pools and of `ProcessPoolExecutor`.
+"""Carries a run into the processes that it starts, and into the workers of pools of processes.
 
 A job takes along where in the run it was sent from. The worker records its calls there, and guards
 them by the same rules. Unpickling a job imports this module, so it must not import CrewAI.
@@ -6,19 +6,22 @@ them by the same rules. Unpickling a job imports this module, so it must not imp
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from crewtrace.conventions import Kind
 from crewtrace.integrations.crewai import threads
 from crewtrace.integrations.patches import Function
-from crewtrace.tracing import context, hooks, recorder, spans
+from crewtrace.tracing import context, hooks, loans, recorder, spans
 from crewtrace.tracing.faults import shielded
 from crewtrace.tracing.record import Attributes, Record
 from crewtrace.tracing.spans import LiveRun, LiveSpan
 
 _PLACES = ("crew", "flow", "method", "task", "agent")
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process")
 
 # Gives what a worker must call to trace and guard as this process does. `instrument` sets it.
 worker_setup: Callable[[], Callable[[], None] | None] = lambda: None  # noqa: E731
@@ -44,6 +47,55 @@ def carry_pool_job(send: Function) -> Function:
         return send(pool, *args, **kwargs)
 
     return wrapper
+
+
+def lend_to_process(original: Function) -> Function:
+    def start(process: Any, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as starting:
+            if (span := spans.current()) and span.run and not span.run.ended:
+                with shielded("following a process"):
+                    held = vars(process)
+                    run = held.get("run") or partial(_run_method, process)
+                    if "run" in held:
+                        starting.callback(held.update, run=run)
+                    starting.callback(held.pop, "run", None)
+                    held["run"] = _lent(span, process, run)
+            return original(process, *args, **kwargs)
+
+    return start
+
+
+def _run_method(process: Any) -> None:
+    """Unlike the method itself, this can always be pickled."""
+    type(process).run(process)
+
+
+def _lent(span: LiveSpan, process: Any, run: Function) -> Function:
+    from multiprocessing.sharedctypes import RawArray
+
+    if getattr(vars(process).get("_target"), "__module__", None) in _POOLS:
+        return partial(_outside_the_run, run)
+    counts: Any = RawArray("q", len(loans.CALLS))
+    spans.lend(span, process, counts)
+    counted = partial(_counted, run, counts)
+    return partial(_in_the_run, counted, _sent(counted))
+
+
+def _outside_the_run(run: Function) -> None:
+    """Run a pool's worker, each of whose jobs brings its own run."""
+    context.attach(spans.leaving())
+    run()
+
+
+def _in_the_run(forked: Function, spawned: Function) -> None:
+    """A fork has the run already, and with it the guard's history."""
+    (forked if spans.current() else spawned)()
+
+
+def _counted(run: Function, counts: MutableSequence[int]) -> None:
+    if span := spans.current():
+        context.attach(span.context(spans.lending(loans.Loan(span, counts))))
+    run()
 
 
 def _sent(job: Function) -> Function:

@@ -17,7 +17,7 @@ from typing import Any
 
 from crewtrace.integrations.call_scopes import CallScope, scoped
 from crewtrace.integrations.patches import Function, shaped_like
-from crewtrace.tracing import context, labels, spans
+from crewtrace.tracing import context, labels, loans, spans
 from crewtrace.tracing.faults import shielded
 
 
@@ -72,7 +72,7 @@ def lend_to_thread(original: Function) -> Function:
 
     def start(thread: Thread, *args: Any, **kwargs: Any) -> Any:
         span = spans.current()
-        if span and span.run and thread.ident is None:
+        if span and span.run and not span.run.ended and thread.ident is None:
             with shielded("following a thread"):
                 _lend(span, thread)
         return original(thread, *args, **kwargs)
@@ -81,14 +81,32 @@ def lend_to_thread(original: Function) -> Function:
 
 
 def _lend(span: spans.LiveSpan, thread: Thread) -> None:
-    own_run = thread.run
+    own_run, loan = thread.run, spans.lend(span, thread, [0] * len(loans.CALLS))
 
     def run() -> None:
         vars(thread).pop("run", None)
-        context.attach(spans.lending(span))
+        context.attach(spans.lending(loan))
         own_run()
 
     vars(thread)["run"] = run
+
+
+def note_join(original: Function) -> Function:
+    """Wrap `join` of a thread or process. A worker that its lender waits for is not shared."""
+
+    def join(worker: Any, *args: Any, **kwargs: Any) -> Any:
+        loan, span = loans.of(worker), spans.current()
+        lent = loan.span if loan else None
+        if not (loan and lent and span and span.run is lent.run) or lent.ended:
+            return original(worker, *args, **kwargs)
+        loan.is_joined = True
+        try:
+            return original(worker, *args, **kwargs)
+        finally:
+            with shielded("following a worker"):
+                loan.is_joined = not worker.is_alive()
+
+    return join
 
 
 def carry_into_stream(original: Function) -> Function:

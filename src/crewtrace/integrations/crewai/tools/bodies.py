@@ -18,7 +18,7 @@ from crewtrace.integrations.crewai.tools import arguments
 from crewtrace.integrations.crewai.tools.call import LiveToolCall, body_interceptors
 from crewtrace.integrations.patches import Function, Wrap, shaped_like
 from crewtrace.integrations.tool_identity import underlying
-from crewtrace.tracing import spans
+from crewtrace.tracing import loans, spans
 
 _OVERRIDABLE = frozenset({"run", "arun", "_run", "_arun"})
 
@@ -120,7 +120,9 @@ def watch_overrides(get_attribute: Function) -> Function:
 def _watched(found: Any, tool: Any, name: str) -> Any:
     try:
         is_own_method = isinstance(found, MethodType) and found.__self__ is tool
-        if is_own_method and (spans.open_runs or spans.current() or body_interceptors):
+        if is_own_method and (
+            spans.open_runs or loans.ancestors or spans.current() or body_interceptors
+        ):
             return MethodType(_watch_method(found.__func__, name), tool)
     except Exception as fault:
         lose_track(fault)
