@@ -11,7 +11,7 @@ from crewtrace.integrations.llm_clients import messages
 from crewtrace.integrations.witness import Witness
 from crewtrace.testing import ScriptedLLM, ToolCall
 from crewtrace.tracing import spans
-from tests.support.crews import DONE, LOOKUP, agent, crew, task
+from tests.support.crews import DONE, LOOKUP, TEXT_ONLY_MODEL, agent, crew, task
 from tests.support.model_server import by_turn, call, say, together
 from tests.support.tool_calls import both_protocols, run
 
@@ -25,6 +25,10 @@ def exchange(call_id="c1", name="policy_lookup"):
         {"role": "assistant", "content": "", "tool_calls": [asked]},
         {"role": "tool", "tool_call_id": call_id, "content": "30 days"},
     ]
+
+
+def asking(name):
+    return messages.sent(exchange(name=name)[:1])
 
 
 def in_a_flow(work):
@@ -102,6 +106,45 @@ def test_one_call_accounts_for_one_result_though_ids_repeat(world, traced):
     assert complete(traced) == [False]
 
 
+def test_old_history_may_open_as_a_conversation_of_the_run_did(world, traced):
+    llm = world.llm(by_turn(say("Yes")))
+    in_a_flow(lambda: [llm.call([QUESTION]), llm.call([QUESTION, *exchange(), QUESTION])])
+    assert complete(traced) == [True]
+
+
+def acting(name):
+    return [{"role": "assistant", "content": f"Action: {name}\nAction Input: {{}}"}]
+
+
+def observing(name):
+    return [{"role": "assistant", "content": acting(name)[0]["content"] + "\nObservation: 30"}]
+
+
+@pytest.mark.parametrize("protocol", ["native", "react"])
+@pytest.mark.parametrize(
+    ("spans_of", "loops_of", "blind"),
+    [("a", "b", True), ("a", "aa", True), ("aa", "aa", False), ("ba", "ab", False)],
+)
+def test_a_span_accounts_for_one_result_of_its_own_tool_in_all_the_runs_conversations(
+    protocol, spans_of, loops_of, blind
+):
+    witness = Witness(run := spans.LiveRun("run", set()))
+    for name in spans_of:
+        witness.saw_call(name, "c1" if protocol == "native" else None)
+    for name in loops_of:
+        turn = exchange(name=name) if protocol == "native" else observing(name)
+        reply = turn[:1] if protocol == "native" else acting(name)
+        witness.saw_request(messages.sent([QUESTION]), messages.sent(reply))
+        for _retry in range(2):
+            witness.saw_request(messages.sent([QUESTION, *turn, QUESTION]), [])
+    assert bool(run.blind) is blind
+
+
+def test_a_react_call_whose_name_crewai_corrects_is_accounted_for(world, traced):
+    run(world, [call("policy_lookups", query="refunds")], world.tool(), model=TEXT_ONLY_MODEL)
+    assert world.executed == ["policy_lookup"] and complete(traced) == [True]
+
+
 @both_protocols
 def test_calls_that_crewai_makes_are_all_accounted_for(world, traced, model):
     replies = [together(LOOKUP, call("missing")), call("policy_lookup", wrong=1), LOOKUP]
@@ -156,7 +199,7 @@ FOLLOW_UPS = {
 @pytest.mark.parametrize(("called", "blind"), [("wipe", set()), ("other", {"tool"})])
 def test_each_providers_results_are_read(follow_up, called, blind):
     witness = Witness(run := spans.LiveRun("run", set()))
-    witness.saw_request(messages.sent([QUESTION]), ["c1"])
+    witness.saw_request(messages.sent([QUESTION]), asking("wipe"))
     witness.saw_call(called, None)
     witness.saw_request(messages.sent([QUESTION, *follow_up]), [])
     assert run.blind == blind
@@ -164,6 +207,6 @@ def test_each_providers_results_are_read(follow_up, called, blind):
 
 def test_a_result_sent_alone_under_a_previous_response_is_read():
     witness = Witness(run := spans.LiveRun("run", set()))
-    witness.saw_request(messages.sent([QUESTION]), ["c1"])
+    witness.saw_request(messages.sent([QUESTION]), asking("wipe"))
     witness.saw_request(messages.sent(FOLLOW_UPS["responses"][1:]), [])
     assert run.blind == {"tool"}

@@ -87,7 +87,7 @@ class LlmRequest:
             self.span.set({names.INPUT_MESSAGES: prompt})
             if self.span.run:
                 shown = messages.sent(self.carried) if self.carried else prompt
-                Witness.of(self.span.run).saw_request(shown, (t.id for t in self.answer.tools))
+                Witness.of(self.span.run).saw_request(shown, messages.received(self.answer) or ())
         except Exception as error:
             if self.error is None:  # or the caller's messages were bad, and the caller is told
                 swallow(error, "recording a prompt")

@@ -46,6 +46,7 @@ class LiveToolCall:
         call_id: str | None = None,
         parent: LiveSpan | None = None,
         identity: Identity | None = None,
+        asked_as: str | None = None,  # the model's near miss of the name
     ) -> None:
         self.name = tool_name(name)  # as the model is offered it
         self.identity = identity or mcp_tools.get(self.name) or Identity(self.name)
@@ -85,7 +86,7 @@ class LiveToolCall:
         self.arguments = Arguments(self.span, self.identity, typed)
         self.span.notes[_NOTE] = self
         if self.span.run:
-            Witness.of(self.span.run).saw_call(self.name, call_id)
+            Witness.of(self.span.run).saw_call(asked_as or self.name, call_id)
 
     @staticmethod
     def current() -> LiveToolCall | None:

@@ -29,7 +29,7 @@ class _Action:
         if hasattr(calling, "tool_name"):
             arguments = calling.arguments or {}
             self._call = LiveToolCall(
-                calling.tool_name or self._name, arguments, parent=self._parent
+                calling.tool_name or self._name, arguments, parent=self._parent, asked_as=self._name
             )
             self._call.arguments.expose_to_hooks(arguments)
             self._call.enter(self.undo)
