@@ -76,6 +76,8 @@ REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
 HOUR_CACHE_WRITE_TOKENS = "crewtrace.usage.cache_write_1h.input_tokens"  # part of the cache writes
 AUDIO_INPUT_TOKENS = "crewtrace.usage.audio.input_tokens"
 AUDIO_OUTPUT_TOKENS = "crewtrace.usage.audio.output_tokens"
+IMAGE_INPUT_TOKENS = "crewtrace.usage.image.input_tokens"
+IMAGE_OUTPUT_TOKENS = "crewtrace.usage.image.output_tokens"
 SERVICE_TIER = "crewtrace.service_tier"  # set only where it is not the one that list prices are for
 COST_USD = (
     "crewtrace.cost_usd"  # the user's own price, or the reply's; otherwise the fold prices it

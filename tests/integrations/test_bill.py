@@ -4,8 +4,10 @@ import asyncio
 import json
 
 import httpx
+import openai
 import pytest
 from crewai import LLM
+from crewai.llms.base_llm import BaseLLM
 
 from crewtrace.tracing import spans
 from tests.support import hosted_replies as replies
@@ -193,10 +195,104 @@ def test_embeddings_with_no_token_count_leave_the_cost_incomplete(traced):
     assert traced.sql("select cost_complete from runs") == [{"cost_complete": False}]
 
 
-def bedrock_client(url):
+DRAWN = {"data": [{"url": "u"}], "usage": {"input_tokens": 100, "output_tokens": 4000}}
+EDITED = {**DRAWN, "usage": {**DRAWN["usage"], "input_tokens_details": {"image_tokens": 60}}}
+HEARD = {"input_tokens": 100, "output_tokens": 10, "input_token_details": {"audio_tokens": 100}}
+COMPLETED = {
+    "choices": [{"text": "a", "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 5000, "completion_tokens": 500},
+}
+OTHER_ENDPOINTS = {
+    "image": (lambda c: c.images.generate(model="gpt-image-1", prompt="cat"), DRAWN, 0.1605),
+    "edit": (
+        lambda c: c.images.edit(model="gpt-image-1.5", prompt="cat", image=b"png"),
+        EDITED,
+        (40 * 5 + 60 * 8 + 4000 * 32) / 1e6,
+    ),
+    "legacy": (
+        lambda c: c.completions.create(model="gpt-3.5-turbo-instruct", prompt="cat"),
+        COMPLETED,
+        0.0085,
+    ),
+    "transcript": (
+        lambda c: c.audio.transcriptions.create(model="gpt-4o-transcribe", file=b"wav"),
+        {"text": "Hi", "usage": HEARD},
+        0.0007,
+    ),
+    "dall-e": (lambda c: c.images.generate(model="dall-e-3", prompt="cat"), {"data": []}, None),
+    "speech": (lambda c: c.audio.speech.create(model="tts-1", voice="ash", input="Hi"), {}, None),
+    "video": (lambda c: c.videos.create(model="sora-2", prompt="cat"), {}, None),
+    "rerank": (
+        lambda c: httpx.post(f"{c.base_url}/v2/rerank", json={"model": "rerank-v3.5"}),
+        {"meta": {"billed_units": {"search_units": 1}}},
+        None,
+    ),
+    "ollama": (
+        lambda c: httpx.post(f"{c.base_url}/api/generate", json={"model": "in-house"}),
+        {"prompt_eval_count": 5, "eval_count": 1},
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize(("send", "reply", "cost"), OTHER_ENDPOINTS.values(), ids=OTHER_ENDPOINTS)
+def test_any_other_billed_endpoint_is_priced_or_leaves_the_cost_incomplete(
+    traced, send, reply, cost
+):
+    with answering(lambda *_: reply) as url, spans.start("flow", "direct").entered():
+        send(openai.OpenAI(base_url=url, api_key="invented"))
+    assert traced.sql("select status, llm_calls, cost_usd, cost_complete from runs") == [
+        {
+            "status": "ok",
+            "llm_calls": 1,
+            "cost_usd": cost and pytest.approx(cost),
+            "cost_complete": cost is not None,
+        }
+    ]
+
+
+def test_another_services_endpoint_of_the_same_name_is_no_model_call(traced):
+    with answering(lambda *_: {}) as url, spans.start("flow", "direct").entered():
+        for path in ("/v1/completions", "/api/chat", "/v1/batches"):
+            httpx.post(url + path, json={"order": 7})
+    assert traced.sql("select llm_calls from runs") == [{"llm_calls": 0}]
+
+
+def test_an_image_that_an_llm_class_draws_is_billed_beside_its_answer(traced):
+    class Artist(BaseLLM):
+        def call(self, messages):
+            httpx.post(f"{url}/images/generations", json={"model": "gpt-image-1"})
+            httpx.post(f"{url}/api/chat", json={"model": "gpt-4o"})
+            self._track_token_usage_internal({"prompt_tokens": 1000, "completion_tokens": 100})
+            return "A cat"
+
+    with answering(lambda *_: DRAWN) as url, spans.start("flow", "direct").entered():
+        Artist(model="gpt-4o").call("Draw")
+    [run] = traced.sql("select llm_calls, cost_usd from runs")
+    assert run == {"llm_calls": 2, "cost_usd": pytest.approx(GPT_4O + 0.1605)}
+
+
+def test_an_image_in_geminis_answer_has_the_rate_of_images(ask):
+    reply = replies.gemini() | {"modelVersion": "gemini-2.5-flash-image"}
+    reply["usageMetadata"]["candidatesTokensDetails"] = [{"modality": "IMAGE", "tokenCount": 100}]
+    assert ask("gemini/gemini-2.5-flash", reply)["cost_usd"] == pytest.approx(0.0003 + 0.003)
+
+
+def test_bedrocks_reranker_leaves_the_cost_incomplete(traced):
+    query = {"type": "TEXT", "textQuery": {"text": "q"}}
+    source = {"type": "INLINE", "inlineDocumentSource": {"type": "TEXT"}}
+    model = {"modelConfiguration": {"modelArn": "arn"}}
+    chosen = {"type": "BEDROCK_RERANKING_MODEL", "bedrockRerankingConfiguration": model}
+    with answering(lambda *_: {"results": []}) as url, spans.start("flow", "direct").entered():
+        client = bedrock_client(url, "bedrock-agent-runtime")
+        client.rerank(queries=[query], sources=[source], rerankingConfiguration=chosen)
+    assert traced.sql("select cost_complete from runs") == [{"cost_complete": False}]
+
+
+def bedrock_client(url, service="bedrock-runtime"):
     boto3 = pytest.importorskip("boto3")
     keys = {"aws_access_key_id": "invented", "aws_secret_access_key": "invented"}
-    return boto3.client("bedrock-runtime", endpoint_url=url, region_name="us-east-1", **keys)
+    return boto3.client(service, endpoint_url=url, region_name="us-east-1", **keys)
 
 
 NOVA = {

@@ -5,10 +5,12 @@ import threading
 import pytest
 from crewai.flow.flow import Flow, start
 from crewai.knowledge.knowledge import Knowledge
+from crewai.knowledge.source.string_knowledge_source import StringKnowledgeSource
 from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
 from crewai.memory.unified_memory import Memory
 
 from crewtrace import conventions as names
+from crewtrace.tracing import spans
 from tests.support.crews import DONE, agent, crew, task
 from tests.support.model_server import by_turn, in_order, say
 from tests.support.retrieval import FACT, analyst, embedder, informed_crew
@@ -126,3 +128,14 @@ def test_a_crew_with_knowledge_and_memory_has_its_whole_bill(world, traced, tmp_
     assert run["input_tokens"] == sum(line.prompt_tokens for line in world.server.ledger)
     assert run["cost_usd"] == pytest.approx(models["cost"] + in_run * 0.02e-6)
     assert run["cost_complete"] and run["llm_calls"] == len(world.server.ledger)
+    [built] = traced.sql("select sum(cost_usd) as cost from embedding_calls where run_id is null")
+    assert built["cost"] == pytest.approx((sum(bills) - in_run) * 0.02e-6)
+
+
+def test_the_knowledge_of_a_crew_that_is_built_inside_a_run_is_in_that_runs_cost(world, traced):
+    with embedder() as (settings, bills), spans.start("flow", "desk").entered():
+        source = StringKnowledgeSource(content=FACT)
+        crew(task(world.clerk()), knowledge_sources=[source], embedder=settings)
+    assert bills and traced.sql("select cost_usd, cost_complete from runs") == [
+        {"cost_usd": pytest.approx(sum(bills) * 0.02e-6), "cost_complete": True}
+    ]

@@ -15,7 +15,8 @@ def answering(answer):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            reply, headers = answer(self.path, json.loads(sent or "{}")), {}
+            is_json = sent and self.headers.get_content_maintype() != "multipart"
+            reply, headers = answer(self.path, json.loads(sent) if is_json else {}), {}
             if isinstance(reply, tuple):
                 reply, headers = reply
             is_stream = isinstance(reply, list)

@@ -182,6 +182,8 @@ def _price(node: Node) -> None:
                 count_of(attributes, names.AUDIO_INPUT_TOKENS) or 0,
                 count_of(attributes, names.AUDIO_OUTPUT_TOKENS) or 0,
                 text_of(attributes, names.SERVICE_TIER),
+                count_of(attributes, names.IMAGE_INPUT_TOKENS) or 0,
+                count_of(attributes, names.IMAGE_OUTPUT_TOKENS) or 0,
             ),
         )
 

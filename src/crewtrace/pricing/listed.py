@@ -39,6 +39,8 @@ class Special(NamedTuple):
     audio_input: int = 0
     audio_output: int = 0
     service_tier: str | None = None
+    image_input: int = 0
+    image_output: int = 0
 
 
 def of_tokens(
@@ -54,6 +56,9 @@ def of_tokens(
             parts = {unit: count for unit, count in units if count}
             if any(vars(prices).get(f"{unit}_mtok") is None for unit in parts):
                 return None
+            # Where the list gives images no rate of their own, they have the ordinary one.
+            images = {"input_image": special.image_input, "output_image": special.image_output}
+            parts |= {unit: n for unit, n in images.items() if vars(prices).get(f"{unit}_mtok")}
             return float(_asked(prices, counts, **{f"{u}_tokens": n for u, n in parts.items()}))
         if id(prices) not in _tariffs:
             _tariffs[id(prices)] = _Tariff(prices)

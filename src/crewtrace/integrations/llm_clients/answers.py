@@ -20,6 +20,8 @@ class Usage(NamedTuple):
     hour_cache_write: int | None = None
     audio_input: int | None = None
     audio_output: int | None = None
+    image_input: int | None = None
+    image_output: int | None = None
 
     def attributes(self) -> dict[str, int | None]:
         if not self.input and not self.output:
@@ -33,6 +35,8 @@ class Usage(NamedTuple):
             names.HOUR_CACHE_WRITE_TOKENS: self.hour_cache_write,
             names.AUDIO_INPUT_TOKENS: self.audio_input,
             names.AUDIO_OUTPUT_TOKENS: self.audio_output,
+            names.IMAGE_INPUT_TOKENS: self.image_input,
+            names.IMAGE_OUTPUT_TOKENS: self.image_output,
         }
 
 

@@ -154,7 +154,7 @@ def refuse_if_stopped() -> None:
         raise stop from None
 
 
-def direct_request(outgoing: Outgoing) -> LlmRequest:
+def direct_request(outgoing: Outgoing, beside: LiveSpan | None = None) -> LlmRequest:
     """A request that no LLM class makes: embeddings, or a call of a provider's SDK or LiteLLM."""
     body = outgoing.json()
     model = get(body, "model") or outgoing.model
@@ -162,7 +162,8 @@ def direct_request(outgoing: Outgoing) -> LlmRequest:
         span, prompt = spans.start("embedding", model or "unknown"), None
     else:
         refuse_if_stopped()
-        span, prompt = spans.start("llm", model or "unknown"), messages.in_body(body)
+        span = spans.start("llm", model or "unknown", parent=beside.parent if beside else None)
+        prompt = messages.in_body(body)
     span.set({names.PROVIDER: outgoing.provider})
     request = LlmRequest(span, model, prompt or (), outgoing.dialect, is_direct=True)
     request.provider = outgoing.provider

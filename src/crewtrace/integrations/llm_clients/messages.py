@@ -37,7 +37,8 @@ def received(answer: Completion) -> list[Json] | None:
 
 def in_body(body: Any) -> Any:
     """The messages of a provider's request, whichever API it is for."""
-    return get(body, "messages") or get(body, "input") or get(body, "contents")
+    held = (get(body, key) for key in ("messages", "input", "contents", "prompt"))
+    return next(filter(None, held), None)
 
 
 def answer_from(result: Any) -> Completion:

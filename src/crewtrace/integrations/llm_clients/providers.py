@@ -13,10 +13,11 @@ from functools import lru_cache
 from typing import Any
 
 from crewtrace.integrations.llm_clients import hosted, usage
-from crewtrace.integrations.llm_clients.answers import Completion, ToolRequest, get
+from crewtrace.integrations.llm_clients.answers import Completion, ToolRequest, Usage, get
 
 Events = list[dict[str, Any]]
 Dialect = Callable[[Events], Completion]
+_Endpoints = tuple[tuple[re.Pattern[str], Dialect], ...]
 
 _METRICS = "amazon-bedrock-invocationMetrics"
 
@@ -55,6 +56,7 @@ def chat(events: Events) -> Completion:
                 answer.finish_reasons.append(choice["finish_reason"])
             if not choice.get("index"):
                 _add_chat_message(choice.get("message") or choice.get("delta"), answer, tools)
+                answer.text += _text(choice.get("text"))  # of the legacy completions API
         # Some servers send a running count with every chunk; only a finished one is the bill.
         if stated and (answer.finish_reasons or not choices or "delta" not in choices[0]):
             bill = stated
@@ -223,7 +225,23 @@ def embeddings(events: Events) -> Completion:
     return answer
 
 
-_ENDPOINTS: tuple[tuple[re.Pattern[str], Dialect], ...] = (
+def media(events: Events) -> Completion:
+    """Images, audio, reranking and jobs that run later. Only the bill is read, if it is stated."""
+    return _bill(events, usage.of_media)
+
+
+def other_answer(events: Events) -> Completion:
+    """Text in any other format. Only the bill is read, if it is stated."""
+    return _bill(events, usage.of_other_answer)
+
+
+def _bill(events: Events, read: Callable[[Any], Usage]) -> Completion:
+    reply = events[-1] if events else {}
+    cost = usage.stated_cost(reply.get("usage"))
+    return Completion(_text(reply.get("model")) or None, usage=read(reply), cost_usd=cost)
+
+
+_ENDPOINTS: _Endpoints = (
     (re.compile(r"/chat/completions/?$"), chat),
     (re.compile(r"/responses$"), responses),
     (re.compile(r"/v1/messages$|/anthropic/models/[^/]+:(streamR|r)awPredict$"), anthropic),
@@ -231,17 +249,33 @@ _ENDPOINTS: tuple[tuple[re.Pattern[str], Dialect], ...] = (
     (re.compile(r"/model/.+/converse$"), bedrock),
     (re.compile(r"/(embeddings|(api|v\d+)/embed)/?$|:(batchE|e)mbedContents?$"), embeddings),
     (re.compile(r"embed[^/]*(:predict|/invoke)$|/pipeline/feature-extraction"), embeddings),
+    (re.compile(r"/images/(generations|edits|variations)$"), media),
+    (re.compile(r"/audio/(speech|transcriptions|translations)$|/v\d+/rerank$"), media),
+    (re.compile(r"/fine_tuning/jobs$|/v1/messages/batches$|:batchGenerateContent$"), media),
+    (re.compile(r"models/[^/]+:(predict(LongRunning)?|(streamR|r)awPredict)$"), other_answer),
+    (re.compile(r"/model/.+/(invoke|invoke-with-response-stream|converse-stream)$"), other_answer),
+)
+# Any application may have these paths, so they count only in a request that names a model.
+_COMMON_ENDPOINTS: _Endpoints = (
+    (re.compile(r"/completions$"), chat),
+    (re.compile(r"/(chat|generate|generation|complete|interactions|compact)$"), other_answer),
+    (re.compile(r"/(rerank(ing)?|classify|ocr|videos|remix|batches|runs)$"), media),
 )
 
 
 def spoken_at(url: str) -> Dialect | None:
-    """How the reply is to be read. None unless it is a model's answer, or embeddings."""
-    return _spoken_at(url.partition("?")[0])
+    """How the reply is to be read. None unless the address is one at which a model is billed."""
+    return _spoken_at(url.partition("?")[0], _ENDPOINTS)
+
+
+def perhaps_spoken_at(url: str) -> Dialect | None:
+    """Like `spoken_at`, for an address that may as well be some other service's."""
+    return _spoken_at(url.partition("?")[0], _COMMON_ENDPOINTS)
 
 
 @lru_cache(maxsize=64)
-def _spoken_at(path: str) -> Dialect | None:
-    return next((dialect for pattern, dialect in _ENDPOINTS if pattern.search(path)), None)
+def _spoken_at(path: str, endpoints: _Endpoints) -> Dialect | None:
+    return next((dialect for pattern, dialect in endpoints if pattern.search(path)), None)
 
 
 def _add_arguments(tool: ToolRequest, piece: Any) -> None:

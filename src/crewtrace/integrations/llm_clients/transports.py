@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from crewtrace.integrations.llm_clients import calls, models, providers, streams
+from crewtrace.integrations.llm_clients.answers import get
 from crewtrace.integrations.llm_clients.refusals import is_refusal
 from crewtrace.integrations.llm_clients.request import LlmRequest, Outgoing
 from crewtrace.integrations.patches import Function, Wrap
@@ -43,10 +44,11 @@ def _begin(
     if outgoing.dialect is providers.embeddings:
         return calls.direct_request(outgoing)
     if call := calls.active():
-        # An LLM class that calls InvokeModel knows more of the answer than its headers say.
-        return (
-            None if outgoing.dialect is providers.bedrock_invoked else call.begin_request(outgoing)
-        )
+        if outgoing.dialect is providers.media:
+            return calls.direct_request(outgoing, beside=span)
+        # The LLM class knows more of such an answer than its bill.
+        is_unread = outgoing.dialect in (providers.bedrock_invoked, providers.other_answer)
+        return None if is_unread else call.begin_request(outgoing)
     return calls.direct_request(outgoing) if span.run and span.kind != "llm" else None
 
 
@@ -113,17 +115,23 @@ class _InFlight:
 
 def _at(url: str, body: Any) -> Outgoing | None:
     dialect = providers.spoken_at(url)
-    is_named = dialect is providers.embeddings or not calls.active()  # or the LLM class names them
-    named = (models.model_at(url), models.provider_at(url)) if dialect and is_named else ()
-    return Outgoing(dialect, body, *named) if dialect else None
+    if dialect is None and (likely := providers.perhaps_spoken_at(url)):
+        names_a_model = isinstance(get(Outgoing(likely, body).json(), "model"), str)
+        dialect = likely if names_a_model or models.provider_at(url) else None
+    if dialect is None:
+        return None
+    if calls.active() and dialect not in (providers.embeddings, providers.media):
+        return Outgoing(dialect, body)  # the LLM class names the model and provider
+    return Outgoing(dialect, body, models.model_at(url), models.provider_at(url))
 
 
 def _http_request(_client: Any, request: Any, *_: Any, **__: Any) -> Outgoing | None:
     if request.method != "POST":
         return None
-    return _at(
-        str(request.url), getattr(request, "_content", None) or getattr(request, "body", None)
-    )
+    body = getattr(request, "_content", None) or getattr(request, "body", None)
+    if form := get(request, "stream", "fields"):  # of an upload through httpx
+        body = {field.name: field.value for field in form if hasattr(field, "value")}
+    return _at(str(request.url), body)
 
 
 def _http_reply(request: LlmRequest, response: Any) -> object:
@@ -164,7 +172,7 @@ def _azure_reply(request: LlmRequest, reply: Any) -> object:
 def _bedrock_request(_client: Any, operation_name: str, api_params: Any) -> Outgoing | None:
     if operation_name not in _BEDROCK_DIALECTS:
         return None
-    model = str(api_params.get("modelId"))
+    model = str(api_params.get("modelId", operation_name))
     dialect = providers.embeddings if "embed" in model else _BEDROCK_DIALECTS[operation_name]
     return Outgoing(dialect, api_params.get("body", api_params), model, "aws.bedrock")
 
@@ -172,12 +180,16 @@ def _bedrock_request(_client: Any, operation_name: str, api_params: Any) -> Outg
 def _bedrock_reply(request: LlmRequest, reply: Any) -> object:
     request.events.append({k: v for k, v in reply.items() if k not in ("stream", "body")})
     stream = reply.get("stream") or reply.get("body")
-    return stream if hasattr(stream, "_parse_event") else None
+    has_bill = request.dialect is not providers.other_answer
+    return stream if hasattr(stream, "_parse_event") and has_bill else None
 
 
 _BEDROCK_DIALECTS = {
     **dict.fromkeys(("Converse", "ConverseStream"), providers.bedrock),
     **dict.fromkeys(("InvokeModel", "InvokeModelWithResponseStream"), providers.bedrock_invoked),
+    **dict.fromkeys(("RetrieveAndGenerate", "RetrieveAndGenerateStream"), providers.other_answer),
+    **dict.fromkeys(("InvokeAgent", "InvokeInlineAgent", "InvokeFlow"), providers.other_answer),
+    **dict.fromkeys(("Rerank", "StartAsyncInvoke", "CreateModelInvocationJob"), providers.media),
 }
 
 watch_http = _watch(_http_request, _http_reply)

@@ -98,7 +98,34 @@ def of_gemini(usage: Any) -> Usage:
         thoughts,
         audio_input=_total(get(usage, "promptTokensDetails"), "tokenCount", modality="AUDIO"),
         audio_output=_total(get(usage, "candidatesTokensDetails"), "tokenCount", modality="AUDIO"),
+        image_output=_total(get(usage, "candidatesTokensDetails"), "tokenCount", modality="IMAGE"),
     )
+
+
+def of_media(reply: Any) -> Usage:
+    """OpenAI's images and audio, and rerankers, which have no output."""
+    stated = get(reply, "usage")
+    usage = of_responses(stated)
+    if usage.input is None:
+        tokens = _count(stated, "total_tokens")
+        return (
+            Usage(tokens, 0) if tokens and _count(stated, "completion_tokens") is None else Usage()
+        )
+    is_image = get(reply, "data") or get(reply, "b64_json")
+    drawn = _count(stated, "output_tokens_details.image_tokens")
+    return usage._replace(
+        audio_input=_count(stated, "input_token_details.audio_tokens") or None,
+        image_input=_count(stated, "input_tokens_details.image_tokens") or None,
+        image_output=usage.output if drawn is None and is_image else drawn,
+    )
+
+
+def of_other_answer(reply: Any) -> Usage:
+    """Ollama's and Cohere's own formats, or any shape that an LLM class may report."""
+    if (prompt := _count(reply, "prompt_eval_count")) is not None:
+        return Usage(prompt, _count(reply, "eval_count"))
+    stated = get(reply, "usage") or get(reply, "meta")
+    return of_report(get(stated, "billed_units") or stated)
 
 
 def of_embeddings(reply: Any) -> Usage:
