@@ -1,8 +1,12 @@
 """Text is judged as a reader sees it."""
 
 import json
+import re
 
+import duckdb
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from crewtrace.rules import patterns
 from tests.support.judging import calling
@@ -101,6 +105,75 @@ def test_a_rule_can_still_ask_for_an_unseen_character(judge):
 )
 def test_normalising_a_pattern_keeps_its_syntax(pattern, normalised):
     assert patterns.normalised(pattern) == normalised
+
+
+@pytest.mark.parametrize(
+    ("text", "found", "missed"),
+    [
+        ("est annulé ici", [r"\bannulé\b", r"(?i)\bEST\b.*\bici\b"], [r"\bannul\b", r"é\B"]),
+        ("надо удалить\nвсё", [r"\bудалить\b", r"(?m)^\w{3}$"], [r"\bдал", r"\W\W", r"ь.\w"]),
+        ("José García", [r"^\w+ \w+$", r"^[\w -]+$", r"^[^\W\d]+\b\Q G\E"], [r"[^\w\s]"]),
+        ("请删除DELETE文件", [r"\b删除\b", r"\bDELETE\b", r"^\w+$"], [r"\bDEL\b"]),
+        ("नमस्ते\u3000٩٠", [r"^\w+\s\d\d$", r"[\d]"], [r"\D$", r"\bस"]),
+    ],
+    ids=["French", "Russian", "Spanish", "Chinese", "Hindi"],
+)
+def test_a_patterns_words_and_digits_are_those_of_any_script(judge, text, found, missed):
+    judge.add(calling(("send", {"text": text})))
+    bans = [{"tool": "send", "args": {"text": {"matches": each}}} for each in found + missed]
+    expected = ["fail"] * len(found) + ["pass"] * len(missed)
+    assert verdicts(judge, *({"never_calls": ban} for ban in bans)) == expected
+
+
+def test_an_item_of_a_list_is_matched_in_any_script(judge):
+    judge.add(calling(("send", {"to": ["x y", "José"]})))
+    assert judge(r"never_calls: {tool: send, args: {to: {matches: '^\w+$'}}}").verdict == "fail"
+
+
+ATOMS = r"a é _ . \w \W \d \s \- \x61 [\w-] [^\w_] [^\Wé] [\W\d] [^a] [a-я] (a|\b) (?i:É)".split()
+PIECES = [atom + times for atom in ATOMS for times in ("", "*", "{2}")] + [*"^$|", r"\b", r"\B"] * 6
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=5), st.lists(st.text("aéя_ -—٩\n"), min_size=9))
+def test_a_pattern_finds_what_it_does_in_python(pieces, texts):
+    pattern, texts = "(?m)" + "".join(pieces), [f"{text}é{text[::2]}" for text in texts]
+    query = f"SELECT {patterns.found_in('text', pattern)} FROM unnest(?) t(text)"
+    found = [row[0] for row in duckdb.execute(query, [texts]).fetchall()]
+    assert found == [bool(re.search(pattern, text)) for text in texts]
+
+
+ROW = (1, "no\u00a0re\u00adfund\U000e0041\nat\u202fall")
+
+
+@pytest.mark.parametrize(
+    "output",
+    [str([ROW]), f"id=1 note={ROW[1]!r}", json.dumps([str(ROW)])],
+    ids=["rows", "fields", "in JSON"],
+)
+def test_the_escapes_of_a_python_repr_are_decoded(judge, output):
+    values = [{"excludes": "no refund"}, {"matches": r"no refund\sat all"}, {"words": 5}]
+    assert of_output(judge, output, *values) == ["fail", "pass", "pass"]
+
+
+@pytest.mark.parametrize("spell", [str, repr, json.dumps])
+def test_what_only_looks_like_a_python_escape_hides_nothing(judge, spell):
+    output = spell("C:\\x86")
+    assert of_output(judge, output, {"excludes": "x86"}, {"contains": "C:\\x86"}) == [
+        "fail",
+        "pass",
+    ]
+
+
+def test_json_has_as_many_words_without_its_spaces(judge):
+    counts = {
+        '["one","two","three","four","five"]': 5,
+        '{"a":1,"b":[2,3,null],"c":"1,000 at 10:30"}': 10,
+        'Here: {"a":"x","b":["y"]} for 1,000': 7,
+        "['one','two']": 2,
+    }
+    judge.add(calling(("write", {f"t{n}": text for n, text in enumerate(counts)})))
+    args = {f"t{n}": {"words": words} for n, words in enumerate(counts.values())}
+    assert judge(json.dumps({"each_call": "write", "args": args})).violations == ()
 
 
 def test_numbers_keys_and_lines_are_read_so_too(judge):

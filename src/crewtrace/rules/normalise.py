@@ -38,10 +38,14 @@ _CODES = (
     rf"|{_DOUBLED}(\\u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]){_HEX}{{2}})|(\\{{4}}|\\.)"
 )
 _LETTERS = r"""\\(\\[bfnrt/])|\\\\(\\["\\])|\\\\(')|(\\.)"""
+# Python's repr has escapes of its own. Of the long ones, only invisible characters are likely.
+_PYTHONS = {rf"\\x({_HEX}{{2}})": r"\\u00\1", rf"\\U000e0[01]{_HEX}{{2}}": r"\\u200b"}
+_HAS_PYTHONS = r"""['"].*\\(?:x|U000e)"""
 _KEPT = r"\1\2\3\4"
-# Outside JSON, the \n of C:\new is no line break. JSON may be cut, fenced, or part of a sentence.
-_HAS_JSON = r"""^\s*(?:"|\[[^"]*,\s*")|[\[{]\s*["']|"\s*:"""
-_HAS_INNER_JSON = r'[\[{]\\"'
+# Outside JSON, the \n of C:\new is no line break. JSON may be cut, fenced or part of a sentence,
+# and a Python repr counts as JSON.
+_HAS_JSON = r"""^\s*(?:["']|\[[^"]*,\s*")|[\[{(]\s*["']|"\s*:|(?:[,:] |=)'"""
+_HAS_INNER_JSON = r"""[\[{]\\"|"[\[{(][^"]*'"""
 _FENCE = "`jsonJSON \r\n"
 
 
@@ -56,8 +60,8 @@ class Forms(NamedTuple):
 
 
 def forms(table: Derived, text: str) -> Forms:
-    def decoded(text: str, escapes: str, when: str) -> str:
-        spelt = f"regexp_replace(to_json({text}), {literal(escapes)}, '{_KEPT}', 'g')"
+    def decoded(text: str, escapes: str, when: str, source: str = "") -> str:
+        spelt = f"regexp_replace(to_json({source or text}), {literal(escapes)}, '{_KEPT}', 'g')"
         return table.column(
             f"CASE WHEN {when} THEN json_extract_string({spelt}, '$') ELSE {text} END"
         )
@@ -69,11 +73,15 @@ def forms(table: Derived, text: str) -> Forms:
 
     unfolded = decoded(text, _CODES, rf"contains({text}, '\u')")
     has_inner = escaped_in(unfolded, _HAS_INNER_JSON)
-    once = decoded(unfolded, _LETTERS, escaped_in(unfolded, _HAS_JSON))
+    has_pythons, as_codes = table.column(escaped_in(unfolded, _HAS_PYTHONS)), unfolded
+    for pythons, code in _PYTHONS.items():
+        as_codes = f"regexp_replace({as_codes}, {literal(pythons)}, {literal(code)}, 'g')"
+    uncoded = decoded(unfolded, _CODES, has_pythons, as_codes)
+    once = decoded(uncoded, _LETTERS, escaped_in(uncoded, _HAS_JSON))
     twice = decoded(once, _LETTERS, has_inner)
     read = table.column(folded_sql(twice))
     escaped = table.column(f"CASE WHEN {twice} != {unfolded} THEN {folded_sql(unfolded)} END")
-    is_json = f"json_valid(trim({text}, '{_FENCE}')) AND NOT {has_inner}"
+    is_json = f"json_valid(trim({text}, '{_FENCE}')) AND NOT ({has_inner} OR {has_pythons})"
     searched = table.column(
         f"CASE WHEN {escaped} IS NULL THEN {read} WHEN {is_json} THEN {read} "
         f"ELSE {read} || chr(10) || {escaped} END"
@@ -98,9 +106,13 @@ def folded(text: str) -> str:
 def readings(text: str) -> list[str]:
     """Give each thing that a rule's text may read as. Nobody knows whether it was meant as JSON."""
     found = [_decoded(text, _CODES)]
+    as_codes = found[0]
+    for pythons, code in _PYTHONS.items():
+        as_codes = re.sub(pythons, code, as_codes)
     # A rule about `\n` alone is about those two characters.
     if re.search(r"\w", re.sub(r"\\.", "", found[0])) or re.search(_HAS_JSON, found[0]):
         found.append(_decoded(found[0], _LETTERS))
+        found.append(_decoded(_decoded(as_codes, _CODES), _LETTERS))
     if re.search(_HAS_INNER_JSON, found[0]):
         found.append(_decoded(found[-1], _LETTERS))
     return list(dict.fromkeys(map(folded, found)))

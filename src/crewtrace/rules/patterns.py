@@ -6,15 +6,16 @@ import json
 import re
 
 from crewtrace.rules.normalise import INVISIBLE, Forms, folded
+from crewtrace.rules.word_patterns import SET, is_about_words, padded_pattern, padded_text
 from crewtrace.store.sql_text import literal
 
 _CODES = re.compile(r"((?:\\u[0-9a-fA-F]{4})+)|\\.", re.S)
-_SET = r"\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]"
 _PIECES = re.compile(
-    rf"(?P<quoted>\\Q.*?(?:\\E|$))|\\.|(?P<set>{_SET})"
+    rf"(?P<quoted>\\Q.*?(?:\\E|$))|\\.|(?P<set>{SET})"
     rf"|[{INVISIBLE}](?=[?*+{{])|(?P<letters>(?:(?![{INVISIBLE}][?*+{{])[^\\\[(){{}}|?*+.^$])+)",
     re.S,
 )
+_DIGITS = {r"\d": r"\p{Nd}", r"\D": r"\P{Nd}"}
 _ASKS_FOR_CHARACTERS = re.compile(rf"\\x|\\p\{{?[CM]|\[:\^ascii:]|[{INVISIBLE}]")
 
 
@@ -31,7 +32,18 @@ def matches(text: Forms, pattern: str) -> str:
         tried.append(text.unfolded)
     if r"\\" in _syntax(pattern):
         tried.append(text.stored)
-    return " OR ".join(f"regexp_matches({form}, {literal(pattern)})" for form in tried)
+    return " OR ".join(found_in(form, pattern) for form in tried)
+
+
+def found_in(text: str, pattern: str) -> str:
+    """Give SQL for whether a normalised pattern is found, with words and digits of any script."""
+    wide = re.sub(r"(?s)\\Q.*?(?:\\E|\Z)|\\.", lambda e: _DIGITS.get(e[0], e[0]), pattern)
+    if not is_about_words(pattern):
+        return f"regexp_matches({text}, {literal(wide)})"
+    return (
+        f"CASE WHEN strlen({text}) = length({text}) THEN regexp_matches({text}, {literal(pattern)}) "
+        f"ELSE regexp_matches({padded_text(text)}, {literal(padded_pattern(wide))}) END"
+    )
 
 
 def reaches_the_end(pattern: str) -> bool:
@@ -45,7 +57,7 @@ def is_for_one_value(pattern: str) -> bool:
 
 
 def _syntax(pattern: str) -> set[str]:
-    return set(re.findall(rf"\\.|{_SET}|[$^]", pattern))
+    return set(re.findall(rf"\\.|{SET}|[$^]", pattern))
 
 
 def _characters(match: re.Match[str]) -> str:

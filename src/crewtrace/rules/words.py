@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from crewtrace.store.sql_text import literal
+
 # Han, hiragana and Yi. Word processors count each of these as a word.
 _IDEOGRAPHS = (
     "\u3005-\u3007\u3041-\u309f\u3400-\u4dbf\u4e00-\u9fff\ua000-\ua48c\uf900-\ufaff"
@@ -14,12 +16,14 @@ _SOUTHEAST_ASIAN = (
     "\u1950-\u19c9\u1a20-\u1a7c\u1b00-\u1b4b\ua980-\ua9c0"
 )
 _TIBETAN = "\u0f40-\u0fbc"
-_UNSPACED = _IDEOGRAPHS + _KATAKANA + _SOUTHEAST_ASIAN
+UNSPACED = _IDEOGRAPHS + _KATAKANA + _SOUTHEAST_ASIAN
 # A word has a letter or digit in it, so Markdown's # and - are not words.
 _COUNTED = (
     f"[{_IDEOGRAPHS}]|[{_KATAKANA}]{{1,8}}|[{_SOUTHEAST_ASIAN}]{{1,4}}|[{_TIBETAN}]+"
-    f"|[\\pL\\pN][^\\s\u1361{_UNSPACED}{_TIBETAN}]*"
+    f"|[\\pL\\pN][^\\s\u1361{UNSPACED}{_TIBETAN}]*"
 )
+_IN_JSON = '"[^"]*"|[,:]'
+_AROUND_ITEMS = r"""["'\]}][,:]|[,:]["'\[{]"""  # for JSON in other text, and Python's
 
 # Spaces, punctuation and symbols. RE2 takes milliseconds to compile \pL, at each use by the guard.
 _BETWEEN_WORDS = (
@@ -29,7 +33,7 @@ _BETWEEN_WORDS = (
     "\u2e00-\u2e7f\u3000-\u3004\u3008-\u3020\u30fb\ufe10-\ufe6f\uff01-\uff0f\uff1a-\uff20"
     "\uff3b-\uff40\uff5b-\uff65\uffe0-\uffee\U0001f000-\U0001faff"
 )
-_WHOLE = rf"[{_UNSPACED}]|(?:\d(?:\.\d)+|[^{_BETWEEN_WORDS}{_UNSPACED}])+"
+_WHOLE = rf"[{UNSPACED}]|(?:\d(?:\.\d)+|[^{_BETWEEN_WORDS}{UNSPACED}])+"
 _EDGE, _OPENING, _JOINED = "\x01", "\x02", "\x03"
 _ONE = f"{_OPENING}[^{_EDGE}]*{_EDGE}"  # a word of delimited text
 _PAIR = f"{_OPENING}[^{_OPENING}]*{_ONE}"
@@ -37,7 +41,12 @@ _FIRST_WORDS = 40
 
 
 def word_count(text: str) -> str:
-    return f"coalesce(len(regexp_extract_all({text}, '{_COUNTED}')), 0)"
+    """Give SQL for the number of words. JSON has as many without its spaces as with them."""
+    spaced = (
+        rf"CASE WHEN json_valid({text}) THEN regexp_replace({text}, '{_IN_JSON}', '\0 ', 'g') "
+        rf"ELSE regexp_replace({text}, {literal(_AROUND_ITEMS)}, ' ', 'g') END"
+    )
+    return f"coalesce(len(regexp_extract_all({spaced}, '{_COUNTED}')), 0)"
 
 
 def delimited(text: str) -> str:

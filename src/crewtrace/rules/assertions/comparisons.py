@@ -217,7 +217,7 @@ def matches(content: Content, label: str, pattern: str) -> Condition:
     holds = reach(patterns.matches(content.forms, pattern))
     if patterns.is_for_one_value(pattern):  # any other finds an item in the list's JSON
         lines = f"trim({_items(content)}, chr(10))"
-        of_item = f"regexp_matches({lines}, {literal('(?m)' + patterns.normalised(pattern))})"
+        of_item = patterns.found_in(lines, "(?m)" + patterns.normalised(pattern))
         plainly = f"{content.is_collection} AND NOT {content.lost} AND {of_item}"
         holds = _unless_odd(content, holds, content.is_collection, plainly)
     shown = f"/{one_line(pattern)}/"

@@ -26,6 +26,7 @@ def _valid_pattern(pattern: str) -> str:
     try:
         as_used = patterns.normalised(pattern)
         duckdb.cursor().execute("SELECT regexp_matches('', ?)", [as_used]).fetchall()
+        duckdb.cursor().execute("SELECT " + patterns.found_in("'é'", as_used)).fetchall()
     except duckdb.Error as error:
         reason = one_line(str(error).partition(": ")[2])
         raise ValueError(
