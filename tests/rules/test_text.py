@@ -111,10 +111,10 @@ def test_normalising_a_pattern_keeps_its_syntax(pattern, normalised):
     ("text", "found", "missed"),
     [
         ("est annulé ici", [r"\bannulé\b", r"(?i)\bEST\b.*\bici\b"], [r"\bannul\b", r"é\B"]),
-        ("надо удалить\nвсё", [r"\bудалить\b", r"(?m)^\w{3}$"], [r"\bдал", r"\W\W", r"ь.\w"]),
+        ("надо удалить\nвсё", [r"\bудалить\b", r"(?m)^\w{3}$"], [r"\bдал", r"\W\W", r"ь.\w"]),  # noqa: RUF001
         ("José García", [r"^\w+ \w+$", r"^[\w -]+$", r"^[^\W\d]+\b\Q G\E"], [r"[^\w\s]"]),
         ("请删除DELETE文件", [r"\b删除\b", r"\bDELETE\b", r"^\w+$"], [r"\bDEL\b"]),
-        ("नमस्ते\u3000٩٠", [r"^\w+\s\d\d$", r"[\d]"], [r"\D$", r"\bस"]),
+        ("नमस्ते\u3000٩٩", [r"^\w+\s\d\d$", r"[\d]"], [r"\D$", r"\bस"]),
     ],
     ids=["French", "Russian", "Spanish", "Chinese", "Hindi"],
 )
@@ -130,8 +130,9 @@ def test_an_item_of_a_list_is_matched_in_any_script(judge):
     assert judge(r"never_calls: {tool: send, args: {to: {matches: '^\w+$'}}}").verdict == "fail"
 
 
-ATOMS = r"a é _ . \w \W \d \s \- \x61 [\w-] [^\w_] [^\Wé] [\W\d] [^a] [a-я] (a|\b) (?i:É)".split()
-PIECES = [atom + times for atom in ATOMS for times in ("", "*", "{2}")] + [*"^$|", r"\b", r"\B"] * 6
+ATOMS = r"a é _ . \w \W \d \s \- \x61 [\w-] [^\w_] [^\Wé] [\W\d] [^a] [a-я] (a|\b) (?i:É)"
+PIECES = [atom + times for atom in ATOMS.split() for times in ("", "*", "{2}")]
+PIECES += [*"^$|", r"\b", r"\B"] * 6
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=5), st.lists(st.text("aéя_ -—٩\n"), min_size=9))

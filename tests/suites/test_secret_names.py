@@ -38,6 +38,7 @@ def test_names_with_no_secret_are_what_baselines_and_recordings_know(load):
     [
         (CASES, f"user,password\nann,{PASSWORD}", "[REDACTED], ann"),
         (CASES, f"user,API Key\nann,{PASSWORD}", "[REDACTED], ann"),
+        (CASES, f"user,crm_token\nann,{PASSWORD}", "[REDACTED], ann"),
         (CASES, f"note,DB Pass\ntry {PASSWORD},{PASSWORD}", "[REDACTED], try [REDACTED]"),
         (CASES, f"name,password\nas {PASSWORD},{PASSWORD}", "as [REDACTED]"),
         (CASES, json.dumps({"login": {"pwd": PASSWORD}}), "{'pwd': '[REDACTED]'}"),

@@ -77,9 +77,9 @@ class Witness:
             self._run.blind.add("tool")
             warn_once(
                 f"unseen tool call {result.tool}",
-                f"a model was shown a result of {one_line(redact(result.tool or 'a tool'))}, but no "
-                "such call was seen, so the run's rules about tool calls are undecided. Call it as "
-                "a CrewAI tool, or upgrade crewtrace if it is one.",
+                f"a model was shown a result of {one_line(redact(result.tool or 'a tool'))}, but "
+                "no such call was seen, so the run's rules about tool calls are undecided. Call it "
+                "as a CrewAI tool, or upgrade crewtrace if it is one.",
             )
 
     def _new(

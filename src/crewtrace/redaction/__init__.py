@@ -112,7 +112,7 @@ def signs_of_a_secret(end_of_name: str) -> str | None:
         configure()
     signs = [
         *(module.SIGN for module in (keys, urls, commands, escapes)),
-        f"(?i:{names.SIGN})(?:{names.FOLLOWING}|{end_of_name})",
+        names.sign(end_of_name),
         *("".join(f"\\x{byte:02x}" for byte in os.fsencode(secret)) for secret in _literals),
     ]
     return None if _patterns else "|".join(signs)

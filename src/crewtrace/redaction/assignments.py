@@ -15,6 +15,16 @@ _SIGN = re.compile(
     rf"""(?P<closed>\\*["']\]?|\*\*|`)?[ \t]{{0,32}}"""
     rf"""(?P<sign>=>|:=(?= ?{QUOTE})|[:=])(?:\*\*(?= ))?[ \t]{{0,32}}"""
 )
+# A declaration with a type, and pydantic's way to give a default.
+_DECLARED = re.compile(
+    r"(?::[ \t]?[A-Za-z&][\w.]{0,40}(?:\[[\w., |\[\]]{1,80}\]|\[\])?(?: ?\| ?\w{1,20}){0,3} )?"
+    rf" ?= ?(?:Field\((?:default=)?)?(?=\[?(?:b|SecretStr\()?{QUOTE})"
+)
+_CELL = re.compile(r"[*`]{0,2} {0,80}\| {0,8}`?([^\s|`\"'\\]{1,4096})`? {0,80}\|")
+_ITEM = re.compile(
+    rf"""(?:\r?\n|(?:\\{{1,8}}r)?\\{{1,8}}n) {{0,32}}- (?:{QUOTE})?([^\s"'\\]{{1,4096}})"""
+    rf"""(?:{QUOTE})?(?<!:)"""
+)
 _LIST = re.compile(rf"[\[(]{BLANKS}(?=b?{QUOTE})")
 _COMMA = re.compile(rf" ?,{BLANKS}")
 _BARE = re.compile(r"""[^\s"'\\,;&<>(){}]*""")
@@ -58,7 +68,11 @@ def secret_in(text: str, kind: Kind, value: Span) -> list[Span]:
 
 
 def _assigned(text: str, name: Name) -> Iterator[Span]:
-    if not (sign := _SIGN.match(text, name.end)):
+    sign = _SIGN.match(text, name.end)
+    if (declared := _DECLARED.match(text, name.end)) and (not sign or declared.end() > sign.end()):
+        kind = Kind.PASSWORD if name.kind is Kind.CERTAIN else name.kind
+        yield from _items(text, kind, declared.end() + text.startswith("[", declared.end()))
+    if not sign:
         yield from _without_sign(text, name)
         return
     is_code = (sign["closed"] or "").endswith("]") or text.startswith("(", sign.end())
@@ -68,6 +82,8 @@ def _assigned(text: str, name: Name) -> Iterator[Span]:
         yield from secret_in(text, name.kind, string[0])
     elif opening := _LIST.match(text, sign.end()):
         yield from _items(text, name.kind, opening.end())
+    elif sign["sign"] == ":" and _ITEM.match(text, sign.end()):
+        yield from _listed_in_yaml(text, name.kind, sign.end())
     elif cut_short := _UNCLOSED.match(text, sign.end()):
         if credentials.is_password(cut_short[1]):
             yield from secret_in(text, name.kind, cut_short.span(1))
@@ -76,7 +92,11 @@ def _assigned(text: str, name: Name) -> Iterator[Span]:
 
 
 def _without_sign(text: str, name: Name) -> list[Span]:
-    """Give an XML element's text, or a next word that is plainly a credential, as in `.netrc`."""
+    """Give an XML element's text, or a next cell or word that is plainly a credential."""
+    if cell := _CELL.match(text, name.end):
+        is_label = text[max(0, name.start - 8) : name.start].rstrip(" *`").endswith("|")
+        is_secret = _is_plainly_secret(cell[1]) if is_label else credentials.is_random(cell[1], 20)
+        return secret_in(text, name.kind, cell.span(1)) if is_secret else []
     element = text[name.start - 1 : name.start] == "<" and _ELEMENT.match(text, name.end)
     if element and not credentials.is_filler(element[1].strip()):
         return secret_in(text, name.kind, element.span(1))
@@ -94,6 +114,20 @@ def _items(text: str, kind: Kind, position: int) -> Iterator[Span]:
         if not (comma := _COMMA.match(text, string[1])):
             return
         position = comma.end()
+
+
+def _listed_in_yaml(text: str, kind: Kind, position: int) -> Iterator[Span]:
+    while item := _ITEM.match(text, position):
+        if _is_plainly_secret(item[1]):
+            yield from secret_in(text, kind, item.span(1))
+        position = item.end()
+
+
+def _is_plainly_secret(value: str) -> bool:
+    """Tell a credential from the next heading of a table, a column's type or an item of prose."""
+    return "(" not in value and (
+        credentials.is_random(value, 12) or credentials.is_short_token(value)
+    )
 
 
 def _bare(text: str, name: Name, sign: re.Match[str]) -> Iterator[Span]:

@@ -84,6 +84,13 @@ def is_password(value: str) -> bool:
     return is_random(value, 12) or bool(is_odd and not (is_filler(value) or is_location(value)))
 
 
+def is_short_token(value: str) -> bool:
+    """Whether it is spelt as a password with a digit is, unlike a word such as `summer2024`."""
+    is_numbered_word = re.fullmatch(r"[a-z_-]+\d+", value)
+    is_mixed = _is_opaque(value, 8) and _has_digit(value)
+    return is_mixed and not is_numbered_word and is_password(value)
+
+
 def _is_opaque(value: str, shortest: int) -> bool:
     is_fit = len(value) >= shortest and _PRINTABLE.fullmatch(value)
     return bool(is_fit) and not (is_placeholder(value) or is_location(value))

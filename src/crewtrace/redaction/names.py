@@ -43,7 +43,7 @@ CERTAIN = (
 )
 # How telling names end, by the rarest letters that several share.
 _ENDINGS = {
-    "k": "key keys token cookie cookies webhook",
+    "k": "key keys token tokens cookie cookies webhook",
     "p": "password passwords passwd passphrase passcode pass pwd pw pat",
     "cre": "secret secrets credential credentials creds",
     "u": "authorization auth signature",
@@ -52,8 +52,9 @@ _ENDINGS = {
 _SUFFIXES = _words("value string base b64 prod dev test old new confirm confirmation url")
 _ENDING = "|".join(" ".join(_ENDINGS.values()).split())
 _SUFFIX = rf"[_-]?(?:\d\d?|{'|'.join(sorted(_SUFFIXES))})"
-SIGN = rf"(?:{_ENDING})(?:{_SUFFIX})?"
-FOLLOWING = r"""[ \t]*[:="'\\>,\r\n*`]| [\w+/-]{16}"""
+_FOLLOWING = r"""[ \t]*[:="'\\>,\r\n*`|]| [\w+/-]{16}"""
+# Nearly every "tokens" is prose or a count, so it must be assigned something else.
+_NO_COUNT = r"""(?:(?<!tokens)|(?=[\\"' ]{0,9}[:=](?! ?\d{1,7}\b)))"""
 
 _CERTAIN = re.compile(rf"(?:{CERTAIN})\Z", re.IGNORECASE)
 _PARTS = re.compile(rf"(?P<ending>{_ENDING})(?P<suffix>{_SUFFIX})?\Z", re.IGNORECASE)
@@ -79,6 +80,7 @@ _OTHER_TOKENS = _words(
     "resume idempotency request cancellation eos bos pad unk sep cls mask stop start end first "
     "last max min per input output from to base quote design color css theme"
 )
+_SECRET_TOKENS = _words("api access auth oauth bearer bot refresh session security secret")
 _SECRET_KEYS = _words(
     "api access secret private master admin license licence app application client consumer "
     "service auth webhook hmac jwt ssh deploy shared storage functions integration write role aes"
@@ -97,6 +99,13 @@ _SCHEME = re.compile(
 PARAMETERS = re.compile(r"""(?i:digest|oauth) (?:\w+=\\*"[^"\n]*"(?:, ?)?|\w+=\w+, ?)+""")
 _COUNT = re.compile(r"\d{1,3}(?:[./]\d+)?%?")
 _DIGEST = re.compile(r"[0-9a-f-]+|[0-9A-Z-]+")
+
+
+def sign(end_of_name: str) -> str:
+    """Give an RE2 pattern for a telling name. After `tokens`, it needs more room than a count's."""
+    end = f"(?i:{_SUFFIX})?(?:{_FOLLOWING}|{end_of_name})"
+    others = _ENDING.replace("|tokens", "")
+    return f"(?i:{others}){end}|(?i:tokens)(?:{end}(?s:.{{7}})|(?i:{_SUFFIX})?$)"
 
 
 @lru_cache(maxsize=4096)
@@ -124,6 +133,10 @@ def kind_of(name: str) -> Kind | None:
             return Kind.TOKEN if word and before[-1] != " " and _is_token(word) else Kind.BARE_TOKEN
         case "token":
             return Kind.TOKEN if _is_token(word) else None
+        case "tokens" if word in _SECRET_TOKENS:
+            return Kind.TOKEN
+        case "tokens":
+            return Kind.MAYBE_KEY if _is_token(word) else None
         case "pass" | "pwd" | "pw":
             return _password_kind(name, word, ending, is_joined)
         case "passcode":
@@ -194,9 +207,8 @@ def _is_secret(kind: Kind, value: str) -> bool:
             return credentials.is_password(value)
         case Kind.TOKEN:
             is_long = credentials.is_long_and_mixed(value) and not credentials.is_location(value)
-            return (is_long and not credentials.is_placeholder(value)) or credentials.is_token(
-                value
-            )
+            is_long = is_long and not credentials.is_placeholder(value)
+            return is_long or credentials.is_token(value) or credentials.is_short_token(value)
         case Kind.KEY:
             return credentials.is_random(value)
         case Kind.MAYBE_KEY:
@@ -221,7 +233,8 @@ def _search_from(letters: str, endings: str) -> re.Pattern[bytes]:
     """Compile a search for endings that share these letters, which it skips to."""
     parts = (ending.partition(letters) for ending in endings.split())
     branches = (f"(?<={head}{letters}){tail}" if head else tail for head, _, tail in parts)
-    return re.compile(f"{letters}(?:{'|'.join(branches)})(?:{_SUFFIX})?(?={FOLLOWING})".encode())
+    ending = f"{letters}(?:{'|'.join(branches)}){_NO_COUNT}(?:{_SUFFIX})?"
+    return re.compile(f"{ending}(?={_FOLLOWING})".encode())
 
 
 # Together these are several times quicker than one pattern, which would be tried at every letter.

@@ -16,6 +16,7 @@ Finder = Callable[[str], Iterable[Span]]
 _FINDERS: tuple[Finder, ...] = (
     keys.private_keys,
     urls.passwords,
+    urls.driver_passwords,
     keys.provider_keys,
     keys.bearer_tokens,
     assignments.values,
@@ -41,8 +42,11 @@ def _suspects(text: str) -> list[Finder]:
             found.append(keys.private_keys)
         if commands.may_be_in(text):
             found.append(commands.options)
-    if "@" in text and urls.USER_CUE.search(text):
-        found += urls.passwords, urls.users
+    if "@" in text:
+        if urls.USER_CUE.search(text):
+            found += urls.passwords, urls.users
+        if any(map(text.__contains__, urls.DRIVER_CUES)):
+            found.append(urls.driver_passwords)
     if "=" in text and urls.PARAMETER_CUE.search(lower):
         found.append(urls.parameters)
     if "/" in text and urls.WEBHOOK_CUE.search(text):

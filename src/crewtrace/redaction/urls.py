@@ -10,10 +10,17 @@ from crewtrace.redaction.marks import MARKS, Span
 
 _MARK = MARKS.pattern[1:-1]
 _PARAMETERS = ("sig", "signature", "hmac", "key", "code", "appid")
-_HOOK_PATH = r"/(?:services/T|workflows/T|triggers/[TE]|hooks?/|webhook|bot\d|with/key/)"
-SIGN = rf"://[^ @]+@|(?i:{'|'.join(_PARAMETERS)})=|{_HOOK_PATH}"
+_HOOK_PATH = r"/(?:hook\.|services/T|workflows/T|triggers/[TE]|hooks?/|webhook|bot\d|with/key/)"
+_DRIVER = r"@(?:tcp[46]?|unix)\(|(?:oracle:(?:thin|oci8?):|sqlplus )"
+SIGN = rf"://[^ @]+@|{_DRIVER}|(?i:{'|'.join(_PARAMETERS)})=|{_HOOK_PATH}"
 
 USER_CUE = re.compile(r"://[^\s@]{1,600}@")
+# Go's MySQL driver and Oracle's take addresses with no `//`.
+DRIVER_CUES = ("@tcp", "@unix(", "oracle:", "sqlplus ")
+_DRIVER_PASSWORD = re.compile(
+    r"(?<=\w):(?<!\[REDACTED:)(?!//)([^\s:\"'\\]{1,400})@(?:tcp[46]?|unix)\("
+    r"|(?:oracle:(?:thin|oci8?):|sqlplus (?:-\w+ ){0,3})[\w$#]{1,128}/([^\s\"'\\]{1,400})@"
+)
 _PASSWORD = re.compile(r"://[^\s/:@\"'\\]{0,200}:(?<!\[REDACTED:)([^\s/\"'\\]{1,400})@")
 # Drivers take a slash in a password. On the web, it would begin the path.
 _SLASHED_PASSWORD = re.compile(
@@ -40,6 +47,7 @@ _WEBHOOK = re.compile(
     rf"|/hooks/catch/(\d+/{_PATH}+)"  # Zapier
     r"|/bot\d{5,}:([\w-]{20,})"  # Telegram
     r"|/with/key/([\w-]{16,})"  # IFTTT
+    r"|/hook\.[\w.]{0,20}(?:make|integromat)(?:\.celonis)?\.com/([\w-]{16,})"  # Make
     rf"|/(?:hooks?|webhook|webhookb2|webhook-test)/(?P<other>{_PATH}+)",
     re.ASCII,
 )
@@ -52,6 +60,12 @@ def passwords(text: str) -> Iterator[Span]:
         for match in pattern.finditer(text):
             if match[1].lower() not in ("none", "null", "true", "false"):
                 yield match.span(1)
+
+
+def driver_passwords(text: str) -> Iterator[Span]:
+    for match in _DRIVER_PASSWORD.finditer(text):
+        if not credentials.is_filler(match[match.lastindex or 0]):
+            yield match.span(match.lastindex or 0)
 
 
 def users(text: str) -> Iterator[Span]:

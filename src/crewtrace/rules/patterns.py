@@ -40,8 +40,9 @@ def found_in(text: str, pattern: str) -> str:
     wide = re.sub(r"(?s)\\Q.*?(?:\\E|\Z)|\\.", lambda e: _DIGITS.get(e[0], e[0]), pattern)
     if not is_about_words(pattern):
         return f"regexp_matches({text}, {literal(wide)})"
+    is_ascii = f"strlen({text}) = length({text})"
     return (
-        f"CASE WHEN strlen({text}) = length({text}) THEN regexp_matches({text}, {literal(pattern)}) "
+        f"CASE WHEN {is_ascii} THEN regexp_matches({text}, {literal(pattern)}) "
         f"ELSE regexp_matches({padded_text(text)}, {literal(padded_pattern(wide))}) END"
     )
 

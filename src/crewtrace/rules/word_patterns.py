@@ -1,7 +1,7 @@
 r"""Makes \w, \W, \b and \B work in any script. RE2's know only ASCII, and it has no lookaround.
 
 Each character of the text is put between two others, which are `_` if it is part of a word. Each
-piece of the pattern is made to take three characters. RE2's own \b is then true in the right places.
+piece of the pattern is made to take three characters. RE2's own \b then holds where it should.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Keeps count of calls that workers make when it cannot be known which run they are serving.
 
-A thread or process that a run starts is lent that run's span. It may be a shared worker, so each run
-that is open as it makes a call may be missing that call. A worker that the lender joins is its own.
+A thread or process that a run starts is lent that run's span. It may be shared, so each run that
+is open as it makes a call may be missing that call. A worker that the lender joins is its own.
 """
 
 from __future__ import annotations

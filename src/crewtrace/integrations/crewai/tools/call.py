@@ -112,7 +112,7 @@ class LiveToolCall:
     def ask_guard(self, *, can_wait: bool = True) -> BudgetExceeded | ToolBlocked | None:
         """Why the call must not go ahead. Ask once the hooks have had their say.
 
-        If the arguments depend on the user's validators, the answer waits until CrewAI has run them.
+        If the arguments depend on the user's validators, it waits until CrewAI has run them.
         """
         run = self.span.run
         if run and run.guards and not self._has_asked_guard:
