@@ -89,7 +89,7 @@ class RunGuard:
     def _view(self, enforced: EnforcedRule) -> RuleView:
         view = self._views[enforced]
         view.refresh()
-        view.has_every_call = self._run.has_history and "tool" not in self._run.blind
+        view.has_every_call = self._run.has_history and "tool" not in self._run.unseen()
         return view
 
     def _catch_up(self) -> None:

@@ -226,7 +226,12 @@ def _services() -> Iterator[Seam]:
 
 
 def _work_elsewhere() -> Iterator[Seam]:
-    yield from _on("threading:Thread", *_CALLS)(start=threads.lend_to_thread)
+    yield from _on("threading:Thread", *_CALLS)(
+        start=threads.lend_to_thread, join=threads.note_join
+    )
+    yield from _on("multiprocessing.process:BaseProcess", *_CALLS, library="multiprocessing")(
+        start=processes.lend_to_process, join=threads.note_join
+    )
     yield from _on("concurrent.futures:ThreadPoolExecutor", *_CALLS)(submit=threads.carry_job)
     yield from _on(
         "concurrent.futures.process:ProcessPoolExecutor", *_CALLS, library="concurrent.futures"
@@ -293,6 +298,9 @@ def _tools() -> Iterator[Seam]:
     )
     yield from _on(hooks, "tool", reach="importers")(
         get_before_tool_call_hooks=guard_hook.around_the_hooks
+    )
+    yield from _on("crewai.tools.tool_failure", "tool", reach="importers", since="1.15.44")(
+        handle_tool_failure=guard_hook.unless_blocked
     )
     yield from _on("crewai.agents.cache.cache_handler:CacheHandler", "tool")(
         read=evidence.watch_cache
