@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crewtrace.integrations.llm_clients import messages, providers, usage
-from crewtrace.integrations.llm_clients.answers import Usage
+from crewtrace.model.usage import Usage
 from tests.support import provider_servers as servers
 
 BILL = servers.Bill("reply-1", 1000, 100, 300, 200, 30)

@@ -33,7 +33,7 @@ class _Offence(NamedTuple):
 
 
 class RunGuard:
-    """A `Watcher`. Decisions are made one at a time, so that each call sees those before it."""
+    """Guards one run. Decisions are made one at a time, so each call sees those before it."""
 
     def __init__(self, guard: Guard, root: LiveSpan) -> None:
         assert root.run

@@ -5,9 +5,10 @@ from __future__ import annotations
 from crewtrace import conventions as names
 from crewtrace.ingest.content import is_cut
 from crewtrace.ingest.duplicate_calls import Fragments, same_response
-from crewtrace.ingest.facts import Facts, Usage, count_of, text_of
+from crewtrace.ingest.facts import Facts, count_of, text_of
 from crewtrace.ingest.repairs import mend
 from crewtrace.ingest.tree import Node
+from crewtrace.model.usage import Usage
 from crewtrace.pricing import Special, cost_usd, hosted_tool_price
 
 

@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from crewtrace.model.span import Attributes, json_text
+from crewtrace.model.usage import Usage
 
 _MOST = 2**31 - 1  # no real count is larger, and sums of these cannot overflow
-
-
-class Usage(NamedTuple):
-    input: int | None = None  # with both cache counts
-    output: int | None = None  # with reasoning
-    cached: int | None = None
-    cache_write: int | None = None
-    reasoning: int | None = None
 
 
 @dataclass(slots=True)

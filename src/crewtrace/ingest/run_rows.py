@@ -12,9 +12,10 @@ from pydantic_core import from_json
 from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed
 from crewtrace.ingest.deduplicate import total_of
-from crewtrace.ingest.facts import Facts, Usage, count_of, text_of
+from crewtrace.ingest.facts import Facts, count_of, text_of
 from crewtrace.ingest.span_rows import SpanRow, error_of
 from crewtrace.ingest.tree import Node
+from crewtrace.model.usage import Usage
 
 _KICKOFFS = ("crew", "flow", "agent")
 

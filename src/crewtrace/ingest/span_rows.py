@@ -9,9 +9,10 @@ from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
-from crewtrace.ingest.facts import Facts, Usage, text_of
+from crewtrace.ingest.facts import Facts, text_of
 from crewtrace.ingest.tree import Node
 from crewtrace.model.span import Attributes, Span, json_text
+from crewtrace.model.usage import Usage
 
 MOST_LINEAGE = 64  # beyond this depth, the middle of a lineage is left out
 

@@ -29,6 +29,8 @@ class Installation:
     def __init__(self) -> None:
         self.missing: list[Seam] = []
         self._patches = Patches()
+        self._modules_seen = 0
+        self._of_crewai: list[object] = []
         self._in_subclasses: dict[type, list[tuple[str, Wrap]]] = {}
         spans.unrecorded_kinds.clear()
         self._waiting = [seam for seam in SEAMS if seam.is_optional]
@@ -111,8 +113,8 @@ class Installation:
         if seam.reach == "subclasses":
             self._patch_subclasses(owner, seam.name, seam.wrap)
         elif seam.reach == "importers":
-            for path, module in list(sys.modules.items()):
-                if path.startswith("crewai.") and seam.name in getattr(module, "__dict__", ()):
+            for module in self._crewai_modules():
+                if seam.name in getattr(module, "__dict__", ()):
                     self._patches.wrap(module, seam.name, seam.wrap)
         elif self._patches.holds(found):
             return seam.name in vars(owner)
@@ -121,6 +123,12 @@ class Installation:
         else:
             return False
         return True
+
+    def _crewai_modules(self) -> list[object]:
+        if self._modules_seen != len(modules := sys.modules.copy()):  # there may be thousands
+            self._modules_seen = len(modules)
+            self._of_crewai = [each for path, each in modules.items() if path.startswith("crewai.")]
+        return self._of_crewai
 
     def _patch_subclasses(self, base: type, name: str, wrap: Wrap) -> None:
         if base not in self._in_subclasses:

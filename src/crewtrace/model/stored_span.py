@@ -45,7 +45,7 @@ class StoredSpan:
     output_cut: bool
 
 
-class ToolCall(NamedTuple):
+class StoredToolCall(NamedTuple):
     """One attempt to use a tool."""
 
     run_id: str

@@ -8,13 +8,13 @@ from rich.cells import cell_len
 
 from crewtrace.report.console import Line, Piece
 from crewtrace.report.table import GAP, Column, clipped, fits, flat, table
-from crewtrace.store.user_query import Result
+from crewtrace.store.user_query import QueryResult
 from crewtrace.text import printable
 
 _NULL = ("NULL", "dim")
 
 
-def query_table(result: Result, margin: int | None) -> Iterator[Line]:
+def query_table(result: QueryResult, margin: int | None) -> Iterator[Line]:
     columns = [
         Column(flat(name), [_cell(row[index]) for row in result.rows], result.numeric[index])
         for index, name in enumerate(result.names)
@@ -42,7 +42,7 @@ def _records(columns: list[Column], margin: int) -> Iterator[Line]:
             yield [(title, "bold"), (clipped(text, margin - len(title)), style)]
 
 
-def _whole_record(result: Result) -> Iterator[Line]:
+def _whole_record(result: QueryResult) -> Iterator[Line]:
     titles = [flat(name) for name in result.names]
     width = max(map(len, titles))
     for title, value in zip(titles, result.rows[0], strict=True):

@@ -18,7 +18,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from crewtrace.rules import quantity
 from crewtrace.rules.names import did_you_mean
-from crewtrace.rules.quantity import Band, Bounds, Unit
+from crewtrace.rules.quantity import Band, Bounds, UnitOfMeasure
 from crewtrace.text import one_line
 from crewtrace.yaml_file import Location, plain_key
 
@@ -130,7 +130,7 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
-def _quantity_of(unit: Unit, *, relative: bool) -> Any:
+def _quantity_of(unit: UnitOfMeasure, *, relative: bool) -> Any:
     def parse(value: object) -> Bounds | Band:
         parsed = quantity.parse(value, unit)
         if isinstance(parsed, Band) and not relative:

@@ -12,11 +12,11 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, mod
 from crewtrace.rules import names, quantity
 from crewtrace.rules.fields import Model, Name
 from crewtrace.rules.judge_question import RUBRICS, YES_NO, Scale
-from crewtrace.rules.quantity import Band, Bounds, Unit
+from crewtrace.rules.quantity import Band, Bounds, UnitOfMeasure
 from crewtrace.text import one_line
 from crewtrace.yaml_file import plain_key
 
-POINTS = Unit({"": 1}, "{:.4g}".format, "4", signed=True)
+POINTS = UnitOfMeasure({"": 1}, "{:.4g}".format, "4", signed=True)
 YES, NO = Bounds(1, 1, "yes"), Bounds(0, 0, "no")
 _USUAL_SCALE, _USUAL_BAR = Scale(1, 5), Bounds(4, math.inf, "at least 4")
 _LONGEST_WAIT_S = 3600

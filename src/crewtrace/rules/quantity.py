@@ -16,7 +16,7 @@ _LONGEST = 100
 
 
 @dataclass(frozen=True)
-class Unit:
+class UnitOfMeasure:
     suffixes: Mapping[str, float]
     show: Callable[[float], str]
     example: str
@@ -29,14 +29,14 @@ def _spellings(scales: Mapping[float, str]) -> dict[str, float]:
 
 
 _MULTIPLES = {1e3: "k thousand", 1e6: "m million"}
-COUNT = Unit(
+COUNT = UnitOfMeasure(
     _spellings(_MULTIPLES), lambda n: f"{n:,.0f}" if n >= 100 else f"{n:.3g}", "60k", whole=True
 )
-NUMBER = Unit(_spellings(_MULTIPLES), "{:,.10g}".format, "50000", signed=True)
-DOLLARS = Unit(
+NUMBER = UnitOfMeasure(_spellings(_MULTIPLES), "{:,.10g}".format, "50000", signed=True)
+DOLLARS = UnitOfMeasure(
     _spellings({1: "$ usd dollar dollars", 0.01: "cent cents ¢", 1e3: "k"}), dollars, "$0.05"
 )
-SECONDS = Unit(
+SECONDS = UnitOfMeasure(
     _spellings(
         {
             0.001: "ms millisecond milliseconds",
@@ -110,7 +110,7 @@ def is_bounds(text: str) -> bool:
     return bool(re.fullmatch(f"{opening} {amount}|within .+ of {_BASELINE}", plain))
 
 
-def parse(value: object, unit: Unit) -> Bounds | Band:
+def parse(value: object, unit: UnitOfMeasure) -> Bounds | Band:
     """Raises ValueError, with advice."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"expected a quantity, such as `at most {unit.example}`")
@@ -129,14 +129,14 @@ def parse(value: object, unit: Unit) -> Bounds | Band:
 
 def percentage(text: str) -> float:
     """The number before a percent sign, as a fraction."""
-    return _amount(text, Unit({"": 1}, str, "20%")) / 100
+    return _amount(text, UnitOfMeasure({"": 1}, str, "20%")) / 100
 
 
 def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split()).rstrip(".")
 
 
-def _bounds(text: str, unit: Unit) -> Bounds:
+def _bounds(text: str, unit: UnitOfMeasure) -> Bounds:
     plain = re.sub(_NOUNS, "", text)
     if match := re.fullmatch(f"{_AT_MOST} ?(.+)", plain):
         return Bounds(-math.inf, _amount(match[1], unit), text)
@@ -173,7 +173,7 @@ def _band(text: str) -> Band:
     )
 
 
-def _amount(text: str, unit: Unit) -> float:
+def _amount(text: str, unit: UnitOfMeasure) -> float:
     text = {"once": "1", "twice": "2"}.get(text, text)
     if unit in (DOLLARS, NUMBER):
         text = re.sub(r"^(?:usd|us\$|\$) ?", "", text)
@@ -197,7 +197,7 @@ def _amount(text: str, unit: Unit) -> float:
     return amount
 
 
-def _number(digits: str, suffix: str, unit: Unit) -> Decimal:
+def _number(digits: str, suffix: str, unit: UnitOfMeasure) -> Decimal:
     if re.fullmatch(r"-?[1-9]\d{0,2}([,_' ]\d{3})+(\.\d+)?|\d+(_\d+)+", digits):
         return Decimal(re.sub("[,_' ]", "", digits))
     dotted_thousands = unit.whole and not suffix and re.fullmatch(r"\d{1,3}(\.\d{3})+", digits)

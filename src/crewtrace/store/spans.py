@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from crewtrace.model.run import Run, Spend
-from crewtrace.model.stored_span import ToolCall
+from crewtrace.model.stored_span import StoredToolCall
 from crewtrace.store.protocol import SqlRunner, select
 from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_among, prefixes
@@ -50,11 +50,11 @@ def in_runs(runs: Collection[Run]) -> str:
 
 def tool_calls(
     db: SqlRunner, runs: Collection[Run], most_characters: int | None = None
-) -> list[ToolCall]:
+) -> list[StoredToolCall]:
     """List the runs' tool calls, in the order they began."""
     calls = f"stored_spans WHERE kind = 'tool' AND {in_runs(runs)} ORDER BY start_ns, span_id"
     texts = prefixes(most_characters, arguments="arguments", result="output")
-    return select(db, ToolCall, calls, tool="subject", result_cut="output_cut", **texts)
+    return select(db, StoredToolCall, calls, tool="subject", result_cut="output_cut", **texts)
 
 
 def method_calls(db: SqlRunner, runs: Collection[Run]) -> list[MethodCall]:

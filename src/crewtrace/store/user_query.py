@@ -20,7 +20,7 @@ _NUMERIC = ("int", "float", "double", "decimal")
 
 
 @dataclass(frozen=True)
-class Result:
+class QueryResult:
     names: list[str]  # no two alike
     numeric: list[bool]
     rows: list[tuple[str | None, ...]]
@@ -44,7 +44,7 @@ def _finite(digits: str) -> float | None:
     return number if math.isfinite(number := float(digits)) else None
 
 
-def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> Result:
+def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> QueryResult:
     """Run a user's query. Every value comes as text: as DuckDB spells it, or as JSON."""
     try:
         if not duckdb.extract_statements(query):
@@ -53,7 +53,7 @@ def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> 
         views = None if selection == Selection() else ViewFilter(selected, selected)
         with db.user_result(query, views) as relation:
             if relation is None:
-                return Result([], [], [])
+                return QueryResult([], [], [])
             names, types = relation.columns, [type_.id for type_ in relation.types]
             # DuckDB converts, since Python has no type for some of its values.
             values = [_as_text(f"#{n}", type_, as_json) for n, type_ in enumerate(types, start=1)]
@@ -61,7 +61,7 @@ def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> 
     except duckdb.Error as error:
         raise CrewtraceError(f"The query failed. {error}\n{_advice(error)}".strip()) from None
     numeric = [type_.endswith(_NUMERIC) for type_ in types]
-    return Result(distinct(names), numeric, rows)
+    return QueryResult(distinct(names), numeric, rows)
 
 
 def _as_text(column: str, type_: str, as_json: bool) -> str:

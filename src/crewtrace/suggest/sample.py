@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from crewtrace.model.run import Run, RunDetails
-from crewtrace.model.stored_span import ToolCall
+from crewtrace.model.stored_span import StoredToolCall
 from crewtrace.rules import names
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.vocabulary import Noun, StoredVocabulary, Vocabulary
@@ -33,7 +33,7 @@ R = TypeVar("R", bound=Run)
 class SampledCall:
     tool: str  # in one spelling for all its calls
     arguments: dict[str, str]  # by path, those that are text or numbers
-    stored: ToolCall
+    stored: StoredToolCall
 
 
 @dataclass(eq=False)
@@ -140,7 +140,7 @@ class Sample:
             )
         return chosen
 
-    def _add_calls(self, calls: list[ToolCall]) -> None:
+    def _add_calls(self, calls: list[StoredToolCall]) -> None:
         spellings: dict[str, str] = {}
         for call in calls:
             if call.tool is not None:

@@ -11,7 +11,7 @@ from typing import Any
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.content import is_withheld
 from crewtrace.model.run import RunDetails
-from crewtrace.model.stored_span import ToolCall
+from crewtrace.model.stored_span import StoredToolCall
 from crewtrace.redaction import MARK
 from crewtrace.store import runs, spans
 from crewtrace.store.database import reading
@@ -68,7 +68,7 @@ def _is_redacted(value: object) -> bool:
     return _REDACTED in json.dumps(value) or is_withheld(value)
 
 
-def _expect(run: RunDetails, calls: list[ToolCall], routes: list[str]) -> dict[str, Any]:
+def _expect(run: RunDetails, calls: list[StoredToolCall], routes: list[str]) -> dict[str, Any]:
     """What the run did, where that is likely to be wanted. Its wording is not."""
     expect: dict[str, Any] = {"completes": True}
     if routes:
@@ -82,7 +82,7 @@ def _expect(run: RunDetails, calls: list[ToolCall], routes: list[str]) -> dict[s
     return expect
 
 
-def _mocks(calls: list[ToolCall], warnings: list[str]) -> dict[str, Any]:
+def _mocks(calls: list[StoredToolCall], warnings: list[str]) -> dict[str, Any]:
     by_tool: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for call in calls:
         tool = one_line(call.tool or "")

@@ -16,7 +16,7 @@ from crewtrace.store.spans import spend_by_model
 from crewtrace.text import count, dollars, one_line
 
 
-def limit(flag: str, typed: str | None, unit: quantity.Unit) -> float | None:
+def limit(flag: str, typed: str | None, unit: quantity.UnitOfMeasure) -> float | None:
     if typed is None:
         return None
     try:

@@ -1,15 +1,14 @@
-"""Where the guard joins a run. It sees each value as it is, before any redaction or cut."""
+"""Defines the hook by which the guard follows a run. It sees values before redaction or cuts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from crewtrace.conventions import Kind
 from crewtrace.errors import ToolBlocked
 
-if TYPE_CHECKING:
-    from crewtrace.tracing.spans import LiveSpan
+Span_contra = TypeVar("Span_contra", contravariant=True)
 
 # The kinds of span that a guard's decisions rest on.
 GUARDED_KINDS: tuple[Kind, ...] = (
@@ -18,24 +17,24 @@ GUARDED_KINDS: tuple[Kind, ...] = (
 )
 
 
-class Watcher(Protocol):
+class RunHook(Protocol[Span_contra]):
     """Follows one run. No method raises."""
 
-    def began(self, span: LiveSpan, attributes: Mapping[str, Any]) -> None: ...
+    def began(self, span: Span_contra, attributes: Mapping[str, Any]) -> None: ...
 
-    def noted(self, span: LiveSpan, attributes: Mapping[str, Any]) -> None: ...
+    def noted(self, span: Span_contra, attributes: Mapping[str, Any]) -> None: ...
 
-    def ended(self, span: LiveSpan, failed: bool) -> None: ...
+    def ended(self, span: Span_contra, failed: bool) -> None: ...
 
-    def before(self, kind: Kind, span: LiveSpan) -> None:
+    def before(self, kind: Kind, span: Span_contra) -> None:
         """May set the run's `stop`. A model call has no span yet, and gives the one above it."""
 
-    def objection(self, span: LiveSpan) -> ToolBlocked | None:
+    def objection(self, span: Span_contra) -> ToolBlocked | None:
         """Asked before each tool call, and again if its arguments then turn out otherwise."""
 
-    def reads_arguments(self, span: LiveSpan) -> bool:
+    def reads_arguments(self, span: Span_contra) -> bool:
         """Whether any decision depends on this call's arguments."""
 
 
 # Each is given the top span of a run that is starting.
-makers: list[Callable[[LiveSpan], Watcher]] = []
+makers: list[Callable[[Any], RunHook[Any]]] = []

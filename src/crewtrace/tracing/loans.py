@@ -11,25 +11,37 @@ import os
 import weakref
 from collections.abc import Iterable, MutableSequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from crewtrace.conventions import Kind
-
-if TYPE_CHECKING:
-    from crewtrace.tracing.spans import LiveRun, LiveSpan
 
 CALLS: tuple[Kind, ...] = ("tool", "llm", "embedding")
 
 
+class OpenRun(Protocol):
+    """A run that may be missing a worker's calls."""
+
+    ended: bool
+    loans: dict[Loan[Any], tuple[int, ...]]  # each one's counts when the run began to watch it
+
+
+class Lendable(Protocol):
+    @property
+    def run(self) -> OpenRun | None: ...
+
+
+Span = TypeVar("Span", bound=Lendable)
+
+
 @dataclass(eq=False)
-class Loan:
-    span: LiveSpan | None  # None once its run has ended
+class Loan(Generic[Span]):
+    span: Span | None  # None once its run has ended
     counts: MutableSequence[int]  # of each kind in CALLS
-    outer: Loan | None = None  # of the worker that started this one
+    outer: Loan[Span] | None = None  # of the worker that started this one
     is_joined: bool = False
 
     @property
-    def lender(self) -> LiveRun | None:
+    def lender(self) -> OpenRun | None:
         return span.run if (span := self.span) else None
 
     @property
@@ -40,30 +52,30 @@ class Loan:
         self.counts[CALLS.index(kind)] += 1
 
 
-def register(worker: object, loan: Loan, open_runs: Iterable[LiveRun]) -> None:
+def register(worker: object, loan: Loan[Any], open_runs: Iterable[OpenRun]) -> None:
     _by_worker[id(worker)] = loan
     weakref.finalize(worker, _by_worker.pop, id(worker), None)
     for run in open_runs:
         _watch(loan, run)
 
 
-def of(worker: object) -> Loan | None:
+def of(worker: object) -> Loan[Any] | None:
     return _by_worker.get(id(worker))
 
 
-def begin(run: LiveRun) -> None:
+def begin(run: OpenRun) -> None:
     for loan in (_of_forked_children, *_by_worker.copy().values()):
         _watch(loan, run)
 
 
-def end(run: LiveRun) -> None:
+def end(run: OpenRun) -> None:
     run.loans.clear()
     for loan in _by_worker.copy().values():
         if loan.lender is run:
             loan.span = None
 
 
-def doubted(run: LiveRun) -> set[Kind]:
+def doubted(run: OpenRun) -> set[Kind]:
     """The kinds of call that a worker has made, perhaps for this run and perhaps for another."""
     return {
         kind
@@ -80,14 +92,14 @@ def tell_ancestors(kind: Kind) -> None:
         loan.count(kind)
 
 
-def _watch(loan: Loan, run: LiveRun) -> None:
+def _watch(loan: Loan[Any], run: OpenRun) -> None:
     if run is not loan.lender:
         for each in (run, loan.lender):
             if each and not each.ended:
                 each.loans.setdefault(loan, tuple(loan.counts))
 
 
-def _shared_with_forks() -> Loan:
+def _shared_with_forks() -> Loan[Any]:
     counts = memoryview(mmap.mmap(-1, 8 * len(CALLS))).cast("q")
     return Loan(None, cast("MutableSequence[int]", counts))
 
@@ -99,8 +111,8 @@ def _after_fork() -> None:
     _by_worker.clear()
 
 
-_by_worker: dict[int, Loan] = {}
+_by_worker: dict[int, Loan[Any]] = {}
 _of_forked_children = _shared_with_forks()
-ancestors: list[Loan] = []
+ancestors: list[Loan[Any]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

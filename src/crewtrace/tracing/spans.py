@@ -67,11 +67,11 @@ class LiveRun:
     lock: threading.RLock = field(default_factory=threading.RLock)
     has_lost_spans: bool = False
     failure: BaseException | None = None  # ends the run as an error even if the crew swallowed it
-    guards: tuple[hooks.Watcher, ...] = ()
+    guards: tuple[hooks.RunHook[LiveSpan], ...] = ()
     stop: BudgetExceeded | None = None  # once set, nothing more starts and nothing returns
     has_history: bool = True  # False in a pool's worker, which knows only its own part
     # Workers that another run may share, and their counts of calls when that became so.
-    loans: dict[Loan, tuple[int, ...]] = field(default_factory=dict)
+    loans: dict[Loan[LiveSpan], tuple[int, ...]] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)  # capture's own state; never recorded
 
     def unseen(self) -> set[Kind]:
@@ -188,7 +188,7 @@ def current(within: Context | None = None) -> LiveSpan | None:
     return span
 
 
-def lending(loan: Loan | None) -> Context:
+def lending(loan: Loan[LiveSpan] | None) -> Context:
     """The present context, in which the loan's span stands in as current until its run ends."""
     return Context({**context.present(), _LOAN: loan})
 
@@ -199,14 +199,14 @@ def leaving() -> Context:
     return Context({k: v for k, v in held if not isinstance(v, LiveSpan | Loan | Handle)})
 
 
-def lend(span: LiveSpan, worker: object, counts: MutableSequence[int]) -> Loan:
+def lend(span: LiveSpan, worker: object, counts: MutableSequence[int]) -> Loan[LiveSpan]:
     """Lend the current span to a thread or process that is about to start."""
     loan = Loan(span, counts, _loan_of(span.run))
     loans.register(worker, loan, _open_runs())
     return loan
 
 
-def _loan_of(run: LiveRun | None) -> Loan | None:
+def _loan_of(run: LiveRun | None) -> Loan[LiveSpan] | None:
     """The loan by which the present worker is in this run, if it is so."""
     loan = context.present().get(_LOAN)
     return loan if isinstance(loan, Loan) and loan.lender is run else None

@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from crewtrace.ingest.facts import Facts, Usage, count_of, text_of
+from crewtrace.ingest.facts import Facts, count_of, text_of
 from crewtrace.model.span import Attributes, Span, json_text
+from crewtrace.model.usage import Usage
 
 _LONGEST_LITERAL = 100_000  # characters; Python's parser needs many times that in memory
 _WRAPPED = re.compile(r"""\s*(?:"|\{\s*(?:'|"(?:args|kwargs|input_str)"))""")

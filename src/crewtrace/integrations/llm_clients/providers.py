@@ -13,7 +13,8 @@ from functools import lru_cache
 from typing import Any
 
 from crewtrace.integrations.llm_clients import hosted, usage
-from crewtrace.integrations.llm_clients.answers import Completion, ToolRequest, Usage, get
+from crewtrace.integrations.llm_clients.answers import Completion, ToolRequest, get
+from crewtrace.model.usage import Usage
 
 Events = list[dict[str, Any]]
 Dialect = Callable[[Events], Completion]

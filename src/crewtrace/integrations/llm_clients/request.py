@@ -10,8 +10,9 @@ from crewtrace import conventions as names
 from crewtrace import pricing
 from crewtrace.integrations import steps
 from crewtrace.integrations.llm_clients import hosted, messages, providers
-from crewtrace.integrations.llm_clients.answers import Completion, Usage
+from crewtrace.integrations.llm_clients.answers import Completion
 from crewtrace.integrations.witness import Witness
+from crewtrace.model.usage import Usage
 from crewtrace.tracing.faults import swallow
 from crewtrace.tracing.spans import LiveSpan
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from crewtrace.integrations.llm_clients.answers import Usage, get
+from crewtrace.integrations.llm_clients.answers import get
+from crewtrace.model.usage import Usage
 
 
 def of_chat(usage: Any, model: str | None = None) -> Usage:

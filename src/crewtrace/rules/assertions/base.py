@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from crewtrace.rules.fields import Model
 from crewtrace.rules.plan import Runs
-from crewtrace.rules.quantity import Band, Unit
+from crewtrace.rules.quantity import Band, UnitOfMeasure
 from crewtrace.rules.scope import Scope
 
 
@@ -25,7 +25,7 @@ class Relative:
 
     key: str
     value: str  # SQL; NULL when it is not known exactly
-    unit: Unit
+    unit: UnitOfMeasure
     band: Band
 
 

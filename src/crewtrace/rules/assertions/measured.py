@@ -20,7 +20,7 @@ from crewtrace.rules.assertions.base import (
 )
 from crewtrace.rules.missing_data import Gap
 from crewtrace.rules.plan import Runs
-from crewtrace.rules.quantity import COUNT, UNBOUNDED, Band, Bounds, Unit
+from crewtrace.rules.quantity import COUNT, UNBOUNDED, Band, Bounds, UnitOfMeasure
 from crewtrace.rules.scope import Scope
 
 Culprits = Callable[[Runs, float], Iterable[Finding]]
@@ -43,7 +43,7 @@ class Figure:
 class Measured(Assertion):
     """One key, whose value is a quantity."""
 
-    unit: ClassVar[Unit] = COUNT
+    unit: ClassVar[UnitOfMeasure] = COUNT
     sentence: ClassVar[str]  # what happened, with {} for the figure and (s) for a plural
     meter: ClassVar[Meter | None] = None  # for a budget, which the guard can enforce
     only_grows: ClassVar[bool] = False  # as a run goes on; every budget does

@@ -108,7 +108,7 @@ class NeverVisits(Assertion):
         )
 
 
-class State(Assertion):
+class FlowState(Assertion):
     """Fields of the Flow's final state, as [values](#values).
 
     ```yaml

@@ -18,9 +18,10 @@ from crewtrace.integrations.crewai import interception
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
 from crewtrace.integrations.lifecycle import patched
 from crewtrace.integrations.llm_clients import calls, messages
-from crewtrace.integrations.llm_clients.answers import Completion, Usage
+from crewtrace.integrations.llm_clients.answers import Completion
 from crewtrace.integrations.llm_clients.calls import LlmInvocation
 from crewtrace.integrations.patches import Function, Wrap, in_place_of, shaped_like
+from crewtrace.model.usage import Usage
 from crewtrace.testing.cassettes import (
     differences,
     embeddings,
