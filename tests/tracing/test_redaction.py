@@ -131,20 +131,6 @@ def test_json_stays_valid_and_holds_no_key(value, ensure_ascii):
     assert BODY not in clean
 
 
-@given(st.lists(st.lists(st.sampled_from(["fine", "also fine", *KEYS[:2]]), max_size=4)))
-def test_a_history_is_redacted_alike_whatever_was_sent_before(histories):
-    for said in histories:
-        text = json.dumps([{"content": each} for each in said], separators=(",", ":"))
-        assert redaction.redact_history(text) == redact(text)
-
-
-def test_a_secret_named_later_is_taken_out_of_the_earlier_messages():
-    first = '[{"content":"the word is Xylophone-77"}]'
-    assert redaction.redact_history(first) == first
-    redaction.remember_secret("Xylophone-77")
-    assert "Xylophone" not in redaction.redact_history(first[:-1] + ',{"content":"and so on"}]')
-
-
 @pytest.mark.parametrize("carry", CARRIERS.values(), ids=CARRIERS)
 def test_every_kind_of_secret_is_found_however_it_is_carried(carry):
     cleaned = [(redact(carry(text)), secret) for text, secret in HOLDING]

@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field, SecretStr
 
 from crewtrace import conventions as names
 from crewtrace.tracing import faults
-from crewtrace.tracing.serialize import DEEPEST, Serialized, is_plain
 from crewtrace.tracing.values import LONGEST_VALUE, case_digest, recorded
 
 
@@ -147,29 +146,6 @@ def test_the_default_case_depends_on_the_inputs_but_not_their_order(inputs):
 def test_inputs_that_differ_only_past_the_cut_are_different_cases():
     long = "x" * 2 * LONGEST_VALUE
     assert case_digest("c", {"text": long + "a"}) != case_digest("c", {"text": long + "b"})
-
-
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
-
-
-@given(st.recursive(SCALARS, lambda each: st.lists(each) | st.dictionaries(st.text(), each)))
-def test_data_that_is_taken_as_it_is_needed_no_converting(value):
-    if is_plain(value, LONGEST_VALUE):
-        assert (Serialized(value).data, Serialized(value).cut) == (value, False)
-
-
-def test_only_small_json_data_is_taken_as_it_is():
-    cycle, doubled, deep = [], ["x"], []
-    cycle.append(cycle)
-    for _ in range(30):
-        doubled = [doubled, doubled]
-    for _ in range(DEEPEST + 1):
-        deep = [deep]
-    assert is_plain({"a": [1, 2.5, None, True, {"b": "text"}]}, 100)
-    others = [cycle, doubled, deep, ["x" * 60] * 2, [Band.LOW], [2**70], [float("nan")], {(1,): 2}]
-    assert not any(is_plain(value, 100) for value in others)
-    assert not is_plain(doubled, 10**12)
-    assert not is_plain(vars(Holder(name=Band.LOW)), 100)
 
 
 @pytest.mark.parametrize("key", [names.INPUTS, names.INPUT_MESSAGES])

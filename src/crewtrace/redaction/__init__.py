@@ -23,27 +23,12 @@ from crewtrace.redaction.scrubber import Scrubber
 PATTERN_VARIABLE = "CREWTRACE_REDACT"
 _MOST_REMEMBERED = 256
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Replaced whole, never changed in place: other threads are reading them.
 _literals: tuple[str, ...] = ()
 _remembered: dict[str, set[str]] = {}  # each secret, with its spellings
 _patterns: tuple[re.Pattern[str], ...] = ()
 _configured = False
-# The last messages that needed no change, less their closing bracket, and what was sought in them.
-_clean_history: tuple[str, object] = ("", None)
-_clearers: list[Callable[[], None]] = []
-
-
-def cached_until_secrets_change(function: Function) -> Function:
-    cached = lru_cache(maxsize=2048)(function)
-    _clearers.append(cached.cache_clear)
-    return cast(Function, cached)
-
-
-def _forget() -> None:
-    for clear in _clearers:
-        clear()
 
 
 def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
@@ -55,7 +40,7 @@ def configure(patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
     compiled = compile_patterns([*patterns, *filter(None, lines)])
     if compiled != _patterns:
         _patterns = compiled
-        _forget()
+        _redact_short.cache_clear()
     _configured = True
 
 
@@ -99,7 +84,7 @@ def remembering(secrets: Iterable[str]) -> Iterator[None]:
 def _gather_literals() -> None:
     global _literals
     _literals = tuple({form for forms in list(_remembered.values()) for form in forms})
-    _forget()
+    _redact_short.cache_clear()
 
 
 def signs_of_a_secret(end_of_name: str) -> str | None:
@@ -139,19 +124,6 @@ def redact_case(name: str) -> str:
     return _scrubber(stable_mark).clean(name)
 
 
-def redact_history(messages: str) -> str:
-    """Like `redact`, for a JSON list that may be the one before it with more items added."""
-    global _clean_history
-    (earlier, sought_then), sought = _clean_history, (_literals, _patterns)
-    unread = messages
-    if sought == sought_then and messages.startswith(f"{earlier},"):
-        unread = f"[{messages[len(earlier) + 1 :]}"
-    if redact(unread) != unread:
-        return redact(messages)
-    _clean_history = messages[:-1], sought
-    return messages
-
-
 def secrets_in(text: str) -> list[str]:
     """Give the parts of the text that redacting would replace."""
     found: list[str] = []
@@ -175,7 +147,7 @@ def _role(key: str) -> str:
     return "credential" if names.kind_of(key) else "text"
 
 
-@cached_until_secrets_change
+@lru_cache(maxsize=2048)  # cleared whenever the secrets change
 def _redact_short(text: str) -> str:
     return _scrubber(plain_mark).clean(text)
 

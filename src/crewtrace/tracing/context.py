@@ -1,23 +1,16 @@
-"""The OpenTelemetry context, by the shortest way: a kickoff asks for it hundreds of times."""
+"""The OpenTelemetry context."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextvars import ContextVar, Token
+from contextvars import Token
 from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.context.contextvars_context import ContextVarsRuntimeContext
 
 [SPAN_KEY] = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
-present: Callable[[], Context] = context.get_current
-attach: Callable[[Context], Token[Any]] = context.attach
-_keeper = getattr(context, "_RUNTIME_CONTEXT", None)  # OTEL_PYTHON_CONTEXT may have chosen it
-_variable = getattr(_keeper, "_current_context", None)
-if type(_keeper) is ContextVarsRuntimeContext and isinstance(_variable, ContextVar):
-    present, attach = _variable.get, _variable.set
+present, attach = context.get_current, context.attach
 
 
 def reset(token: Token[Any]) -> None:

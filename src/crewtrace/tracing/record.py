@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +11,6 @@ from opentelemetry.trace import SpanContext, SpanKind, TraceState
 
 from crewtrace import conventions as names
 from crewtrace.model.span import LATEST_NS
-from crewtrace.redaction import cached_until_secrets_change
 from crewtrace.tracing import values
 from crewtrace.tracing.clock import Clock
 from crewtrace.tracing.faults import swallow
@@ -20,13 +18,7 @@ from crewtrace.tracing.settings import Content
 from crewtrace.tracing.values import Value
 
 MOST_EVENTS = 128
-_SHORT = 200  # such text comes again and again
 Attributes = dict[str, Value]
-_recorded = values.recorded
-_short = cached_until_secrets_change(values.recorded)
-_id_bits = random.Random()  # the application may seed the module's own
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_id_bits.seed)
 
 
 @dataclass(eq=False, slots=True)
@@ -63,8 +55,7 @@ class Record:
     def beneath(self, between: Record | None) -> Record:
         """Starts now. Only a stored span of this trace can come between, or it is an orphan."""
         above = between if between and between.trace_id == self.trace_id else self
-        # No system call. The parent's id keeps apart the copies of a process that are not forks.
-        span_id = (_id_bits.getrandbits(64) ^ int(above.span_id, 16)).to_bytes(8, "big").hex()
+        span_id = os.urandom(8).hex()
         ids, clock = (self.trace_id, span_id, above.span_id), self.clock
         return Record(*ids, "", clock.now_ns(), self.content, clock, self.trace_state)
 
@@ -72,9 +63,8 @@ class Record:
         is_all_allowed = self.content == "all"
         for key, value in attributes.items():
             if value is not None and (is_all_allowed or values.is_allowed(key, self.content)):
-                is_short = type(value) is str and len(value) < _SHORT
                 try:
-                    self.attributes[key], is_cut = (_short if is_short else _recorded)(key, value)
+                    self.attributes[key], is_cut = values.recorded(key, value)
                 except Exception as error:
                     swallow(error, "recording a value")
                     continue

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Collection, Mapping
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -47,29 +46,28 @@ class SpanWriter:
         self._unreported: Counter[str] = Counter()
         self._closed = False
 
-    def write(self, records: Mapping[Record, bool]) -> bool:
-        """Each with whether it has ended, and is therefore to be exported too."""
-        is_stored = self._store(records, self._own_envelope)
-        for record, has_ended in records.items():
-            if has_ended and self._is_handing_on:
-                self._hand_on(record)
-            if names.RUN_ROOT in record.attributes:
-                if has_ended:
-                    self._report_losses()
-                else:
-                    run_id = str(record.attributes.get(names.RUN_ID))
-                    run_ledger.note(run=run_id, store=str(self._location))
+    def write(self, record: Record, has_ended: bool) -> bool:
+        """Spool the span, and export it too if it has ended. False means that it was not stored."""
+        is_stored = self._store(record, self._own_envelope)
+        if has_ended and self._is_handing_on:
+            self._hand_on(record)
+        if names.RUN_ROOT in record.attributes:
+            if has_ended:
+                self._report_losses()
+            else:
+                run_id = str(record.attributes.get(names.RUN_ID))
+                run_ledger.note(run=run_id, store=str(self._location))
         return is_stored
 
     def store_foreign(self, record: Record, resource: Resource) -> None:
         """A span of the application's, which exports it itself."""
         with shielded("storing the application's span"):
-            self._store([record], self._envelope(resource, record.scope))
+            self._store(record, self._envelope(resource, record.scope))
 
-    def _store(self, records: Collection[Record], envelope: Envelope) -> bool:
-        """False when the spans could not be spooled."""
+    def _store(self, record: Record, envelope: Envelope) -> bool:
+        """False when the span could not be spooled."""
         try:
-            payload = envelope.around(records)
+            payload = envelope.around([record])
             self._spool.append(payload)
         except Exception as error:
             reason = described(error)
@@ -78,8 +76,8 @@ class SpanWriter:
                 f"spans cannot be written to {self._location} ({reason}). The crew is not "
                 "affected, but its runs will be missing or incomplete. Try `crewtrace doctor`.",
             )
-            if ended := sum(record.end_ns is not None for record in records):
-                self._lost(ended, f"not stored: {reason}")
+            if record.end_ns is not None:
+                self._lost(1, f"not stored: {reason}")
             return False
         self._folder.spooled(len(payload))
         return True

@@ -35,29 +35,6 @@ _MACHINERY = frozenset(
 )
 
 
-def is_plain(value: object, longest_text: int) -> bool:
-    """Whether it is small JSON data already. Most is, and looking is quicker than converting."""
-    level: list[Any] = [value]
-    keys: list[object] = []
-    items = text = 0
-    for _ in range(DEEPEST):
-        below: list[Any] = []
-        for each in level:
-            if (kind := type(each)) is str:
-                text += len(each)
-            elif kind is dict or kind is list:
-                if (items := items + len(each)) > MOST_ITEMS:
-                    return False
-                if kind is dict:
-                    keys += each
-                below += each.values() if kind is dict else each
-            elif not (each is None or (kind in (bool, int, float) and abs(each) < 2**63)):
-                return False
-        if not (level := below):
-            return text <= longest_text and set(map(type, keys)) <= {str}
-    return False
-
-
 class Serialized:
     """`data` is the converted value, and `cut` says whether any of it was left out."""
 

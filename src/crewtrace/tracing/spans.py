@@ -22,7 +22,6 @@ from opentelemetry.context import Context, create_key
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.redaction import cached_until_secrets_change
 from crewtrace.tracing import context, hooks, labels, loans, recorder, values
 from crewtrace.tracing.faults import swallow, warn_once
 from crewtrace.tracing.loans import Loan
@@ -36,8 +35,6 @@ _LOAN = create_key("crewtrace.loan")
 _BLIND = create_key("crewtrace.blind")
 _NOTHING: Mapping[str, object] = {}
 _STARTS_A_RUN = ("crew", "flow", "agent")
-# A model call's start or an agent's start or end follows these at once, and takes them along.
-_CAN_WAIT = (("step", "task"), ("step",))  # as they start, and as they end
 _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute that holds the subject
     "crew": ("invoke_workflow", names.WORKFLOW_NAME),
     "flow": ("invoke_workflow", names.WORKFLOW_NAME),
@@ -61,7 +58,6 @@ class LiveRun:
     labels: Attributes = field(default_factory=dict)  # on every span of the run
     ended: bool = False
     open_spans: dict[LiveSpan, bool] = field(default_factory=dict)
-    unwritten: dict[Record, bool] = field(default_factory=dict)  # and whether each has ended
     ended_spans: int = 0
     ended_application_spans: int = 0
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -327,7 +323,6 @@ def _begin_run(root: LiveSpan) -> None:
     root.run.guards = tuple(make(root) for make in hooks.makers)
 
 
-@cached_until_secrets_change
 def _heading(kind: Kind, subject: str) -> tuple[str, trace.SpanKind, Attributes]:
     subject = values.short_text(subject, values.LONGEST_NAME)
     attributes: Attributes = {names.KIND: kind, names.SUBJECT: subject}
@@ -358,22 +353,14 @@ def _record_error(record: Record, error: BaseException | str) -> None:
 
 
 def _write(span: LiveSpan, writer: SpanWriter, *, has_ended: bool = False) -> None:
-    if (run := span.run) is None:
-        writer.write({span.record: has_ended})
-        return
-    with run.lock:
-        run.unwritten[span.record] = has_ended
-        if span.kind in _CAN_WAIT[has_ended] and not run.ended:
-            return
-        records, run.unwritten = run.unwritten, {}
-    if not writer.write(records) and any(records.values()):
-        run.note_loss(span.kind if has_ended else "step")
+    if not writer.write(span.record, has_ended) and has_ended and span.run:
+        span.run.note_loss(span.kind)
 
 
 def _close(root: LiveSpan, run: LiveRun, writer: SpanWriter) -> None:
     # Open spans get no invented end. They are written as they now stand, and again if they end.
     for span in list(run.open_spans):
-        if not writer.write({span.record: False}):
+        if not writer.write(span.record, False):
             run.note_loss(span.kind)
     expected = run.ended_spans + run.ended_application_spans
     if run.has_lost_spans:  # or those that end later would make up the number

@@ -11,8 +11,8 @@ from pydantic_core import to_json
 
 from crewtrace import conventions as names
 from crewtrace.conventions import CUT_MARK
-from crewtrace.redaction import redact, redact_attribute, redact_history
-from crewtrace.tracing.serialize import Serialized, is_plain
+from crewtrace.redaction import redact, redact_attribute
+from crewtrace.tracing.serialize import Serialized
 from crewtrace.tracing.settings import Content
 
 Scalar = str | bool | int | float
@@ -51,19 +51,12 @@ def recorded(key: str, value: object) -> tuple[Value, bool]:
     """The value to write, and whether it was cut."""
     if key in _JSON_KEYS:
         return _json(key, _parsed(value) if isinstance(value, str) else value)
-    if type(value) is int and value.bit_length() < 64 and key not in _CONTENT_KEYS:
-        return value, False
     if type(value) is str:
-        if len(value) < _OVERLAP and value.isascii():  # as most are, with nothing to cut
-            return redact_attribute(key, value), False
         clean = redact_attribute(key, _encodable(value[: LONGEST_VALUE + _OVERLAP]))
         return _within(clean, LONGEST_VALUE, len(value) > LONGEST_VALUE + _OVERLAP)
     is_content = key in _CONTENT_KEYS
     if not is_content and _is_number(value):
         return value, False  # type: ignore[return-value]
-    if not is_content and type(value) is list and len(value) == 1 and type(value[0]) is str:
-        item, cut = recorded(key, value[0])  # a finish reason, on every model call
-        return (str(item),), cut
     plain = Serialized(value, LONGEST_VALUE + _OVERLAP)
     if isinstance(plain.data, str):
         text, cut = recorded(key, plain.data)
@@ -87,8 +80,6 @@ def whole(key: str, value: object) -> tuple[str, bool]:
 
 def short_text(text: str, longest: int) -> str:
     """A name or an error message."""
-    if len(text) <= longest and text.isascii() and len(clean := redact(text)) <= longest:
-        return clean
     clean = redact(_encodable(text[: longest + _OVERLAP]))
     return _within(clean, longest, len(text) > longest + _OVERLAP)[0]
 
@@ -122,8 +113,6 @@ def _within(text: str, longest: int, already_cut: bool) -> tuple[str, bool]:
 
 
 def _json(key: str, value: object) -> tuple[str, bool]:
-    if is_plain(value, LONGEST_VALUE):
-        return _fitted(key, value, False)
     plain = Serialized(value, LONGEST_VALUE + _OVERLAP)
     return _fitted(key, plain.data, plain.cut)
 
@@ -137,9 +126,7 @@ def _encoded(key: str, data: object) -> str:
 
 
 def _fitted(key: str, data: object, is_cut: bool) -> tuple[str, bool]:
-    text = _encoded(key, data)
-    is_history = key == names.INPUT_MESSAGES and isinstance(data, list)
-    text = redact_history(text) if is_history else redact_attribute(key, text)
+    text = redact_attribute(key, _encoded(key, data))
     if len(text) <= LONGEST_VALUE:
         return text, is_cut
     data, size = json.loads(text), LONGEST_VALUE - 1_000

@@ -16,7 +16,7 @@ from crewtrace import conventions as names
 from crewtrace.integrations.crewai.tools import schemas
 from crewtrace.integrations.patches import Function
 from crewtrace.integrations.tool_identity import Identity
-from crewtrace.tracing.serialize import MOST_ITEMS, Serialized, is_plain
+from crewtrace.tracing.serialize import Serialized
 from crewtrace.tracing.spans import LiveSpan
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -156,4 +156,4 @@ def _read_signature(function: Function) -> tuple[list[str], dict[str, Any]]:
 
 
 def _is_data(value: object) -> bool:
-    return isinstance(value, Enum | tuple) or is_plain(value, MOST_ITEMS)
+    return value is None or isinstance(value, Enum | tuple | list | dict | str | int | float)
