@@ -26,7 +26,7 @@ def _no_patterns_left_behind(monkeypatch):
     monkeypatch.setattr(redaction, "_literals", ())
     yield
     monkeypatch.undo()
-    redaction._forget()
+    redaction._redact_short.cache_clear()
     redaction.configure()
 
 

@@ -167,6 +167,7 @@ def test_the_applications_spans_inside_a_run_are_stored_and_crewais_own_are_not(
     ("start_ns", "end_ns", "kept"),
     [(1.5e18, 1.6e18, ["ok"]), (-1, 5, []), (10**21, 10**21, []), (5, 10**21, ["incomplete"])],
 )
+@pytest.mark.faulty
 def test_an_applications_impossible_time_is_named_and_damages_nothing(
     traced, warnings, start_ns, end_ns, kept
 ):
