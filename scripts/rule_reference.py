@@ -60,7 +60,8 @@ def reference() -> str:
     blocks = [
         "# Rule reference",
         f"<!-- {_NOTICE} -->",
-        "Every key of a rule. [Rules](rules.md) explains verdicts, quantities, names and scopes.",
+        "Every key of a rule. The guide is [Write rules](rules.md), and "
+        "[the rule language](reference/rules.md) explains quantities, names and scopes.",
         "\n".join(index),
         *entries,
         *("## Values", _docs(Value), _table(Value)),

@@ -22,7 +22,7 @@ VALIDATOR = jsonschema.Draft7Validator(json.loads(generator.SCHEMA.read_text("ut
 
 
 def rule_examples():
-    for page in [generator.ROOT / "README.md", *sorted(generator.ROOT.glob("docs/*.md"))]:
+    for page in [generator.ROOT / "README.md", *sorted(generator.ROOT.glob("docs/**/*.md"))]:
         for block in re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
             if page == generator.REFERENCE:
                 yield "rules:\n  example:\n" + textwrap.indent(block, "    ")

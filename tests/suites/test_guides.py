@@ -11,7 +11,6 @@ from tests.support.cli import crewtrace
 from tests.support.nested_pytest import inside, run_pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-UNNAMED = {"markdown": "late.md", "csv": "orders.csv", "yaml": "recording.yaml"}
 
 
 def blocks(page):
@@ -33,17 +32,19 @@ def command(folder, line):
     return printed
 
 
-@pytest.mark.parametrize("page", ["replay.md", "isolation.md", "golden-sets.md", "pytest.md"])
+@pytest.mark.parametrize(
+    "page", ["scripted-model.md", "replay.md", "isolation.md", "golden-sets.md", "pytest.md"]
+)
 def test_the_page_runs_as_written(page, tmp_path):
     (folder := tmp_path / "project").mkdir()
-    (folder / "helpdesk.py").write_text(blocks("replay.md")[0][1])
+    (folder / "helpdesk.py").write_text(blocks("scripted-model.md")[0][1])
     printed = ""
     with inside(folder):
         for kind, block in blocks(page):
             if named := re.match(r"# (\S+)\n", block):
                 (folder / named[1]).write_text(block)
-            elif kind in UNNAMED:
-                (folder / UNNAMED[kind]).write_text(block)
+            elif kind == "csv":
+                (folder / "orders.csv").write_text(block)
             elif kind == "python":
                 exec(block, {})
             elif kind == "sh":
@@ -51,5 +52,9 @@ def test_the_page_runs_as_written(page, tmp_path):
             else:
                 for line in block.splitlines():
                     assert " ".join(line.split()) in " ".join(printed.split())
-    if page == "replay.md":
-        assert file.read(folder / "recording.yaml").tool_calls[0].tool == "order_status"
+
+
+def test_the_recording_in_the_reference_can_be_read(tmp_path):
+    [(_, shown)] = blocks("reference/recordings.md")
+    (path := tmp_path / "recording.yaml").write_text(shown)
+    assert file.read(path).tool_calls[0].tool == "order_status"

@@ -127,5 +127,5 @@ def test_a_rules_query_is_stopped_in_time(engines):
 
 
 def test_the_docs_list_every_function():
-    page = (Path(__file__).parents[3] / "docs" / "clickhouse.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/clickhouse.md").read_text("utf-8")
     assert [name for name in {*SCALARS, *AGGREGATES, *WINDOWS} if f"`{name}`" not in page] == []

@@ -44,14 +44,14 @@ Patterns = Annotated[tuple[Pattern, ...], ONE_OR_LIST]
 class Value(Model):
     """A test on an argument, a result, an output or a field of one. Every key must hold.
 
-    Text, a number or a boolean alone means `equals`. A [quantity](rules.md#quantities) means
-    `number`, a list means `one_of` (or that very list), and a mapping of other keys means `fields`.
-    A missing field equals `null` and nothing else. Cut or redacted text decides what it can: a
-    match in the part that is left counts, and otherwise the test is undecided.
+    Text, a number or a boolean alone means `equals`. A [quantity](reference/rules.md#quantities)
+    means `number`, a list means `one_of` (or that very list), and a mapping of other keys means
+    `fields`. A missing field equals `null` and nothing else. Cut or redacted text decides what it
+    can: a match in the part that is left counts, and otherwise the test is undecided.
 
-    Text is compared [as a reader sees it](rules.md#text). A list where text is expected, or any
-    other [value of the wrong kind](rules.md#values-of-the-wrong-kind), meets no requirement and
-    passes no ban.
+    Text is compared [as a reader sees it](reference/rules.md#text). A list where text is expected,
+    or any other [value of the wrong kind](reference/rules.md#values-of-the-wrong-kind), meets no
+    requirement and passes no ban.
 
     ```yaml
     each_call: issue_refund
@@ -79,8 +79,8 @@ class Value(Model):
     )
     words: Times | None = Field(
         default=None,
-        description="How many [words](rules.md#words). A word has a letter or digit; a redacted "
-        "secret is one word.",
+        description="How many [words](reference/rules.md#words). A word has a letter or digit; "
+        "a redacted secret is one word.",
     )
     fields: dict[str, Value] = Field(
         default_factory=dict,

@@ -44,7 +44,7 @@ class Untranslatable(CrewtraceError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{one_line(what, 200)} is not supported on a ClickHouse store, where it might give"
-            " another answer than on DuckDB. docs/clickhouse.md lists the SQL that is"
+            " another answer than on DuckDB. docs/reference/clickhouse.md lists the SQL that is"
         )
 
 
