@@ -1,4 +1,4 @@
-"""Trace CrewAI crews into DuckDB, and assert on what they did.
+"""Traces CrewAI crews into DuckDB, and asserts on what they did.
 
 PYTEST_DONT_REWRITE: or pytest warns when this was imported first, as under `crewtrace run`.
 """

@@ -1,4 +1,4 @@
-"""The public `check` function."""
+"""Defines the public `check` function."""
 
 from __future__ import annotations
 

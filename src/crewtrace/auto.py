@@ -1,4 +1,4 @@
-"""`import crewtrace.auto` is `crewtrace.instrument()` in one line."""
+"""Calls `crewtrace.instrument()` on import."""
 
 from crewtrace.integrations.lifecycle import instrument
 

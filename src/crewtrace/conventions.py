@@ -1,4 +1,4 @@
-"""The names that spans use: the OpenTelemetry GenAI conventions (v1.41), and our own.
+"""Names the attributes of spans: the OpenTelemetry GenAI conventions (v1.41), and our own.
 
 The constants in opentelemetry-semantic-conventions are deprecated, so the strings live here.
 Attributes marked JSON hold JSON text, which stays valid even when a value in it is cut.
@@ -146,6 +146,6 @@ _FINISH_REASONS = {word: reason for reason, words in FINISH_REASON_WORDS.items()
 
 
 def finish_reason(stated: object) -> str:
-    """The conventions' word for a provider's reason, or else that reason in lower case."""
+    """Return the conventions' word for a provider's finish reason, or that reason in lower case."""
     word = str(stated).lower().rpartition(".")[2]  # an enum may come with its class
     return _FINISH_REASONS.get(word, word)

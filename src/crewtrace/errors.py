@@ -1,4 +1,4 @@
-"""Errors that the user can put right, and those that the guard raises."""
+"""Defines the errors that the user can put right, and those that the guard raises."""
 
 
 class CrewtraceError(Exception):
@@ -15,8 +15,8 @@ class _Intervention(Exception):
 
 
 class BudgetExceeded(_Intervention):
-    """The guard stopped a run that had passed a budget. `rule` is the rule's sentence."""
+    """The error that stops a run which has passed a budget. `rule` is the rule's sentence."""
 
 
 class ToolBlocked(_Intervention):
-    """The guard refused a tool that the program's own code called. `rule` is its sentence."""
+    """The error for a blocked tool that the program's own code called. `rule` is its sentence."""

@@ -1,4 +1,4 @@
-"""Small pieces of wording that every message shares."""
+"""Formats the counts, durations, amounts and quoted text that messages share."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ RUN_ID_DIGITS = 12
 
 
 def printable(text: str) -> str:
-    """Users' text with anything that a terminal would act on spelt out."""
+    """Escape the characters that a terminal would act on."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which cannot be written as UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def one_line(text: str, width: int = 80) -> str:

@@ -1,4 +1,4 @@
-"""YAML 1.2 files that people type: plain values, and the place where each one stands."""
+"""Reads YAML 1.2 files into plain values, and remembers the line and column of each."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MOST_DEPTH = 30
 Location = tuple[str | int, ...]
 
 
-class Fraction(float):
+class WrittenFloat(float):
     """A number that remembers its spelling, so that 1.50 is still "1.50" where text is meant."""
 
     written = ""
@@ -30,13 +30,13 @@ class Fraction(float):
         return self.written
 
 
-def plain_key(key: object) -> str:
-    """`Never calls` and `never-calls` are `never_calls`."""
+def normalise_key(key: object) -> str:
+    """Normalise a key, so that `Never calls` and `never-calls` are `never_calls`."""
     return re.sub(r"[\s_-]+", "_", str(key).strip().lower())
 
 
 class YamlFile:
-    """Problems are collected, not raised, so that a user sees all of them at once."""
+    """A parsed file that collects its problems, so that a user sees all of them at once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -73,10 +73,10 @@ class YamlFile:
         return [f"{self.path}:{line}:{column}: {message}" for line, column, message in ordered]
 
     def _place(self, location: Location) -> tuple[int, int]:
-        """Steps that the file does not have are passed over: shorthand leaves some out."""
+        """Return a location's line and column, skipping steps that shorthand left out."""
         found: Location = ()
         for step in location:
-            for spelling in (step, plain_key(step)):
+            for spelling in (step, normalise_key(step)):
                 if (*found, spelling) in self._places:
                     found = (*found, spelling)
                     break
@@ -102,7 +102,7 @@ class YamlFile:
         return _scalar(node)
 
     def _mend_surrogates(self, node: Node) -> None:
-        """JSON writes an emoji as two \\u escapes. One alone is not text."""
+        r"""Join the two \u escapes in which JSON writes an emoji, and complain of a lone one."""
         if isinstance(node, ScalarNode):
             halves = node.value.encode("utf-16", "surrogatepass")
             try:
@@ -182,7 +182,7 @@ def _split_at_comma(key: str) -> str:
 
 
 def _scalar(node: Node) -> Any:
-    """Only plain decimals are numbers. Dates, 007, 0x1F and 12e3456 stay text, as ids must."""
+    """Convert a scalar. Only plain decimals are numbers: dates, 007 and 12e3456 stay text."""
     kind, text = str(node.tag).rpartition(":")[2], node.value
     if kind == "null":
         return None
@@ -191,7 +191,7 @@ def _scalar(node: Node) -> Any:
     if kind == "int" and re.fullmatch(r"-?(0|[1-9]\d{0,30})", text):
         return int(text)
     if kind == "float" and re.fullmatch(r"-?(0|[1-9]\d{0,30})?\.\d+", text):
-        number = Fraction(text)
+        number = WrittenFloat(text)
         number.written = text
         return number
     return text

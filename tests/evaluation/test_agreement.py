@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 import pytest
 
 import crewtrace
-from crewtrace.model.results import outcome
+from crewtrace.model.results import shown_verdict
 from crewtrace.pytest_plugin.fixture import CrewTrace
 from crewtrace.report import as_json, html, junit, markdown, terminal
 from crewtrace.suites import loader, suite_check
-from crewtrace.suites.attempt import Attempt
+from crewtrace.suites.job import EndedJob
 from tests.support.cli import crewtrace as command
 from tests.support.sidecar import Sidecar, until
 from tests.support.traces import RunBuilder, save
@@ -89,7 +89,7 @@ def list_of(page):
 
 def test_every_format_gives_each_rule_the_same_verdict(runs):
     rules = json.loads(printed("json"))["rules"]
-    assert {r["name"]: outcome(r["severity"], r["verdict"]) for r in rules} == OUTCOMES
+    assert {r["name"]: shown_verdict(r["severity"], r["verdict"]) for r in rules} == OUTCOMES
 
     headings = re.findall(r"^([A-Z]+)  (.*?)  \(", printed("text"), re.MULTILINE)
     assert {name: word.lower() for word, name in headings} == OUTCOMES
@@ -143,13 +143,15 @@ def test_every_format_of_a_golden_set_counts_the_same_rules_and_cases(runs, tmp_
     cases = {case: {"expect": {"calls": "write"}} for case in CASES}
     path = tmp_path / "suite.yaml"
     path.write_text(json.dumps({"target": "crew:make", "rules": shared, "cases": cases}))
-    attempts = [Attempt(case, 1, (built.id,)) for case, built in runs.items()]
+    attempts = [EndedJob(case, 1, (built.id,)) for case, built in runs.items()]
     progress = suite_check.SuiteProgress("v1", 1, attempts)
     report, overview = suite_check.check_suite(loader.load(path), progress, "store")
 
     document = json.loads(as_json.render(report))
     assert [case["verdict"] for case in document["cases"]] == [P, F, U]
-    outcomes = Counter(outcome(rule["severity"], rule["verdict"]) for rule in document["rules"])
+    outcomes = Counter(
+        shown_verdict(rule["severity"], rule["verdict"]) for rule in document["rules"]
+    )
     assert outcomes == {F: 1, U: 1, "warn": 1, P: 4}
 
     of_cases = "3 cases: 1 failed, 1 undecided, 1 passed"

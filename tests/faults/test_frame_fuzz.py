@@ -14,7 +14,7 @@ from crewtrace.store.frames import MARKER, frame, pieces
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
 from crewtrace.tracing.frame_payload import Envelope
-from crewtrace.tracing.record import Record
+from crewtrace.tracing.record import SpanRecord
 from tests.store.building import agent, chat, ours, protobuf, root, tool
 
 
@@ -76,7 +76,7 @@ def mutated(payload, rng):
 
 def as_capture_writes(request):
     records = [
-        Record(
+        SpanRecord(
             *astuple(span)[:4],
             span.start_ns,
             "all",

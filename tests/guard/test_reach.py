@@ -178,7 +178,7 @@ def test_a_process_that_a_run_spawns_is_guarded(guarded):
 
 def test_once_calls_have_been_missed_a_rule_about_the_past_cannot_be_settled(guarded, world):
     def miss_a_call():
-        spans.current().run.blind.add("tool")
+        spans.current().run.missed_kinds.add("tool")
         return "30 days"
 
     guarded.enforce(

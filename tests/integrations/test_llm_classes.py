@@ -196,7 +196,7 @@ def test_a_cancelled_call_ends_with_unknown_usage(providers, recorded):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(dialects, "spoken_at"), (usage, "of_chat"), (messages, "sent"), (spans, "start")],
+    [(dialects, "dialect_at"), (usage, "of_chat"), (messages, "sent"), (spans, "start")],
 )
 @pytest.mark.faulty
 def test_a_fault_in_capture_changes_neither_request_nor_result(

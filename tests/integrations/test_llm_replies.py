@@ -65,7 +65,7 @@ def test_whole_tool_calls_that_share_an_index_stay_apart():
     "path", ["videos/7/embed", "v1/messages/count_tokens", "v1/responses/input_tokens"]
 )
 def test_other_endpoints_are_not_model_calls(path):
-    assert providers.spoken_at(f"http://127.0.0.1/{path}") is None
+    assert providers.dialect_at(f"http://127.0.0.1/{path}") is None
 
 
 def test_a_conversation_takes_the_conventions_shape_without_its_images():

@@ -73,7 +73,7 @@ def test_each_seam_taken_away_warns_once_shows_in_doctor_and_marks_the_run(tmp_p
                 run.end()
             problems = [each.text for each in diagnosis.seams() if each.is_problem]
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr("crewtrace.tracing.auto_fold.Folder.fold_now", lambda _: None)
+                patch.setattr("crewtrace.tracing.auto_fold.AutoFold.fold_now", lambda _: None)
                 crewtrace.uninstrument()
         assert caplog.text.count(f"has no {seam.target},") == 1
         assert any(f"has no {seam.target}," in problem for problem in problems)

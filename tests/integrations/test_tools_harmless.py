@@ -103,7 +103,7 @@ def test_the_very_exception_of_the_body_reaches_its_caller(world, traced):
 def test_any_value_passes_through_untouched(traced, value):
     with spans.start("flow", "direct").entered() as flow:
         assert Echo().run(value) is value
-    assert "tool" not in flow.run.blind
+    assert "tool" not in flow.run.missed_kinds
 
 
 @both_protocols

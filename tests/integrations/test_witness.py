@@ -8,7 +8,7 @@ from crewai.flow.flow import Flow, start
 from crewai.llms.base_llm import BaseLLM
 
 from crewtrace.integrations.llm_clients import messages
-from crewtrace.integrations.witness import Witness
+from crewtrace.integrations.missed_calls import MissedCallDetector
 from crewtrace.testing import ScriptedLLM, ToolCall
 from crewtrace.tracing import spans
 from tests.support.crews import DONE, LOOKUP, TEXT_ONLY_MODEL, agent, crew, task
@@ -99,7 +99,7 @@ def test_one_call_accounts_for_one_result_though_ids_repeat(world, traced):
         llm.call([QUESTION])
         world.tool().run(query="refunds")
         llm.call([QUESTION, *exchange()])
-        assert not spans.current().run.blind
+        assert not spans.current().run.missed_kinds
         llm.call([QUESTION, *exchange(), *exchange()])
 
     in_a_flow(talk)
@@ -128,7 +128,7 @@ def observing(name):
 def test_a_span_accounts_for_one_result_of_its_own_tool_in_all_the_runs_conversations(
     protocol, spans_of, loops_of, blind
 ):
-    witness = Witness(run := spans.LiveRun("run", set()))
+    witness = MissedCallDetector(run := spans.LiveRun("run", set()))
     for name in spans_of:
         witness.saw_call(name, "c1" if protocol == "native" else None)
     for name in loops_of:
@@ -137,7 +137,7 @@ def test_a_span_accounts_for_one_result_of_its_own_tool_in_all_the_runs_conversa
         witness.saw_request(messages.sent([QUESTION]), messages.sent(reply))
         for _retry in range(2):
             witness.saw_request(messages.sent([QUESTION, *turn, QUESTION]), [])
-    assert bool(run.blind) is blind
+    assert bool(run.missed_kinds) is blind
 
 
 def test_a_react_call_whose_name_crewai_corrects_is_accounted_for(world, traced):
@@ -198,15 +198,15 @@ FOLLOW_UPS = {
 @pytest.mark.parametrize("follow_up", FOLLOW_UPS.values(), ids=FOLLOW_UPS)
 @pytest.mark.parametrize(("called", "blind"), [("wipe", set()), ("other", {"tool"})])
 def test_each_providers_results_are_read(follow_up, called, blind):
-    witness = Witness(run := spans.LiveRun("run", set()))
+    witness = MissedCallDetector(run := spans.LiveRun("run", set()))
     witness.saw_request(messages.sent([QUESTION]), asking("wipe"))
     witness.saw_call(called, None)
     witness.saw_request(messages.sent([QUESTION, *follow_up]), [])
-    assert run.blind == blind
+    assert run.missed_kinds == blind
 
 
 def test_a_result_sent_alone_under_a_previous_response_is_read():
-    witness = Witness(run := spans.LiveRun("run", set()))
+    witness = MissedCallDetector(run := spans.LiveRun("run", set()))
     witness.saw_request(messages.sent([QUESTION]), asking("wipe"))
     witness.saw_request(messages.sent(FOLLOW_UPS["responses"][1:]), [])
-    assert run.blind == {"tool"}
+    assert run.missed_kinds == {"tool"}

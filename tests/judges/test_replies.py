@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crewtrace.judges.replies import NoVerdict, read
+from crewtrace.judges.replies import NoJudgement, read
 from crewtrace.rules.judge_agreement import kappa
 from crewtrace.rules.judge_question import Question, Scale, Section
 
@@ -13,7 +13,7 @@ def value(reply, output="Fine.", scale=None):
     question = Question("Is it good?", scale, (Section("OUTPUT", output),))
     try:
         return read(reply.replace("TAG", question.tag), question).value
-    except NoVerdict:
+    except NoJudgement:
         return None
 
 
@@ -80,7 +80,7 @@ def test_a_model_that_repeats_the_text_or_the_prompt_never_gives_a_verdict(text)
     for scale in (None, Scale(1, 5)):
         question = Question("Is it good?", scale, (Section("OUTPUT", text),))
         for echo in (text, question.messages()[-1]["content"]):
-            with pytest.raises(NoVerdict):
+            with pytest.raises(NoJudgement):
                 read(echo, question)
 
 

@@ -139,7 +139,7 @@ def test_on_a_terminal_the_crews_output_is_printed_above_the_bar(load):
     program = """
 import os, subprocess
 from crewtrace.suites import loader, progress, suite_check
-with progress.progress(loader.load("suite.yaml"), suite_check.SuiteProgress("v1", 1)):
+with progress.progress_bar(loader.load("suite.yaml"), suite_check.SuiteProgress("v1", 1)):
     subprocess.run("echo '[bold]chatter' >&2; printf 'last words' >&2", shell=True)
 os.write(2, b"report")
 """

@@ -12,7 +12,7 @@ import crewtrace as api
 from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import case_names, loader
-from crewtrace.suites.attempt import Recordings
+from crewtrace.suites.job import Recordings
 from tests.suites.project import Project
 from tests.suites.test_add_case import incident
 from tests.support.cli import crewtrace

@@ -7,7 +7,7 @@ import pytest
 
 from crewtrace.report import as_json, html, junit, markdown, terminal
 from crewtrace.suites import baselines, suite_check
-from crewtrace.suites.attempt import Attempt, Trouble
+from crewtrace.suites.job import EndedJob, JobError
 from crewtrace.suites.spend_limit import Cap, SpendLimit, Stop
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
@@ -26,7 +26,7 @@ def run(case, *tools, tokens=100, output="done", error=None, **more):
 def outcome_of(*runs, repeat=1, **more):
     """Each is a pair of a case's name and a run of it."""
     save(STORE, *(built for _, built in runs))
-    attempts = [Attempt(case, n % repeat + 1, (built.id,)) for n, (case, built) in enumerate(runs)]
+    attempts = [EndedJob(case, n % repeat + 1, (built.id,)) for n, (case, built) in enumerate(runs)]
     return suite_check.SuiteProgress("v1", repeat, attempts, **more)
 
 
@@ -74,10 +74,10 @@ def test_what_cannot_be_checked_is_never_green(load, text, verdict):
     assert (report.verdict, by_case(report)) == (verdict, {"a": verdict})
 
 
-@pytest.mark.parametrize("trouble", [None, Trouble("it was killed")])
+@pytest.mark.parametrize("trouble", [None, JobError("it was killed")])
 def test_a_case_with_no_run_fails_though_no_rule_covers_it(load, trouble):
     save(STORE, run("a"))
-    outcome = suite_check.SuiteProgress("v1", 1, [Attempt("a", 1, (), trouble)])
+    outcome = suite_check.SuiteProgress("v1", 1, [EndedJob("a", 1, (), trouble)])
     report, _ = suite_check.check_suite(load("cases: {a: {}}"), outcome, STORE)
     assert (report.verdict, report.runs, by_case(report)) == ("fail", 0, {"a": "fail"})
 
@@ -87,7 +87,7 @@ def test_an_error_passes_only_where_it_is_expected(load):
     runs = {case: run(case, error="no") for case in "ab"}
     save(STORE, *runs.values())
     attempts = [
-        Attempt(c, 1, (r.id,), Trouble("it raised", is_raised=True)) for c, r in runs.items()
+        EndedJob(c, 1, (r.id,), JobError("it raised", is_raised=True)) for c, r in runs.items()
     ]
     report, _ = suite_check.check_suite(suite, suite_check.SuiteProgress("v1", 1, attempts), STORE)
     assert by_case(report) == {"a": "pass", "b": "fail"}
@@ -128,7 +128,7 @@ def test_a_cap_counts_only_these_runs_and_says_when_it_is_blind(load):
     assert stop_after(unpriced, tokens=1000) is None
     stop = stop_after(unpriced, dollars=1)
     assert "the price of home-made is not known" in stop.reason
-    outcome = suite_check.SuiteProgress("v1", 1, [Attempt("a", 1, (unpriced.id,))], stopped=stop)
+    outcome = suite_check.SuiteProgress("v1", 1, [EndedJob("a", 1, (unpriced.id,))], stopped=stop)
     assert suite_check.check_suite(load("cases: {a: {}}"), outcome, STORE)[0].verdict == "undecided"
 
 

@@ -179,7 +179,7 @@ def test_hosted_tools_and_a_cut_answer_replay(traced, file):
 def test_what_capture_missed_in_the_recording_is_missing_in_the_replay(traced, file):
     def run(llm, missed):
         with spans.start("flow", "desk").entered() as flow:
-            flow.run.blind.update(missed)
+            flow.run.missed_kinds.update(missed)
             llm.call("Hello")
 
     with recording(file):

@@ -17,7 +17,7 @@ from crewtrace.model.span import LATEST_NS, Span, Unreadable
 from crewtrace.store import capture_frames
 from crewtrace.tracing.export import readable
 from crewtrace.tracing.frame_payload import Envelope
-from crewtrace.tracing.record import Record
+from crewtrace.tracing.record import SpanRecord
 
 RESOURCE = {"service.name": "claims\n"}
 ENVELOPE = Envelope(RESOURCE, names.SCOPE_NAME)
@@ -27,7 +27,7 @@ VALUES = st.one_of(*SCALARS, *(st.lists(scalar, max_size=3).map(tuple) for scala
 ATTRIBUTES = st.dictionaries(st.text(min_size=1), VALUES, max_size=4)
 SPAN_IDS, TIMES = st.integers(1, 2**64 - 1).map("{:016x}".format), st.integers(1, LATEST_NS)
 RECORDS = st.builds(
-    Record,
+    SpanRecord,
     trace_id=st.integers(1, 2**128 - 1).map("{:032x}".format),
     span_id=SPAN_IDS,
     parent_id=st.none() | SPAN_IDS,
@@ -95,14 +95,14 @@ def test_anything_else_is_unreadable(sound, unsound):
 
 @pytest.mark.parametrize(("given_ns", "kept_ns"), [(-1, None), (7.5, 7), (2**70, LATEST_NS)])
 def test_an_odd_time_of_an_event_does_not_cost_its_span(given_ns, kept_ns):
-    record = Record(TRACE, SPAN, None, "", 1, "all")
+    record = SpanRecord(TRACE, SPAN, None, "", 1, "all")
     record.add_event("retry", given_ns, None)
     [event] = json.loads(spooled(record)[0].extras)["events"]
     assert event.get("time_ns") == kept_ns
 
 
 def test_an_attribute_added_while_a_span_is_encoded_raises_nothing():
-    record = Record(TRACE, SPAN, None, "", 1, "all")
+    record = SpanRecord(TRACE, SPAN, None, "", 1, "all")
 
     class Key(str, Enum):
         TENANT = "tenant"

@@ -10,7 +10,7 @@ from crewtrace.integrations.patches import Patches
 from crewtrace.store import spool
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
-from crewtrace.tracing import auto_fold, losses, recorder, spans
+from crewtrace.tracing import auto_fold, losses, span_writer, spans
 from tests.tracing.runs import small_run
 
 
@@ -87,7 +87,7 @@ def test_a_spool_that_has_grown_is_folded_by_another_process(traced, monkeypatch
     small_run()
     monkeypatch.setattr(auto_fold, "LARGE_SPOOL", 1)
     small_run()
-    assert recorder.current()._folder._child.wait(60) == 0
+    assert span_writer.current()._folder._child.wait(60) == 0
     assert (traced.store / "traces.duckdb").exists()
     assert traced.sql("select count(*) n from runs where status = 'ok'") == [{"n": 2}]
 

@@ -1,4 +1,4 @@
-"""The `crewtrace` command. Commands parse, call and print; they import their work when run."""
+"""Implements the `crewtrace` command. Commands parse, call and print, and import work late."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def main() -> None:
 
 
 def _app_for(words: list[str]) -> typer.Typer:
-    """Typer builds every command that it has before it runs one, so it gets only the one named."""
+    """Return an app with only the named command, since Typer builds all before it runs one."""
     named = [each for each in app.registered_commands if _name(each) in words]
     if not named:
         return app
@@ -79,7 +79,7 @@ def _fail(message: str) -> NoReturn:
 
 
 def _flush() -> OSError | None:
-    """What cannot be written is dropped, or Python would try again at exit and return 120."""
+    """Flush standard output, dropping what cannot be written, or Python would exit with 120."""
     try:
         print(end="", flush=True)
     except OSError as error:

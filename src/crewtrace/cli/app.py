@@ -1,4 +1,4 @@
-"""The Typer application that every command registers with."""
+"""Defines the Typer application that every command registers with."""
 
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ _FIRST = ("demo", "run", "runs", "show", "init", "suggest", "baseline", "check",
 
 class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        """In the order that a new user needs them, then by name."""
+        """List commands in the order that a new user needs them, then by name."""
         return [*_FIRST, *sorted(self.commands.keys() - _FIRST)]
 
 

@@ -1,4 +1,4 @@
-"""`crewtrace baseline save`."""
+"""Defines `crewtrace baseline save`."""
 
 from __future__ import annotations
 

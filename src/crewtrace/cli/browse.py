@@ -1,4 +1,4 @@
-"""`runs`, `show` and `sql`: look at what is stored."""
+"""Defines `runs`, `show` and `sql`, which look at what is stored."""
 
 from __future__ import annotations
 

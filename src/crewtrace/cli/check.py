@@ -1,4 +1,4 @@
-"""`crewtrace check`."""
+"""Defines `crewtrace check`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`crewtrace clickhouse-ddl`."""
+"""Defines `crewtrace clickhouse-ddl`."""
 
 from __future__ import annotations
 

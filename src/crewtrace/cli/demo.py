@@ -1,4 +1,4 @@
-"""`demo`: run the example crew, break it, and show the check catching it."""
+"""Defines `demo`, which runs the example crew, breaks it, and shows the check catching it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def demo(
 
 
 def _tell(store: Path, rules: Path) -> bool:
-    """Whether the engine passed the unchanged prompt and failed the edit."""
+    """Run the demo, and return whether the unchanged prompt passed and the edit failed."""
     from crewtrace.cli.browse import runs
     from crewtrace.cli.check import check_and_print
     from crewtrace.demo.experiments import EDITED_PROMPT, PROMPT, run_experiment

@@ -1,4 +1,4 @@
-"""`crewtrace diff`."""
+"""Defines `crewtrace diff`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`crewtrace doctor`."""
+"""Defines `crewtrace doctor`."""
 
 from __future__ import annotations
 

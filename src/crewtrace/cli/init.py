@@ -1,4 +1,4 @@
-"""`crewtrace init`."""
+"""Defines `crewtrace init`."""
 
 from __future__ import annotations
 

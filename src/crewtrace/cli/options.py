@@ -1,4 +1,4 @@
-"""Options that several commands take."""
+"""Defines the options that several commands take."""
 
 from __future__ import annotations
 
@@ -98,12 +98,12 @@ def _as_stored(case: str) -> str:
 
 
 def valid_text(argument: str) -> str:
-    """A command line may hold bytes that are not text, and DuckDB refuses those."""
+    """Replace the bytes of an argument that are not text, which DuckDB refuses."""
     return argument.encode(errors="replace").decode()
 
 
 def typed_id(text: str, noun: str) -> str:
-    """The id of a run or span, or its beginning, as the store spells it."""
+    """Normalise the id of a run or span, or its beginning, to the store's spelling."""
     digits = text.strip().lower().removeprefix("0x").replace("-", "")
     if not re.fullmatch("[0-9a-f]{1,32}", digits):
         lister = "crewtrace runs" if noun == "run" else "crewtrace show RUN"

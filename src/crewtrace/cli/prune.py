@@ -1,4 +1,4 @@
-"""`crewtrace prune`, and the retention options that `serve` shares."""
+"""Defines `crewtrace prune`, and the retention options that `serve` shares."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a check's report goes, for every command that makes one."""
+"""Prints and writes a check's report, for every command that makes one."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Targets:
 def targets(
     formats: Sequence[str] | None, outputs: Sequence[str] | None, baseline: str | None = None
 ) -> Targets:
-    """Call this before the work, so that a mistake costs no time or tokens."""
+    """Parse where the report goes. Call it before the work, so that a mistake costs nothing."""
     printed = set()
     wanted = [(name, _format_of_file(name)) for name in outputs or ()]
     for typed in formats or ():

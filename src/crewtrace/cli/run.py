@@ -1,4 +1,4 @@
-"""`crewtrace run`."""
+"""Defines `crewtrace run`."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def run(
         from crewtrace.rules.loader import load
 
         load(check)  # a mistake in them is told before the program has spent any tokens
-    outcome = launch(
+    program = launch(
         command,
         store=store,
         experiment=experiment,
@@ -83,13 +83,13 @@ def run(
         enforcement=enforcement,
     )
     codes = set()
-    if not outcome.runs:
-        _say(f"nothing was captured: {outcome.why_nothing_was_captured()}")
+    if not program.runs:
+        _say(f"nothing was captured: {program.why_nothing_was_captured()}")
         codes.add(_UNDECIDED if check else 0)
-    if enforcement and not outcome.crewai_imported:
+    if enforcement and not program.crewai_imported:
         _say("the guard never started, so no rule was enforced.")
         codes.add(_UNDECIDED)
-    for place, run_ids in outcome.runs.items():
+    for place, run_ids in program.runs.items():
         try:
             found = captured(place, run_ids)
             _report(found, is_guarded=bool(enforcement))
@@ -98,7 +98,7 @@ def run(
         except CrewtraceError as error:
             _say(str(error))
             codes.add(2 if check else 0)
-    raise typer.Exit(outcome.exit_code or min(codes - {0}, default=0))
+    raise typer.Exit(program.exit_code or min(codes - {0}, default=0))
 
 
 def _judge(rules: list[str], found: Captured) -> int:

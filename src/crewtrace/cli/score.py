@@ -1,4 +1,4 @@
-"""The command that records people's scores."""
+"""Defines `crewtrace score`, which records people's scores."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`crewtrace serve`."""
+"""Defines `crewtrace serve`."""
 
 from __future__ import annotations
 

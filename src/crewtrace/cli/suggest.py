@@ -1,4 +1,4 @@
-"""`crewtrace suggest`."""
+"""Defines `crewtrace suggest`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`crewtrace test` and `crewtrace add-case`."""
+"""Defines `crewtrace test` and `crewtrace add-case`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.text import count, listing, one_line, printable, short_id
 
 if TYPE_CHECKING:
-    from crewtrace.suites.attempt import Recordings
+    from crewtrace.suites.job import Recordings
     from crewtrace.suites.runner import Runner
     from crewtrace.suites.suite import Suite
     from crewtrace.suites.suite_check import SuiteProgress
@@ -107,7 +107,7 @@ def test(
     )
     budget = spend_limit.SpendLimit(cap)
     running = runner.Runner(suite, asked, budget)
-    baselines.require_usable(baseline, store, running.outcome.experiment)
+    baselines.require_usable(baseline, store, running.progress.experiment)
     if save_baseline and patterns:
         raise CrewtraceError("a baseline holds every case. Leave out -k, or --save-baseline.")
 
@@ -116,11 +116,11 @@ def test(
 
     # Runs that are about to become the baseline have nothing else to be compared with.
     judged = suite_check.without_baseline(suite) if save_baseline and not baseline else suite
-    with _resumable(running.outcome), paid_by(budget), suite_check.judges_kept(recordings):
-        outcome = _run(running, suite, resume)
+    with _resumable(running.progress), paid_by(budget), suite_check.judges_kept(recordings):
+        progress = _run(running, suite, resume)
         report, overview = suite_check.check_suite(
             judged,
-            outcome,
+            progress,
             store,
             baseline=baseline,
             strict=strict,
@@ -128,7 +128,7 @@ def test(
         )
         report_output.publish(report, overview, store, targets)
         if save_baseline:
-            is_saved, notes = baselines.save(suite, outcome, store, save_baseline)
+            is_saved, notes = baselines.save(suite, progress, store, save_baseline)
             _note("\n".join(notes))
             raise typer.Exit(report.exit_code or (0 if is_saved else _UNDECIDED))
     raise typer.Exit(report.exit_code)
@@ -172,7 +172,7 @@ def _chosen(suite: Suite, patterns: list[str] | None) -> Suite:
 
 
 def _recordings(record: Path | None, replay: Path | None) -> Recordings | None:
-    from crewtrace.suites.attempt import Recordings
+    from crewtrace.suites.job import Recordings
 
     if record and replay:
         raise CrewtraceError("give either --record or --replay, not both.")
@@ -188,25 +188,25 @@ def _recordings(record: Path | None, replay: Path | None) -> Recordings | None:
 
 
 def _run(running: Runner, suite: Suite, resume: bool) -> SuiteProgress:
-    from crewtrace.suites.progress import progress
+    from crewtrace.suites.progress import progress_bar
 
-    outcome = running.outcome
+    progress = running.progress
     if resume:
-        kept = count(len(outcome.attempts), "finished run")
+        kept = count(len(progress.ended_jobs), "finished run")
         _note(f"Keeping {kept}. Edits to the crew's own code since then are not noticed.")
     cases = count(len(suite.cases), "case")
-    _note(f"Running {cases} of {suite.path} as experiment {one_line(outcome.experiment)}.")
-    with progress(suite, outcome) as on_attempt:
-        return running.run(on_attempt)
+    _note(f"Running {cases} of {suite.path} as experiment {one_line(progress.experiment)}.")
+    with progress_bar(suite, progress) as on_job_end:
+        return running.run(on_job_end)
 
 
 @contextmanager
-def _resumable(outcome: SuiteProgress) -> Iterator[None]:
+def _resumable(progress: SuiteProgress) -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
-        kept = count(len(outcome.attempts), "finished run")
+        kept = count(len(progress.ended_jobs), "finished run")
         _note(f"Interrupted, with {kept} kept. Add --resume to go on from here.")
         raise typer.Exit(_INTERRUPTED) from None
     finally:

@@ -1,4 +1,4 @@
-"""Commands that move traces in and out."""
+"""Defines `import` and `export`, which move traces in and out."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ _ENDINGS = {
 
 
 class _Progress:
-    """A line now and then on standard error, so a quick command prints none."""
+    """Prints a line now and then on standard error, so that a quick command prints none."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()

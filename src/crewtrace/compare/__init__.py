@@ -1,1 +1,1 @@
-"""Candidate runs against a baseline."""
+"""Compares candidate runs against a baseline."""

@@ -1,4 +1,4 @@
-"""Whether a figure has left its band around the baseline, given how noisy crews are.
+"""Tests whether a figure has left its band around the baseline, given how noisy crews are.
 
 Noise in tokens and time is multiplicative, so the tests here are on logarithms.
 """
@@ -38,7 +38,7 @@ def is_inside(baseline: float, candidate: float, band: Band) -> bool:
 
 
 def compare_paired(pairs: Mapping[str, tuple[Sample, Sample]], band: Band) -> Totals:
-    """`pairs` gives each case's baseline runs and candidate runs."""
+    """Compare totals case by case. `pairs` gives each case's baseline runs and candidate runs."""
     if len(pairs) == 1:
         return compare_groups(*next(iter(pairs.values())), band)
     means = {case: (fmean(before), fmean(after)) for case, (before, after) in pairs.items()}
@@ -62,7 +62,7 @@ def compare_paired(pairs: Mapping[str, tuple[Sample, Sample]], band: Band) -> To
 
 
 def compare_groups(before: Sample, after: Sample, band: Band) -> Totals:
-    """Two groups of runs with nothing to pair them by."""
+    """Compare two groups of runs with nothing to pair them by."""
     baseline, candidate = fmean(before), fmean(after)
     if is_inside(baseline, candidate, band):
         return Totals(baseline, candidate, is_inside=True)
@@ -84,7 +84,7 @@ def _outliers(
     shift: float,
     level: float,
 ) -> tuple[str, ...]:
-    """Cases further outside the band than noise explains."""
+    """Find the cases that are further outside the band than noise explains."""
     samples = [_logs(sample, shift) for pair in pairs.values() for sample in pair]
     repeats = sum(len(sample) - 1 for sample in samples)
     pooled = sum(map(_squares, samples)) / repeats if repeats else 0
@@ -113,9 +113,9 @@ def _are_small_counts(pairs: Mapping[str, tuple[Sample, Sample]]) -> bool:
 def _beyond_counting_noise(
     suspects: Sequence[str], pairs: Mapping[str, tuple[Sample, Sample]], band: Band, level: float
 ) -> tuple[str, ...]:
-    """On logarithms, 0 calls becoming 3 is enormous, though a crew may do so all the time.
+    """Keep the suspects that also stand out as Poisson counts, scaled by this crew's variance.
 
-    So a count must also stand out as a Poisson count, scaled by how much this crew's counts vary.
+    On logarithms, 0 calls becoming 3 is enormous, though a crew may do so all the time.
     """
     samples = [sample for pair in pairs.values() for sample in pair if any(sample)]
     repeats = sum(len(sample) - 1 for sample in samples)
@@ -136,14 +136,14 @@ def _beyond_counting_noise(
 
 
 def _residual(before: Sample, after: Sample, expected_ratio: float) -> float:
-    """Pearson's, for the candidate's share of the two sides' total."""
+    """Compute Pearson's residual for the candidate's share of the two sides' total."""
     share = len(after) * expected_ratio / (len(after) * expected_ratio + len(before))
     total = sum(before) + sum(after)
     return (sum(after) - total * share) / math.sqrt(total * share * (1 - share))
 
 
 def _error_of_difference(groups: Sequence[Sample]) -> tuple[float, float]:
-    """The standard error and its degrees of freedom: Welch's, or pooled if a group is one run."""
+    """Return the standard error and degrees of freedom: Welch's, or pooled for a single run."""
     sizes = [len(group) for group in groups]
     if min(sizes) == 1:
         freedom = sum(sizes) - 2
@@ -155,7 +155,7 @@ def _error_of_difference(groups: Sequence[Sample]) -> tuple[float, float]:
 
 
 def _tail(distance: float, error: float, freedom: float) -> float:
-    """The chance that noise alone goes this far in one direction."""
+    """Return the chance that noise alone goes this far in one direction."""
     if error < _ROUNDING:
         return 0.0 if distance > _ROUNDING else 0.5
     from scipy.special import stdtr
@@ -164,7 +164,7 @@ def _tail(distance: float, error: float, freedom: float) -> float:
 
 
 def _shift(samples: Sequence[Sample]) -> float:
-    """Added before taking logarithms, when a figure can be zero."""
+    """Return what to add before taking logarithms, when a figure can be zero."""
     values = [value for sample in samples for value in sample]
     return 0.0 if all(values) else min(filter(None, values), default=1) / 2
 

@@ -1,4 +1,4 @@
-"""A snapshot as a JSON file for git: the same runs always give the same bytes."""
+"""Reads and writes a snapshot as a JSON file for git. The same runs always give the same bytes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
 
 
 def write(snapshot: Snapshot, path: Path) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Write a baseline atomically: readers see the old file or the new one, never a part."""
     document = {"format": FORMAT, "schema": SCHEMA, **snapshot.model_dump(mode="json")}
     content = f"{_laid_out(document)}\n".encode(errors="backslashreplace")
     if len(content) > MOST_MEGABYTES * 10**6:
@@ -114,7 +114,7 @@ def _damaged(path: Path, problem: str) -> CrewtraceError:
 
 
 def _laid_out(value: Any, indent: str = "") -> str:
-    """JSON with a case's figures on one line, and prose on lines of its own."""
+    """Format JSON with a case's figures on one line, and prose on lines of its own."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
         lines = (f"{inner}{_laid_out(k)}: {_laid_out(v, inner)}" for k, v in value.items())

@@ -1,4 +1,4 @@
-"""What differs between two profiles, to explain a regression. Nothing here decides a verdict."""
+"""Finds what differs between two profiles, to explain a regression. It decides no verdict."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NOTABLE_SHARE = 0.01  # of a run's tokens
 
 
 def between(before: Profile, after: Profile) -> Changes:
-    """Over the cases on both sides, or over all of them when none is."""
+    """Compare the cases that are on both sides, or all of them when none is."""
     shared = sorted(before.cases.keys() & after.cases.keys() - {""})
     if shared:
         before, after = before.only(set(shared)), after.only(set(shared))
@@ -60,7 +60,7 @@ def _mean_tokens(cases: Iterable[CaseProfile]) -> dict[tuple[Spender, str], floa
 
 
 def _departures(before: Profile, after: Profile, shared: Sequence[str]) -> tuple[Departure, ...]:
-    """A new sequence is set beside the baseline's sequence that it follows furthest."""
+    """Find where each new sequence leaves the baseline's sequence that it follows furthest."""
     cases_by_fork: dict[tuple[tuple[str, ...], str | None, str | None], list[str]] = {}
     for case in shared:
         usual = before.cases[case].sequences

@@ -99,11 +99,11 @@ def _check(
     return report, Overview(
         cells=decision.cells(),
         candidate={
-            case: measures.mean_spending(len(units), results.measurements(units))
+            case: measures.case_means(len(units), results.measurements(units))
             for case, units in results.units_by_case.items()
         },
         baseline={
-            name: measures.mean_spending(len(case.runs), case.measurements)
+            name: measures.case_means(len(case.runs), case.measurements)
             for name, case in (baseline.before.cases if baseline else {}).items()
         },
     )

@@ -1,4 +1,4 @@
-"""A rule's figures against the baseline's, in words."""
+"""Compares a rule's figures with the baseline's, and words the result."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def paired_up(measure: str, key: str, before: Snapshot, after: Snapshot) -> Pair
 def compare(
     relative: Relative, measure: str, before: Snapshot, after: Snapshot
 ) -> tuple[Comparison, list[Finding]]:
-    """The comparison and, if it fails, the runs that are outside the band."""
+    """Return the comparison and, if it fails, the runs that are outside the band."""
     pairing = paired_up(measure, relative.key, before, after)
     if pairing is None or not pairing.is_possible:
         reason = sentences(pairing.doubts) if pairing else NOT_SAVED

@@ -1,4 +1,4 @@
-"""Edits to prompts, tools and settings, found by comparing definitions field by field."""
+"""Finds edits to prompts, tools and settings, by comparing definitions field by field."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PROMPTS = ("description", "expected_output", "goal", "backstory")
 
 
 def edits(before: Profile, after: Profile, shared: Sequence[str]) -> tuple[TextChange, ...]:
-    """One for each field, prompts first. A prompt that varies with the case is shown for one."""
+    """List an edit for each field, prompts first. A prompt that varies by case is shown for one."""
     if shared:
         pairs = [(before.cases[c].definitions, after.cases[c].definitions) for c in shared]
     else:
@@ -48,7 +48,7 @@ def _commonest_first(profile: Profile) -> tuple[int, ...]:
 def _counterparts(
     old: Sequence[Definition], new: Sequence[Definition]
 ) -> Iterator[tuple[Definition, Definition]]:
-    """Namesakes, or a renamed crew. A crew that only one side kicked off was not edited."""
+    """Pair definitions by name, or as a renamed crew. One that only one side ran is left out."""
     old_titles, new_titles = set(map(_title, old)), set(map(_title, new))
     gone = [each for each in old if _title(each) not in new_titles]
     come = [each for each in new if _title(each) not in old_titles]

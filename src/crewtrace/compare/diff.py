@@ -1,4 +1,4 @@
-"""Two baselines side by side, with no verdict."""
+"""Sets two baselines side by side, with no verdict."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Turned:
+class RuleChange:
     name: str  # the rule's
     broken_cases: tuple[str, ...]
     fixed_cases: tuple[str, ...]
@@ -34,7 +34,7 @@ class Difference:
     shared_cases: int
     missing_cases: tuple[str, ...]
     new_cases: tuple[str, ...]
-    rules: tuple[Turned, ...]  # only those with a case that broke or was fixed
+    rules: tuple[RuleChange, ...]  # only those with a case that broke or was fixed
     totals: tuple[Total, ...]
     changes: Changes
 
@@ -42,7 +42,7 @@ class Difference:
 def between(before: Snapshot, after: Snapshot) -> Difference:
     shared = before.cases.keys() & after.cases.keys() - {NO_CASE}
     by_rule = rates.case_changes(before, after)
-    turned = (Turned(name, own.broken, own.fixed) for name, own in by_rule.items())
+    turned = (RuleChange(name, own.broken, own.fixed) for name, own in by_rule.items())
     return Difference(
         shared_cases=len(shared),
         missing_cases=tuple(sorted(before.cases.keys() - shared)) if shared else (),

@@ -28,7 +28,7 @@ class Chances(NamedTuple):
 
 
 def is_worse(strata: Iterable[Stratum]) -> bool:
-    """Whether the candidate has more than its share of the failures."""
+    """Tell whether the candidate has more than its share of the failures."""
     excess = math.fsum(
         s.failures - s.runs * (s.failures + s.baseline_failures) / (s.runs + s.baseline_runs)
         for s in strata
@@ -37,7 +37,7 @@ def is_worse(strata: Iterable[Stratum]) -> bool:
 
 
 def chances(strata: Iterable[Stratum]) -> Chances:
-    """The chance of this many candidate failures, or more, if nothing had changed.
+    """Return the chance of this many candidate failures, or more, if nothing had changed.
 
     Each case's failures would then fall on its runs at random, so the candidate's total is a sum
     of hypergeometric variables. With one run a side this is McNemar's exact test, and with one
@@ -60,7 +60,7 @@ def chances(strata: Iterable[Stratum]) -> Chances:
 
 
 def tarone_level(least_chances: Sequence[float]) -> float:
-    """Bonferroni's level, shared only among the rules that could possibly reach it."""
+    """Return bonferroni's level, shared only among the rules that could possibly reach it."""
     for shares in range(1, _MOST_SHARES):
         if sum(is_within(least, ALPHA / shares) for least in least_chances) <= shares:
             return ALPHA / shares
@@ -68,5 +68,5 @@ def tarone_level(least_chances: Sequence[float]) -> float:
 
 
 def is_within(p_value: float, level: float) -> bool:
-    """Exact p-values can equal the level: three passes against three failures is 1/20."""
+    """Compare a p-value with a level that it may equal exactly, as 1/20 for three against three."""
     return p_value <= level * (1 + 1e-9)

@@ -1,4 +1,4 @@
-"""Which cases two sides can be compared on, and what is missing."""
+"""Finds the cases that two sides can be compared on, and what is missing."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Pairing(Generic[_Value]):
             self.notes.append(f"left out, as the baseline has no such run: {cases_named(new)}")
 
     def groups(self) -> tuple[list[_Value], list[_Value]]:
-        """The known values that are compared, on each side."""
+        """Return the known values that are compared, on each side."""
         before, after = (
             [value for case in self.shared or side for value in side[case]]
             for side in (self.before, self.after)

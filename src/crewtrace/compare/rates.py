@@ -1,4 +1,4 @@
-"""How often a rule holds, against how often it held in the baseline."""
+"""Compares how often a rule holds with how often it held in the baseline."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class RateVerdict:
 
 
 def paired_up(fingerprint: str, before: Snapshot, after: Snapshot) -> Pairing[bool] | None:
-    """None if either side has no results for the rule."""
+    """Pair a rule's results by case, or return None if either side has none."""
     baseline, candidate = before.results(fingerprint), after.results(fingerprint)
     if baseline is None or candidate is None:
         return None
@@ -39,13 +39,13 @@ def paired_up(fingerprint: str, before: Snapshot, after: Snapshot) -> Pairing[bo
 
 
 def case_changes(before: Snapshot, after: Snapshot) -> dict[str, CaseChanges]:
-    """For each rule that both sides have results of, under its name in `after`."""
+    """List broken and fixed cases for each rule that both sides have, by its name in `after`."""
     pairings = {name: paired_up(own, before, after) for name, own in after.rules.items()}
     return {name: changed(pairing) for name, pairing in pairings.items() if pairing}
 
 
 def changed(pairing: Pairing[bool]) -> CaseChanges:
-    """The cases where the rule holds in a smaller share of the runs, and in a larger one."""
+    """Find the cases where the rule holds in a smaller share of the runs, and in a larger one."""
     gains = {
         case: sum(new) * len(old) - sum(old) * len(new)
         for case in pairing.shared
@@ -59,19 +59,19 @@ def changed(pairing: Pairing[bool]) -> CaseChanges:
 
 
 def as_often(family: Mapping[str, Pairing[bool]]) -> dict[str, RateVerdict]:
-    """Outcomes by rule. The rules share one chance of a false alarm."""
+    """Decide each `as often as baseline` rule. The rules share one chance of a false alarm."""
     strata = {name: _strata(pairing) for name, pairing in family.items() if pairing.is_possible}
     worse = {name for name, own in strata.items() if exact_tests.is_worse(own)}
     chances = {name: exact_tests.chances(own) for name, own in strata.items()} if worse else {}
     level = exact_tests.tarone_level([each.least for each in chances.values()])
     return {
-        name: _outcome(pairing, chances[name].observed if name in worse else None, level)
+        name: _rate_verdict(pairing, chances[name].observed if name in worse else None, level)
         for name, pairing in family.items()
     }
 
 
-def _outcome(pairing: Pairing[bool], p_value: float | None, level: float) -> RateVerdict:
-    """`p_value` is None unless the rule holds less often."""
+def _rate_verdict(pairing: Pairing[bool], p_value: float | None, level: float) -> RateVerdict:
+    """Decide one rule. `p_value` is None unless the rule holds less often."""
     if not pairing.is_possible:
         return RateVerdict("undecided", pairing.doubts)
     verdict: Verdict = "undecided" if pairing.doubts else "pass"

@@ -1,4 +1,4 @@
-"""Freeze stored runs as a baseline file."""
+"""Saves stored runs as a baseline file."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from crewtrace.text import count, one_line
 
 
 class NothingToSave(Exception):
-    """No stored run matches. Any file of that name is left as it was."""
+    """The error for a selection that matches no run. An existing file is left as it was."""
 
 
 @dataclass(frozen=True)

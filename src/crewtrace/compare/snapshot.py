@@ -1,4 +1,4 @@
-"""What a comparison needs to know of some runs, whether they are in a store or in a file."""
+"""Defines what a comparison needs to know of some runs, whether from a store or a file."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _Item = TypeVar("_Item")
 
 
 class CaseSnapshot(BaseModel):
-    """Every list has one item for each run, oldest first."""
+    """One case's runs. Every list has one item for each run, oldest first."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -89,7 +89,7 @@ class Snapshot(BaseModel):
         return Snapshot(rules=self.rules, cases=cases, profile=self.profile.only(cases.keys()))
 
     def results(self, fingerprint: str) -> dict[str, list[SavedResult]] | None:
-        """By case, those of the rule that means this, whatever it is called."""
+        """Return the results by case of the rule with this fingerprint, whatever it is called."""
         for name, own in self.rules.items():
             if own == fingerprint:
                 return {case: each.results[name] for case, each in self.cases.items()}

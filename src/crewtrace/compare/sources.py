@@ -1,4 +1,4 @@
-"""Where baselines come from, and which stored runs are left to be candidates."""
+"""Loads baselines from files or experiments, and chooses the candidate runs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ from crewtrace.text import listing, one_line
 
 
 def newest_experiment(db: Store, selection: Selection) -> Selection:
-    """Unless an experiment or run is named, that of the newest run: a mended crew turns green."""
+    """Narrow to the newest run's experiment, unless an experiment or run is named.
+
+    That is how a mended crew turns green.
+    """
     if selection.experiments or selection.runs:
         return selection
     for run in runs.find(db, replace(selection, last=1)):
@@ -42,7 +45,7 @@ def load(
     selection: Selection,
     connect: Connect,
 ) -> Snapshot:
-    """That of a file, which needs no store, or of an experiment; in the chosen cases and crews."""
+    """Load a baseline's chosen cases and crews, from a file (with no store) or an experiment."""
     if saved := from_file(name):
         return chosen(saved, selection)
 
@@ -84,14 +87,14 @@ def require_experiment(db: Store, name: str) -> None:
     if name in known:
         return
     refuse_missing_file(name)
-    nearest = names.meant(name, known)
+    nearest = names.closest_name(name, known)
     stored = f"The store has: {listing([one_line(each) for each in known]) or 'none'}."
     advice = f"Did you mean '{one_line(nearest)}'?" if nearest else stored
     raise CrewtraceError(f"'{one_line(name)}' names no file and no stored experiment. {advice}")
 
 
 def refuse_missing_file(name: str) -> None:
-    """Called once no experiment has the name: a branch's, such as fix/urls, looks like a path."""
+    """Raise if the name looks like a path. Try experiments first: fix/urls may be a branch."""
     if name.lower().endswith(".json") or "/" in name or os.sep in name:
         raise CrewtraceError(
             f"there is no baseline file {one_line(name, 300)}, and no experiment of that name. "

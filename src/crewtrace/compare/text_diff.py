@@ -1,4 +1,4 @@
-"""A line diff of a prompt, which may be one long paragraph or may have been wrapped anew."""
+"""Diffs a prompt by line, though it may be one long paragraph or have been wrapped anew."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _GAP = "…"
 
 
 def line_diff(old: str, new: str) -> tuple[str, ...]:
-    """Each line starts with "-", "+" or " ". A long line is taken a sentence at a time."""
+    """Return lines that start with "-", "+" or " ". A long line is taken a sentence at a time."""
     if old.split() == new.split():
         return () if old == new else (" (only spaces or line breaks changed)",)
     by_line = tuple(_diff(_lines(old), _lines(new)))
@@ -54,7 +54,7 @@ def _diff(old: Sequence[str], new: Sequence[str], are_sentences: bool = False) -
 
 
 def _one_passage(gone: Sequence[str], come: Sequence[str]) -> list[str]:
-    """A sentence cut from, or added to, a run of words that YAML's `>` joined with no full stop."""
+    """Diff a passage cut from, or added to, words that YAML's `>` joined with no full stop."""
     old, new = " ".join(gone).split(), " ".join(come).split()
     short, long = sorted((old, new), key=len)
     head = _alike(short, long)

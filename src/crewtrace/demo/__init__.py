@@ -1,1 +1,1 @@
-"""An underwriting crew that runs offline, and the prompt edit that breaks it."""
+"""Holds an underwriting crew that runs offline, and the prompt edit that breaks it."""

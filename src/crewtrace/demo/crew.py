@@ -1,4 +1,4 @@
-"""The underwriting crew. It is ordinary CrewAI code, and knows nothing of crewtrace."""
+"""Defines the underwriting crew. It is ordinary CrewAI code, and knows nothing of crewtrace."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Run every case of the crew under one version of its prompt."""
+"""Runs every case of the crew under one version of its prompt."""
 
 from __future__ import annotations
 

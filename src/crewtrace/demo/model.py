@@ -1,4 +1,4 @@
-"""How the scripted model plays each agent. It sees the prompt, and nothing else."""
+"""Scripts how the model plays each agent. It sees the prompt, and nothing else."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The demo's store, and the walls that keep the demo inside it."""
+"""Makes the demo's store, and keeps the demo's files and settings inside it."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def renew_store(store: Path) -> None:
 
 @contextmanager
 def isolated(store: Path) -> Iterator[None]:
-    """Import CrewAI in here: telemetry is off, settings are hidden, and files stay in the store."""
+    """Turn telemetry off, hide settings and keep files in the store. Import CrewAI in here."""
     with (
         tempfile.TemporaryDirectory(dir=store.resolve(), ignore_cleanup_errors=True) as home,
         mock.patch.dict(os.environ),

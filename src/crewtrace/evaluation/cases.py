@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport
 from crewtrace.model.overview import NO_CASE, Cell, Cells, Overview
 from crewtrace.model.results import Report, RuleResult, Verdict, Violation, worst
-from crewtrace.model.whereabouts import show_command, whereabouts
+from crewtrace.model.violation_text import describe_place, show_command
 from crewtrace.text import one_line
 
 _MOST_REASONS = 3  # for one rule in one case
@@ -25,7 +25,7 @@ class Crash(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class CaseRuns:
-    """What became of one case when the suite was run."""
+    """The runs and crashes of one case of a suite."""
 
     name: str
     source: str
@@ -186,7 +186,7 @@ def _told(title: str, violations: Sequence[Violation], store: str | None) -> dic
     told: dict[str, list[str]] = defaultdict(list)
     for case, own in by_case.items():
         for each in own[:_MOST_REASONS]:
-            where = whereabouts(replace(each, case=None))
+            where = describe_place(replace(each, case=None))
             where = f" ({where})" if where else ""
             told[case].append(f"{title}: {each.message}{where}\n  {show_command(each, store)}")
         if len(own) > _MOST_REASONS:

@@ -37,7 +37,7 @@ class Compiled:
 
 @dataclass
 class Counts:
-    """Of one rule's runs."""
+    """One rule's runs, counted by result."""
 
     applied: int = 0
     violated: int = 0
@@ -86,8 +86,8 @@ def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
     state, doubt = _state(check.holds, applies, plan), f"coalesce({check.doubt}, {doubt})"
     # With such spans missing, even a failure or a scope that matches nothing may be false.
     if unseen := missing_data.unseen(scope.needs & plan.unseen_kinds):
-        is_blind = f"{is_its_case} AND {missing_data.any_of(unseen)}"
-        state = f"CASE WHEN {is_blind} THEN {UNKNOWN} ELSE {state} END"
+        may_be_unseen = f"{is_its_case} AND {missing_data.any_of(unseen)}"
+        state = f"CASE WHEN {may_be_unseen} THEN {UNKNOWN} ELSE {state} END"
         doubt = missing_data.first_message(unseen, doubt)
     state, doubt = plan.column(state), plan.later(doubt)
     relatives = [each.relative for each in checks if each.relative]

@@ -1,4 +1,4 @@
-"""The figures that are taken of each run, so that runs can be compared with a baseline's."""
+"""Defines the figures that are taken of each run, for comparison with a baseline."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
-from crewtrace.model.overview import Spending
+from crewtrace.model.overview import CaseMeans
 from crewtrace.rules.assertions import budgets, health
 from crewtrace.rules.assertions.measured import Measured
 from crewtrace.rules.rule import Rule
@@ -63,9 +63,9 @@ def rounded(value: float | None) -> float | None:
     return max(0, int(value) if value.is_integer() else float(f"{value:.6g}"))
 
 
-def mean_spending(runs: int, measurements: Mapping[str, Sequence[Measurement]]) -> Spending:
+def case_means(runs: int, measurements: Mapping[str, Sequence[Measurement]]) -> CaseMeans:
     def mean(measure: str) -> float | None:
         known = [v for v in measurements.get(measure, ()) if isinstance(v, int | float)]
         return fmean(known) if known else None
 
-    return Spending(runs, mean("tokens"), mean("duration"))
+    return CaseMeans(runs, mean("tokens"), mean("duration"))

@@ -1,4 +1,4 @@
-"""What a crew was declared to be and how it went about each case. It holds no run's content."""
+"""Profiles a crew: how it was declared, and how it went about each case. It reads no content."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def _models(plan: Plan, runs: str) -> dict[str, tuple[str, ...]]:
 
 
 def _sequences(plan: Plan, runs: str) -> dict[str, tuple[tuple[str, ...], ...]]:
-    """The calls of one step may start in any order, so they are taken by name."""
+    """Read each case's tool sequences. One step's calls start in any order, so go by name."""
     query = f"""
         WITH calls AS (
             SELECT c.run_id, list(coalesce(c.subject, c.name)
@@ -114,7 +114,7 @@ def _sequences(plan: Plan, runs: str) -> dict[str, tuple[tuple[str, ...], ...]]:
 
 
 def _tokens(plan: Plan, runs: str) -> dict[str, dict[Spender, dict[str, int]]]:
-    """Runs with missing usage are left out: they would look like a saving."""
+    """Read mean tokens by spender. Runs with missing usage would look cheap, and are left out."""
     known = f"(SELECT * FROM {runs} WHERE usage_complete AND llm_complete)"
     sizes = dict(plan.db.rows(f"SELECT case_name, count(*) FROM {known} GROUP BY 1"))
     billed = plan.spans("input_tokens IS NOT NULL OR output_tokens IS NOT NULL")
@@ -133,7 +133,7 @@ def _tokens(plan: Plan, runs: str) -> dict[str, dict[Spender, dict[str, int]]]:
 
 
 def _by_role(tokens: dict[str, int], definitions: Iterable[Definition]) -> dict[str, int]:
-    """`{topic} Analyst` is one agent, whatever each case filled in."""
+    """Add up tokens by declared role: `{topic} Analyst` is one agent, whatever was filled in."""
     agents = (each.get("agents") for each in definitions)
     roles = sorted({role for each in agents if isinstance(each, dict) for role in each})
     globs = {role: "*".join(map(glob.escape, _PLACEHOLDER.split(role))) for role in roles}
@@ -146,7 +146,7 @@ def _by_role(tokens: dict[str, int], definitions: Iterable[Definition]) -> dict[
 
 
 def _tool_tokens(plan: Plan) -> str:
-    """What a tool call costs: the turn that asked for it, and its result in every later prompt.
+    """Give SQL for a tool call's tokens: the turn that asked, and its result in later prompts.
 
     A turn is charged as if it were the conversation's first, since what the prompt has grown by
     is charged to the earlier calls that grew it. The calls of one turn share its cost.

@@ -30,7 +30,7 @@ class State(Enum):
 
 
 class Unit(NamedTuple):
-    """What a rule holds or breaks in: a run."""
+    """The thing that a rule holds or breaks in: a run."""
 
     run_id: str
     trace_id: str
@@ -131,7 +131,7 @@ class RuleResults:
 
     @cached_property
     def doubts(self) -> Sequence[Violation]:
-        """Why each unknown result is unknown, and the remedy."""
+        """The reason why each unknown result is unknown, and the remedy."""
         return self._batch.executed.doubts(self._compiled) if self.counts.undecided else ()
 
     def located(self, findings: Iterable[Finding]) -> list[Violation]:

@@ -14,7 +14,7 @@ from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import StoredVocabulary
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
-from crewtrace.text import one_line
+from crewtrace.text import encodable, one_line
 
 # One run seldom uses every tool, so a misspelt name shows only against others.
 _RUNS_FOR_NAMES = 200
@@ -85,7 +85,7 @@ def _of_rule(rule: Rule, decision: RuleDecision) -> Iterator[RunVerdict]:
 def _stored(
     rule: Rule, run_id: str, trace_id: str, verdict: Verdict, span_id: str | None, *messages: str
 ) -> RunVerdict:
-    message = "; ".join(messages).encode(errors="replace").decode() or None
+    message = encodable("; ".join(messages)) or None
     return RunVerdict(run_id, trace_id, rule.name, _severity(rule), verdict, span_id, message)
 
 

@@ -23,7 +23,7 @@ _NOTHING_APPLIED = "no rule applied to any run, so nothing was checked"
 
 @dataclass(frozen=True)
 class Compared:
-    """What a baseline says of one rule."""
+    """A baseline's verdict on one rule, with its reasons."""
 
     verdict: Verdict = "untriggered"  # on how often the rule holds, where it asks that
     messages: Sequence[str] = ()

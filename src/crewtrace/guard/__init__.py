@@ -1,1 +1,1 @@
-"""The rules, applied while a crew runs: tool calls are blocked, and runs over budget stopped."""
+"""Applies the rules while a crew runs: it blocks tool calls, and stops runs over budget."""

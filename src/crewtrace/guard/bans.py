@@ -33,11 +33,11 @@ class BanCheck(ABC):
 
     @abstractmethod
     def catch_up(self, view: RuleView) -> None:
-        """Digest the calls that have ended."""
+        """Read the calls that have ended since the last time."""
 
     @abstractmethod
     def reads_calls_of(self, tool: ToolNames) -> frozenset[str]:
-        """The words in its SQL, among them the columns that it reads."""
+        """Return the words in its SQL, among them the columns that it reads."""
 
     @abstractmethod
     def prepare(self, vocabulary: Vocabulary) -> None: ...
@@ -60,13 +60,13 @@ def _is_broken(compiled: LiveQuery, run: RunSoFar) -> bool:
 
 
 def _under_way(view: RuleView, call: HistorySpan) -> list[HistorySpan]:
-    """A call that still waits for its decision will be judged with this one in its past."""
+    """List the other running calls. One that awaits its decision will have this one in its past."""
     others = (other for other in view.open("tool") if other is not call)
     return [other for other in others if not (other.is_undecided or other.was_blocked)]
 
 
 class _OfOneCall(BanCheck):
-    """The new call alone is judged, so that an earlier offence is not held against it."""
+    """Checks the new call alone, so that an earlier offence is not held against it."""
 
     def __init__(self, ban: CallBan) -> None:
         self._ban = ban
@@ -83,7 +83,7 @@ class _OfOneCall(BanCheck):
 
     def offence(self, call: HistorySpan, view: RuleView) -> Offence:
         compiled = self.question.compiled(view.vocabulary)
-        others = self._index(view).witnesses(call) if compiled.lookups else []
+        others = self._index(view).deciding_calls(call) if compiled.lookups else []
         rows = [*map(as_running, others), as_judged(call)]
         run = view.so_far(self.question, rows)
         if compiled.lookups:  # only then could an unseen call change what is said of this one
@@ -166,25 +166,25 @@ def _digest(call: HistorySpan) -> int | None:
     return digest
 
 
-_Verdict = Offence | Undecided  # of one alternative
+_Result = Offence | Undecided  # of one alternative
 
 
-def _worst(verdicts: Sequence[_Verdict]) -> _Verdict:
-    broken = (each for each in verdicts if isinstance(each, str))
-    return next(broken, next(filter(None, verdicts), None))
+def _worst(results: Sequence[_Result]) -> _Result:
+    broken = (each for each in results if isinstance(each, str))
+    return next(broken, next(filter(None, results), None))
 
 
-class _Standing:
-    """How each alternative has fared in one run. One that a call has broken stays broken."""
+class _AlternativeResults:
+    """Each alternative's result so far in one run. One that a call has broken stays broken."""
 
     def __init__(self, alternatives: int) -> None:
         self.place = 0
-        self.of_ended: list[_Verdict] = [None] * alternatives
-        self.of_open: dict[HistorySpan, list[_Verdict]] = {}
+        self.of_ended: list[_Result] = [None] * alternatives
+        self.of_open: dict[HistorySpan, list[_Result]] = {}
 
 
 class _Alternatives(BanCheck):
-    """The call is to blame if it breaks one of them, and with it made none would hold."""
+    """Checks an `any`: a call offends if it breaks an alternative, and then none would hold."""
 
     def __init__(self, ban: EitherBan) -> None:
         self._alternatives = [list(map(check_for, each)) for each in ban.alternatives]
@@ -198,17 +198,17 @@ class _Alternatives(BanCheck):
         return frozenset().union(*(part.reads_calls_of(tool) for part in self._parts))
 
     def offence(self, call: HistorySpan, view: RuleView) -> Offence:
-        standing = self._caught_up(view)
-        own = standing.of_open[call] = self._verdicts(call, view)
+        results = self._caught_up(view)
+        own = results.of_open[call] = self._results_for(call, view)
         others = (
-            standing.of_open.get(c) or self._verdicts(c, view) for c in _under_way(view, call)
+            results.of_open.get(c) or self._results_for(c, view) for c in _under_way(view, call)
         )
-        fared = list(map(_worst, zip(own, standing.of_ended, *others, strict=True)))
+        fared = list(map(_worst, zip(own, results.of_ended, *others, strict=True)))
         if None in fared or (offence := _worst(own)) is None:
             return None
-        for verdict in (*fared, offence):
-            if isinstance(verdict, Undecided):
-                raise Undecided(verdict.doubt)
+        for result in (*fared, offence):
+            if isinstance(result, Undecided):
+                raise Undecided(result.doubt)
         return str(offence)
 
     def catch_up(self, view: RuleView) -> None:
@@ -220,22 +220,22 @@ class _Alternatives(BanCheck):
         for part in self._parts:
             part.prepare(vocabulary)
 
-    def _caught_up(self, view: RuleView) -> _Standing:
-        standing = view.kept(self, lambda: _Standing(len(self._alternatives)))
-        for entry in view.ended[standing.place :]:
-            verdicts = standing.of_open.pop(entry, None)
+    def _caught_up(self, view: RuleView) -> _AlternativeResults:
+        results = view.kept(self, lambda: _AlternativeResults(len(self._alternatives)))
+        for entry in view.ended[results.place :]:
+            own = results.of_open.pop(entry, None)
             if entry.kind == "tool" and not entry.was_blocked:
                 # CrewAI refuses some calls before the guard is asked, and they count all the same.
-                pairs = zip(standing.of_ended, verdicts or self._verdicts(entry, view), strict=True)
-                standing.of_ended = list(map(_worst, pairs))
-            standing.place += 1
-        return standing
+                pairs = zip(results.of_ended, own or self._results_for(entry, view), strict=True)
+                results.of_ended = list(map(_worst, pairs))
+            results.place += 1
+        return results
 
-    def _verdicts(self, call: HistorySpan, view: RuleView) -> list[_Verdict]:
-        def verdict(part: BanCheck) -> _Verdict:
+    def _results_for(self, call: HistorySpan, view: RuleView) -> list[_Result]:
+        def result(part: BanCheck) -> _Result:
             try:
                 return part.offence(call, view) if part.concerns(call.known_as) else None
             except Undecided as doubt:
                 return Undecided(doubt.doubt)  # without the frames, which hold the run
 
-        return [_worst(list(map(verdict, parts))) for parts in self._alternatives]
+        return [_worst(list(map(result, parts))) for parts in self._alternatives]

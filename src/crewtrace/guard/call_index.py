@@ -1,4 +1,4 @@
-"""The few earlier calls that can decide a new one, found without reading the others again.
+"""Indexes a run's calls, to find the few that can decide a new one without reading the rest.
 
 The engine's lookups give each call's keys. As in their joins, only the earliest call with a key
 can matter. The engine is then shown those calls, and decides.
@@ -41,7 +41,7 @@ class CallIndex:
     def catch_up(self) -> None:
         self._take_in(None)
 
-    def witnesses(self, call: HistorySpan) -> list[HistorySpan]:
+    def deciding_calls(self, call: HistorySpan) -> list[HistorySpan]:
         """Give the other calls that the engine must see, to judge this one."""
         compiled = self._question.compiled(self._view.vocabulary)
         found = [each for probe in self._take_in(call) for each in self._under(compiled, *probe)]

@@ -1,4 +1,4 @@
-"""One rule, ready to be enforced."""
+"""Prepares one rule for enforcement, and tells when it applies."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class EnforcedRule:
             self._made_the_call = [_Condition(made, is_of_calls=True)]
 
     def prepare(self, vocabulary: Vocabulary) -> None:
-        """Plans its queries now, so that no call has to wait for that."""
+        """Plan its queries now, so that no call has to wait for that."""
         for ban in self.bans:
             ban.prepare(vocabulary)
         questions = [each.question for each in self._conditions + self._made_the_call]
@@ -49,7 +49,7 @@ class EnforcedRule:
             question.compiled(vocabulary).holds(RunSoFar())
 
     def catch_up(self, view: RuleView) -> None:
-        """Digest the spans that have ended, so that no one decision has to read many."""
+        """Read the spans that have ended, so that no one decision has to read many."""
         readers: list[BanCheck | Budget | _Condition] = [
             *self.bans,
             *self.budgets,
@@ -86,10 +86,13 @@ class _Progress:
 
 
 class _Condition:
-    """Something that stays true of a run once it has come true."""
+    """A condition that stays true of a run once it has come true."""
 
     def __init__(self, question: LiveQuestion, is_of_calls: bool) -> None:
-        """`is_of_calls` says that it reads only the calls of the tools that it names."""
+        """Wrap a question.
+
+        `is_of_calls` says that it reads only calls of the tools that it names.
+        """
         self.question, self._is_of_calls = question, is_of_calls
 
     def holds(self, view: RuleView) -> bool:

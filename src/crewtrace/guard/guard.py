@@ -1,4 +1,4 @@
-"""A set of rules that is being enforced, and what the program is told about it."""
+"""Holds the rules that are being enforced, and tells the program what it does with them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Guard:
         self._met: set[tuple[object, ...]] = set()
 
     def notice(self) -> str:
-        """What it will do, and what it leaves to `check`."""
+        """Describe what the guard will do, and what it leaves to `check`."""
         verb = "is trying out" if self.is_dry_run else "enforces"
         opening = f"the guard {verb} {len(self.rules):,} of {count(len(self._splits), 'rule')}"
         if self.is_dry_run:
@@ -55,7 +55,7 @@ class Guard:
         return f"{opening}.{afterwards}{''.join(left)}"
 
     def report(self, action: str, rules: Sequence[str]) -> None:
-        """A dry run has nothing else to show. Otherwise the agent or the caller has been told."""
+        """Log an action, as a warning in a dry run, which has nothing else to show."""
         log = logger.warning if self.is_dry_run else logger.info
         log("crewtrace: the guard %s: %s", action, "; ".join(map(one_line, rules)))
 
@@ -64,8 +64,8 @@ class Guard:
             return self._content_of(known_as)
         return (names.INPUTS,) if span.is_root else ()
 
-    def meet(self, vocabulary: LiveVocabulary, definition: dict[str, Any]) -> None:
-        """Once for each crew: its names show misspellings, and say what globs stand for."""
+    def prepare_for_crew(self, vocabulary: LiveVocabulary, definition: dict[str, Any]) -> None:
+        """Warn of misspellings and plan the queries, once for each crew's set of names."""
         key = tuple(tuple(definition.get(part) or ()) for part in ("tools", "tasks", "agents"))
         if (definition["name"], key) in self._met or len(self._met) >= _MOST_REMEMBERED:
             return

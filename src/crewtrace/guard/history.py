@@ -1,4 +1,4 @@
-"""What one run has done so far, as the rows that the store would make of it."""
+"""Keeps what one run has done so far, as the rows that the store would make of it."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class HistorySpan:
 
     @property
     def end_ns(self) -> int | None:
-        """From the span while it is held: another thread may be in the middle of ending it."""
+        """The end time, read from the span while it is held: another thread may be ending it."""
         span = self._open
         return span.record.end_ns if span else self._end_ns
 
@@ -114,7 +114,7 @@ class HistorySpan:
 
 
 class History:
-    """Threads add to it without a lock. Its lists only grow, so a reader keeps its place."""
+    """A run's spans so far. Threads add with no lock: lists only grow, so readers keep a place."""
 
     def __init__(self, kept: Callable[[LiveSpan, ToolNames], Collection[str]]) -> None:
         self._kept = kept

@@ -1,4 +1,4 @@
-"""The guard's decisions for one run."""
+"""Makes the guard's decisions for one run."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class RunGuard:
             self._history.begin(span, alias).set(attributes)
             if definition := attributes.get(names.DEFINITION):
                 self._vocabulary.declare(definition)
-                self._guard.meet(self._vocabulary, definition)
+                self._guard.prepare_for_crew(self._vocabulary, definition)
 
     def noted(self, span: LiveSpan, attributes: Mapping[str, Any]) -> None:
         with self._listening():
@@ -101,7 +101,7 @@ class RunGuard:
 
     def before(self, kind: Kind, span: LiveSpan) -> None:
         if unrecorded_kinds and not self._has_stopped:
-            self._stop_if_blind()
+            self._stop_if_calls_unseen()
         if self._has_stopped or not self._guard.budgets:
             return
         self._review(kind, span)
@@ -117,8 +117,11 @@ class RunGuard:
         if self._run.stop and kind == "tool":
             span.set({names.GUARD_ACTION: "blocked", names.GUARD_RULES: (self._run.stop.rule,)})
 
-    def _stop_if_blind(self) -> None:
-        """A library that is imported after the guard has started may turn out to lack a seam."""
+    def _stop_if_calls_unseen(self) -> None:
+        """Stop the run if calls may go unseen.
+
+        A library imported late may turn out to lack a seam.
+        """
         if unrecorded_kinds.intersection(GUARDED_KINDS) and not self._guard.fails_open:
             for enforced in self._guard.rules[:1]:
                 self._stop(enforced.rule.name, "may make calls that the guard cannot see")

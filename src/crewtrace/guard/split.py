@@ -10,7 +10,7 @@ from crewtrace.rules.rule import Rule
 
 @dataclass(frozen=True)
 class RuleSplit:
-    """A call or a run that breaks a ban or a ceiling breaks the whole rule, whatever follows."""
+    """A rule's bans and ceilings, and the rest. Breaking one of them breaks the whole rule."""
 
     rule: Rule
     bans: tuple[Ban, ...] = ()

@@ -1,4 +1,4 @@
-"""A question about a whole run, asked of its newest spans and of the totals of the others.
+"""Asks a question about a whole run, of its newest spans and of the totals of the others.
 
 One that does not add up, such as a `sequence`, is asked of every span that it may read.
 """
@@ -21,7 +21,10 @@ class RunningTotals:
         view: RuleView,
         row: Callable[[HistorySpan, RuleView], Row | None],
     ) -> None:
-        """`row` gives a span as the question is to see it, or None to leave it out."""
+        """Start at zero.
+
+        `row` gives a span as the question is to see it, or None to leave it out.
+        """
         self._question, self._view, self._row = question, view, row
         self._compiled = question.ahead_of_time
         self._carried: Sequence[float] = ()

@@ -1,4 +1,4 @@
-"""Warnings about names in a rule that look misspelt. The guard applies them as written."""
+"""Warns of names in a rule that look misspelt. The guard applies them as written."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class _Misspellings(NameCheck):
 
 
 def warn_of_misspellings(enforced: EnforcedRule, vocabulary: LiveVocabulary) -> None:
-    """Hold the rule's names against those that a crew declares."""
+    """Check the rule's names against those that a crew declares."""
     settings = enforced.rule.settings
     found = _Misspellings(settings.intended)
     scope = LiveScope(vocabulary, found)
@@ -56,7 +56,7 @@ def warn_of_misspellings(enforced: EnforcedRule, vocabulary: LiveVocabulary) -> 
 
 
 class FieldSpelling:
-    """Holds nested fields against the first calls, as no crew declares them."""
+    """Checks nested fields against the first calls, as no crew declares them."""
 
     def __init__(self, rules: Iterable[tuple[Rule, Sequence[FieldsAsked]]]) -> None:
         self._asked = [(rule, asked) for rule, fields in rules for asked in fields]

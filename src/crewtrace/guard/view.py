@@ -1,4 +1,4 @@
-"""The part of a run that one rule is about."""
+"""Selects the part of a run that one rule is about."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Kept = TypeVar("Kept")
 
 
 class RuleView:
-    """It stands still between calls of `refresh`, and is read under the run's lock."""
+    """The spans in one rule's scope, as of the last `refresh`. Read it under the run's lock."""
 
     def __init__(self, rule: Rule, history: History, vocabulary: LiveVocabulary) -> None:
         self.vocabulary = vocabulary
@@ -92,7 +92,10 @@ class RuleView:
 
 
 def as_running(entry: HistorySpan) -> Row:
-    """The engine takes a call with no end for one whose end was lost, and is in doubt."""
+    """Return a span's row, with a running call given a later end.
+
+    The engine takes a call with no end for one whose end was lost, and is in doubt.
+    """
     row = entry.row()
     if row["end_ns"] or entry.kind != "tool":
         return row

@@ -1,1 +1,1 @@
-"""Files and requests to OTLP, and OTLP to rows."""
+"""Decodes trace files and OTLP requests into spans, and turns spans into rows."""

@@ -1,4 +1,4 @@
-"""Arguments, inputs and definitions, in forms that SQL can parse and compare."""
+"""Normalises arguments, inputs and definitions into forms that SQL can parse and compare."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NAME_LISTS = ("methods", "labels", "tools", "arguments")
 
 
 def parsed(text: str) -> tuple[str, Any]:
-    """Valid JSON and its value. Text that is not JSON becomes a JSON string."""
+    """Return valid JSON and its value. Text that is not JSON becomes a JSON string."""
     try:
         return text, from_json(text, allow_inf_nan=False)
     except ValueError:
@@ -24,7 +24,7 @@ def parsed(text: str) -> tuple[str, Any]:
 
 
 def is_withheld(value: object) -> bool:
-    """Whether a placeholder such as __REDACTED__ stands for the whole value."""
+    """Tell whether a placeholder such as __REDACTED__ stands for the whole value."""
     return isinstance(value, str) and len(value) < 40 and _WITHHELD.fullmatch(value) is not None
 
 
@@ -36,7 +36,7 @@ def is_cut(span: Span, key: str | None) -> bool:
 
 
 def value_digest(value: object) -> int:
-    """Equal for equal JSON values, whatever their key order, spacing or spelling of numbers."""
+    """Hash a JSON value, whatever its key order, spacing or spelling of numbers."""
     digest = hashlib.blake2b(to_json(_canonical(value)), digest_size=8).digest()
     return int.from_bytes(digest, "big", signed=True)
 
@@ -50,7 +50,7 @@ def _canonical(value: object) -> object:
 
 
 def _is_definition(value: Any) -> bool:
-    """Whether it has the shape that rules and baselines read."""
+    """Tell whether it has the shape that rules and baselines read."""
     if not isinstance(value, dict):
         return False
     parts = [value.get(key) or {} for key in ("tasks", "agents", "tools")]
@@ -74,7 +74,7 @@ class Definitions:
         self._digests: dict[str, str | None] = {}
 
     def add(self, *definitions: str) -> str | None:
-        """The array's digest; None when one is not a definition, as any sender may claim."""
+        """Keep the array and return its digest, or None if a member is not a definition."""
         array = f"[{','.join(definitions)}]"
         if array not in self._digests:
             digest = None

@@ -1,4 +1,4 @@
-"""A span without its prompts, answers and arguments."""
+"""Removes prompts, answers and arguments from a span."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from crewtrace import conventions as names
-from crewtrace.ingest.dialects import facts_of
-from crewtrace.ingest.facts import Facts
+from crewtrace.ingest.dialects import fields_of
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.ingest.span_rows import SpanRow
 from crewtrace.model.span import Attributes, Span, json_text, present
 
@@ -34,16 +34,16 @@ _NOT_CONTENT = re.compile(
 
 
 def without_content(span: Span, row: SpanRow, *, keep_tools: bool) -> tuple[Span, SpanRow]:
-    if not facts_of(span).own:  # other tools may call a task by its description, which is a prompt
+    if not fields_of(span).own:  # other tools may call a task by its description, which is a prompt
         row = row._replace(task=None, subject=None if row.kind == "task" else row.subject)
     return withheld(span, keep_tools=keep_tools), row
 
 
 def withheld(span: Span, *, keep_tools: bool) -> Span:
-    facts = facts_of(span)
-    is_shown_tool = keep_tools and facts.kind == "tool"
-    shown = (facts.arguments_key, facts.output_key) if is_shown_tool else ()
-    if facts.own:
+    fields = fields_of(span)
+    is_shown_tool = keep_tools and fields.kind == "tool"
+    shown = (fields.arguments_key, fields.output_key) if is_shown_tool else ()
+    if fields.own:
         hidden = _OWN_CONTENT.difference(shown)
         attributes = {
             key: value
@@ -51,7 +51,7 @@ def withheld(span: Span, *, keep_tools: bool) -> Span:
             if key not in hidden and not key.startswith(names.FOREIGN_CONTENT)
         }
     else:
-        attributes = _masked(span.attributes, shown) | _read_from_content(facts)
+        attributes = _masked(span.attributes, shown) | _read_from_content(fields)
     extras = from_json(span.extras or "{}")
     for holder in (*extras.get("events", ()), *extras.get("links", ())):
         if "attributes" in holder:
@@ -63,16 +63,16 @@ def withheld(span: Span, *, keep_tools: bool) -> Span:
     return replace(span, attributes=attributes, status_message=message, extras=text)
 
 
-def _read_from_content(facts: Facts) -> Attributes:
-    """Without these, a tool that failed would look fine, and a missing tool call go unnoticed."""
-    stated: Attributes = {names.TOOL_OUTCOME: facts.outcome, names.REFUSED: facts.refused}
-    if facts.kind == "llm" and facts.asked_for_tools:
+def _read_from_content(fields: SpanFields) -> Attributes:
+    """Return attributes for what only the content showed: a tool's failure, a request for tools."""
+    stated: Attributes = {names.TOOL_OUTCOME: fields.outcome, names.REFUSED: fields.refused}
+    if fields.kind == "llm" and fields.asked_for_tools:
         stated[names.FINISH_REASONS] = ["tool_calls"]
     return present(**stated)
 
 
 def _masked(attributes: Attributes, shown: Collection[str | None]) -> Attributes:
-    """The names stay, since they tell which dialect a span is in."""
+    """Mask the values. The names stay, since they tell which dialect a span is in."""
     return {
         key: value if key in shown or _tells_nothing(key, value) else _WITHHELD
         for key, value in attributes.items()

@@ -1,156 +1,158 @@
-"""Count each call and each token once, however many spans describe it."""
+"""Counts each call and each token once, however many spans describe it."""
 
 from __future__ import annotations
 
 from crewtrace import conventions as names
 from crewtrace.ingest.content import is_cut
 from crewtrace.ingest.duplicate_calls import Fragments, same_response
-from crewtrace.ingest.facts import Facts, count_of, text_of
-from crewtrace.ingest.repairs import mend
+from crewtrace.ingest.repairs import repair
+from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.ingest.tree import Node
 from crewtrace.model.usage import Usage
-from crewtrace.pricing import Special, cost_usd, hosted_tool_price
+from crewtrace.pricing import SpecialUsage, cost_usd, hosted_tool_price
 
 
 def count_once(nodes: list[Node]) -> None:
-    """Afterwards, adding up the facts of `nodes` (parents first) gives the true totals."""
+    """Edit `nodes` (parents first) so that adding them up gives the true totals."""
     _merge_repeated_calls(nodes)
-    if not all(node.facts.own for node in nodes):
-        mend(nodes)
-        for kept, repeat in same_response([node for node in nodes if node.facts.kind == "llm"]):
+    if not all(node.fields.own for node in nodes):
+        repair(nodes)
+        for kept, repeat in same_response([node for node in nodes if node.fields.kind == "llm"]):
             _merge_model_calls(kept, [repeat])
         _undo_running_totals(nodes)
     _drop_repeated_totals(nodes)
     if sum(node.parent is None for node in nodes) > 1:
-        _drop_repeats_across_gaps(nodes)
+        _drop_repeats_across_fragments(nodes)
     for node in nodes:
         if parent := node.parent:
-            is_total = parent.facts.kind != "llm" and parent.facts.usage is not None
+            is_total = parent.fields.kind != "llm" and parent.fields.usage is not None
             node.covered = parent.covered or is_total
     _price_all(nodes)
 
 
 def _price_all(nodes: list[Node]) -> None:
     for node in nodes:
-        facts = node.facts
-        if facts.hosted:
+        fields = node.fields
+        if fields.hosted:
             _price_hosted_tool(node)
-        elif facts.usage or facts.refused or facts.embedding_tokens:
+        elif fields.usage or fields.refused or fields.embedding_tokens:
             _price(node)
 
 
 def _merge_repeated_calls(nodes: list[Node]) -> None:
-    """A call directly inside another of its kind is the same call; one under a tool is not."""
+    """Merge a call with one of its kind directly inside it. One under a tool is another call."""
     inside: dict[Node, list[Node]] = {}  # the nearest calls below a span
     for node in reversed(nodes):
-        facts, inner = node.facts, inside.pop(node, [])
-        if facts.own:  # two spans of ours are always two calls
-            inner = [n for n in inner if not n.facts.own]
-        if any(n.facts.own and _could_repeat(facts, n.facts) for n in inner):
-            node.facts = Facts()  # another tool's wrapper around a call that we recorded
-        elif facts.kind == "llm":
-            inner = _merge_model_calls(node, [n for n in inner if n.facts.kind == "llm"])
-        elif facts.kind == "embedding":
-            same = [n for n in inner if n.facts.kind == "embedding"]
-            for repeat in same if facts.own else [node] * bool(same):
-                repeat.facts = Facts()
-            inner = same if same and not facts.own else [node]
-        elif facts.kind == "tool":
-            same = [n for n in inner if _could_repeat(facts, n.facts)]
-            if facts.own or len(same) == 1:
+        fields, inner = node.fields, inside.pop(node, [])
+        if fields.own:  # two spans of ours are always two calls
+            inner = [n for n in inner if not n.fields.own]
+        if any(n.fields.own and _could_repeat(fields, n.fields) for n in inner):
+            node.fields = SpanFields()  # another tool's wrapper around a call that we recorded
+        elif fields.kind == "llm":
+            inner = _merge_model_calls(node, [n for n in inner if n.fields.kind == "llm"])
+        elif fields.kind == "embedding":
+            same = [n for n in inner if n.fields.kind == "embedding"]
+            for repeat in same if fields.own else [node] * bool(same):
+                repeat.fields = SpanFields()
+            inner = same if same and not fields.own else [node]
+        elif fields.kind == "tool":
+            same = [n for n in inner if _could_repeat(fields, n.fields)]
+            if fields.own or len(same) == 1:
                 for repeat in same:
-                    if not facts.own:
-                        _take_details(facts, repeat)
-                    repeat.facts = Facts()
+                    if not fields.own:
+                        _take_details(fields, repeat)
+                    repeat.fields = SpanFields()
             inner = [node]
-        elif facts.kind != "other":
+        elif fields.kind != "other":
             continue
         if node.parent and inner:
             inside.setdefault(node.parent, []).extend(inner)
 
 
-def _take_details(facts: Facts, inner: Node) -> None:
-    """A framework catches what the tool's own span saw it raise."""
-    if inner.failed and facts.outcome is None:
-        facts.outcome = "error"
-    if facts.arguments is None and not is_cut(inner.span, inner.facts.arguments_key):
-        facts.arguments, facts.arguments_cut = inner.facts.arguments, inner.facts.arguments_cut
-    if facts.output is None and not is_cut(inner.span, inner.facts.output_key):
-        facts.output = inner.facts.output
+def _take_details(fields: SpanFields, inner: Node) -> None:
+    """Copy the error and content that only the inner span saw, as when a framework catches it."""
+    if inner.failed and fields.outcome is None:
+        fields.outcome = "error"
+    if fields.arguments is None and not is_cut(inner.span, inner.fields.arguments_key):
+        fields.arguments, fields.arguments_cut = inner.fields.arguments, inner.fields.arguments_cut
+    if fields.output is None and not is_cut(inner.span, inner.fields.output_key):
+        fields.output = inner.fields.output
 
 
-def _could_repeat(outer: Facts, inner: Facts) -> bool:
+def _could_repeat(outer: SpanFields, inner: SpanFields) -> bool:
     return outer.kind == inner.kind and (outer.kind != "tool" or outer.subject == inner.subject)
 
 
 def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
-    """Returns the spans that stand for real calls."""
-    facts = outer.facts
-    if len(inner) > 1 and not facts.own:
+    """Merge a model call with those inside it, and return the nodes that are real calls."""
+    fields = outer.fields
+    if len(inner) > 1 and not fields.own:
         # A wrapper around several requests. Its usage is a total, like an agent's.
-        facts.kind = "other"
+        fields.kind = "other"
         return inner
-    usages = [node.facts.usage for node in inner if node.facts.usage]
+    usages = [node.fields.usage for node in inner if node.fields.usage]
     if usages:
         below = total_of(usages)
         # Ours is taken from the provider's reply. Of other tools', the inner is nearer to it.
-        above = facts.usage or Usage()
-        first, second = (above, below) if facts.own else (below, above)
-        facts.usage = Usage(*(b if a is None else a for a, b in zip(first, second, strict=True)))
+        above = fields.usage or Usage()
+        first, second = (above, below) if fields.own else (below, above)
+        fields.usage = Usage(*(b if a is None else a for a, b in zip(first, second, strict=True)))
     for node in inner:
-        if not facts.own:
-            facts.model = node.facts.model or facts.model
-            facts.provider = node.facts.provider or facts.provider
-            facts.asked_for_tools |= node.facts.asked_for_tools
-            facts.finish_reason = node.facts.finish_reason or facts.finish_reason
-        if facts.cost_usd is None and len(inner) == 1:
-            facts.cost_usd = node.facts.cost_usd
-        node.facts = Facts()
+        if not fields.own:
+            fields.model = node.fields.model or fields.model
+            fields.provider = node.fields.provider or fields.provider
+            fields.asked_for_tools |= node.fields.asked_for_tools
+            fields.finish_reason = node.fields.finish_reason or fields.finish_reason
+        if fields.cost_usd is None and len(inner) == 1:
+            fields.cost_usd = node.fields.cost_usd
+        node.fields = SpanFields()
     return [outer]
 
 
 def _drop_repeated_totals(nodes: list[Node]) -> None:
-    """Calls' own usage comes first. Failing that, a total stands for what no inner one holds."""
+    """Reduce each total of usage to the part that no call or total inside it holds."""
     has_calls_below: set[Node | None] = set()
     totals_below: dict[Node | None, list[Usage]] = {}
     for node in reversed(nodes):
-        facts, inner = node.facts, totals_below.pop(node, [])
-        if node in has_calls_below or (facts.kind == "llm" and facts.usage):
+        fields, inner = node.fields, totals_below.pop(node, [])
+        if node in has_calls_below or (fields.kind == "llm" and fields.usage):
             has_calls_below.add(node.parent)
-            if facts.kind != "llm":
-                facts.usage = facts.cost_usd = None
+            if fields.kind != "llm":
+                fields.usage = fields.cost_usd = None
             continue
-        if facts.usage and inner:
-            rest = Usage(*map(_remainder, facts.usage, total_of(inner)))
-            facts.usage, facts.cost_usd = rest if rest.input or rest.output else None, None
-        if facts.usage:
-            inner.append(facts.usage)
+        if fields.usage and inner:
+            rest = Usage(*map(_remainder, fields.usage, total_of(inner)))
+            fields.usage, fields.cost_usd = rest if rest.input or rest.output else None, None
+        if fields.usage:
+            inner.append(fields.usage)
         if inner:
             totals_below.setdefault(node.parent, []).append(total_of(inner))
 
 
-def _drop_repeats_across_gaps(nodes: list[Node]) -> None:
-    """Until the spans between them arrive, only their times say that one span is in another."""
+def _drop_repeats_across_fragments(nodes: list[Node]) -> None:
+    """Drop usage repeated across missing spans, where only times show that one is in another."""
     fragments = Fragments(nodes)
     for node in nodes:
-        facts = node.facts
-        if not facts.usage:
+        fields = node.fields
+        if not fields.usage:
             continue
         for inner in fragments.maybe_inside(node):
-            if facts.kind != "llm":
-                facts.usage = facts.cost_usd = None
+            if fields.kind != "llm":
+                fields.usage = fields.cost_usd = None
                 break
-            is_alike = inner.facts.usage and inner.facts.usage[:2] == facts.usage[:2]
-            if is_alike and inner.facts.kind == "llm" and not inner.facts.own:
-                inner.facts = Facts()
+            is_alike = inner.fields.usage and inner.fields.usage[:2] == fields.usage[:2]
+            if is_alike and inner.fields.kind == "llm" and not inner.fields.own:
+                inner.fields = SpanFields()
 
 
 def _undo_running_totals(nodes: list[Node]) -> None:
     counted: dict[str, Usage] = {}
-    for facts in (node.facts for node in nodes):
-        if facts.running_total and (so_far := facts.usage):
-            facts.usage = Usage(*map(_remainder, so_far, counted.get(facts.running_total, Usage())))
-            counted[facts.running_total] = so_far
+    for fields in (node.fields for node in nodes):
+        if fields.running_total and (so_far := fields.usage):
+            fields.usage = Usage(
+                *map(_remainder, so_far, counted.get(fields.running_total, Usage()))
+            )
+            counted[fields.running_total] = so_far
 
 
 def _remainder(total: int | None, counted: int | None) -> int | None:
@@ -158,24 +160,24 @@ def _remainder(total: int | None, counted: int | None) -> int | None:
 
 
 def _price(node: Node) -> None:
-    facts, attributes = node.facts, node.span.attributes
-    usage = Usage(facts.embedding_tokens, 0) if facts.embedding_tokens else facts.usage
-    facts.refused = facts.refused and not (usage and (usage.input or usage.output))
-    if facts.refused:
-        facts.cost_usd = 0.0
-    elif facts.cost_usd is None and facts.model and usage:
+    fields, attributes = node.fields, node.span.attributes
+    usage = Usage(fields.embedding_tokens, 0) if fields.embedding_tokens else fields.usage
+    fields.refused = fields.refused and not (usage and (usage.input or usage.output))
+    if fields.refused:
+        fields.cost_usd = 0.0
+    elif fields.cost_usd is None and fields.model and usage:
         if usage.input is None or usage.output is None:
             return
-        facts.cost_usd = cost_usd(
-            facts.model,
-            facts.provider,
+        fields.cost_usd = cost_usd(
+            fields.model,
+            fields.provider,
             usage.input,
             usage.output,
             usage.cached,
             usage.cache_write,
             node.span.start_ns,
             asked_for=text_of(attributes, names.REQUEST_MODEL),
-            special=Special(
+            special=SpecialUsage(
                 count_of(attributes, names.HOUR_CACHE_WRITE_TOKENS) or 0,
                 count_of(attributes, names.AUDIO_INPUT_TOKENS) or 0,
                 count_of(attributes, names.AUDIO_OUTPUT_TOKENS) or 0,
@@ -187,16 +189,16 @@ def _price(node: Node) -> None:
 
 
 def _price_hosted_tool(node: Node) -> None:
-    facts, attributes = node.facts, node.span.attributes
-    if facts.cost_usd is None:
+    fields, attributes = node.fields, node.span.attributes
+    if fields.cost_usd is None:
         models = (text_of(attributes, key) for key in (names.RESPONSE_MODEL, names.REQUEST_MODEL))
-        provider, tools = text_of(attributes, names.PROVIDER), (facts.subject, facts.alias)
+        provider, tools = text_of(attributes, names.PROVIDER), (fields.subject, fields.alias)
         each = hosted_tool_price(tools, list(models), provider, node.span.start_ns)
         uses = count_of(attributes, names.TOOL_BILLED_USES)
-        facts.cost_usd = each and each * (1 if uses is None else uses)
+        fields.cost_usd = each and each * (1 if uses is None else uses)
 
 
 def total_of(usages: list[Usage]) -> Usage:
-    """Each count's known values added up; None where there are none."""
+    """Add up each count's known values. A count with none is None."""
     known = ([n for n in counts if n is not None] for counts in zip(*usages, strict=True))
     return Usage(*(sum(counts) if counts else None for counts in known))

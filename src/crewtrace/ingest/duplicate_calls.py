@@ -1,4 +1,4 @@
-"""Spans that describe one call, but that the tree does not show one inside the other.
+"""Finds spans that describe one call, but that the tree does not show one inside the other.
 
 Either two instrumentations do not know of each other, or a span between them has not arrived.
 """
@@ -19,16 +19,16 @@ _CLOCK_SLACK_NS = 1_000_000
 
 
 def same_response(calls: list[Node]) -> Iterator[tuple[Node, Node]]:
-    """Pairs that two instrumentations made of one reply at one time; the one to keep first."""
+    """Pair the spans that two instrumentations made of one reply, the one to keep first."""
     if len({call.span.origin for call in calls}) < 2:
         return
     alike: dict[object, list[Node]] = defaultdict(list)
     described_by = {call: {call.span.origin} for call in calls}
-    for call in sorted(calls, key=lambda node: not node.facts.own):
-        facts = call.facts
-        keys = [key for key in (facts.response_id, facts.usage and facts.usage[:2]) if key]
+    for call in sorted(calls, key=lambda node: not node.fields.own):
+        fields = call.fields
+        keys = [key for key in (fields.response_id, fields.usage and fields.usage[:2]) if key]
         for other in (node for key in keys for node in alike[key][-_MOST_COMPARED:]):
-            is_new = not facts.own and call.span.origin not in described_by[other]
+            is_new = not fields.own and call.span.origin not in described_by[other]
             if is_new and _is_one_reply(other, call):
                 described_by[other].add(call.span.origin)
                 yield other, call
@@ -39,10 +39,10 @@ def same_response(calls: list[Node]) -> Iterator[tuple[Node, Node]]:
 
 
 def _is_one_reply(one: Node, other: Node) -> bool:
-    """Given that they have one id or one usage."""
+    """Tell whether two calls with the same id or usage are one reply."""
     first, second = sorted((one, other), key=lambda node: node.span.start_ns)
-    if one.facts.response_id and other.facts.response_id:
-        is_same = one.facts.response_id == other.facts.response_id
+    if one.fields.response_id and other.fields.response_id:
+        is_same = one.fields.response_id == other.fields.response_id
         return is_same and second.span.start_ns <= _end(first)
     # Without ids, one has to wrap the other in one process, and not be waiting for its tool's call.
     is_within = second.span.start_ns < _end(first) and _end(second) <= _end(first) + _CLOCK_SLACK_NS
@@ -69,21 +69,21 @@ class Fragments:
         self._top: dict[Node, Node] = {}
         for node in nodes:
             self._top[node] = self._top[node.parent] if node.parent else node
-        loose = (node for node in nodes if node.facts.usage and self._top[node].span.parent_id)
+        loose = (node for node in nodes if node.fields.usage and self._top[node].span.parent_id)
         self._loose = sorted(loose, key=lambda node: node.span.start_ns)
         self._starts = [node.span.start_ns for node in self._loose]
 
     def maybe_inside(self, outer: Node) -> Iterator[Node]:
-        """Spans with usage, in other fragments, that began and ended within this one."""
+        """Yield spans with usage, in other fragments, that began and ended within this one."""
         top = self._top[outer].span
         first = bisect_left(self._starts, outer.span.start_ns - _CLOCK_SLACK_NS)
         last = bisect_right(self._starts, _end(outer))
-        if outer.facts.kind == "llm":
+        if outer.fields.kind == "llm":
             last = min(last, first + _MOST_COMPARED)
         for node in map(self._loose.__getitem__, range(first, last)):
             # Fragments of one missing parent are side by side.
             is_apart = self._top[node].span.parent_id != top.parent_id
-            if is_apart and node.facts.usage and _end(node) <= _end(outer) + _CLOCK_SLACK_NS:
+            if is_apart and node.fields.usage and _end(node) <= _end(outer) + _CLOCK_SLACK_NS:
                 yield node
 
 

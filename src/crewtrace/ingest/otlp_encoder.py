@@ -1,4 +1,4 @@
-"""Spans back to an OTLP request, as protobuf or as JSON."""
+"""Encodes spans as an OTLP request, in protobuf or JSON."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _DOUBLE_NAMES = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def to_protobuf(spans: Iterable[Span]) -> bytes:
-    """An ExportTraceServiceRequest."""
+    """Encode spans as an ExportTraceServiceRequest."""
     request = trace_pb2.TracesData()  # the same message on the wire
     for origin, members in _by_origin(spans):
         by_resource = request.resource_spans.add(schema_url=origin.get("resource_schema"))
@@ -36,7 +36,7 @@ def to_protobuf(spans: Iterable[Span]) -> bytes:
 
 
 def to_json_request(spans: Iterable[Span]) -> Json:
-    """An OTLP/JSON request, ready for `json_text`."""
+    """Build an OTLP/JSON request, ready for `json_text`."""
     by_resource = []
     for origin, members in _by_origin(spans):
         scope = present(

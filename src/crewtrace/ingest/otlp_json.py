@@ -1,4 +1,4 @@
-"""Parsed OTLP/JSON to spans, with secrets redacted.
+"""Decodes parsed OTLP/JSON to spans, with secrets redacted.
 
 protobuf's own ParseDict is many times slower, and reads hex ids as base64.
 """
@@ -23,6 +23,7 @@ from crewtrace.model.span import (
     tagged_double,
 )
 from crewtrace.redaction import redact, redact_attribute
+from crewtrace.text import encodable
 
 MOST_NESTING = 30  # protobuf stops at 100 messages deep, and a map's level takes three
 
@@ -35,9 +36,9 @@ Json = dict[str, Any]
 
 
 def decode(request: Json) -> list[Span]:
-    """All of a request's spans, or Unreadable."""
+    """Decode all of a request's spans, or raise Unreadable."""
     spans = []
-    with naming_faults("OTLP/JSON"):
+    with faults_as_unreadable("OTLP/JSON"):
         for by_resource in request.get("resourceSpans") or ():
             for by_scope in by_resource.get("scopeSpans") or by_resource.get(_OLD_SCOPES) or ():
                 origin = _origin(by_resource, by_scope)
@@ -46,13 +47,13 @@ def decode(request: Json) -> list[Span]:
 
 
 def decode_one(span: Json, resource: list[Json], scope: Json, schema: str | None = None) -> Span:
-    """A span of another format, put in OTLP's words so that it is checked and redacted alike."""
+    """Decode another format's span, given as OTLP/JSON so that it is checked and redacted alike."""
     by_resource = {"resource": {"attributes": resource}, "schemaUrl": schema}
     return _span(span, _origin(by_resource, {"scope": scope}))
 
 
 @contextmanager
-def naming_faults(form: str) -> Iterator[None]:
+def faults_as_unreadable(form: str) -> Iterator[None]:
     """Turn what goes wrong in walking a document of the wrong shape into Unreadable."""
     try:
         yield
@@ -134,7 +135,7 @@ def _link(link: Json) -> Json:
 
 
 def _id(holder: Json, field: str, size: int) -> str | None:
-    """OTLP/JSON asks for hex, and protobuf's own JSON mapping writes base64."""
+    """Read an id as hex, which OTLP/JSON asks for, or base64, which protobuf's JSON writes."""
     text = holder.get(field)
     if not text:
         return None
@@ -168,7 +169,7 @@ def _integer(value: str | float) -> int:
 
 
 def _choice(value: str | int | None, names: tuple[str, ...]) -> int:
-    """An enum's number, from the number or a name such as STATUS_CODE_ERROR."""
+    """Read an enum's number, from the number or a name such as STATUS_CODE_ERROR."""
     if isinstance(value, str) and (name := value.upper().rpartition("_")[2]) in names:
         return names.index(name)
     number = int(value or 0)
@@ -177,25 +178,20 @@ def _choice(value: str | int | None, names: tuple[str, ...]) -> int:
     return number
 
 
-def _encodable(text: str) -> str:
-    """JavaScript cuts strings between the halves of a character, and JSON can carry one half."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 def _text(text: str | None) -> str:
-    return redact(_encodable(text)) if text else ""
+    return redact(encodable(text)) if text else ""
 
 
 def _attributes(holder: Json, field: str = "attributes", depth: int = 0) -> Attributes:
     return {
-        _encodable(key := pair["key"]): _value(key, pair.get("value") or {}, depth)
+        encodable(key := pair["key"]): _value(key, pair.get("value") or {}, depth)
         for pair in holder.get(field) or ()
     }
 
 
 def _value(key: str, value: Json, depth: int) -> Any:
     if (text := value.get("stringValue")) is not None:
-        return redact_attribute(key, _encodable(text))
+        return redact_attribute(key, encodable(text))
     if (number := value.get("intValue")) is not None:
         # Beyond 64 bits it could not be sent on as a number.
         return whole if -LATEST_NS - 1 <= (whole := _integer(number)) <= LATEST_NS else str(whole)
@@ -213,5 +209,5 @@ def _value(key: str, value: Json, depth: int) -> Any:
     if (pairs := value.get("kvlistValue")) is not None:
         return _attributes(pairs, "values", depth + 1)
     if (data := value.get("bytesValue")) is not None:
-        return {"$bytes": _encodable(data)}
+        return {"$bytes": encodable(data)}
     return None

@@ -1,4 +1,4 @@
-"""OTLP protobuf to spans."""
+"""Decodes OTLP protobuf to spans."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from crewtrace.model.span import (
 
 
 def decode(payload: bytes) -> tuple[list[Span], int]:
-    """The spans of an ExportTraceServiceRequest, and how many had an invalid id or time."""
+    """Return the spans of an ExportTraceServiceRequest, and how many had an invalid id or time."""
     read: list[Span | None] = []
     try:
         for by_resource in trace_pb2.TracesData.FromString(payload).resource_spans:

@@ -1,4 +1,4 @@
-"""Spans to rows, whatever their source. The rows depend only on which spans a trace has."""
+"""Turns a trace's spans into rows. The rows depend only on which spans the trace has."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions
 from crewtrace.ingest.deduplicate import count_once
-from crewtrace.ingest.facts import text_of
 from crewtrace.ingest.run_rows import RunRow, RunSpans
+from crewtrace.ingest.span_fields import text_of
 from crewtrace.ingest.span_rows import SpanPlace, SpanRow, span_row
 from crewtrace.ingest.tree import Node, parents_first
 from crewtrace.model.span import Span
@@ -21,7 +21,7 @@ _RUN_ID = re.compile("[0-9a-f]{32}")
 def trace_rows(
     spans: Iterable[Span], definitions: Definitions
 ) -> tuple[list[SpanRow], list[RunRow]]:
-    """The rows of one trace, given one copy of each of its spans. Adds to `definitions`."""
+    """Build the rows of one trace, given one copy of each of its spans. Adds to `definitions`."""
     nodes = parents_first(spans)
     count_once(nodes)
     runs = _runs(nodes)
@@ -30,13 +30,13 @@ def trace_rows(
     rows = {}
     for node in nodes:
         is_root = node in roots
-        place = places[node] = places[None if is_root else node.parent].entering(node.facts)
+        place = places[node] = places[None if is_root else node.parent].entering(node.fields)
         rows[node] = span_row(node, place, is_root, definitions)
     return list(rows.values()), [run.row(rows, definitions) for run in runs]
 
 
 def _runs(nodes: list[Node]) -> list[RunSpans]:
-    """A span is in the run that it names, or else in its parent's, or else in the trace's."""
+    """Group spans by the run that each names, or else its parent's, or else the trace's."""
     trace_id = nodes[0].span.trace_id
     for node in nodes:
         inherited = node.parent.run_id if node.parent else None
@@ -47,7 +47,7 @@ def _runs(nodes: list[Node]) -> list[RunSpans]:
     makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")
     rest = [node for node in nodes if node.run_id is None]
     # A span of ours that names no run was made outside any kickoff, as by a bare `llm.call()`.
-    others = (node.facts.kind for node in rest if not node.facts.own)
+    others = (node.fields.kind for node in rest if not node.fields.own)
     if trace_id in named or any(kind in makes_a_run for kind in others):
         for node in rest:
             node.run_id = trace_id
@@ -59,7 +59,7 @@ def _runs(nodes: list[Node]) -> list[RunSpans]:
     return [
         RunSpans(run_id, run_nodes)
         for run_id, run_nodes in members.items()
-        if any(node.facts.own or node.facts.kind != "other" for node in run_nodes)
+        if any(node.fields.own or node.fields.kind != "other" for node in run_nodes)
     ]
 
 

@@ -1,4 +1,4 @@
-"""A run's spans as a row of the store."""
+"""Sums up a run's spans as a row of the store."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed
 from crewtrace.ingest.deduplicate import total_of
-from crewtrace.ingest.facts import Facts, count_of, text_of
+from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.ingest.span_rows import SpanRow, error_of
 from crewtrace.ingest.tree import Node
 from crewtrace.model.usage import Usage
@@ -21,7 +21,7 @@ _KICKOFFS = ("crew", "flow", "agent")
 
 
 class RunRow(NamedTuple):
-    """The migrations say what each column means."""
+    """A run as the store holds it. The migrations say what each column means."""
 
     run_id: str
     trace_id: str
@@ -63,24 +63,24 @@ class RunSpans:
     def __init__(self, run_id: str, nodes: list[Node]) -> None:
         self.id = run_id
         self.nodes = nodes  # parents first
-        self.own = any(node.facts.own and names.RUN_ID in node.span.attributes for node in nodes)
+        self.own = any(node.fields.own and names.RUN_ID in node.span.attributes for node in nodes)
         self.tops = self._tops()
         self.root = self.tops[0] if self.tops else None
 
     def _tops(self) -> list[Node]:
-        """The spans whose end is the run's end. Empty while the top span has not arrived."""
+        """Return the spans whose end is the run's end, or none until the top span arrives."""
         marked = [node for node in self.nodes if node.span.attributes.get(names.RUN_ROOT) is True]
         if marked:
             return marked[:1]
         loose = [node for node in self.nodes if not node.parent or node.parent.run_id != self.id]
         parentless = [node for node in loose if node.span.parent_id is None]
         if parentless or self.own:
-            return sorted(parentless, key=lambda node: node.facts.kind not in _KICKOFFS)
+            return sorted(parentless, key=lambda node: node.fields.kind not in _KICKOFFS)
         if len(loose) == 1:
             return loose
-        if any(node.facts.kind in ("llm", "tool") for node in loose):
+        if any(node.fields.kind in ("llm", "tool") for node in loose):
             return []  # calls side by side, whose agent is missing
-        return [node for node in loose if node.facts.kind in _KICKOFFS]
+        return [node for node in loose if node.fields.kind in _KICKOFFS]
 
     def row(self, rows: Mapping[Node, SpanRow], definitions: Definitions) -> RunRow:
         nodes, root = self.nodes, self.root
@@ -91,25 +91,25 @@ class RunSpans:
         ends = [node.span.end_ns or node.span.start_ns for node in (self.tops if whole else nodes)]
         head = self._head()
         failure = next((node for node in (*self.tops, head) if node and node.failed), None)
-        blind = self._blind_to(calls, tools)
+        unseen = self._unseen_kinds(calls, tools)
 
-        usages = [node.facts.usage for node in nodes if node.facts.usage]
+        usages = [node.fields.usage for node in nodes if node.fields.usage]
         billed = [
-            node.facts
+            node.fields
             for node in nodes
-            if not node.facts.refused
-            and (node.facts.usage or (node.facts.kind == "llm" and not node.covered))
+            if not node.fields.refused
+            and (node.fields.usage or (node.fields.kind == "llm" and not node.covered))
         ]
         all_refused = bool(calls) and not billed
         total = Usage(0, 0, 0, 0, 0) if all_refused else total_of(usages)
         priced = billed + [
-            node.facts for node in nodes if node.facts.hosted or node.facts.kind == "embedding"
+            node.fields for node in nodes if node.fields.hosted or node.fields.kind == "embedding"
         ]
-        costs = [facts.cost_usd for facts in priced if facts.cost_usd is not None]
-        all_seen = "llm" not in blind or (not self.own and bool(usages))
+        costs = [fields.cost_usd for fields in priced if fields.cost_usd is not None]
+        all_seen = "llm" not in unseen or (not self.own and bool(usages))
 
-        about = head.facts if head else Facts()
-        flow = next((node for node in nodes if node.facts.kind == "flow"), None)
+        about = head.fields if head else SpanFields()
+        flow = next((node for node in nodes if node.fields.kind == "flow"), None)
         state = text_of(flow.span.attributes, names.FLOW_STATE) if flow else None
         steps = len(self._of_kind("step"))
         return RunRow(
@@ -132,12 +132,12 @@ class RunSpans:
             reasoning_tokens=total.reasoning,
             cost_usd=math.fsum(costs) if costs or all_refused else None,
             usage_complete=all_seen and all(map(_has_usage, billed)),
-            cost_complete=all_seen and len(costs) == len(priced) and "embedding" not in blind,
-            tools_complete="tool" not in blind,
-            llm_complete="llm" not in blind,
+            cost_complete=all_seen and len(costs) == len(priced) and "embedding" not in unseen,
+            tools_complete="tool" not in unseen,
+            llm_complete="llm" not in unseen,
             llm_calls=len(calls),
             tool_calls=len(tools),
-            steps=steps if steps or (self.own and "step" not in blind) else None,
+            steps=steps if steps or (self.own and "step" not in unseen) else None,
             inputs=None if about.inputs is None else parsed(about.inputs)[0],
             inputs_cut=_is_partial(head, about.inputs_key, about.inputs),
             output=about.output,
@@ -146,25 +146,25 @@ class RunSpans:
             state_cut=_is_partial(flow, names.FLOW_STATE, state),
             git_commit=self._label(names.GIT_COMMIT),
             definition_digest=self._definition(definitions),
-            unseen=" ".join(sorted(blind.intersection(names.KINDS))),
+            unseen=" ".join(sorted(unseen.intersection(names.KINDS))),
         )
 
     def _head(self) -> Node | None:
-        """The span with the run's name and result. A top span may be just the HTTP request."""
-        if self.root is None or self.root.facts.kind != "other":
+        """Find the span with the run's name and result. A top span may be just the HTTP request."""
+        if self.root is None or self.root.fields.kind != "other":
             return self.root
         inside: set[Node | None] = set()
         outermost = []
         for node in self.nodes:
             if node.parent in inside:
                 inside.add(node)
-            elif node.facts.kind in _KICKOFFS:
+            elif node.fields.kind in _KICKOFFS:
                 inside.add(node)
                 outermost.append(node)
         return outermost[0] if len(outermost) == 1 else self.root
 
     def _of_kind(self, kind: str) -> list[Node]:
-        return [node for node in self.nodes if node.facts.kind == kind]
+        return [node for node in self.nodes if node.fields.kind == kind]
 
     def _is_whole(self) -> bool:
         if self.root is None or any(top.span.end_ns is None for top in self.tops):
@@ -172,22 +172,22 @@ class RunSpans:
         ended = sum(node.span.end_ns is not None for node in self.nodes)
         return ended >= (count_of(self.root.span.attributes, names.RUN_SPANS) or 0)
 
-    def _blind_to(self, calls: list[Node], tools: list[Node]) -> set[str]:
-        """The kinds of span that may have gone unrecorded."""
+    def _unseen_kinds(self, calls: list[Node], tools: list[Node]) -> set[str]:
+        """Return the kinds of span that may have gone unrecorded."""
         stated = self.root.span.attributes.get(names.RUN_BLIND, []) if self.root else []
-        blind = set(map(str, stated if isinstance(stated, list) else [stated]))
+        unseen = set(map(str, stated if isinstance(stated, list) else [stated]))
         if not self.own:
             # Some instrumentations record no model calls, or no tool calls, at all.
             if not calls:
-                blind.add("llm")
+                unseen.add("llm")
             # A reply that asks for tools is followed by at least one call.
-            asking = sum(call.facts.asked_for_tools for call in calls)
-            if len(tools) < max(asking, any(node.facts.asked_for_tools for node in self.nodes)):
-                blind.add("tool")
-        return blind
+            asking = sum(call.fields.asked_for_tools for call in calls)
+            if len(tools) < max(asking, any(node.fields.asked_for_tools for node in self.nodes)):
+                unseen.add("tool")
+        return unseen
 
     def _label(self, key: str) -> str | None:
-        """From the top span, or else any span, or else the resource."""
+        """Read a label from the top span, or else any span, or else the resource."""
         for node in chain(self.tops, self.nodes):
             if key in node.span.attributes:
                 return text_of(node.span.attributes, key)
@@ -195,7 +195,7 @@ class RunSpans:
         return text_of(from_json(origin).get("resource", {}), key) if key in origin else None
 
     def _definition(self, definitions: Definitions) -> str | None:
-        """The outermost first and the rest sorted, so that timing does not change the digest."""
+        """Digest the run's definitions: outermost first, the rest sorted so timing is no factor."""
         found = [
             text
             for node in self.nodes
@@ -206,8 +206,8 @@ class RunSpans:
         return definitions.add(found[0], *sorted(set(found) - {found[0]})) if found else None
 
 
-def _has_usage(facts: Facts) -> bool:
-    return bool(facts.usage and facts.usage.input is not None and facts.usage.output is not None)
+def _has_usage(fields: SpanFields) -> bool:
+    return bool(fields.usage and fields.usage.input is not None and fields.usage.output is not None)
 
 
 def _is_partial(node: Node | None, key: str | None, text: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""A span as a row of the store, and back again with nothing lost."""
+"""Converts a span to a row of the store, and back again with nothing lost."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
-from crewtrace.ingest.facts import Facts, text_of
+from crewtrace.ingest.span_fields import SpanFields, text_of
 from crewtrace.ingest.tree import Node
 from crewtrace.model.span import Attributes, Span, json_text
 from crewtrace.model.usage import Usage
@@ -22,7 +22,7 @@ _NO_USAGE = Usage()
 
 
 class SpanRow(NamedTuple):
-    """The migrations say what each column means."""
+    """A span as the store holds it. The migrations say what each column means."""
 
     trace_id: str
     span_id: str
@@ -78,7 +78,7 @@ class SpanRow(NamedTuple):
 
 
 class SpanPlace(NamedTuple):
-    """What encloses a span."""
+    """The agent, task, step and ancestors that enclose a span."""
 
     agent: str | None = None
     task: str | None = None
@@ -86,13 +86,13 @@ class SpanPlace(NamedTuple):
     lineage: tuple[tuple[str, str | None], ...] = ()
     lineage_json: str = "[]"
 
-    def entering(self, facts: Facts) -> SpanPlace:
-        if facts.kind == "step":
-            return SpanPlace(self.agent, self.task, facts.step, self.lineage, self.lineage_json)
-        if facts.kind in _IN_LINEAGE:
-            return _inside(self, facts.kind, facts.subject, facts.task)
-        if facts.coworker is not None:
-            return _inside(self, "agent", facts.coworker or None, None)
+    def entering(self, fields: SpanFields) -> SpanPlace:
+        if fields.kind == "step":
+            return SpanPlace(self.agent, self.task, fields.step, self.lineage, self.lineage_json)
+        if fields.kind in _IN_LINEAGE:
+            return _inside(self, fields.kind, fields.subject, fields.task)
+        if fields.coworker is not None:
+            return _inside(self, "agent", fields.coworker or None, None)
         return self
 
 
@@ -107,19 +107,19 @@ def _inside(place: SpanPlace, kind: str, subject: str | None, named_task: str | 
 
 
 def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitions) -> SpanRow:
-    span, facts = node.span, node.facts
+    span, fields = node.span, node.fields
     failed = node.failed
-    outcome, executions = _tool_outcome(node) if facts.kind == "tool" else (None, None)
+    outcome, executions = _tool_outcome(node) if fields.kind == "tool" else (None, None)
     rest = span.attributes.copy()
     messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
     arguments = digest = arguments_key = output_key = None
     arguments_cut = output_cut = False
-    if facts.arguments is not None:
-        arguments, digest, arguments_cut = _arguments(facts.arguments, node)
-        arguments_key = _move(rest, facts.arguments_key, arguments)
-    if (output := facts.output) is not None:
-        output_key = _move(rest, facts.output_key, output)
-        output_cut = is_cut(span, facts.output_key) or is_withheld(output)
+    if fields.arguments is not None:
+        arguments, digest, arguments_cut = _arguments(fields.arguments, node)
+        arguments_key = _move(rest, fields.arguments_key, arguments)
+    if (output := fields.output) is not None:
+        output_key = _move(rest, fields.output_key, output)
+        output_cut = is_cut(span, fields.output_key) or is_withheld(output)
     definition = rest.get(names.DEFINITION)
     definition_digest = definitions.add(definition) if type(definition) is str else None
     if definition_digest:
@@ -127,38 +127,38 @@ def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitio
     if span.end_ns is None:
         status = "incomplete"
     else:
-        status = "error" if failed else "skipped" if facts.skipped else "ok"
-    usage = facts.usage or _NO_USAGE
+        status = "error" if failed else "skipped" if fields.skipped else "ok"
+    usage = fields.usage or _NO_USAGE
     return SpanRow(
         trace_id=span.trace_id,
         span_id=span.span_id,
         parent_span_id=None if is_root else span.parent_id,
         run_id=node.run_id,
         name=span.name,
-        kind=facts.kind,
-        subject=facts.subject,
+        kind=fields.kind,
+        subject=fields.subject,
         status=status,
         error=error_of(span) if failed else None,
         start_ns=span.start_ns,
         end_ns=span.end_ns,
-        agent=place.agent or facts.agent,
+        agent=place.agent or fields.agent,
         task=place.task,
         lineage=place.lineage_json,
         step=place.step,
-        retry=facts.retry,
-        route=facts.route,
-        provider=facts.provider,
-        model=facts.model,
+        retry=fields.retry,
+        route=fields.route,
+        provider=fields.provider,
+        model=fields.model,
         input_tokens=usage.input,
         output_tokens=usage.output,
         cached_tokens=usage.cached,
         cache_write_tokens=usage.cache_write,
         reasoning_tokens=usage.reasoning,
-        cost_usd=facts.cost_usd,
-        refused=facts.refused,
+        cost_usd=fields.cost_usd,
+        refused=fields.refused,
         outcome=outcome,
         executions=executions,
-        delegation=facts.delegation,
+        delegation=fields.delegation,
         arguments=arguments,
         arguments_digest=digest,
         arguments_cut=arguments_cut,
@@ -177,15 +177,15 @@ def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitio
         attributes=json_text(rest),
         extras=span.extras,
         origin=span.origin,
-        alias=facts.alias,
-        hosted=facts.hosted,
-        finish_reason=facts.finish_reason,
-        embedding_tokens=facts.embedding_tokens,
+        alias=fields.alias,
+        hosted=fields.hosted,
+        finish_reason=fields.finish_reason,
+        embedding_tokens=fields.embedding_tokens,
     )
 
 
 def _tool_outcome(node: Node) -> tuple[str | None, int | None]:
-    outcome, executions = node.facts.outcome, node.facts.executions
+    outcome, executions = node.fields.outcome, node.fields.executions
     if node.span.end_ns is None:
         return None, executions
     outcome = outcome or ("error" if node.failed else "ok")
@@ -196,8 +196,8 @@ def _arguments(sent: str, node: Node) -> tuple[str, int | None, bool]:
     text, value = parsed(sent)
     # Arguments that were withheld are as unknown to a rule as ones that were cut.
     if (
-        node.facts.arguments_cut
-        or is_cut(node.span, node.facts.arguments_key)
+        node.fields.arguments_cut
+        or is_cut(node.span, node.fields.arguments_key)
         or is_withheld(value)
     ):
         return text, None, True

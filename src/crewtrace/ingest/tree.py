@@ -1,4 +1,4 @@
-"""One trace's spans, linked to their parents."""
+"""Links one trace's spans to their parents."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from crewtrace import conventions as names
-from crewtrace.ingest.dialects import facts_of
-from crewtrace.ingest.facts import Facts
+from crewtrace.ingest.dialects import fields_of
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.model.span import STATUS_ERROR, Span
 
 
 @dataclass(slots=True, eq=False)
 class Node:
     span: Span
-    facts: Facts
+    fields: SpanFields
     parent: Node | None = None
     run_id: str | None = None
     covered: bool = False  # a model call whose usage is in the total of a span above it
@@ -26,14 +26,14 @@ class Node:
         return (
             span.status_code == STATUS_ERROR
             or (span.status_code == 0 and names.ERROR_TYPE in span.attributes)
-            or self.facts.outcome == "error"
+            or self.fields.outcome == "error"
         )
 
 
 def parents_first(spans: Iterable[Span]) -> list[Node]:
-    """In order of starting, but never a span before its parent, whatever the clocks say."""
+    """Order spans by start, but never one before its parent, whatever the clocks say."""
     by_start = sorted(spans, key=attrgetter("start_ns", "span_id"))
-    nodes: dict[str | None, Node] = {span.span_id: Node(span, facts_of(span)) for span in by_start}
+    nodes: dict[str | None, Node] = {span.span_id: Node(span, fields_of(span)) for span in by_start}
     placed: dict[str | None, Node] = {}
     for first in nodes.values():
         waiting: dict[str, Node] = {}

@@ -1,1 +1,1 @@
-"""CrewAI to spans. The only package that patches CrewAI."""
+"""Turns what CrewAI and LLM clients do into spans. It is the only package that patches them."""

@@ -23,20 +23,20 @@ _WRONG_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError)
 
 
 class CallScope:
-    """What surrounds one call. `context` is the OpenTelemetry context to make the call in."""
+    """The surroundings of one call. `context` is the OpenTelemetry context to make it in."""
 
     context: Context | None = None
     guarded: LiveSpan | None = None  # if the guard stops this span's run, the call raises
 
     def close(self, result: Any, error: BaseException | None) -> None:
-        """Called once, when the call has returned or raised."""
+        """Close the scope, once, when the call has returned or raised."""
 
 
 Opener = Callable[..., CallScope | None]  # takes the call's arguments; None leaves the call alone
 
 
 class _Unopened(CallScope):
-    """Stands for a scope that could not be opened.
+    """The stand-in for a scope that could not be opened.
 
     Arguments that trip us up trip CrewAI up too. Only if they do not is the fault ours.
     """
@@ -44,12 +44,12 @@ class _Unopened(CallScope):
     def __init__(self, fault: Exception) -> None:
         self._fault = fault
         self._outer = spans.current()
-        self.context = spans.blind_to(_STRUCTURE)
+        self.context = spans.marking_missed(_STRUCTURE)
 
     def close(self, result: Any, error: BaseException | None) -> None:
         if not isinstance(error, _WRONG_ARGUMENTS):
             if self._outer and self._outer.run:
-                self._outer.run.blind.update(_STRUCTURE)
+                self._outer.run.missed_kinds.update(_STRUCTURE)
             swallow(self._fault, "starting a span")
 
 
@@ -115,6 +115,6 @@ def _close(
 
 
 def _swallowed_stop(span: LiveSpan, error: BaseException | None) -> BudgetExceeded | None:
-    """CrewAI turns errors into results, and into other errors. Ctrl-C and the like pass as is."""
+    """Return the guard's stop if CrewAI has turned it into a result or another error."""
     is_ordinary = isinstance(error, Exception | None) and not isinstance(error, BudgetExceeded)
     return copy.copy(span.run.stop) if span.run and is_ordinary else None

@@ -21,14 +21,14 @@ def reset_later(undo: Undo, token: Token[Any]) -> None:
 
 
 def lose_track(error: Exception) -> None:
-    """Swallows a fault of ours, after which the run's tool calls can no longer be vouched for."""
+    """Swallow a fault of ours, and mark the run as perhaps missing tool calls."""
     swallow(error, "recording a tool call")
     if (span := spans.current()) and span.run:
-        span.run.blind.add("tool")
+        span.run.missed_kinds.add("tool")
 
 
 class _Watching:
-    """Like `shielded`, but a fault goes to `lose_track`."""
+    """A context manager like `shielded`, whose faults go to `lose_track`."""
 
     def __enter__(self) -> None:
         pass

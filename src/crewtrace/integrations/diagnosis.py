@@ -1,4 +1,4 @@
-"""What `crewtrace doctor` looks at, and what it advises."""
+"""Runs the checks of `crewtrace doctor`, each with its advice."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def _capture() -> Iterator[Diagnosis]:
 
 
 def seams() -> Iterator[Diagnosis]:
-    """Each place that crewtrace hooks into and that CrewAI, or an installed client, lacks."""
+    """Report each place that crewtrace hooks into and that CrewAI or an installed client lacks."""
     from crewtrace.integrations.installation import problem_with
     from crewtrace.integrations.lifecycle import patched
 
@@ -144,7 +144,7 @@ def _prices() -> Iterator[Diagnosis]:
 
 
 def _export() -> Iterator[Diagnosis]:
-    """Reads the settings only: nothing is sent."""
+    """Check the export settings, without sending anything."""
     chosen = settings.read()
     if chosen.endpoint is None:
         yield Diagnosis("export", "off, so nothing leaves this machine")

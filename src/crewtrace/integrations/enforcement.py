@@ -1,4 +1,4 @@
-"""Turning the guard on and off. The rule engine is loaded only when it is asked for."""
+"""Turns the guard on and off. The rule engine is loaded only when it is asked for."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Enforcement:
         return cls([os.fspath(path) for path in paths], dry_run, fail_open)
 
     def from_anywhere(self) -> Enforcement:
-        """The same with absolute paths, since the program may change its folder."""
+        """Return a copy with absolute paths, since the program may change its folder."""
         return replace(self, rules=[str(Path(path).expanduser().absolute()) for path in self.rules])
 
     def as_variable(self) -> dict[str, str]:
@@ -61,7 +61,7 @@ class Enforcement:
 
 
 def start(enforcement: Enforcement, asker: Asker = "program") -> None:
-    """Runs that are under way keep the guard that they began with."""
+    """Turn a guard on. Runs that are under way keep the guard that they began with."""
     guard = _guards[asker] = enforcement.guard()
     _enforcements[asker] = enforcement.from_anywhere()
     _hook_in()
@@ -74,7 +74,7 @@ def start_for_the_command() -> None:
 
 
 def stop() -> None:
-    """The command's guard is not the program's to turn off."""
+    """Turn the program's guard off. That of `crewtrace run` stays on."""
     _guards.pop("program", None)
     _enforcements.pop("program", None)
     _hook_in()
@@ -95,7 +95,7 @@ def is_on() -> bool:
 
 
 def in_force() -> dict[Asker, Enforcement]:
-    """What another process needs in order to enforce the same rules."""
+    """Return what another process needs in order to enforce the same rules."""
     return dict(_enforcements)
 
 
@@ -106,5 +106,5 @@ def adopt(enforcements: Mapping[Asker, Enforcement]) -> None:
 
 
 def must_see_every_call() -> bool:
-    """Whether a guard is on that promises to block, and would let an unseen call through."""
+    """Tell whether a guard is on that promises to block, and would let an unseen call through."""
     return any(not (each.fails_open or each.is_dry_run) for each in _guards.values())

@@ -39,7 +39,7 @@ class ImportHook:
 
 
 class _Loader:
-    """Stands in for the module's real loader until the module runs."""
+    """A stand-in for the module's real loader, until the module runs."""
 
     def __init__(self, spec: ModuleSpec, then: Callable[[], None]) -> None:
         self._spec = spec

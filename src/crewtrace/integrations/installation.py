@@ -24,7 +24,7 @@ _ADVICE = "Upgrade crewtrace, or install a version that it supports"
 
 
 class Installation:
-    """CrewAI's seams are patched at once, and an optional library's as soon as it is imported."""
+    """The applied patches: CrewAI's at once, and an optional library's when it is imported."""
 
     def __init__(self) -> None:
         self.missing: list[Seam] = []
@@ -140,7 +140,7 @@ class Installation:
             waiting += cls.__subclasses__()
 
     def _patch_override(self, base: type, cls: type, name: str, wrap: Wrap) -> None:
-        """What `cls` inherits from another subclass is wrapped there, or is a user's mock."""
+        """Wrap a subclass's own method. What it inherits is wrapped there, or is a user's mock."""
         home = next(each for each in cls.__mro__ if name in vars(each))
         method = vars(home)[name]
         is_own = home is cls or not issubclass(home, base)
@@ -165,7 +165,7 @@ class Installation:
 
 
 def problem_with(seam: Seam) -> str:
-    """What the user loses by a missing seam, and the remedy."""
+    """Say what the user loses by a missing seam, and the remedy."""
     kinds = [need for need in seam.needed_for if need in KINDS]
     if not kinds:
         return f"{seam.absence}, which {' and '.join(seam.needed_for)} needs. {_ADVICE}."
@@ -195,6 +195,6 @@ def _is_installed(module: str) -> bool:
 
 
 def _has_moved(seam: Seam) -> bool:
-    """Whether CrewAI no longer has the module. No import of it would ever give that away."""
+    """Tell whether CrewAI no longer has the module. No import of it would ever give that away."""
     is_crewais = seam.module.startswith("crewai.")
     return is_crewais and _is_installed(seam.library) and not _is_installed(seam.module)

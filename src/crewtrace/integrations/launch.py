@@ -65,7 +65,7 @@ class Captured:
 
 
 def captured(store: str, run_ids: Sequence[str]) -> Captured:
-    """Folds the store, which the program left to us, and looks its runs up."""
+    """Fold the store, which the program left to us, and look its runs up."""
     from crewtrace.store.database import reading
     from crewtrace.store.runs import find
 
@@ -101,7 +101,7 @@ def launch(
     keep_stdout: bool,
     enforcement: Enforcement | None = None,
 ) -> ProgramExit:
-    """With `keep_stdout`, the program's standard output goes to standard error."""
+    """Run the program under capture. With `keep_stdout`, its output goes to standard error."""
     if problems := settings.read().problems:
         raise CrewtraceError(f"the program was not started. As things stand, {' '.join(problems)}")
     redaction.configure()

@@ -1,4 +1,4 @@
-"""Turning capture on and off. Until CrewAI is imported, only the standard library is needed."""
+"""Turns capture on and off. Until CrewAI is imported, only the standard library is needed."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from crewtrace.redaction import compile_patterns, configure
 from crewtrace.tracing import run_ledger, settings
 from crewtrace.tracing.faults import shielded, warn_once
 from crewtrace.tracing.hooks import GUARDED_KINDS
-from crewtrace.tracing.options import TracingOptions
+from crewtrace.tracing.settings import TracingOptions
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from crewtrace.integrations.installation import Installation
 
-_GUARD_IS_BLIND = (
+_GUARD_CANNOT_SEE = (
     "the guard cannot see every call in this version of CrewAI. Try `crewtrace doctor`, "
     "or choose fail_open (--fail-open) to run with what it does see."
 )
@@ -110,17 +110,17 @@ def _worker_setup() -> Callable[[], None] | None:
 def _set_up_worker(
     options: TracingOptions, enforcements: dict[enforcement.Asker, enforcement.Enforcement]
 ) -> None:
-    from crewtrace.tracing import recorder
+    from crewtrace.tracing import span_writer
 
     enforcement.adopt(enforcements)
     instrument(options.store, redact=options.redact)
     with shielded("starting in a worker"):
-        recorder.turn_on(options)  # in case only the job itself imports CrewAI
+        span_writer.turn_on(options)  # in case only the job itself imports CrewAI
 
 
 @contextmanager
 def patched() -> Iterator[Installation]:
-    """CrewAI is patched throughout the block, whether or not spans are being recorded."""
+    """Keep CrewAI patched throughout the block, whether or not spans are being recorded."""
     global _installation, _holders
     import crewai  # noqa: F401
 
@@ -148,20 +148,20 @@ def _unpatch_if_unused() -> None:
 def flush() -> None:
     """Send what is waiting to be exported, and fold the spool into the database if it is free."""
     if _is_recording:
-        from crewtrace.tracing import recorder
+        from crewtrace.tracing import span_writer
 
-        recorder.flush()
+        span_writer.flush()
 
 
 def _activate() -> None:
-    """Tracing never raises. The guard does, rather than leave a crew unguarded."""
+    """Start capture and the guard. Only the guard raises, rather than leave a crew unguarded."""
     enforcement.start_for_the_command()
     _start_capture()
     if not enforcement.must_see_every_call():
         return
     if _installation is None:
-        raise CrewtraceError(_GUARD_IS_BLIND)
-    _installation.require(GUARDED_KINDS, _GUARD_IS_BLIND)
+        raise CrewtraceError(_GUARD_CANNOT_SEE)
+    _installation.require(GUARDED_KINDS, _GUARD_CANNOT_SEE)
 
 
 def _start_capture() -> None:
@@ -183,10 +183,10 @@ def _start_capture() -> None:
                     return
             from crewtrace.integrations.crewai import processes
             from crewtrace.integrations.installation import Installation
-            from crewtrace.tracing import recorder
+            from crewtrace.tracing import span_writer
 
             processes.worker_setup = _worker_setup
-            recorder.turn_on(_options)
+            span_writer.turn_on(_options)
             _installation = _installation or Installation()
             if not _is_recording:
                 _is_recording = True
@@ -194,7 +194,7 @@ def _start_capture() -> None:
 
 
 def _stop_recording() -> None:
-    from crewtrace.tracing import recorder
+    from crewtrace.tracing import span_writer
 
     atexit.unregister(_stop_recording)
-    recorder.turn_off()
+    span_writer.turn_off()

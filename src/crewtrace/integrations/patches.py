@@ -57,7 +57,7 @@ class Patches:
         return True
 
     def holds(self, method: object) -> bool:
-        """Whether this is one of the wrappers that were applied here."""
+        """Tell whether this is one of the wrappers that were applied here."""
         return any(patch.wrapper is method for patch in self._applied)
 
     def undo(self) -> None:
@@ -113,7 +113,7 @@ def settle() -> None:
 
 
 def shaped_like(original: Function, wrapper: Function) -> Function:
-    """The wrapper, as an `async def` if the original is one. CrewAI and mocks both ask."""
+    """Return the wrapper, as an `async def` if the original is one. CrewAI and mocks both ask."""
     if not inspect.iscoroutinefunction(original):
         return wrapper
 
@@ -124,7 +124,7 @@ def shaped_like(original: Function, wrapper: Function) -> Function:
 
 
 def in_place_of(body: Function, answer: Function) -> Function:
-    """`answer` takes no arguments. The result is awaited wherever the body's would be."""
+    """Make a function that returns `answer()`, and is awaited wherever the body would be."""
 
     async def later(*_args: Any, **_kwargs: Any) -> Any:
         return answer()
@@ -139,7 +139,7 @@ def _is_mock(found: object) -> bool:
 
 
 def _is_own(owner: object, name: str) -> bool:
-    """Whether the owner's own package wrote the method, under that name."""
+    """Tell whether the owner's own package wrote the method, under that name."""
     found = vars(owner)[name]
     home = getattr(owner, "__module__", None) or getattr(owner, "__name__", "")
     is_at_home = str(getattr(found, "__module__", "")).partition(".")[0] == home.partition(".")[0]

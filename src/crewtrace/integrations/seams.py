@@ -1,4 +1,4 @@
-"""The table of seams: every name that crewtrace patches in another library, and what needs it.
+"""Lists the seams: every name that crewtrace patches in another library, and what needs it.
 
 A seam that should exist and does not is reported, and each run is marked with the kinds of span
 that need it. So a name that a new release has changed leaves rules undecided, and never passed.
@@ -30,12 +30,11 @@ from crewtrace.integrations.crewai import (
 from crewtrace.integrations.crewai.tools import (
     available_functions,
     bodies,
-    evidence,
     guard_hook,
     mcp,
     native,
+    outcomes,
     react,
-    returned_errors,
 )
 from crewtrace.integrations.llm_clients import streams, transports
 from crewtrace.integrations.patches import Wrap
@@ -87,7 +86,7 @@ def _release(version: str) -> list[int]:
 
 
 def _on(owner: str, *needed_for: Need, **options: Any) -> Callable[..., list[Seam]]:
-    """Takes the wrapper of each name in a module or class, and gives their seams."""
+    """Return a function from the wrapper of each name in a module or class to their seams."""
 
     def seams(**wraps: Wrap | None) -> list[Seam]:
         joint = "." if ":" in owner else ":"
@@ -226,11 +225,9 @@ def _services() -> Iterator[Seam]:
 
 
 def _work_elsewhere() -> Iterator[Seam]:
-    yield from _on("threading:Thread", *_CALLS)(
-        start=threads.lend_to_thread, join=threads.note_join
-    )
+    yield from _on("threading:Thread", *_CALLS)(start=threads.link_thread, join=threads.note_join)
     yield from _on("multiprocessing.process:BaseProcess", *_CALLS, library="multiprocessing")(
-        start=processes.lend_to_process, join=threads.note_join
+        start=processes.link_process, join=threads.note_join
     )
     yield from _on("concurrent.futures:ThreadPoolExecutor", *_CALLS)(submit=threads.carry_job)
     yield from _on(
@@ -292,7 +289,7 @@ def _tools() -> Iterator[Seam]:
     yield from _on("crewai.llm:LLM", "tool")(_handle_tool_call=available_functions.watch_litellm)
 
     hooks = "crewai.hooks.tool_hooks"
-    yield from _on(f"{hooks}:ToolCallHookContext", "tool")(__init__=evidence.watch_hooks)
+    yield from _on(f"{hooks}:ToolCallHookContext", "tool")(__init__=outcomes.watch_hooks)
     yield from _on(hooks, "tool", reach="importers", since="1.15.3")(
         run_before_tool_call_hooks=guard_hook.after_the_hooks
     )
@@ -303,20 +300,20 @@ def _tools() -> Iterator[Seam]:
         handle_tool_failure=guard_hook.unless_blocked
     )
     yield from _on("crewai.agents.cache.cache_handler:CacheHandler", "tool")(
-        read=evidence.watch_cache
+        read=outcomes.watch_cache
     )
     yield from _on("crewai.events.types.tool_usage_events:ToolUsageErrorEvent", "tool")(
-        __init__=evidence.watch_error
+        __init__=outcomes.watch_error
     )
     yield from _on("crewai.tools.agent_tools.base_agent_tools:BaseAgentTool", "tool")(
-        _execute=returned_errors.watch_delegation
+        _execute=outcomes.watch_delegation
     )
 
 
 def _mcp() -> Iterator[Seam]:
     for tool in ("mcp_native_tool:MCPNativeTool", "mcp_tool_wrapper:MCPToolWrapper"):
         yield from _on(f"crewai.tools.{tool}", "tool")(
-            __init__=mcp.note_tool, _run_async=returned_errors.watch_mcp_attempt
+            __init__=mcp.note_tool, _run_async=outcomes.watch_mcp_attempt
         )
     resolver = "crewai.mcp.tool_resolver:MCPToolResolver"
     yield from _on(resolver, "tool", "replay")(
@@ -327,7 +324,7 @@ def _mcp() -> Iterator[Seam]:
     yield from _on("mcp.client.session:ClientSession", "tool", library="mcp")(
         initialize=mcp.note_server_name,
         list_tools=mcp.note_listing,
-        call_tool=returned_errors.watch_mcp_answer,
+        call_tool=outcomes.watch_mcp_answer,
     )
 
 

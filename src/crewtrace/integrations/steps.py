@@ -1,4 +1,4 @@
-"""Steps: one turn of an agent's loop, which is a model call and the tools that it asked for.
+"""Traces steps: turns of an agent's loop, each a model call and the tools that it asked for.
 
 A step opens when the loop asks its model, and lasts until the loop asks again or is over.
 CrewAI runs the tools from another call frame, often on another thread, so the open step is
@@ -70,12 +70,12 @@ class Loop:
             del turn.span.notes["turn"]
 
     def context(self) -> Context:
-        """The present context, in which this loop stands in for the agent's main one."""
+        """Return the present context, in which this loop stands in for the agent's main one."""
         return Context({**context.present(), _SIDE_LOOP: self})
 
 
 def current_loop() -> Loop | None:
-    """The loop of the agent whose span is current; None inside its tools, guardrails and so on."""
+    """Return the current agent's loop, or None inside its tools, guardrails and so on."""
     held = context.present()
     agent = spans.current(held)
     if agent is None or agent.kind != "agent":
@@ -88,7 +88,7 @@ def current_loop() -> Loop | None:
 
 
 def parent_of_model_call() -> LiveSpan | None:
-    """Called as a model call starts: its step if an agent's loop is asking, else None."""
+    """Return the step for a model call that is starting, or None if no agent's loop is asking."""
     try:
         if (span := spans.current()) and span.kind == "step":
             return span
@@ -105,14 +105,14 @@ def parent_of_model_call() -> LiveSpan | None:
 
 
 def model_answered(call: LiveSpan, text: str | None, reasoning: str | None) -> None:
-    """Gives the call's step its thought: the model's reasoning, or the text beside its action."""
+    """Give the call's step its thought: the model's reasoning, or the text beside its action."""
     turn: _Turn | None = call.parent.notes.get("turn") if call.parent else None
     if turn and not turn.answered:
         turn.text, turn.reasoning = text, reasoning
 
 
 def parent_of_tool_call() -> LiveSpan | None:
-    """Called as a tool call starts: the step that asked for it, or None for the current span."""
+    """Return the step that asked for a tool call that is starting, or None for the current span."""
     loop = current_loop()
     turn = loop.turn if loop else None
     if turn is None:

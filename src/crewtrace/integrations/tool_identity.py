@@ -1,4 +1,4 @@
-"""Which tool a name stands for, where the model is offered it under another name."""
+"""Finds which tool a name stands for, where the model is offered it under another name."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ mcp_tools: dict[str, Identity] = {}
 
 @lru_cache(maxsize=1024)
 def tool_name(name: str) -> str:
-    """The name that the model is offered. A name with no Latin letter or digit would be empty."""
+    """Return the name that the model is offered, unless CrewAI would leave it empty."""
     from crewai.utilities.string_utils import sanitize_tool_name
 
     return sanitize_tool_name(name) or name
 
 
 def underlying(tool: Any) -> Any:
-    """The user's own tool, for one that CrewAI has converted."""
+    """Return the user's own tool, for one that CrewAI has converted."""
     # Read directly: a miss through pydantic's __getattr__ is slow.
     held = getattr(tool, "__pydantic_private__", None) or getattr(tool, "__dict__", {})
     return held.get("_original_tool") or tool
 
 
 def shown_address(url: str) -> str:
-    """The URL without the parts that hold credentials."""
+    """Return the URL without the parts that hold credentials."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()

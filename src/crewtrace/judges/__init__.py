@@ -1,1 +1,1 @@
-"""Asking a model, or people, how good an output is."""
+"""Asks a model how good an output is, and records the scores that people give."""

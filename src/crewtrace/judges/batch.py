@@ -1,4 +1,4 @@
-"""Putting many questions to one model: a few at a time, and no further once it is dead."""
+"""Puts many questions to one model, a few at a time, and stops once it is unreachable."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from crewtrace.judges import replies, spend
 from crewtrace.judges.endpoint import URL_VARIABLE, JudgeEndpoint
 from crewtrace.model.run import Spend
-from crewtrace.rules.judge_question import Judgement, NoVerdict, Question
+from crewtrace.rules.judge_question import Judgement, NoJudgement, Question
 from crewtrace.text import count, one_line, seconds
 
 AT_ONCE = 4
@@ -20,18 +20,18 @@ _FAILURES_IN_A_ROW = 3
 _PROGRESS_EVERY_S = 2.0
 _ABOUT_THE_REQUEST = (400, 413, 422)  # such as a text that is too long: the next may fare better
 
-Outcome = Judgement | NoVerdict
+Answer = Judgement | NoJudgement
 Keep = Callable[[Question, Judgement], None]
 Ask = Callable[[list[dict[str, str]]], str]  # from messages to the reply, for any thread
 # All that judges need of a model. It is given where the model is, and who is told of each bill.
 Connect = Callable[[JudgeEndpoint, Callable[[Spend], None]], Ask]
 
 
-class _Unanswered(NoVerdict):
-    """The fault is the endpoint's, not the question's."""
+class _Unanswered(NoJudgement):
+    """A failure that is the endpoint's fault, not the question's."""
 
 
-class _Tab:
+class _SpendTracker:
     def __init__(self) -> None:
         self.paid: list[Spend] = []
         self._payer = spend.payer.get()
@@ -41,50 +41,53 @@ class _Tab:
         if self._payer:
             self._payer.pay(bill)
 
-    def refusal(self) -> NoVerdict | None:
+    def refusal(self) -> NoJudgement | None:
         reason = self._payer and self._payer.refusal()
-        return NoVerdict(f"the judge was not asked: {reason}") if reason else None
+        return NoJudgement(f"the judge was not asked: {reason}") if reason else None
 
 
 def ask(
     connect: Connect, endpoint: JudgeEndpoint, questions: Collection[Question], keep: Keep
-) -> dict[str, Outcome]:
-    """Outcomes by digest. `keep` gets each judgement as it comes, so that Ctrl-C loses none."""
-    model, tab = one_line(endpoint.model), _Tab()
-    if refusal := tab.refusal():
+) -> dict[str, Answer]:
+    """Ask the questions, and return the answers by digest.
+
+    `keep` gets each judgement as it comes, so that Ctrl-C loses none.
+    """
+    model, tracker = one_line(endpoint.model), _SpendTracker()
+    if refusal := tracker.refusal():
         return {question.digest: refusal for question in questions}
     _say(f"Asking {model} to judge {count(len(questions), 'output')}")
-    outcomes: dict[str, Outcome] = {}
+    answers: dict[str, Answer] = {}
     last_note = time.monotonic()
-    for question, outcome in _outcomes(
-        connect(endpoint, tab.pay), endpoint, deque(questions), keep, tab
+    for question, answer in _answers(
+        connect(endpoint, tracker.pay), endpoint, deque(questions), keep, tracker
     ):
-        outcomes[question.digest] = outcome
+        answers[question.digest] = answer
         if time.monotonic() - last_note >= _PROGRESS_EVERY_S:
             last_note = time.monotonic()
-            _say(f"{model}: {len(outcomes):,} of {len(questions):,}")
-    if tab.paid:
-        _say(f"{model} {spend.summary(tab.paid)}")
-    return outcomes
+            _say(f"{model}: {len(answers):,} of {len(questions):,}")
+    if tracker.paid:
+        _say(f"{model} {spend.summary(tracker.paid)}")
+    return answers
 
 
-def _outcomes(
-    call: Ask, endpoint: JudgeEndpoint, waiting: deque[Question], keep: Keep, tab: _Tab
-) -> Iterator[tuple[Question, Outcome]]:
-    done: queue.SimpleQueue[tuple[Question, Outcome]] = queue.SimpleQueue()
+def _answers(
+    call: Ask, endpoint: JudgeEndpoint, waiting: deque[Question], keep: Keep, tracker: _SpendTracker
+) -> Iterator[tuple[Question, Answer]]:
+    done: queue.SimpleQueue[tuple[Question, Answer]] = queue.SimpleQueue()
     deadlines: dict[Question, float] = {}
-    failures: list[NoVerdict] = []
+    failures: list[NoJudgement] = []
 
     def work(question: Question) -> None:
-        outcome = _one(call, question, endpoint)
+        answer = _one(call, question, endpoint)
         try:
-            if isinstance(outcome, Judgement):
-                keep(question, outcome)
+            if isinstance(answer, Judgement):
+                keep(question, answer)
         finally:
-            done.put((question, outcome))
+            done.put((question, answer))
 
     while deadlines or (waiting and len(failures) < _FAILURES_IN_A_ROW):
-        if waiting and (refusal := tab.refusal()):
+        if waiting and (refusal := tracker.refusal()):
             yield waiting.popleft(), refusal
             continue
         # After a failure, the calls under way say whether it is worth starting more.
@@ -95,20 +98,20 @@ def _outcomes(
             continue
         oldest, deadline = next(iter(deadlines.items()))
         try:
-            question, outcome = done.get(timeout=max(0, deadline - time.monotonic()))
+            question, answer = done.get(timeout=max(0, deadline - time.monotonic()))
         except queue.Empty:
-            question, outcome = oldest, _too_slow(endpoint)
+            question, answer = oldest, _too_slow(endpoint)
         if deadlines.pop(question, None) is not None:
-            failures = [*failures, outcome] if isinstance(outcome, _Unanswered) else []
-            yield question, outcome
+            failures = [*failures, answer] if isinstance(answer, _Unanswered) else []
+            yield question, answer
     for question in waiting:
         yield question, failures[-1]
 
 
-def _one(call: Ask, question: Question, endpoint: JudgeEndpoint) -> Outcome:
+def _one(call: Ask, question: Question, endpoint: JudgeEndpoint) -> Answer:
     try:
         return replies.read(call(question.messages()), question)
-    except NoVerdict as refusal:
+    except NoJudgement as refusal:
         return refusal
     except Exception as error:
         from crewtrace.redaction import redact  # slow to import, and most checks have no judge
@@ -117,7 +120,7 @@ def _one(call: Ask, question: Question, endpoint: JudgeEndpoint) -> Outcome:
         failed = f"the judge {one_line(endpoint.model)} did not answer ({problem})"
         is_too_long = "ContextLength" in type(error).__name__
         if is_too_long or getattr(error, "status_code", None) in _ABOUT_THE_REQUEST:
-            return NoVerdict(f"{failed}. Judge less with `task`, or name another model")
+            return NoJudgement(f"{failed}. Judge less with `task`, or name another model")
         if not endpoint.may_have_keys:
             return _Unanswered(
                 f"{failed}. See that its server is running. If it needs your API key, set "
@@ -126,7 +129,7 @@ def _one(call: Ask, question: Question, endpoint: JudgeEndpoint) -> Outcome:
         return _Unanswered(f"{failed}. See to its name, address and API key, and check again")
 
 
-def _too_slow(endpoint: JudgeEndpoint) -> NoVerdict:
+def _too_slow(endpoint: JudgeEndpoint) -> NoJudgement:
     return _Unanswered(
         f"the judge {one_line(endpoint.model)} did not answer in {seconds(endpoint.timeout_s)}. "
         "Check again, or raise `timeout` under `judge`"

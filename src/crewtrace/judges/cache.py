@@ -1,4 +1,4 @@
-"""Judges' answers, one small file each: no lock is needed, and git merges them without conflict."""
+"""Caches judges' answers, one small file each, so that no lock is needed and git merges them."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ class Cache:
         return _read(path, question)[1] if path.is_file() else None
 
     def only_model(self, question: Question) -> str | None:
-        """The model that answered, if just one did."""
+        """Name the model that answered, if just one did."""
         paths = list(self.folder.glob(f"{question.digest[:32]}-*.json"))
         return _read(paths[0], question)[0] if len(paths) == 1 else None
 
     def put(self, question: Question, model: str, judgement: Judgement) -> None:
-        """Raises OSError."""
+        """Save a judgement atomically. Raises OSError."""
         entry = {"version": VERSION, "model": model, "asked": question.asked}
         text = json.dumps(entry | judgement._asdict(), indent=2, ensure_ascii=False)
         self.folder.mkdir(parents=True, exist_ok=True)

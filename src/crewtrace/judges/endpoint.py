@@ -1,4 +1,4 @@
-"""Which model judges, and where. The environment is the user's own; a rule file may not be."""
+"""Chooses the judge's model and address. The environment is trusted; a rule file is not."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from crewtrace.rules.judge_question import NoVerdict
+from crewtrace.rules.judge_question import NoJudgement
 from crewtrace.text import one_line
 
 MODEL_VARIABLE = "CREWTRACE_JUDGE_MODEL"
@@ -41,7 +41,7 @@ def endpoint(model: str, url_in_rule: str | None, timeout_s: float) -> JudgeEndp
     is_local = address.hostname in _THIS_MACHINE and address.username is None
     if is_local and provider in _KEY_ONLY_PROVIDERS:
         return JudgeEndpoint(model, url_in_rule, False, timeout_s)
-    raise NoVerdict(
+    raise NoJudgement(
         f"the rule would send outputs and credentials to {one_line(url_in_rule)}, so nothing was "
         f"sent. If you trust that address, set {URL_VARIABLE} to it"
     )

@@ -1,4 +1,4 @@
-"""Scores that people type or import: checked against the store, then saved all together."""
+"""Checks the scores that people type or import against the store, then saves them together."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from crewtrace.store.database import reading
 from crewtrace.store.protocol import Store
 from crewtrace.store.runs import ids
 from crewtrace.store.selection import Selection
-from crewtrace.text import count, listing, one_line, short_id
-from crewtrace.yaml_file import plain_key
+from crewtrace.text import count, encodable, listing, one_line, short_id
+from crewtrace.yaml_file import normalise_key
 
 _PROBLEMS_SHOWN = 20
 _WORDS = YES_NO | {"y": 1.0, "n": 0.0}
@@ -79,7 +79,7 @@ def import_file(
 
 
 def _score(fields: Mapping[str, str], runs: _Runs) -> Score:
-    text = {key: value.encode(errors="replace").decode().strip() for key, value in fields.items()}
+    text = {key: encodable(value).strip() for key, value in fields.items()}
     if missing := [column for column in score_files.NEEDED if not text.get(column)]:
         raise ValueError(f"the {' and the '.join(missing)} must be given")
     if text.get("task") and text.get("agent"):
@@ -90,7 +90,7 @@ def _score(fields: Mapping[str, str], runs: _Runs) -> Score:
     source: Source = "model" if text.get("source", "").lower() == "model" else "person"
     reason = redaction.redact(text.get("reason", "")) or None
     name, by = (unicodedata.normalize("NFC", text.get(key, "")) for key in ("name", "by"))
-    return Score(run_id, kind, subject, "", plain_key(name), source, by, value, reason)
+    return Score(run_id, kind, subject, "", normalise_key(name), source, by, value, reason)
 
 
 def _value(typed: str) -> float:

@@ -1,4 +1,4 @@
-"""Reading a judge's reply. Anything short of one clear verdict of its own is no verdict."""
+"""Parses a judge's reply. Anything short of one clear answer of its own is no judgement."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import re
 from contextlib import suppress
 
-from crewtrace.rules.judge_question import YES_NO, Judgement, NoVerdict, Question
+from crewtrace.rules.judge_question import YES_NO, Judgement, NoJudgement, Question
 from crewtrace.text import one_line
 
 _LONGEST_REASON = 2000
@@ -80,6 +80,6 @@ def _shown(text: str, longest: int) -> str:
     return one_line(redact(text), longest)
 
 
-def _refusal(what: str, reply: str) -> NoVerdict:
+def _refusal(what: str, reply: str) -> NoJudgement:
     quoted = _shown(reply, 120)
-    return NoVerdict(f'the judge gave {what}: "{quoted}". Check again, or name a stronger model')
+    return NoJudgement(f'the judge gave {what}: "{quoted}". Check again, or name a stronger model')

@@ -1,4 +1,4 @@
-"""Rows of scores from CSV or JSON Lines, as spreadsheets and people save them."""
+"""Reads rows of scores from CSV or JSON Lines, as spreadsheets and people save them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from crewtrace import table_file
 from crewtrace.errors import CrewtraceError
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 _MOST_BYTES = 50 << 20
 NEEDED = ("run", "name", "value")
@@ -74,13 +74,13 @@ def _table(text: str, path: Path) -> Iterator[ScoreRow]:
 
 
 def _is_header(cells: Sequence[str]) -> bool:
-    return set(NEEDED) <= {_COLUMNS.get(plain_key(cell)) for cell in cells}
+    return set(NEEDED) <= {_COLUMNS.get(normalise_key(cell)) for cell in cells}
 
 
 def _entry(line: int, cells: Iterable[tuple[str, str]]) -> ScoreRow:
     fields: dict[str, str] = {}
     for key, cell in cells:
-        column, text = _COLUMNS.get(plain_key(key)), cell.strip()
+        column, text = _COLUMNS.get(normalise_key(key)), cell.strip()
         if column and text and fields.setdefault(column, text) != text:
             return ScoreRow(line, {}, f"two columns give the {column}. Keep one")
     return ScoreRow(line, fields)

@@ -1,4 +1,4 @@
-"""Judging without holding the store.
+"""Asks judges without holding the store open.
 
 Folds wait while the store is open, and a model may take minutes. So a first pass over the rules
 only collects the questions that have no answer yet. They are asked with the store closed, and the
@@ -18,11 +18,11 @@ from typing import TypeVar
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges import batch
-from crewtrace.judges.batch import Connect, Outcome
+from crewtrace.judges.batch import Answer, Connect
 from crewtrace.judges.cache import Cache
 from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint, model_named
 from crewtrace.model.score import Score
-from crewtrace.rules.judge_question import Asking, Judge, Judgement, NoVerdict, Question
+from crewtrace.rules.judge_question import Judge, Judgement, JudgeRequest, NoJudgement, Question
 from crewtrace.store import scores
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
@@ -45,7 +45,7 @@ _recording: ContextVar[tuple[Cache, bool] | None] = ContextVar("judge_recording"
 
 @contextmanager
 def answers_in(folder: str | Path, *, replay: bool = False) -> Iterator[None]:
-    """Checks in the block keep judges' answers in this folder. A replay reads nothing else."""
+    """Keep judges' answers in this folder, within the block. A replay reads nothing else."""
     token = _recording.set((Cache(Path(folder)), replay))
     try:
         yield
@@ -79,7 +79,7 @@ class JudgeSession:
         self._store, self._connect = store, connect
         self._recording: Cache | None
         self._recording, self._is_replay = _recording.get() or (None, False)
-        self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._answers: dict[tuple[str, str], Answer] = {}
         self._triggers: dict[Hashable, str] = {}  # as they were when the rule first had to wait
         self._is_cache_failing = False
         self.pending: dict[JudgeEndpoint, dict[str, Question]] = defaultdict(dict)
@@ -97,31 +97,31 @@ class JudgeSession:
         self.are_scores_read = True
         return self.unsaved
 
-    def answer(self, question: Question, asking: Asking) -> tuple[str, Judgement]:
-        model = model_named(asking.model)
+    def answer(self, question: Question, request: JudgeRequest) -> tuple[str, Judgement]:
+        model = model_named(request.model)
         if not model and self._recording and self._is_replay:
             model = self._recording.only_model(question)
         if not model:
-            raise NoVerdict(_NOT_RECORDED if self._is_replay else NO_MODEL)
-        outcome = self._outcomes.get((question.digest, model)) or self._cached(question, model)
-        if isinstance(outcome, Judgement):
-            return model, outcome
-        if outcome or self._is_replay:
-            raise NoVerdict(str(outcome or _NOT_RECORDED))
-        where = endpoint(model, asking.base_url, asking.timeout_s)
+            raise NoJudgement(_NOT_RECORDED if self._is_replay else NO_MODEL)
+        answer = self._answers.get((question.digest, model)) or self._cached(question, model)
+        if isinstance(answer, Judgement):
+            return model, answer
+        if answer or self._is_replay:
+            raise NoJudgement(str(answer or _NOT_RECORDED))
+        where = endpoint(model, request.base_url, request.timeout_s)
         # A rule's judge waits for the one under its `when`, which may rule the run out.
-        if self._triggers.setdefault(asking.rule, asking.trigger) == asking.trigger:
+        if self._triggers.setdefault(request.rule, request.trigger) == request.trigger:
             self.pending[where][question.digest] = question
-        raise NoVerdict(_NOT_YET)
+        raise NoJudgement(_NOT_YET)
 
     def next_round(self, unsaved: list[Score]) -> None:
         for where, questions in self.pending.items():
             model = where.model
             if new := [
-                q for digest, q in questions.items() if (digest, model) not in self._outcomes
+                q for digest, q in questions.items() if (digest, model) not in self._answers
             ]:
-                outcomes = batch.ask(self._connect, where, new, partial(self._keep, model))
-                self._outcomes |= {(digest, model): each for digest, each in outcomes.items()}
+                answers = batch.ask(self._connect, where, new, partial(self._keep, model))
+                self._answers |= {(digest, model): each for digest, each in answers.items()}
         self.pending.clear()
         self._triggers.clear()
         self.given, self.unsaved = [], unsaved

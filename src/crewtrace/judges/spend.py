@@ -1,4 +1,4 @@
-"""What judges cost, and who may say that it has been enough."""
+"""Prices judges' calls, and lets a caller's spend limit stop them."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from crewtrace.text import count, dollars
 
 class Payer(Protocol):
     def pay(self, bill: Spend) -> None:
-        """Called from any thread."""
+        """Record what a call cost. It may be called from any thread."""
 
     def refusal(self) -> str | None:
-        """Why no further call may be made."""
+        """Say why no further call may be made, or return None."""
 
 
 payer: ContextVar[Payer | None] = ContextVar("judge_payer", default=None)

@@ -1,1 +1,1 @@
-"""The records that the other packages pass around. Nothing here does I/O."""
+"""Defines the records that the other packages pass around. Nothing here does I/O."""

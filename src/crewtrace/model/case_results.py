@@ -1,4 +1,4 @@
-"""What running a suite found."""
+"""Defines the results of running a suite."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A check case by case: each rule's cell for each case, and what each case spent."""
+"""Defines the per-case overview of a check: verdict counts by rule, and what each case spent."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Cell(NamedTuple):
         return "pass" if self.applied else "untriggered"
 
 
-class Spending(NamedTuple):
+class CaseMeans(NamedTuple):
     """Means over a case's runs. A figure is None when no run of the case has it."""
 
     runs: int
@@ -39,5 +39,5 @@ Cells = Mapping[str, Mapping[str, Cell]]  # by rule, then case; only where the r
 @dataclass(frozen=True)
 class Overview:
     cells: Cells = field(default_factory=dict)
-    candidate: Mapping[str, Spending] = field(default_factory=dict)  # by case
-    baseline: Mapping[str, Spending] = field(default_factory=dict)
+    candidate: Mapping[str, CaseMeans] = field(default_factory=dict)  # by case
+    baseline: Mapping[str, CaseMeans] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What a check found. These types are public: `crewtrace.check` returns a Report."""
+"""Defines the results of a check. They are public: `crewtrace.check` returns a Report."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=_WORST_FIRST.index, default="untriggered")
 
 
-def outcome(severity: str, verdict: str) -> str:
+def shown_verdict(severity: str, verdict: str) -> str:
     """Give the verdict as it is shown: "warn" for one that would block at severity `error`."""
     return "warn" if severity == "warn" and verdict in ("fail", "undecided") else verdict
 
@@ -74,7 +74,7 @@ class TokenShift:
 
 @dataclass(frozen=True, kw_only=True)
 class Departure:
-    """Where the tool sequence of some cases first leaves the baseline's."""
+    """The point where the tool sequence of some cases first leaves the baseline's."""
 
     cases: tuple[str, ...]
     after: tuple[str, ...]  # the calls that both sides began with
@@ -84,7 +84,7 @@ class Departure:
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
-    """What differs from the baseline, most telling first."""
+    """The differences from the baseline, most telling first."""
 
     edits: tuple[TextChange, ...] = ()
     tokens: tuple[TokenShift, ...] = ()
@@ -130,5 +130,5 @@ class Report:
         return {"pass": 0, "fail": 1, "undecided": 3}[self.verdict]
 
     def __bool__(self) -> bool:
-        """`assert crewtrace.check(...)` must not pass on a failed report."""
+        """Return whether it passed, so that `assert crewtrace.check(...)` can fail."""
         return self.passed

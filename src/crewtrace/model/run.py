@@ -57,7 +57,7 @@ class RunDetails(Run):
 
 
 class RunVerdict(NamedTuple):
-    """What the live check found of one run under one rule."""
+    """The live check's verdict on one run under one rule."""
 
     run_id: str
     trace_id: str
@@ -69,7 +69,7 @@ class RunVerdict(NamedTuple):
 
 
 class Spend(NamedTuple):
-    """What one or more calls of a model cost. None is unknown."""
+    """The tokens and dollars of one or more model calls. None is unknown."""
 
     model: str
     tokens: int | None

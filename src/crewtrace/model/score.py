@@ -10,7 +10,7 @@ IDENTITY = ("run_id", "kind", "subject", "span_id", "name", "source", "scorer")
 
 
 class Score(NamedTuple):
-    """Two scores that differ only in value and reason are one: the later replaces the earlier."""
+    """One score. A later one that differs only in value and reason replaces it."""
 
     run_id: str
     kind: str  # WHOLE_RUN, or the kind of span that was scored

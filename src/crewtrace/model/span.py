@@ -1,4 +1,4 @@
-"""A span as it was sent, whatever the encoding."""
+"""Defines a span as it was sent, whatever the encoding."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Span:
     origin: str  # JSON: resource and scope
 
     def characters(self) -> int:
-        """Roughly its size: that of its text."""
+        """Estimate the span's size from the length of its text."""
         texts = [len(text) for text in self.attributes.values() if type(text) is str]
         return sum(texts) + len(self.extras or "")
 
@@ -48,7 +48,7 @@ def json_text(value: object) -> str:
 
 
 def present(**fields: Any) -> dict[str, Any]:
-    """The fields that are set: OTLP does not tell an empty one from an absent one."""
+    """Return the fields that are set. OTLP does not tell an empty one from an absent one."""
     return {name: value for name, value in fields.items() if value}
 
 
@@ -57,12 +57,12 @@ def tagged_bytes(value: bytes) -> dict[str, str]:
 
 
 def tagged_double(value: float) -> float | dict[str, str]:
-    """JSON has no NaN or infinity."""
+    """Wrap NaN and infinity in a tagged object, since JSON has neither."""
     return value if math.isfinite(value) else {"$double": repr(value)}
 
 
 def untagged(value: Any) -> Any:
-    """An attribute's value as OTLP has it. A list's or a map's members are left as they are."""
+    """Restore tagged bytes or a tagged double. Members of lists and maps are left alone."""
     if type(value) is dict and len(value) == 1:
         if value.get("$double") in ("nan", "inf", "-inf"):
             return float(value["$double"])
@@ -73,7 +73,7 @@ def untagged(value: Any) -> Any:
 
 
 def fuller(kept: Span, other: Span) -> Span:
-    """Of two copies of a span, the finished and fuller one, whichever came first."""
+    """Choose the finished, fuller one of two copies of a span, whichever came first."""
     if (kept.end_ns is None) != (other.end_ns is None):
         return other if kept.end_ns is None else kept
     return kept if kept == other else max(kept, other, key=fullness)

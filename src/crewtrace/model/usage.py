@@ -1,4 +1,4 @@
-"""The tokens that a provider bills for one request."""
+"""Defines the tokens that a provider bills for one request."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from crewtrace import conventions as names
 
 
 class Usage(NamedTuple):
-    """Input includes both cache counts, and output includes reasoning. None is unknown."""
+    """Token counts.
+
+    Input includes both cache counts, and output includes reasoning. None is unknown.
+    """
 
     input: int | None = None
     output: int | None = None

@@ -1,4 +1,4 @@
-"""What a model call cost: the user's own prices first, then the list bundled with genai-prices.
+"""Prices model calls: by the user's own prices first, then by the list in genai-prices.
 
 Capture reads the user's prices inside the crew's environment, which may hold only CrewAI's
 dependencies. So genai-prices is imported late, and the price file is read with PyYAML.
@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.pricing import listed
-from crewtrace.pricing.listed import Special as Special
+from crewtrace.pricing import price_list
+from crewtrace.pricing.price_list import SpecialUsage as SpecialUsage
 
 if TYPE_CHECKING:
     from ruamel.yaml.nodes import Node
 
 PRICES_VARIABLE = "CREWTRACE_PRICES"
-_ORDINARY = Special()
+_ORDINARY = SpecialUsage()
 _MOST_BYTES = 1_000_000
 _RATE_NAMES = ("input", "output", "cached", "cache_write", "cache_write_1h")
 _EXAMPLE = "prices: {my-model: {input: 2.5, output: 10}}"
@@ -69,11 +69,12 @@ def cost_usd(
     cache_write_tokens: int | None,
     at_ns: int,
     asked_for: str | None = None,
-    special: Special = _ORDINARY,
+    special: SpecialUsage = _ORDINARY,
 ) -> float | None:
-    """None when the usage or the price is unknown. Input includes both cache counts.
+    """Price a model call, or return None if usage or price is unknown.
 
-    `model` is the version that answered, which may be too new to be listed.
+    Input includes both cache counts. `model` is the version that answered, which may be too new to
+    be listed.
     """
     if not model or input_tokens is None or output_tokens is None:
         return None
@@ -83,25 +84,25 @@ def cost_usd(
         return None  # a broken file may hold this model, so the list price could be wrong
     if own.models and (rates := own_rates(asked_for, model)):
         return rates.cost(*counts, special.hour_cache_write)
-    return listed.of_tokens((model, asked_for), provider, counts, special, at_ns)
+    return price_list.of_tokens((model, asked_for), provider, counts, special, at_ns)
 
 
 def hosted_tool_price(
     tools: Sequence[str | None], models: Iterable[str | None], provider: str | None, at_ns: int
 ) -> float | None:
-    """Dollars for one use of a tool that the provider runs, which may have several names."""
+    """Price one use of a tool that the provider runs, which may have several names."""
     own = own_tool_price(*tools)
-    return listed.of_hosted_tool(tools, models, provider, at_ns) if own is None else own
+    return price_list.of_hosted_tool(tools, models, provider, at_ns) if own is None else own
 
 
 def own_tool_price(*tools: str | None) -> float | None:
-    """The user's price for the first of these names that has one."""
+    """Return the user's price for the first of these names that has one."""
     prices = _usable_prices(os.environ.get(PRICES_VARIABLE, "")) or Prices()
     return next((prices.tools[tool] for tool in tools if tool in prices.tools), None)
 
 
 def own_rates(*models: str | None) -> Rates | None:
-    """The user's price for the first of these names that has one."""
+    """Return the user's rates for the first of these models that has some."""
     prices = _usable_prices(os.environ.get(PRICES_VARIABLE, ""))
     if prices is None or not prices.models:
         return None
@@ -109,7 +110,7 @@ def own_rates(*models: str | None) -> Rates | None:
 
 
 def configured_prices() -> Prices:
-    """The prices in the file that the environment names, if it names one."""
+    """Load the prices in the file that the environment names, if it names one."""
     return _prices_named(os.environ.get(PRICES_VARIABLE, ""))
 
 
@@ -145,7 +146,7 @@ def read_prices(path: Path) -> Prices:
 
 @lru_cache(maxsize=8)
 def _usable_prices(setting: str) -> Prices | None:
-    """Read once a process. None, after one warning, when the file is unusable."""
+    """Load the price file once a process. Warn and return None if it is unusable."""
     try:
         return _prices_named(setting)
     except CrewtraceError as error:
@@ -154,7 +155,7 @@ def _usable_prices(setting: str) -> Prices | None:
 
 
 def _match(prices: dict[str, Rates], model: str) -> Rates | None:
-    """An exact name beats a glob. A `provider/` prefix on the model may be left out."""
+    """Find a model's rates by exact name, then by glob. A `provider/` prefix may be left out."""
     names = (model.lower(), model.lower().partition("/")[2] or model.lower())
     for name in names:
         if name in prices:

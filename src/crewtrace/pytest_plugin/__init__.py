@@ -1,4 +1,4 @@
-"""The pytest plugin. Every test run in the environment loads this, so it imports only pytest."""
+"""Plugs into pytest. Every test run in the environment loads this, so it imports only pytest."""
 
 from __future__ import annotations
 

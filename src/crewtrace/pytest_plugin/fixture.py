@@ -1,4 +1,4 @@
-"""What the `crew_trace` fixture gives a test."""
+"""Defines what the `crew_trace` fixture gives a test."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class CrewTrace:
         strict: bool = False,
         **keys: Any,
     ) -> Report:
-        """Asserts rules on every run so far. Anything but a pass fails, undecided included.
+        """Assert rules on every run so far. Anything but a pass fails, undecided included.
 
         `rules` are files, folders, or dicts from a rule's name to its keys. Keywords are one more.
         """
@@ -67,7 +67,7 @@ class CrewTrace:
         return report
 
     def sql(self, query: str) -> list[dict[str, Any]]:
-        """The rows that `crewtrace sql --format json` would print."""
+        """Return the rows that `crewtrace sql --format json` would print."""
         with self._reading() as db:
             return run_query(db, query, Selection(), as_json=True).objects()
 

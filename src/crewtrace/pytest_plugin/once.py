@@ -1,4 +1,4 @@
-"""Cases' results, shared by xdist's workers, so that each case is paid for once."""
+"""Shares cases' results among xdist's workers, so that each case is paid for once."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Once:
 
     @contextmanager
     def alone(self, key: str) -> Iterator[bool]:
-        """Waits for any other worker that has this case. Says whether it is still to be run."""
+        """Lock a case against other workers, and yield whether it is still to be run."""
         lock = os.open(self._file(key).with_suffix(".lock"), os.O_CREAT | os.O_RDWR)
         with locked(lock, shared=False, wait_s=math.inf):
             yield not self._file(key).exists()

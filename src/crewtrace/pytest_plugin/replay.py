@@ -1,4 +1,4 @@
-"""The `crewtrace_replay` marker. It covers a test's fixtures too, so that none can call out."""
+"""Implements the `crewtrace_replay` marker. It covers fixtures too, so that none can call out."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import pytest
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges.session import answers_in
-from crewtrace.pytest_plugin import MARKER, places
+from crewtrace.pytest_plugin import MARKER, recording_paths
 from crewtrace.suites import case_names
-from crewtrace.suites.attempt import Recordings
+from crewtrace.suites.job import Recordings
 from crewtrace.testing.setup_errors import SetupErrors
 
 _Phase = Generator[None, object, object]
@@ -22,21 +22,21 @@ _Phase = Generator[None, object, object]
 @dataclass
 class _Tape:
     stack: ExitStack = field(default_factory=ExitStack)
-    mishaps: SetupErrors = field(default_factory=SetupErrors)
+    setup_errors: SetupErrors = field(default_factory=SetupErrors)
     is_reported: bool = False
     has_run: bool = False  # a test that was skipped, or never set up, keeps its old recording
 
     def report(self) -> None:
-        if self.mishaps.first and not self.is_reported:
+        if self.setup_errors.first and not self.is_reported:
             self.is_reported = True
-            raise pytest.fail.Exception(str(self.mishaps.first), pytrace=False) from None
+            raise pytest.fail.Exception(str(self.setup_errors.first), pytrace=False) from None
 
 
 _TAPE = pytest.StashKey[_Tape]()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Runs after pytest has looked at `skip` markers, and before it sets up any fixture."""
+    """Begin a recording or replay, after `skip` markers are read and before any fixture."""
     if marker := item.get_closest_marker(MARKER):
         try:
             _begin(item, marker)
@@ -78,7 +78,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> _Phase:
 def _begin(item: pytest.Item, marker: pytest.Mark) -> None:
     from crewtrace.testing.cassettes import player, recorder
 
-    mode = places.mode(item.config)
+    mode = recording_paths.mode(item.config)
     if mode == "live":
         return
     tape = item.stash[_TAPE] = _Tape()
@@ -88,9 +88,11 @@ def _begin(item: pytest.Item, marker: pytest.Mark) -> None:
         heard = tape.stack.enter_context(recorder.listening(to_judges=False))
         tape.stack.callback(lambda: heard.save(path) if tape.has_run else None)
     elif path.exists():
-        tape.mishaps = tape.stack.enter_context(player.playing(path))
+        tape.setup_errors = tape.stack.enter_context(player.playing(path))
     else:
-        raise CrewtraceError(f"there is no recording {path}. Make it with {places.RECORD_FLAG}.")
+        raise CrewtraceError(
+            f"there is no recording {path}. Make it with {recording_paths.RECORD_FLAG}."
+        )
 
 
 def _file(item: pytest.Item, marker: pytest.Mark) -> Path:
@@ -103,9 +105,9 @@ def _file(item: pytest.Item, marker: pytest.Mark) -> Path:
     raw_name = ".".join([*classes, item.name])
     name, recordings = (
         _without_secrets(item, raw_name),
-        Recordings(places.folder_for(item.path), True),
+        Recordings(recording_paths.folder_for(item.path), True),
     )
-    if places.mode(item.config) == "record":
+    if recording_paths.mode(item.config) == "record":
         return recordings.file(name, 1)
     return recordings.file_to_replay(name, 1, raw_name)
 

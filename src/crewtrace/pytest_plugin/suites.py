@@ -1,4 +1,4 @@
-"""A golden set, collected as one test for each case."""
+"""Collects a golden set as one test for each case."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import pytest
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.model.case_results import CaseResult
-from crewtrace.pytest_plugin import places
+from crewtrace.pytest_plugin import recording_paths
 from crewtrace.pytest_plugin.once import Once
 from crewtrace.rules.rule import AS_BASELINE
 from crewtrace.store.location import locate
 from crewtrace.suites import loader, suite_check
-from crewtrace.suites.attempt import Recordings
+from crewtrace.suites.job import Recordings
 from crewtrace.suites.one_case import run_case
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.suite import Suite
@@ -25,7 +25,7 @@ from crewtrace.text import listing, one_line
 
 
 def may_be_suite(path: Path) -> bool:
-    """A broken suite is ours to explain, but other plugins read YAML files too."""
+    """Tell whether a file is a suite, even a broken one. Other plugins read YAML files too."""
     has_key = re.search(rb"(?im)^(?:\xef\xbb\xbf)?(?:target|cases) *:", path.read_bytes())
     return bool(has_key) or loader.is_suite(path)
 
@@ -78,12 +78,15 @@ class SuiteFile(pytest.File):
         return test
 
     def _shows_all_required(self, name: str) -> bool:
-        """If not, a skip could leave the whole run green."""
+        """Tell whether all that a case requires is selected.
+
+        If not, a skip could hide a failure.
+        """
         chosen = {item.name for item in self.session.items if item.path == self.path}
         return self.suite.with_required({name}).cases.keys() <= chosen
 
     def _result(self, name: str, temp: pytest.TempPathFactory, afresh: bool = False) -> CaseResult:
-        """What a case requires is run first, even if it was deselected or is another worker's."""
+        """Return a case's result, having run what it requires, even if that was deselected."""
         once = Once(temp, is_shared=hasattr(self.config, "workerinput"))
         for case in self.suite.with_required({name}).cases.values():
             key = f"{self.path}::{case.name}"
@@ -111,17 +114,17 @@ class SuiteFile(pytest.File):
         )
 
     def _chosen_recordings(self) -> Recordings | None:
-        mode, named = places.mode(self.config), self.config.option.crewtrace_recordings
-        folder = places.folder_for(self.path)
+        mode, named = recording_paths.mode(self.config), self.config.option.crewtrace_recordings
+        folder = recording_paths.folder_for(self.path)
         if named:
             folder = self.config.invocation_params.dir / Path(named).expanduser()
         if mode == "live" or not (mode or named or folder.is_dir()):
             return None
-        return Recordings(folder, mode != "record", places.RECORD_FLAG)
+        return Recordings(folder, mode != "record", recording_paths.RECORD_FLAG)
 
 
 class CaseItem(pytest.Function):
-    """A function, so that the autouse fixtures of a conftest.py apply to it."""
+    """A case as a test function, so that the autouse fixtures of a conftest.py apply to it."""
 
     def reportinfo(self) -> tuple[os.PathLike[str] | str, int | None, str]:
         suite: Any = self.parent

@@ -16,7 +16,7 @@ from functools import lru_cache
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import commands, escapes, keys, known, names, urls
 from crewtrace.redaction.marks import MARK as MARK
-from crewtrace.redaction.marks import Mask, plain_mark, stable_mark, telling_mark
+from crewtrace.redaction.marks import Mask, distinct_mark, plain_mark, stable_mark
 from crewtrace.redaction.scrubber import Scrubber
 
 PATTERN_VARIABLE = "CREWTRACE_REDACT"
@@ -67,7 +67,7 @@ def remember_secret(value: object) -> None:
 
 @contextmanager
 def remembering(secrets: Iterable[str]) -> Iterator[None]:
-    """Like `remember_secret`, until the block ends."""
+    """Redact these exact texts until the block ends."""
     added = {secret.strip() for secret in secrets} - _remembered.keys()
     for secret in added:
         remember_secret(secret)
@@ -86,7 +86,7 @@ def _gather_literals() -> None:
     _redact_short.cache_clear()
 
 
-def signs_of_a_secret(end_of_name: str) -> str | None:
+def prefilter_pattern(end_of_name: str) -> str | None:
     """Give an RE2 pattern for bytes, which is found in whatever redacting would change.
 
     `end_of_name` matches what follows a field's name. None when the user has set patterns,
@@ -95,8 +95,8 @@ def signs_of_a_secret(end_of_name: str) -> str | None:
     if not _configured:
         configure()
     signs = [
-        *(module.SIGN for module in (keys, urls, commands, escapes)),
-        names.sign(end_of_name),
+        *(module.PREFILTER for module in (keys, urls, commands, escapes)),
+        names.prefilter(end_of_name),
         *("".join(f"\\x{byte:02x}" for byte in os.fsencode(secret)) for secret in _literals),
     ]
     return None if _patterns else "|".join(signs)
@@ -107,19 +107,19 @@ def redact(text: str) -> str:
 
 
 def redact_attribute(key: str, text: str) -> str:
-    """Like `redact`, for a value whose name may show that all of it is secret."""
+    """Redact an attribute's value, whose name may show that all of it is secret."""
     role = _role(key)
     if role == "text":
         return redact(text)
     if role == "arguments":
-        return _scrubber(telling_mark).clean(text)
+        return _scrubber(distinct_mark).clean(text)
     if role == "case":
         return redact_case(text)
     return text if role == "identifier" else _scrubber(plain_mark).field(key, text)
 
 
 def redact_case(name: str) -> str:
-    """Like `redact`, for a case's name: a long secret leaves a digest that never changes."""
+    """Redact a case's name. A long secret leaves a digest that never changes."""
     return _scrubber(stable_mark).clean(name)
 
 

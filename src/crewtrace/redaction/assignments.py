@@ -1,4 +1,4 @@
-"""Finds values that text assigns to a telling name, in code, settings, headers, YAML and XML."""
+"""Finds values that text assigns to a sensitive name, in code, settings, headers, YAML and XML."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from crewtrace.redaction import credentials, names
-from crewtrace.redaction.marks import Span
+from crewtrace.redaction.marks import TextSpan
 from crewtrace.redaction.names import Kind, Name
 from crewtrace.redaction.quotes import BLANKS, QUOTE, quoted
 
@@ -52,7 +52,7 @@ _BLOCK = re.compile(
 )
 
 
-def values(text: str) -> Iterator[Span]:
+def values(text: str) -> Iterator[TextSpan]:
     done = 0
     for name in names.found_in(text):
         if name.end > done:
@@ -61,13 +61,13 @@ def values(text: str) -> Iterator[Span]:
                 yield span
 
 
-def secret_in(text: str, kind: Kind, value: Span) -> list[Span]:
+def secret_in(text: str, kind: Kind, value: TextSpan) -> list[TextSpan]:
     """Give the secret part of the value at this span, if it has one."""
     start = names.secret_start(kind, text[value[0] : value[1]])
     return [] if start is None else [(value[0] + start, value[1])]
 
 
-def _assigned(text: str, name: Name) -> Iterator[Span]:
+def _assigned(text: str, name: Name) -> Iterator[TextSpan]:
     sign = _SIGN.match(text, name.end)
     if (declared := _DECLARED.match(text, name.end)) and (not sign or declared.end() > sign.end()):
         kind = Kind.PASSWORD if name.kind is Kind.CERTAIN else name.kind
@@ -91,7 +91,7 @@ def _assigned(text: str, name: Name) -> Iterator[Span]:
         yield from _bare(text, name, sign)
 
 
-def _without_sign(text: str, name: Name) -> list[Span]:
+def _without_sign(text: str, name: Name) -> list[TextSpan]:
     """Give an XML element's text, or a next cell or word that is plainly a credential."""
     if cell := _CELL.match(text, name.end):
         is_label = text[max(0, name.start - 8) : name.start].rstrip(" *`").endswith("|")
@@ -108,7 +108,7 @@ def _without_sign(text: str, name: Name) -> list[Span]:
     return []
 
 
-def _items(text: str, kind: Kind, position: int) -> Iterator[Span]:
+def _items(text: str, kind: Kind, position: int) -> Iterator[TextSpan]:
     while string := quoted(text, position):
         yield from secret_in(text, kind, string[0])
         if not (comma := _COMMA.match(text, string[1])):
@@ -116,7 +116,7 @@ def _items(text: str, kind: Kind, position: int) -> Iterator[Span]:
         position = comma.end()
 
 
-def _listed_in_yaml(text: str, kind: Kind, position: int) -> Iterator[Span]:
+def _listed_in_yaml(text: str, kind: Kind, position: int) -> Iterator[TextSpan]:
     while item := _ITEM.match(text, position):
         if _is_plainly_secret(item[1]):
             yield from secret_in(text, kind, item.span(1))
@@ -130,7 +130,7 @@ def _is_plainly_secret(value: str) -> bool:
     )
 
 
-def _bare(text: str, name: Name, sign: re.Match[str]) -> Iterator[Span]:
+def _bare(text: str, name: Name, sign: re.Match[str]) -> Iterator[TextSpan]:
     start, before = sign.end(), text[name.start - 1 : name.start]
     is_password = name.kind in (Kind.CERTAIN, Kind.PASSWORD)
     block = sign["sign"] == ":" and _BLOCK.match(text, start)
@@ -157,7 +157,7 @@ def _bare(text: str, name: Name, sign: re.Match[str]) -> Iterator[Span]:
         yield from _further_cookies(text, _bare_end(text, end, end + 4096))
 
 
-def _connection_field(text: str, start: int, before: str) -> Span | None:
+def _connection_field(text: str, start: int, before: str) -> TextSpan | None:
     """Give a value of a connection string, which may hold spaces, and anything in braces."""
     braced = _BRACED.match(text, start)
     if braced and (before == ";" or text.startswith(";", braced.end())):
@@ -167,7 +167,7 @@ def _connection_field(text: str, start: int, before: str) -> Span | None:
 
 
 def _is_setting(text: str, name: Name, sign: re.Match[str]) -> bool:
-    """Whether the value is a setting's, and may hold brackets and commas, unlike one in code."""
+    """Tell whether the value is a setting's, which unlike code may hold brackets and commas."""
     before, spelling = text[name.start - 1 : name.start], text[name.start : name.end]
     if before in ("?", "&") or text.startswith(("${", "$("), sign.end()):
         return False
@@ -197,7 +197,7 @@ def _is_prose(text: str, name: Name, sign: re.Match[str], end: int) -> bool:
 
 
 def _is_code(text: str, name: Name, sign: re.Match[str], end: int) -> bool:
-    """Whether the value is a call or a variable."""
+    """Tell whether the value is a call or a variable."""
     value = text[sign.end() : end]
     if text.startswith("(", end):
         return bool(_CALLED.fullmatch(value))
@@ -212,7 +212,7 @@ def _starts_line(text: str, name: Name) -> bool:
     return bool(_LINE_START.search(text[max(0, name.start - 40) : name.start]))
 
 
-def _further_cookies(text: str, position: int) -> Iterator[Span]:
+def _further_cookies(text: str, position: int) -> Iterator[TextSpan]:
     end = _end_of(_COOKIES, text, position, position + 8192)
     for cookie in _COOKIE.finditer(text, position, end):
         yield from secret_in(text, Kind.COOKIE, cookie.span(1))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from crewtrace.redaction import credentials, names
-from crewtrace.redaction.marks import Span
+from crewtrace.redaction.marks import TextSpan
 from crewtrace.redaction.names import Kind
 from crewtrace.redaction.quotes import BLANKS, QUOTE, quoted
 
@@ -24,7 +24,7 @@ _JOINED_ONLY = ("mysql", "mariadb", "7z")  # after `-p` and a space comes a data
 _USER_OPTION = re.compile(r"--(?:proxy-)?user|-[a-zA-Z]{0,4}?[uU]")
 _PROGRAMS = "|".join([*_PASSWORD_OPTIONS, "curl"])
 # Any option. In protobuf, a string's first byte follows a tag, 0x0a, and its length.
-SIGN = r"""(?:^|[\s"']|\x0a(?s:...?|.))--?[A-Za-z]"""
+PREFILTER = r"""(?:^|[\s"']|\x0a(?s:...?|.))--?[A-Za-z]"""
 
 _OPTION = re.compile(r"""-(?<![^\s"']-)-?[A-Za-z][\w.-]{0,64}""")
 _PROGRAM = re.compile(_PROGRAMS)
@@ -51,16 +51,16 @@ def may_be_in(text: str) -> bool:
     return is_possible and bool(_PROGRAM.search(text))
 
 
-def options(text: str) -> Iterator[Span]:
+def options(text: str) -> Iterator[TextSpan]:
     return (span for span, _is_listed in _found(text))
 
 
-def listed_options(text: str) -> Iterator[Span]:
+def listed_options(text: str) -> Iterator[TextSpan]:
     """Find only those of commands whose words are the items of a list."""
     return (span for span, is_listed in _found(text) if is_listed)
 
 
-def _found(text: str) -> Iterator[tuple[Span, bool]]:
+def _found(text: str) -> Iterator[tuple[TextSpan, bool]]:
     program, position = "", 0
     while word := _WORD.search(text, position):
         position = word.end()
@@ -72,7 +72,7 @@ def _found(text: str) -> Iterator[tuple[Span, bool]]:
             program = "" if program == "sshpass" else program  # the rest is another's command
 
 
-def _secret(text: str, word: re.Match[str], program: str) -> Span | None:
+def _secret(text: str, word: re.Match[str], program: str) -> TextSpan | None:
     option = word[0]
     if program == "curl" and (user := _USER_OPTION.match(option)):
         is_joined = user[0] == option[:2] and len(option) > 2
@@ -100,7 +100,7 @@ def _password_option(program: str) -> str | None:
     return next((option for programs, option in known if re.fullmatch(programs, program)), None)
 
 
-def _value(text: str, position: int, is_apart: bool = False) -> Span | None:
+def _value(text: str, position: int, is_apart: bool = False) -> TextSpan | None:
     """Give the value after an option: joined to it, after `=`, or the next word."""
     if gap := _GAP.match(text, position):
         position = gap.end()
@@ -112,7 +112,7 @@ def _value(text: str, position: int, is_apart: bool = False) -> Span | None:
     return bare.span() if bare else None
 
 
-def _named(text: str, kind: Kind, value: Span) -> Span | None:
+def _named(text: str, kind: Kind, value: TextSpan) -> TextSpan | None:
     given = text[value[0] : value[1]]
     if _is_no_password(given) or re.fullmatch(r"[A-Z]+|\[[A-Za-z_]+\]", given):  # usage text
         return None
@@ -124,7 +124,7 @@ def _named(text: str, kind: Kind, value: Span) -> Span | None:
     return None if start is None else (value[0] + start, value[1])
 
 
-def _password_of_user(text: str, value: Span) -> Span | None:
+def _password_of_user(text: str, value: TextSpan) -> TextSpan | None:
     user, password, *_ = *_COLON.split(text[value[0] : value[1]], maxsplit=1), ""
     if credentials.is_random(user):  # a key in the user's place
         return value

@@ -1,4 +1,4 @@
-"""Tests of whether a value looks like a credential, whatever it is called."""
+"""Tests whether a value looks like a credential, whatever it is called."""
 
 from __future__ import annotations
 
@@ -38,17 +38,17 @@ _WORDS = re.compile(
 
 
 def is_placeholder(value: str) -> bool:
-    """Whether it only says where a secret goes, as `${TOKEN}`, `<password>` and `****` do."""
+    """Tell whether it only stands for a secret, as `${TOKEN}`, `<password>` and `****` do."""
     return bool(_PLACEHOLDER.match(value))
 
 
 def is_location(value: str) -> bool:
-    """Whether it is a path, a file's name, an address or a date."""
+    """Tell whether it is a path, a file's name, an address or a date."""
     return bool(_LOCATION.match(value))
 
 
 def is_filler(value: str) -> bool:
-    """Whether it is a placeholder, or a word such as "required" that is no one's password."""
+    """Tell whether it is a placeholder, or a word such as "required" that is no password."""
     return bool(_WORDS.fullmatch(value)) or is_placeholder(value)
 
 
@@ -57,7 +57,7 @@ def is_long_and_mixed(value: str) -> bool:
 
 
 def is_random(value: str, shortest: int = 16) -> bool:
-    """Whether it looks generated, unlike words and numbers that a person has joined."""
+    """Tell whether it looks generated, unlike words and numbers that a person has joined."""
     if not _is_opaque(value, shortest):
         return False
     switches = len(_SWITCH.findall(value))
@@ -69,7 +69,7 @@ def is_random(value: str, shortest: int = 16) -> bool:
 
 
 def is_token(value: str) -> bool:
-    """Whether it could be a token: it is random, or too long and odd to be a word."""
+    """Tell whether it could be a token: it is random, or too long and odd to be a word."""
     if not _is_opaque(value, 8):
         return False
     if value.isdigit() or (value.isalpha() and (value.islower() or value.isupper())):
@@ -79,13 +79,13 @@ def is_token(value: str) -> bool:
 
 
 def is_password(value: str) -> bool:
-    """Whether it is spelt as passwords are, unlike a word, a quantity or an id such as BP-1042."""
+    """Tell whether it is spelt like a password, unlike a word, a quantity or an id (BP-1042)."""
     is_odd = _PASSWORD.fullmatch(value) and _NOT_A_WORD.search(value.rstrip("?"))
     return is_random(value, 12) or bool(is_odd and not (is_filler(value) or is_location(value)))
 
 
 def is_short_token(value: str) -> bool:
-    """Whether it is spelt as a password with a digit is, unlike a word such as `summer2024`."""
+    """Tell whether it is spelt like a password with a digit, unlike a word such as `summer2024`."""
     is_numbered_word = re.fullmatch(r"[a-z_-]+\d+", value)
     is_mixed = _is_opaque(value, 8) and _has_digit(value)
     return is_mixed and not is_numbered_word and is_password(value)

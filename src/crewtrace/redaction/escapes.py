@@ -7,13 +7,13 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
-from crewtrace.redaction.marks import Span
+from crewtrace.redaction.marks import TextSpan
 
 _CODE = "(?:[2-7][0-9A-Fa-f]|0[9ADad])"  # printable ASCII, tabs and line breaks
 _DEEPEST = 3
 _PERCENT = re.compile(f"%{_CODE}")
 _JSON = re.compile(r"\\(?:/|u00[2-7])")
-SIGN = f"{_PERCENT.pattern}|{_JSON.pattern}"
+PREFILTER = f"{_PERCENT.pattern}|{_JSON.pattern}"
 # A form spells a space as +, which matters after JSON's colon and comma.
 _ESCAPE = re.compile(
     rf"(?:%|\\{{1,8}}u00)(?P<code>{_CODE})|\\{{1,8}}/|\+(?:(?<=%3[Aa]\+)|(?<=%2[Cc]\+))"
@@ -22,7 +22,7 @@ _ESCAPE = re.compile(
 
 class Reading(NamedTuple):
     text: str
-    original: Callable[[Span], Span]
+    original: Callable[[TextSpan], TextSpan]
 
 
 def readings(text: str) -> list[Reading]:
@@ -33,7 +33,7 @@ def readings(text: str) -> list[Reading]:
     return found
 
 
-def _same(span: Span) -> Span:
+def _same(span: TextSpan) -> TextSpan:
     return span
 
 
@@ -52,7 +52,7 @@ def _decoded(outer: Reading) -> Reading:
             return chr(int(escape["code"], 16))
         return " " if escape[0] == "+" else "/"
 
-    def original(span: Span) -> Span:
+    def original(span: TextSpan) -> TextSpan:
         start, end = (place + saved[bisect_left(places, place)] for place in span)
         return outer.original((start, end))
 

@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from crewtrace.redaction.marks import Span
+from crewtrace.redaction.marks import TextSpan
 
 # Every key shape holds a run of 20 of these characters.
 _CHARACTERS = (string.ascii_letters + string.digits + "_-.").encode()
@@ -23,7 +23,7 @@ _STARTS = (
     r"sk-|gsk_|xai-|pplx-|hf_|r8_|fw_|npm_|gh[pousr]_|[sr]k_(?:live|test)_|nvapi-|tvly-|pcsk_|lsv2_"
     r"|github_pat_|glpat-|xox[abeprs]-|ya29\.|AIza|AKIA|ASIA|ABSK|eyJ"
 )
-SIGN = rf"PRIVATE KEY|(?:{_STARTS})[\w+/=-]{{8}}|(?i:bearer )"
+PREFILTER = rf"PRIVATE KEY|(?:{_STARTS})[\w+/=-]{{8}}|(?i:bearer )"
 
 _ANYWHERE = re.compile(_SHAPES, re.ASCII)
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
@@ -44,13 +44,13 @@ def may_hold_key(text: str, lower: bytes) -> bool:
     return False
 
 
-def provider_keys(text: str) -> Iterator[Span]:
+def provider_keys(text: str) -> Iterator[TextSpan]:
     return (match.span() for match in _KEY.finditer(text))
 
 
-def bearer_tokens(text: str) -> Iterator[Span]:
+def bearer_tokens(text: str) -> Iterator[TextSpan]:
     return (match.span(1) for match in _BEARER.finditer(text))
 
 
-def private_keys(text: str) -> Iterator[Span]:
+def private_keys(text: str) -> Iterator[TextSpan]:
     return (match.span() for match in _PRIVATE_KEY.finditer(text))

@@ -1,4 +1,4 @@
-"""Secrets that are known by their source: which variables hold one, and how one may be spelt."""
+"""Finds the secrets in environment variables, and lists the ways a known secret may be spelt."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _is_secret_variable(name: str, value: str) -> bool:
 
 
 def is_distinctive(secret: str) -> bool:
-    """Whether the same text elsewhere is the secret, and no word or placeholder."""
+    """Tell whether the same text elsewhere is the secret, and no word or placeholder."""
     is_word = secret.isalpha() and secret.islower() and len(secret) < 16
     return len(secret) >= _SHORTEST and secret not in MARK and not is_word
 

@@ -1,4 +1,4 @@
-"""The marks that stand in for secrets, and how they are put into text."""
+"""Replaces secrets in text with `[REDACTED]` marks."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _SHORTEST_UNGUESSABLE = 24
 _PROCESS_KEY = os.urandom(16)
 
 Mask = Callable[[str], str]  # from a secret to its mark
-Span = tuple[int, int]
+TextSpan = tuple[int, int]
 
 
 def plain_mark(_secret: str) -> str:
     return MARK
 
 
-def telling_mark(secret: str) -> str:
+def distinct_mark(secret: str) -> str:
     """Give a mark that differs by secret, so that rules do not take different calls for a loop."""
     # A short secret could be guessed from a plain digest, so its key dies with this process.
     return _digested(secret, _PROCESS_KEY if len(secret) < _SHORTEST_UNGUESSABLE else b"")
@@ -39,11 +39,11 @@ def _digested(secret: str, key: bytes) -> str:
 
 
 def is_masked(text: str) -> bool:
-    """Whether the text is marks, with at most punctuation around them."""
+    """Tell whether the text is marks, with at most punctuation around them."""
     return "[REDACTED" in text and not any(map(str.isalnum, MARKS.sub("", text)))
 
 
-def masked(text: str, spans: Iterable[Span], mask: Mask) -> str:
+def masked(text: str, spans: Iterable[TextSpan], mask: Mask) -> str:
     """Replace each span with a mark. Spans that overlap share one."""
     merged: list[list[int]] = []
     for start, end in sorted(spans):

@@ -1,4 +1,4 @@
-"""Names that tell of a secret, and which values are secret under each kind of name."""
+"""Recognises sensitive names, and which values are secret under each kind of name."""
 
 from __future__ import annotations
 
@@ -101,8 +101,11 @@ _COUNT = re.compile(r"\d{1,3}(?:[./]\d+)?%?")
 _DIGEST = re.compile(r"[0-9a-f-]+|[0-9A-Z-]+")
 
 
-def sign(end_of_name: str) -> str:
-    """Give an RE2 pattern for a telling name. After `tokens`, it needs more room than a count's."""
+def prefilter(end_of_name: str) -> str:
+    """Give an RE2 pattern for a sensitive name.
+
+    After `tokens`, it needs more room than a count's.
+    """
     end = f"(?i:{_SUFFIX})?(?:{_FOLLOWING}|{end_of_name})"
     others = _ENDING.replace("|tokens", "")
     return f"(?i:{others}){end}|(?i:tokens)(?:{end}(?s:.{{7}})|(?i:{_SUFFIX})?$)"
@@ -249,7 +252,7 @@ def may_be_in(lower: bytes) -> bool:
 
 
 def found_in(text: str) -> Iterator[Name]:
-    """Find the telling names that punctuation follows."""
+    """Find the sensitive names that punctuation follows."""
     lower = text.encode("ascii", "replace").lower()
     for end in sorted({match.end() for search in _SEARCHES for match in search.finditer(lower)}):
         start = _word_start(text, end)

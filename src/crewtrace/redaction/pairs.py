@@ -1,4 +1,4 @@
-"""Finds values that stand beside a telling name: `("x-api-key", ...)` and `{name:, value:}`."""
+"""Finds values that are beside a sensitive name: `("x-api-key", ...)` and `{name:, value:}`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from crewtrace.redaction import credentials, names
 from crewtrace.redaction.assignments import secret_in
-from crewtrace.redaction.marks import Span
+from crewtrace.redaction.marks import TextSpan
 from crewtrace.redaction.names import Name
 from crewtrace.redaction.quotes import BLANKS, QUOTE, quoted
 
@@ -33,7 +33,7 @@ _VALUE_FIRST = re.compile(
 _BARE = re.compile(r"""(?:(?i:basic|bearer|token) )?[^\s"'\\,{}()]{1,4096}""")
 
 
-def values(text: str) -> Iterator[Span]:
+def values(text: str) -> Iterator[TextSpan]:
     for name in names.found_in(text):
         if text[name.start] == "-":  # a flag
             continue
@@ -45,7 +45,7 @@ def values(text: str) -> Iterator[Span]:
                 yield from secret_in(text, name.kind, item[0])
 
 
-def _labelled(text: str, name: Name) -> list[Span]:
+def _labelled(text: str, name: Name) -> list[TextSpan]:
     if label := _VALUE.match(text, name.end):
         string, bare = quoted(text, label.end()), _BARE.match(text, label.end())
         value = string[0] if string else bare and bare.span()
@@ -57,7 +57,7 @@ def _labelled(text: str, name: Name) -> list[Span]:
     return secret_in(text, name.kind, value)
 
 
-def _is_pair(text: str, name: Name, value: Span, end: int) -> bool:
+def _is_pair(text: str, name: Name, value: TextSpan, end: int) -> bool:
     """Tell a name and its value from two names, as in `"required": ["password", "address1"]`."""
     second = text[value[0] : value[1]]
     if text[name.start - 1 : name.start] not in ("'", '"') or credentials.is_filler(second):

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from crewtrace.redaction import assignments, commands, escapes, keys, names, pairs, urls
-from crewtrace.redaction.marks import MARKS, Mask, Span, masked
+from crewtrace.redaction.marks import MARKS, Mask, TextSpan, masked
 
-Finder = Callable[[str], Iterable[Span]]
+Finder = Callable[[str], Iterable[TextSpan]]
 
 # Each sees the marks of those before it, so a key has one digest wherever it stands.
 _FINDERS: tuple[Finder, ...] = (
@@ -33,7 +33,7 @@ _STRINGS = re.compile(_STRING)
 _TOKEN = re.compile(rf"(?P<scalar>{_STRING}|-?\d[\d.eE+-]*)(?P<colon>\s*:)?|[\[\]{{}}]")
 
 
-def _suspects(text: str) -> list[Finder]:
+def _finders_for(text: str) -> list[Finder]:
     """Give the finders worth running. Any that a string in JSON needs, the document needs too."""
     found: list[Finder] = []
     lower = text.encode("ascii", "replace").lower()  # one byte a character, so positions agree
@@ -88,13 +88,13 @@ class Scrubber(NamedTuple):
     def _finders(self, text: str) -> list[Finder]:
         suspects: list[Finder] = []
         for form in [r.text for r in escapes.readings(text)] if escapes.are_in(text) else [text]:
-            suspects += _suspects(form)
+            suspects += _finders_for(form)
             for secret in self.literals:
                 if secret in form:
                     suspects.append(self._known)
         return suspects and [each for each in (self._known, *_FINDERS) if each in suspects]
 
-    def _known(self, text: str) -> Iterator[Span]:
+    def _known(self, text: str) -> Iterator[TextSpan]:
         for secret in self.literals:
             end = 0
             while (start := text.find(secret, end)) >= 0:
@@ -144,7 +144,7 @@ class Scrubber(NamedTuple):
         spans += commands.listed_options(text) if commands.options in finders else []
         return self._within_strings(text, sorted(spans, reverse=True)) if spans else text
 
-    def _within_strings(self, text: str, spans: list[Span]) -> str:
+    def _within_strings(self, text: str, spans: list[TextSpan]) -> str:
         """Mask the spans, last first in the list, that lie in one string and leave it valid."""
 
         def cleaned(string: re.Match[str]) -> str:

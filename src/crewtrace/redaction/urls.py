@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 
 from crewtrace.redaction import credentials
-from crewtrace.redaction.marks import MARKS, Span
+from crewtrace.redaction.marks import MARKS, TextSpan
 
 _MARK = MARKS.pattern[1:-1]
 _PARAMETERS = ("sig", "signature", "hmac", "key", "code", "appid")
 _HOOK_PATH = r"/(?:hook\.|services/T|workflows/T|triggers/[TE]|hooks?/|webhook|bot\d|with/key/)"
 _DRIVER = r"@(?:tcp[46]?|unix)\(|(?:oracle:(?:thin|oci8?):|sqlplus )"
-SIGN = rf"://[^ @]+@|{_DRIVER}|(?i:{'|'.join(_PARAMETERS)})=|{_HOOK_PATH}"
+PREFILTER = rf"://[^ @]+@|{_DRIVER}|(?i:{'|'.join(_PARAMETERS)})=|{_HOOK_PATH}"
 
 USER_CUE = re.compile(r"://[^\s@]{1,600}@")
 # Go's MySQL driver and Oracle's take addresses with no `//`.
@@ -55,25 +55,25 @@ _ORIGIN = re.compile(r"https?://[^\s/?#]+[/?]")
 _SEPARATOR = re.compile(r"[/?&=#]")
 
 
-def passwords(text: str) -> Iterator[Span]:
+def passwords(text: str) -> Iterator[TextSpan]:
     for pattern in (_PASSWORD, _SLASHED_PASSWORD):
         for match in pattern.finditer(text):
             if match[1].lower() not in ("none", "null", "true", "false"):
                 yield match.span(1)
 
 
-def driver_passwords(text: str) -> Iterator[Span]:
+def driver_passwords(text: str) -> Iterator[TextSpan]:
     for match in _DRIVER_PASSWORD.finditer(text):
         if not credentials.is_filler(match[match.lastindex or 0]):
             yield match.span(match.lastindex or 0)
 
 
-def users(text: str) -> Iterator[Span]:
+def users(text: str) -> Iterator[TextSpan]:
     """Find tokens in the user's place, where Git hosts and Sentry take them."""
     return (match.span(1) for match in _USER.finditer(text) if credentials.is_random(match[1], 12))
 
 
-def parameters(text: str) -> Iterator[Span]:
+def parameters(text: str) -> Iterator[TextSpan]:
     """Find signatures, and keys under names that tell of nothing outside a query."""
     for match in _PARAMETER.finditer(text):
         is_signature = match[0][0] in "sShH"
@@ -81,7 +81,7 @@ def parameters(text: str) -> Iterator[Span]:
             yield match.span(1)
 
 
-def webhooks(text: str) -> Iterator[Span]:
+def webhooks(text: str) -> Iterator[TextSpan]:
     for match in _WEBHOOK.finditer(text):
         if not match["other"] or random_parts(match["other"]):
             yield match.span(match.lastindex or 0)

@@ -1,1 +1,1 @@
-"""Results for people and programs, one module a format."""
+"""Renders results for people and programs, one module a format."""

@@ -1,4 +1,4 @@
-"""A check's report for programs."""
+"""Renders a check's report as JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A suite's cases, for every format that people read."""
+"""Describes a suite's cases, for every format that people read."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _of_cases(report: SuiteReport) -> str:
 
 
 def lines(report: SuiteReport, width: int) -> Iterator[Text]:
-    """Cases that passed, then the others with their reasons, then the branches not taken."""
+    """Yield the cases that passed, the others with their reasons, then the branches not taken."""
     passed = [case for case in report.cases if case.verdict == "pass"]
     echoes = _echoes(report)
     others = sorted(
@@ -75,7 +75,7 @@ def reasons(case: CaseResult, width: int) -> Iterator[Text]:
 
 
 def _echoes(report: SuiteReport) -> dict[str, CaseResult]:
-    """Cases that only repeat what a failed rule says, if so many that they would bury it."""
+    """Find the cases that only repeat a failed rule, if so many that they would bury it."""
     failed = (rule for rule in without_own_rules(report).rules if rule.verdict == "fail")
     titles = tuple(f"{rule.name}: " for rule in failed)
     found = {
@@ -101,7 +101,7 @@ def without_own_rules(report: SuiteReport) -> SuiteReport:
     A warning stays, since no case's verdict shows it.
     """
     own = {name for case in report.cases for name in case.rules} | {RUNS_TO_ITS_END}
-    kept = (r for r in report.rules if r.name not in own or phrases.outcome(r) == "warn")
+    kept = (r for r in report.rules if r.name not in own or phrases.shown_verdict(r) == "warn")
     return replace(report, rules=tuple(kept))
 
 

@@ -1,4 +1,4 @@
-"""What changed since the baseline, as lines of text."""
+"""Renders what changed since the baseline, as lines of text."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SIGN_STYLES = {"-": "red", "+": "green", " ": "dim"}
 
 
 def lines(changes: Changes, width: int, *, whole: bool = False) -> Iterator[Text]:
-    """Edited lines have their sign in the first column, as a diff has."""
+    """Yield the changes. Edited lines have their sign in the first column, as a diff has."""
     most_edits, most_lines, most = (
         (None, None, None) if whole else (_MOST_EDITS, _MOST_LINES, _MOST_OF_A_KIND)
     )

@@ -1,4 +1,4 @@
-"""The two streams that commands print to. Strings print as they are; styles need `rich.Text`."""
+"""Opens the two consoles that commands print to. Strings print as they are; styles need `Text`."""
 
 from __future__ import annotations
 
@@ -25,17 +25,17 @@ class _Console(Console):
 
 
 def stdout() -> Console:
-    """For the result, and nothing else."""
+    """Return the console for a command's result, and nothing else."""
     return _console(sys.stdout)
 
 
 def stderr() -> Console:
-    """For notes and progress."""
+    """Return the console for notes and progress."""
     return _console(sys.stderr)
 
 
 def margin(console: Console) -> int | None:
-    """The width that lines must fit. A pipe has none, unless $COLUMNS gives it one."""
+    """Return the width that lines must fit. A pipe has none, unless $COLUMNS gives it one."""
     return console.width if console.file.isatty() or "COLUMNS" in os.environ else None
 
 

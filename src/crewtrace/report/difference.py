@@ -1,4 +1,4 @@
-"""What `crewtrace diff` prints."""
+"""Renders what `crewtrace diff` prints."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from crewtrace.text import count
 def lines(difference: Difference, width: int) -> Iterator[Text]:
     for rule in difference.rules:
         yield from wrapped(inline(rule.name, "bold"), width)
-        for note in phrases.turned_cases(rule.broken_cases, rule.fixed_cases):
+        for note in phrases.changed_cases(rule.broken_cases, rule.fixed_cases):
             yield from wrapped(inline(note), width, "  ")
         yield Text()
     changed = list(changes.lines(difference.changes, width, whole=True))

@@ -1,4 +1,4 @@
-"""A name and its value, on one line or on as many as the value takes."""
+"""Lays out a name and its value, on one line or on as many as the value takes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def cut_note(value: str | None, is_cut: bool) -> str:
 def field_lines(
     indent: str, name: str, value: object, width: int, full: bool, style: str = ""
 ) -> Iterator[Line]:
-    """Nothing, for a value of None."""
+    """Yield the lines of a name and its value, or nothing for None."""
     if value is None:
         return
     lead = f"{name} " if name else ""
@@ -36,7 +36,7 @@ def field_lines(
 
 
 def unescaped(text: str | None) -> str | None:
-    """JSON text with its letters as letters, whatever wrote it."""
+    """Rewrite JSON text with its letters in place of their escapes."""
     if text is None or "\\u" not in text:
         return text
     return json.dumps(parsed(text), ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""A check's report as JUnit XML: one test case for each rule, and for each case of a suite."""
+"""Renders a report as JUnit XML: one test case for each rule, and for each case of a suite."""
 
 from __future__ import annotations
 
@@ -63,19 +63,19 @@ def _add_case(suite: Element, result: CaseResult) -> None:
 
 def _add_rule(suite: Element, result: RuleResult, store: str | None, changed: str) -> None:
     case = SubElement(suite, "testcase", classname="crewtrace", name=result.name, time="0")
-    outcome = phrases.outcome(result)
+    verdict = phrases.shown_verdict(result)
     text = textwrap.dedent(terminal.plain(terminal.details(result, store, _WIDTH, _MOST_RUNS)))
-    if outcome in ("fail", "undecided") and changed:
+    if verdict in ("fail", "undecided") and changed:
         text += f"\n\nWhat changed\n{changed}"
-    if outcome in _ELEMENTS:
+    if verdict in _ELEMENTS:
         findings = (each.message for each in (*result.violations[:1], *result.doubts[:1]))
         reason = next(iter([*result.messages, *(c.message for c in result.comparisons)]), None)
         message = ": ".join(filter(None, [phrases.extent(result), reason or next(findings, None)]))
-        element = SubElement(case, _ELEMENTS[outcome], message=one_line(message, 300))
-        if outcome != "untriggered":
-            element.set("type", outcome)
+        element = SubElement(case, _ELEMENTS[verdict], message=one_line(message, 300))
+        if verdict != "untriggered":
+            element.set("type", verdict)
             element.text = text
-    elif outcome == "warn":
+    elif verdict == "warn":
         SubElement(case, "system-out").text = f"warning: {phrases.extent(result)}\n{text}"
     elif text:
         SubElement(case, "system-out").text = text

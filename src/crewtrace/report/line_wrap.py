@@ -1,4 +1,4 @@
-"""Users' text as lines that fit a terminal."""
+"""Wraps users' text to lines that fit a terminal."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def inline(text: str, style: str = "") -> Text:
 
 
 def wrapped(text: Text, width: int, indent: str = "", first: str | None = None) -> Iterator[Text]:
-    """`first` stands in for the indent on the first line."""
+    """Wrap text to the width. `first` stands in for the indent on the first line."""
     room = max(width - len(indent), _LEAST_ROOM)
     for number, line in enumerate(text.wrap(_MEASURER, room, overflow="fold")):
         lead = indent if number or first is None else first

@@ -1,4 +1,4 @@
-"""A check's report for a pull request or a step summary.
+"""Renders a check's report as Markdown, for a pull request or a step summary.
 
 Users' text appears only in code spans and fences, where GitHub makes no link, mention or HTML.
 """
@@ -53,17 +53,17 @@ def _sections(report: Report, store: str | None) -> Iterator[str]:
     for result in results:
         details = terminal.details(result, store, _WIDTH, terminal.MOST_RUNS_SHOWN)
         if text := textwrap.dedent(terminal.plain(details)):
-            mark = _MARKS[phrases.outcome(result)]
+            mark = _MARKS[phrases.shown_verdict(result)]
             yield f"### {mark} {_code(result.name)}\n\n{_fenced(text, 'text')}"
 
 
 def _table(results: Sequence[RuleResult]) -> str:
     rows = ["| Verdict | Rule | Runs |", "| --- | --- | --- |"]
     for result in results[:_MOST_ROWS]:
-        outcome = phrases.outcome(result)
+        verdict = phrases.shown_verdict(result)
         # A bar ends a cell even inside a code span, and parsers disagree on how to escape one.
         name = _code(result.name.replace("|", "¦"))
-        rows.append(f"| {_MARKS[outcome]} {outcome} | {name} | {phrases.extent(result)} |")
+        rows.append(f"| {_MARKS[verdict]} {verdict} | {name} | {phrases.extent(result)} |")
     if len(results) > _MOST_ROWS:
         rows.append(f"| | and {count(len(results) - _MOST_ROWS, 'more rule')} | |")
     return "\n".join(rows)

@@ -1,4 +1,4 @@
-"""The wording that every format of a check's report shares."""
+"""Holds the wording that every format of a check's report shares."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ STYLES = {
     "untriggered": "dim",
     "warn": "yellow",
 }
-OUTCOMES = {
+VERDICT_WORDS = {
     "fail": "failed",
     "undecided": "undecided",
     "warn": "warned",
@@ -27,17 +27,19 @@ OUTCOMES = {
 }
 
 
-def outcome(result: RuleResult) -> str:
-    return results.outcome(result.severity, result.verdict)
+def shown_verdict(result: RuleResult) -> str:
+    return results.shown_verdict(result.severity, result.verdict)
 
 
 def worst_first(report: Report) -> list[RuleResult]:
-    return sorted(report.rules, key=lambda result: list(OUTCOMES).index(outcome(result)))
+    return sorted(report.rules, key=lambda result: list(VERDICT_WORDS).index(shown_verdict(result)))
 
 
 def summary(report: Report) -> str:
-    tally = Counter(map(outcome, report.rules))
-    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in OUTCOMES.items() if tally[key])
+    tally = Counter(map(shown_verdict, report.rules))
+    counts = ", ".join(
+        f"{tally[key]:,} {word}" for key, word in VERDICT_WORDS.items() if tally[key]
+    )
     return f"{count(len(report.rules), 'rule')} on {count(report.runs, 'run')}: {counts}"
 
 
@@ -49,10 +51,10 @@ def extent(result: RuleResult) -> str:
 
 
 def notes(result: RuleResult) -> Iterator[str]:
-    """What there is to say of the rule as a whole."""
+    """Yield the notes on the rule as a whole."""
     yield from result.messages
     yield from (comparison.message for comparison in result.comparisons)
-    yield from turned_cases(result.broken_cases, result.fixed_cases)
+    yield from changed_cases(result.broken_cases, result.fixed_cases)
     if result.pass_k and 0 < result.pass_k[0] < 1:
         chances = enumerate(result.pass_k[:_MOST_REPEATS], start=1)
         yield ", ".join(f"pass^{k} {chance:.3f}" for k, chance in chances)
@@ -60,7 +62,7 @@ def notes(result: RuleResult) -> Iterator[str]:
         yield f"pass^{len(result.pass_k)} {result.pass_k[0]:.3f}"
 
 
-def turned_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:
+def changed_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:
     for verb, cases in (("broke", broken), ("fixed", fixed)):
         if cases:
             yield f"{verb} {count(len(cases), 'case')}: {case_names(cases, _MOST_CASES)}"

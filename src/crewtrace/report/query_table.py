@@ -1,4 +1,4 @@
-"""A query's result for a person: a table, or a record at a time when a table cannot fit."""
+"""Renders a query's result as a table, or a record at a time when a table cannot fit."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs as a table, one a line."""
+"""Renders runs as a table, one a line."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def run_summary(runs: Sequence[Run]) -> str:
 
 
 def distinguishing_digits(ids: Sequence[str], least: int) -> int:
-    """How much of each id tells them all apart."""
+    """Count the digits that it takes to tell all these ids apart."""
     shared = (len(commonprefix(pair)) for pair in pairwise(sorted(ids)))  # noqa: RUF071
     return max(least, 1 + max(shared, default=0))
 
@@ -81,7 +81,7 @@ def _name(name: str | None) -> Piece:
 
 
 def _fitted(listed: list[Column], runs: Sequence[Run], margin: int) -> list[Column]:
-    """Give up what matters least, until the table fits."""
+    """Shorten and drop the columns that matter least, until the table fits."""
     if fits(listed, margin):
         return listed
     today = f"{datetime.now(timezone.utc):%Y-%m-%d} "

@@ -1,4 +1,4 @@
-"""Everything that is stored about one span."""
+"""Renders everything that is stored about one span."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Printing that needs no layout, and so can do without the time that importing rich takes."""
+"""Prints what needs no layout, without the time that importing rich takes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def lenient(stream: TextIO) -> TextIO:
 
 
 def silence(stream: IO[str]) -> None:
-    """`| head` has seen enough. Going on in silence keeps the command's own exit code."""
+    """Discard further output after a broken pipe, so that the command keeps its exit code."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

@@ -1,4 +1,4 @@
-"""Rows as aligned columns, as JSON and as CSV."""
+"""Renders rows as aligned columns, as JSON and as CSV."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def fits(columns: Sequence[Column], margin: int, *, shortened: bool = False) -> 
 
 
 def table(columns: Sequence[Column], margin: int | None) -> Iterator[Line]:
-    """With a margin, the widest text is shortened to fit. Without one, nothing is."""
+    """Lay out columns. With a margin, the widest text is shortened to fit."""
     widths = [column.width for column in columns]
     if margin is None:
         widths = [min(width, _WIDEST_PADDING) for width in widths]
@@ -58,12 +58,12 @@ def clipped(text: str, width: int) -> str:
 
 
 def flat(text: str) -> str:
-    """Users' text on one line, in full."""
+    """Put users' text on one line, in full."""
     return printable(" ".join(text.split()))
 
 
 def json_array(objects: Iterable[Mapping[str, Any]]) -> str:
-    """One object a line. ASCII only, so it is the same in every encoding."""
+    """Format a JSON array, one object a line, in ASCII so that every encoding agrees."""
     lines = ",\n".join(" " + json.dumps(item, allow_nan=False) for item in objects)
     return f"[\n{lines}\n]\n" if lines else "[]\n"
 

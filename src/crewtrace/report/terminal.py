@@ -1,4 +1,4 @@
-"""A check's report for people. What blocks, and what changed, come first."""
+"""Renders a check's report for a terminal. What blocks, and what changed, come first."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from crewtrace.model.case_results import SuiteReport
 from crewtrace.model.results import Report, RuleResult, Violation
-from crewtrace.model.whereabouts import show_command, whereabouts
+from crewtrace.model.violation_text import describe_place, show_command
 from crewtrace.report import cases, changes, phrases
 from crewtrace.report.line_wrap import inline, wrapped
 from crewtrace.text import count, one_line, short_id
@@ -55,13 +55,13 @@ def plain(text: Iterable[Text]) -> str:
 
 
 def _blocks(report: Report, store: str | None, width: int) -> list[list[Text]]:
-    """A block for each rule, and one for what changed that is never pushed off the first screen."""
+    """Build a block for each rule, and one for what changed, which stays on the first screen."""
     changed = list(changes.lines(report.changes, width)) if report.changes else []
     results = phrases.worst_first(report)
     most_runs = 1 if changed else MOST_RUNS_SHOWN
     blocks = [[*_heading(each, width), *details(each, store, width, most_runs)] for each in results]
     if changed:
-        blocking = sum(phrases.outcome(each) in ("fail", "undecided") for each in results)
+        blocking = sum(phrases.shown_verdict(each) in ("fail", "undecided") for each in results)
         ends = accumulate(len(block) + 1 for block in blocks[:blocking])
         place = max(sum(end <= _ROOM_BEFORE_CHANGES for end in ends), 1)
         title = Text(f"What changed since {one_line(report.baseline or 'the baseline')}", "bold")
@@ -69,12 +69,12 @@ def _blocks(report: Report, store: str | None, width: int) -> list[list[Text]]:
     return blocks
 
 
-def _label(outcome: str) -> tuple[str, str]:
-    return outcome.upper(), phrases.STYLES[outcome]
+def _label(verdict: str) -> tuple[str, str]:
+    return verdict.upper(), phrases.STYLES[verdict]
 
 
 def _heading(result: RuleResult, width: int) -> Iterator[Text]:
-    label = _label(phrases.outcome(result))
+    label = _label(phrases.shown_verdict(result))
     rest = Text.assemble(inline(result.name), (f"  ({phrases.extent(result)})", "dim"))
     for number, line in enumerate(wrapped(rest, width, " " * (len(label[0]) + 2), "")):
         yield line if number else Text.assemble(label, "  ", line)
@@ -89,7 +89,7 @@ def _violations(result: RuleResult, store: str | None, width: int, most: int) ->
     broken |= {each.case or "" for c in result.comparisons for each in c.cases if each.outlier}
     for own in sorted(by_run.values(), key=lambda own: own[0].case not in broken)[:most]:
         first = own[0]
-        place = ", ".join(filter(None, [f"run {short_id(first.run_id)}", whereabouts(first)]))
+        place = ", ".join(filter(None, [f"run {short_id(first.run_id)}", describe_place(first)]))
         yield from wrapped(inline(place, "bold"), width, _INDENT)
         for violation in own[:2]:
             yield from wrapped(inline(violation.message), width, _INDENT + "  ")
@@ -113,5 +113,5 @@ def _doubts(result: RuleResult, store: str | None, width: int, most: int) -> Ite
 
 
 def _command(violation: Violation, store: str | None) -> Text:
-    """Never wrapped, so that it can be copied."""
+    """Format the `show` command, unwrapped so that it can be copied."""
     return Text(f"{_INDENT}  {show_command(violation, store)}", "cyan")

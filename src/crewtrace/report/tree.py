@@ -1,4 +1,4 @@
-"""One run as a tree of its spans."""
+"""Renders one run as a tree of its spans."""
 
 from __future__ import annotations
 
@@ -62,8 +62,8 @@ def run_header(run: RunDetails, layout: Layout) -> Iterator[Line]:
     for name, value in fields.items():
         style = "red" if name == "error" else ""
         yield from field_lines("  ", name.ljust(11), value, layout.width, layout.full, style)
-    for gap in _gaps(run):
-        yield from field_lines("  ", "missing".ljust(11), gap, layout.width, True, "yellow")
+    for note in missing_data_notes(run):
+        yield from field_lines("  ", "missing".ljust(11), note, layout.width, True, "yellow")
 
 
 def tree_lines(tree: RunTree, layout: Layout, marked: TreeSpan | None = None) -> Iterator[Line]:
@@ -94,7 +94,7 @@ def tree_lines(tree: RunTree, layout: Layout, marked: TreeSpan | None = None) ->
 
 
 def span_name(node: TreeSpan) -> tuple[str, str]:
-    """Its kind, and what it is called."""
+    """Return a span's kind, and what it is called."""
     span = node.span
     if span.kind == "other":
         return "span", flat(span.name)
@@ -108,7 +108,7 @@ def span_outcome(node: TreeSpan) -> str:
 
 
 def span_flags(node: TreeSpan) -> list[str]:
-    """What sets the span apart, besides its outcome."""
+    """List what sets the span apart, besides its outcome."""
     span, executions = node.span, node.span.executions or 0
     flags = {
         _ENDINGS.get(span.finish_reason or "", ""): span.finish_reason in _ENDINGS,
@@ -139,7 +139,7 @@ def span_object(node: TreeSpan) -> dict[str, Any]:
     }
 
 
-def _gaps(run: RunDetails) -> Iterator[str]:
+def missing_data_notes(run: RunDetails) -> Iterator[str]:
     if run.status == "incomplete":
         yield "The run is still going, was killed, or lost spans. This is what it left."
         return
@@ -167,7 +167,7 @@ def _tokens(node: TreeSpan) -> Piece:
 
 
 def _guides(nodes: list[TreeSpan], room: int) -> Iterator[tuple[str, str]]:
-    """For each span, the lines that lead to it, and those that run past its details."""
+    """Yield each span's tree lines: those that lead to it, and those that run past its details."""
     deepest = max((room - _SHORTEST_LABEL) // 2, 2)
     # Deep trees get narrow branches, and the deepest lose their outermost lines.
     step = 3 if max(node.depth for node in nodes) * 3 <= room - _SHORTEST_LABEL else 2

@@ -1,1 +1,1 @@
-"""Rule files, and their verdicts on stored runs."""
+"""Loads rule files, and compiles their rules to SQL."""

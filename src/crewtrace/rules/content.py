@@ -1,4 +1,4 @@
-"""Recorded text and JSON as SQL, with an account of which parts are missing, and why."""
+"""Reads recorded text and JSON in SQL, and tracks which parts are missing, and why."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import cached_property
 from crewtrace.conventions import CUT_MARK
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import missing_data, normalise
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.store.sql_text import literal
 
 MOST_DEPTH = 8
@@ -53,7 +53,7 @@ def key_spellings(key: str) -> list[str]:
 class Content:
     """One value in each row of `table`."""
 
-    table: Derived
+    table: DerivedTable
     text: str  # NULL when there is no such value, or it is JSON's null
     json: str  # NULL when there is no such value, or it is not JSON
     cut: str  # true when some or all of it was left out
@@ -64,17 +64,19 @@ class Content:
     out_of_reach: str = "FALSE"  # of a banned field: it may be there, where no path leads
 
     @classmethod
-    def of_text(cls, table: Derived, column: str, cut: str, is_banned: bool = False) -> Content:
+    def of_text(
+        cls, table: DerivedTable, column: str, cut: str, is_banned: bool = False
+    ) -> Content:
         json = table.column(f"CASE WHEN json_valid({column}) THEN {column} END")
         return cls(table, column, json, f"({column} IS NULL OR {cut})", is_banned)
 
     @classmethod
-    def of_arguments(cls, calls: Derived, is_banned: bool = False) -> Content:
+    def of_arguments(cls, calls: DerivedTable, is_banned: bool = False) -> Content:
         cut = "(arguments_digest IS NULL)"
         return cls(calls, "arguments", "arguments", cut, is_banned, has_fields=True)
 
     @classmethod
-    def of_result(cls, calls: Derived, is_banned: bool = False) -> Content:
+    def of_result(cls, calls: DerivedTable, is_banned: bool = False) -> Content:
         return cls.of_text(calls, "output", "output_cut", is_banned)
 
     def field(self, path: str) -> Content:
@@ -130,7 +132,7 @@ class Content:
 
     @property
     def lost(self) -> str:
-        """True when what was recorded may differ from what happened."""
+        """SQL for whether what was recorded may differ from what happened."""
         return self.table.column(f"({self.cut} OR {redacted(self.text)})")
 
     def why_lost(self, label: str) -> str:
@@ -166,17 +168,17 @@ class Content:
 
     @property
     def shown(self) -> str:
-        """JSON, for a message."""
+        """The value as JSON, for a message."""
         return f"coalesce({self.json}, to_json({self.text}))"
 
     @property
     def is_something(self) -> str:
-        """False of a value that is missing, null or empty, which plainly matches nothing."""
+        """SQL for whether the value is not missing, null or empty."""
         return f"coalesce({self.text} NOT IN ('', '[]', '{{}}'), FALSE)"
 
     @property
     def is_collection(self) -> str:
-        """True of a field that is a list or mapping with something in it, or the JSON of one."""
+        """SQL for whether it is a list or mapping with something in it, or the JSON of one."""
         if not self.depth:  # a whole output or result is text, whatever it spells
             return "FALSE"
         is_one = rf"regexp_matches({self.json}, '^[\[{{][^\]}}]')"
@@ -194,9 +196,9 @@ class Content:
         return normalise.forms(self.table, comparable).read
 
     def exactly(self, test: str) -> str:
-        """A test that needs the whole value."""
+        """Wrap a test that needs the whole value, so that it is NULL if any is lost."""
         return f"CASE WHEN NOT {self.lost} THEN coalesce({test}, FALSE) END"
 
     def somewhere(self, test: str) -> str:
-        """A test that any part of the value can satisfy."""
+        """Wrap a test that any part of the value can satisfy, so that it is NULL only if unmet."""
         return f"CASE WHEN {test} THEN TRUE WHEN NOT {self.lost} THEN FALSE END"

@@ -1,4 +1,4 @@
-"""The fields that a rule names, held against those in the JSON that the runs recorded."""
+"""Checks the fields that a rule names against those in the JSON that the runs recorded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The types that keys in a rule file are declared with."""
+"""Defines the types that keys in a rule file are declared with."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from crewtrace.rules import quantity
 from crewtrace.rules.names import did_you_mean
 from crewtrace.rules.quantity import Band, Bounds, UnitOfMeasure
 from crewtrace.text import one_line
-from crewtrace.yaml_file import Location, plain_key
+from crewtrace.yaml_file import Location, normalise_key
 
 Problem = tuple[Location, str]
 _EMPTY = "this is empty. Give it a value, or remove it"
@@ -42,7 +42,7 @@ def problems_of(error: ValidationError, under: Location = ()) -> list[Problem]:
 
 
 def raise_all(problems: Iterable[Problem]) -> None:
-    """Inside a validator: reports several problems, each at its own key."""
+    """Raise several problems from inside a validator, each at its own key."""
     details = [
         InitErrorDetails(
             type=PydanticCustomError("rule", "{text}", {"text": message}), loc=location, input=None
@@ -53,15 +53,15 @@ def raise_all(problems: Iterable[Problem]) -> None:
         raise ValidationError.from_exception_data("rule", details)
 
 
-def plain_keys(
+def normalise_keys(
     mapping: dict[Any, Any], known: Iterable[str]
 ) -> tuple[dict[str, Any], list[Problem]]:
-    """The mapping under its keys' plain spellings, without those unknown, repeated or empty."""
+    """Normalise a mapping's keys, and report those that are unknown, repeated or empty."""
     known = set(known)
     plain: dict[str, Any] = {}
     problems: list[Problem] = []
     for typed, value in mapping.items():
-        key = plain_key(typed)
+        key = normalise_key(typed)
         if key not in known:
             problem = f"unknown key '{one_line(str(typed))}'. {did_you_mean(key, known)}"
             if key in _INNER_KEYS and "sequence" in known:
@@ -88,7 +88,7 @@ class Model(BaseModel):
 
     @classmethod
     def from_shorthand(cls, value: object) -> object:
-        """The full mapping that a shorter way of writing stands for."""
+        """Expand a shorthand to the full mapping that it stands for."""
         return value
 
     @model_validator(mode="wrap")
@@ -97,7 +97,7 @@ class Model(BaseModel):
         value = cls.from_shorthand(value)
         if not isinstance(value, dict):
             return validate(value)
-        plain, problems = plain_keys(value, cls.own_keys())
+        plain, problems = normalise_keys(value, cls.own_keys())
         if not plain:
             raise_all(problems)
         try:
@@ -111,7 +111,7 @@ class Model(BaseModel):
 
 
 def as_list(value: object) -> Sequence[object]:
-    """The brackets may be left out around a single item."""
+    """Wrap a single item in a list, since its brackets may be left out."""
     if value in ([], ()):
         raise ValueError(_EMPTY)
     return value if isinstance(value, list | tuple) else [value]

@@ -1,4 +1,4 @@
-"""How well a model's scores agree with people's."""
+"""Measures how well a model's scores agree with people's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ Pair = tuple[float, float]  # the model's score and the people's mean, for one o
 
 
 def described(name: str, pairs: Sequence[Pair], limits: Bounds | Band | None) -> str | None:
-    """`limits` is None for yes or no, where people go by their majority and a tie is left out."""
+    """Describe the agreement.
+
+    `limits` is None for yes or no, where people go by their majority and a tie is left out.
+    """
     if limits is None:
         votes = [(model > 0.5, people > 0.5) for model, people in pairs if people != 0.5]
         if not votes:

@@ -1,4 +1,4 @@
-"""What a judge is shown of a run, task or agent."""
+"""Gathers what a judge is shown of a run, task or agent."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any
 from crewtrace import conventions
 from crewtrace.model.score import WHOLE_RUN
 from crewtrace.rules import missing_data, outputs
-from crewtrace.rules.judge_question import NoVerdict, Section
+from crewtrace.rules.judge_question import NoJudgement, Section
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.store.user_query import parsed
-from crewtrace.text import one_line
+from crewtrace.text import encodable, one_line
 
 MOST_CHARACTERS = 400_000
 _CUT = conventions.CUT_MARK.lstrip("…")
@@ -23,7 +23,7 @@ _INPUTS = f"json_extract_string(attributes, {literal('/' + conventions.INPUTS)})
 
 
 def scored_parts(scope: Scope) -> str:
-    """A subquery for the scope's top spans, with the `kind` and `subject` that scores name."""
+    """Give a subquery for the scope's top spans, with the `kind` and `subject` that scores name."""
     if scope.is_whole_run:
         return (
             f"(SELECT run_id, root_span_id AS span_id, start_ns, end_ns, '{WHOLE_RUN}' AS kind, "
@@ -38,7 +38,7 @@ def scored_parts(scope: Scope) -> str:
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class JudgeInput:
     """One output, with what led to it."""
 
     run: Row
@@ -47,19 +47,19 @@ class Exhibit:
     tool_calls: list[Row] | None  # None when the judge is to see no evidence
 
     def sections(self) -> tuple[Section, ...]:
-        """Raises NoVerdict when any of it is missing."""
+        """Build the sections of the judge's prompt. Raises NoJudgement if any is missing."""
         run, part = self.run, self.part
         if part["text"] is None and part["status"] == "error":
-            raise NoVerdict("there is no output to judge, because of an error. Mend that first")
+            raise NoJudgement("there is no output to judge, because of an error. Mend that first")
         if part["text"] is None and run["status"] == "incomplete":
-            raise NoVerdict(missing_data.UNFINISHED.message)
+            raise NoJudgement(missing_data.UNFINISHED.message)
         if part["text"] is None or part["cut"]:
-            raise NoVerdict(missing_data.why_lost("the output", part["text"], part["cut"]))
+            raise NoJudgement(missing_data.why_lost("the output", part["text"], part["cut"]))
         if run["inputs_cut"]:
-            raise NoVerdict(missing_data.why_lost("an input", run["inputs"], True))
+            raise NoJudgement(missing_data.why_lost("an input", run["inputs"], True))
         sections = (*self._request(), *self._evidence(), Section("OUTPUT", part["text"]))
         if (size := sum(len(text) for _, text in sections)) > MOST_CHARACTERS:
-            raise NoVerdict(
+            raise NoJudgement(
                 f"there are {size:,} characters to judge, and the limit is {MOST_CHARACTERS:,}. "
                 "Judge less with `task`, or set `evidence: false`"
             )
@@ -74,23 +74,23 @@ class Exhibit:
             briefs = [_without_context(parsed(task["brief"])) for task in self.tasks]
         for brief in dict.fromkeys(_shown(brief) for brief in briefs if brief):
             if _CUT in brief:
-                raise NoVerdict("a task's description or context" + missing_data.CUT)
+                raise NoJudgement("a task's description or context" + missing_data.CUT)
             yield Section("TASK", brief)
 
     def _evidence(self) -> Iterator[Section]:
         if self.tool_calls is None:
             return
         if not self.run["tools_complete"]:
-            raise NoVerdict(missing_data.TOOLS_UNSEEN.message)
+            raise NoJudgement(missing_data.TOOLS_UNSEEN.message)
         for call in filter(self._is_within, self.tool_calls):
             is_absent = call["output"] is None and call["outcome"] in ("ok", "cached", None)
             tool = one_line(str(call["subject"]))
             if is_absent or call["output_cut"]:
-                raise NoVerdict(
+                raise NoJudgement(
                     missing_data.why_lost(f"the result of {tool}", call["output"], True)
                 )
             if call["arguments_cut"]:
-                raise NoVerdict(
+                raise NoJudgement(
                     missing_data.why_lost(f"an argument of {tool}", call["arguments"], True)
                 )
             shown = {"tool": call["subject"], "arguments": parsed(call["arguments"])}
@@ -105,8 +105,8 @@ class Exhibit:
         return self.part["kind"] == WHOLE_RUN or end is None or start <= call["start_ns"] <= end
 
 
-def exhibits(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Exhibit]]]:
-    """For each run that the rule may apply to."""
+def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[JudgeInput]]]:
+    """Yield what there is to judge in each run that the rule may apply to."""
     parts = (
         f"(SELECT p.*, o.text, o.cut, o.status FROM {scored_parts(scope)} p "
         f"JOIN {outputs.outputs(scope)} o "
@@ -124,7 +124,7 @@ def exhibits(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Exhibi
         for run in runs.rows_in(stored, "status, inputs, inputs_cut, tools_complete"):
             id_ = run["run_id"]
             seen = None if calls is None else calls[id_]
-            yield id_, [Exhibit(run, part, briefs[id_], seen) for part in own[id_]]
+            yield id_, [JudgeInput(run, part, briefs[id_], seen) for part in own[id_]]
 
 
 def _without_context(brief: Any) -> Any:
@@ -132,10 +132,10 @@ def _without_context(brief: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    """JSON's escapes would make long text hard to read, so its top level is spelt out."""
+    """Format a value with its top level spelt out. JSON's escapes make long text hard to read."""
     if isinstance(value, dict):
         value = "\n".join(f"{key}: {_flat(value[key])}" for key in sorted(value))
-    return _flat(value).encode(errors="replace").decode()
+    return encodable(_flat(value))
 
 
 def _flat(value: Any) -> str:

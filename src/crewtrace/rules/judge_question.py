@@ -1,4 +1,4 @@
-"""What rules ask of a judge, the messages that ask it, and what it may answer."""
+"""Defines what rules ask of a judge, the messages that ask it, and what it may answer."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ class Question:
 
     @cached_property
     def digest(self) -> str:
-        """Work done side by side comes in any order. Tool calls say their own task and step."""
+        """A hash of the question, whatever the order of its sections."""
         meaning = [_PROMPT_VERSION, self.asked, self.scale, sorted(self.sections)]
         return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
 
     @property
     def tag(self) -> str:
-        """Marks the delimiters and the verdict. A text cannot hold a digest of itself."""
+        """The mark on the delimiters and the answer. A text cannot hold a digest of itself."""
         return self.digest[:12]
 
     def messages(self) -> list[dict[str, str]]:
@@ -86,12 +86,12 @@ class Judgement(NamedTuple):
     reason: str
 
 
-class NoVerdict(Exception):
-    """Why a judge gave no verdict, and the remedy."""
+class NoJudgement(Exception):
+    """The error that says why a judge gave no answer, and the remedy."""
 
 
-class Asking(NamedTuple):
-    """Who a rule would have answer a question, and where in the rule it stands."""
+class JudgeRequest(NamedTuple):
+    """The model that a rule would have answer a question, and where in the rule it is asked."""
 
     model: str | None
     base_url: str | None
@@ -106,8 +106,8 @@ class Judge(Protocol):
     def model(self, in_rule: str | None) -> str | None:
         """Name the model that judges for a rule."""
 
-    def answer(self, question: Question, asking: Asking) -> tuple[str, Judgement]:
-        """Give the model and what it said. Raises NoVerdict, also when it is yet to be asked."""
+    def answer(self, question: Question, request: JudgeRequest) -> tuple[str, Judgement]:
+        """Give the model and what it said. Raises NoJudgement, also when it is yet to be asked."""
 
     def keep(self, scores: Iterable[Score]) -> None: ...
 
@@ -121,8 +121,8 @@ class NoJudge:
     def model(self, in_rule: str | None) -> str | None:
         return in_rule
 
-    def answer(self, question: Question, asking: Asking) -> tuple[str, Judgement]:
-        raise NoVerdict("no judge is asked here. Run `crewtrace check`")
+    def answer(self, question: Question, request: JudgeRequest) -> tuple[str, Judgement]:
+        raise NoJudgement("no judge is asked here. Run `crewtrace check`")
 
     def keep(self, scores: Iterable[Score]) -> None:
         pass

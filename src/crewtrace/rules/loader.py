@@ -1,4 +1,4 @@
-"""Rule files to rules. Every problem in every file is reported at once."""
+"""Loads rule files. Every problem in every file is reported at once."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules.assertions import registry
-from crewtrace.rules.fields import Problem, plain_keys, problems_of
+from crewtrace.rules.fields import Problem, normalise_keys, problems_of
 from crewtrace.rules.rule import AS_BASELINE, Rule, RuleSettings
 from crewtrace.text import one_line
-from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
+from crewtrace.yaml_file import Location, YamlFile, normalise_key, raise_problems
 
 DEFAULT_FOLDER = "rules"
 MOST_RULES = 500
@@ -27,7 +27,7 @@ _OTHER_FILES = {
 
 
 def load(paths: Iterable[str | Path]) -> list[Rule]:
-    """The rules in these files and folders."""
+    """Load the rules in these files and folders."""
     rules: dict[str, Rule] = {}
     problems: list[str] = []
     for path in _files([as_path(path) for path in paths] or [Path(DEFAULT_FOLDER)]):
@@ -52,7 +52,7 @@ def as_path(name: str | Path) -> Path:
 
 
 def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule, list[Problem]]:
-    """`folder` is where the files that a rule names are looked for."""
+    """Parse one rule. `folder` is where the files that it names are looked for."""
     if not isinstance(body, dict):
         problem = "expected the rule's keys here, indented under it, such as `completes: true`"
         return Rule(name, place, RuleSettings(), ()), [((), problem)]
@@ -62,7 +62,9 @@ def parse_rule(name: str, body: object, place: str, folder: Path) -> tuple[Rule,
     context = {"folder": folder}
     assertions, problems = registry.parse(body, context, RuleSettings.own_keys())
     own = {
-        k: v for k, v in body.items() if plain_key(k) in RuleSettings.own_keys() and v is not None
+        k: v
+        for k, v in body.items()
+        if normalise_key(k) in RuleSettings.own_keys() and v is not None
     }
     try:
         settings = RuleSettings.model_validate(own, context=context)
@@ -107,7 +109,7 @@ def complain(
 
 
 def _rules_in(file: YamlFile) -> list[tuple[Location, Rule]]:
-    keys = {plain_key(key): key for key in file.data} if isinstance(file.data, dict) else {}
+    keys = {normalise_key(key): key for key in file.data} if isinstance(file.data, dict) else {}
     for marks, advice in _OTHER_FILES.items():
         if keys.keys() >= set(marks):
             file.complain((), advice)
@@ -115,7 +117,7 @@ def _rules_in(file: YamlFile) -> list[tuple[Location, Rule]]:
     if "rules" not in keys:
         file.complain((), f"no `rules:` key: {_SHAPE}.")
         return []
-    _, problems = plain_keys(file.data, ["rules"])
+    _, problems = normalise_keys(file.data, ["rules"])
     complain(file, (), [problem for problem in problems if problem[0] != (keys["rules"],)])
     return rules_under(file, (keys["rules"],), file.data[keys["rules"]])
 

@@ -1,4 +1,4 @@
-"""Joins that find, for each call, whether another call came in time and passes a test.
+"""Builds joins that find, for each call, whether another call came in time and passes a test.
 
 No call is paired with every other, which would take quadratic time. The others are grouped by a
 key, and only the earliest of each group can matter: if it came too late, so did the rest.
@@ -12,7 +12,7 @@ from itertools import starmap
 from typing import NamedTuple
 
 from crewtrace.rules import words
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.store.sql_text import literal
 
 _CALLS = "judged"  # the table of the calls that others are set beside
@@ -20,7 +20,7 @@ _WIDE = 2 * 10**19  # added to a number, it gives text of one width
 
 
 class Timing(NamedTuple):
-    """Another call is in time if its `moment` is at most this call's `deadline`."""
+    """A test of order: another call is in time if its `moment` is by this call's `deadline`."""
 
     moment: str
     deadline: str
@@ -34,7 +34,7 @@ ALWAYS = Timing("0", "0")
 
 
 class Found(NamedTuple):
-    """SQL for one call."""
+    """SQL for whether a lookup found a call, and for why that is unknown."""
 
     exists: str  # never NULL
     doubt: str  # that of the earliest match to have one
@@ -46,14 +46,14 @@ class Lookup:
     def __init__(
         self,
         name: str,
-        calls: Derived,
-        others: Derived,
+        calls: DerivedTable,
+        others: DerivedTable,
         timing: Timing,
         keys: tuple[str, str] | None = None,
         *,
         may_be_itself: bool = False,
     ) -> None:
-        """`keys` is SQL for this call's key, and for another's."""
+        """Set up a lookup. `keys` is SQL for this call's key, and for another's."""
         self.calls, self.others = calls, others
         self._name, self._timing = name, timing
         self.ours, self._theirs = keys or ("''", "''")
@@ -71,7 +71,7 @@ class Lookup:
 
     @property
     def columns(self) -> list[str]:
-        """What it reads of each other call, beside run_id and span_id."""
+        """The columns that it reads of each other call, beside run_id and span_id."""
         name = self._name
         columns = [f"{self._timing.moment} AS {name}moment", f"{self._theirs} AS {name}theirs"]
         for number, (test, doubt) in enumerate(self._tests.items()):
@@ -193,14 +193,14 @@ def keys_query(lookups: Sequence[Lookup]) -> str:
     That is NULL for a key that the call looks for, and else says which tests the other call passes.
     """
 
-    def rows(source: Derived, each: Sequence[tuple[int, str, str]]) -> str:
+    def rows(source: DerivedTable, each: Sequence[tuple[int, str, str]]) -> str:
         places, keys, passed = (
             f"unnest([{', '.join(map(str, c))}])" for c in zip(*each, strict=True)
         )
         columns = f"{places}, span_id, {keys}, {passed}"
         return f"SELECT {columns} FROM {source.sql(columns)}"
 
-    by_source: dict[Derived, list[tuple[int, str, str]]] = defaultdict(list)
+    by_source: dict[DerivedTable, list[tuple[int, str, str]]] = defaultdict(list)
     for place, each in enumerate(lookups):
         by_source[each.others].append((place, *each.offer))
         by_source[each.calls] += [(place, key, "NULL") for key in each.sought]

@@ -1,4 +1,4 @@
-"""Ways in which a run's data can be missing, each with its remedy."""
+"""Lists the ways in which a run's data can be missing, each with its remedy."""
 
 from __future__ import annotations
 
@@ -10,36 +10,36 @@ from crewtrace.store.sql_text import literal
 
 
 @dataclass(frozen=True)
-class Gap:
+class MissingData:
     present: str  # SQL, for a run
     message: str
 
 
-NO_ROOT = Gap(
+NO_ROOT = MissingData(
     "r.root_span_id IS NULL",
     "the run's top span is missing. Check again once it has arrived, or import the whole trace",
 )
-UNFINISHED = Gap(
+UNFINISHED = MissingData(
     "r.status = 'incomplete'",
     "the run is incomplete: it is still going, was killed, or lost spans. "
     "Check again when it has ended, or run it again",
 )
-TOOLS_UNSEEN = Gap(
+TOOLS_UNSEEN = MissingData(
     "NOT r.tools_complete",
     "tool calls may have gone unrecorded. The crew's log said why, and `crewtrace doctor` may; "
     "another tool's instrumentation must record tool spans",
 )
-MODELS_UNSEEN = Gap(
+MODELS_UNSEEN = MissingData(
     "NOT r.llm_complete",
     "model calls may have gone unrecorded. The crew's log said why, and `crewtrace doctor` may; "
     "another tool's instrumentation must record model spans",
 )
-EMBEDDINGS_UNSEEN = Gap(
+EMBEDDINGS_UNSEEN = MissingData(
     "contains(r.unseen, 'embedding')",
     "embeddings may have gone unrecorded. `crewtrace doctor` says what capture cannot see",
 )
-WITH_GAPS_OF_THEIR_OWN = ("tool", "llm")  # so a rule can still fail on the calls that were seen
-NO_STEPS = Gap(
+CHECKED_SEPARATELY = ("tool", "llm")  # so a rule can still fail on the calls that were seen
+NO_STEPS = MissingData(
     "r.steps IS NULL",
     "the trace records no steps or retries. Capture the crew with crewtrace, or bound `llm_calls`",
 )
@@ -76,22 +76,27 @@ OF_TOOLS = (*OF_RUN, TOOLS_UNSEEN)
 OF_MODELS = (*OF_RUN, MODELS_UNSEEN)
 
 
-def unseen(kinds: Iterable[str]) -> list[Gap]:
-    """The gaps of runs in which capture may have missed spans of these kinds."""
+def unseen(kinds: Iterable[str]) -> list[MissingData]:
+    """List the conditions under which capture may have missed spans of these kinds."""
     advice = "`crewtrace doctor` says what capture cannot see"
     return [
-        Gap(f"contains(r.unseen, '{kind}')", f"{kind} spans may have gone unrecorded. {advice}")
+        MissingData(
+            f"contains(r.unseen, '{kind}')", f"{kind} spans may have gone unrecorded. {advice}"
+        )
         for kind in sorted(kinds)
     ]
 
 
-def any_of(gaps: Iterable[Gap]) -> str:
-    return "(" + (" OR ".join(gap.present for gap in gaps) or "FALSE") + ")"
+def any_of(missing: Iterable[MissingData]) -> str:
+    return "(" + (" OR ".join(each.present for each in missing) or "FALSE") + ")"
 
 
-def first_message(gaps: Iterable[Gap], otherwise: str = "NULL") -> str:
-    """SQL for why a run cannot be decided. `otherwise` is SQL too, for when no gap is present."""
-    cases = "".join(f"WHEN {gap.present} THEN {literal(gap.message)} " for gap in gaps)
+def first_message(missing: Iterable[MissingData], otherwise: str = "NULL") -> str:
+    """Give SQL for why a run cannot be decided.
+
+    `otherwise` is SQL too, for when none is missing.
+    """
+    cases = "".join(f"WHEN {each.present} THEN {literal(each.message)} " for each in missing)
     last = f"coalesce({otherwise}, {literal(NO_CONTENT)})"
     return f"CASE {cases}ELSE {last} END" if cases else last
 

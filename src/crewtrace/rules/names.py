@@ -1,4 +1,4 @@
-"""Names in rules: how they match what runs declared and used, and when one looks like a typo."""
+"""Matches the names in rules to what runs declared and used, and spots typos."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"\{[A-Za-z_][\w-]*}")
 
 @lru_cache(maxsize=4096)
 def normalise(name: str, keep: str = "") -> str:
-    """The words of a name as CrewAI joins them, but with letters of every script kept."""
+    """Join the words of a name as CrewAI does, but keep the letters of every script."""
     letters = "".join(
         c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
     )
@@ -43,29 +43,29 @@ def matches_any(patterns: Iterable[str], known_as: Collection[str]) -> bool:
 
 
 def template_glob(template: str) -> str:
-    """`{topic} Researcher` stands for every role that CrewAI makes of it."""
+    """Turn a template such as `{topic} Researcher` into a glob for every role made from it."""
     return _PLACEHOLDER.sub("*", template)
 
 
-def meant(pattern: str, known: Collection[str]) -> str | None:
-    """The known name that `pattern` looks like a misspelling of."""
+def closest_name(pattern: str, known: Collection[str]) -> str | None:
+    """Find the known name that `pattern` looks like a misspelling of."""
     typed = normalise(pattern, "*?")
-    slips = _slips_in_glob if is_glob(pattern) else _slips
-    near = [(slips(typed, normalise(name)), name) for name in known]
+    distance = _glob_edit_distance if is_glob(pattern) else _edit_distance
+    near = [(distance(typed, normalise(name)), name) for name in known]
     fewest, name = min(near, default=(0, None))
-    return name if fewest <= _slips_allowed(re.sub("[*?_]", "", typed)) else None
+    return name if fewest <= _edits_allowed(re.sub("[*?_]", "", typed)) else None
 
 
 def is_list_of(pattern: str, known: Collection[str]) -> bool:
-    """Whether it is several names run together, as in `refund, delete`, and one is known."""
+    """Tell whether it is several names run together, as in `refund, delete`, and one is known."""
     pieces = [piece.strip() for piece in re.split("[,;|\n]", pattern)]
     return len(pieces) > 1 and any(matches(piece, name) for piece in pieces for name in known)
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
-    """Advice for an unknown key: the nearest one, or else all of them."""
+    """Advise on an unknown key: name the nearest one, or else all of them."""
     choices = sorted(known)
-    if nearest := meant(typed, choices):
+    if nearest := closest_name(typed, choices):
         return f"Did you mean '{nearest}'?"
     return f"Choose from: {', '.join(choices)}."
 
@@ -79,7 +79,7 @@ def _as_crewai_sends(name: str) -> str:
     return f"{sent[: _LONGEST_TOOL_NAME - 9].strip('_')}_{digest}"
 
 
-def _slips_allowed(letters: str) -> int:
+def _edits_allowed(letters: str) -> int:
     return 0 if len(letters) < 3 else 1 if len(letters) < 8 else 2
 
 
@@ -87,7 +87,7 @@ def _words(name: str) -> list[str]:
     return sorted(word for word in name.split("_") if word != "tool")
 
 
-def _slips(typed: str, name: str) -> int:
+def _edit_distance(typed: str, name: str) -> int:
     from rapidfuzz.distance import OSA
 
     if _words(typed) == _words(name):
@@ -95,8 +95,8 @@ def _slips(typed: str, name: str) -> int:
     return OSA.distance(typed.replace("_", ""), name.replace("_", ""))
 
 
-def _slips_in_glob(typed: str, name: str) -> int:
-    """Each fixed piece of the glob is held against the stretch of the name that it fits best."""
+def _glob_edit_distance(typed: str, name: str) -> int:
+    """Add up the edit distance of each fixed piece of a glob to where it fits the name best."""
     from rapidfuzz.distance import OSA
 
     pieces = re.split("[*?]+", typed)

@@ -1,4 +1,4 @@
-"""Text as a reader sees it: JSON escapes decoded, and lookalike characters folded into one.
+"""Normalises text to what a reader sees: JSON escapes decoded, and lookalike characters folded.
 
 Recorded text is normalised in SQL and a rule's own text in Python, from the same patterns.
 """
@@ -10,7 +10,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.store.sql_text import literal
 
 # NUL must go before NFC, where DuckDB would drop all that follows it.
@@ -59,7 +59,7 @@ class Forms(NamedTuple):
     searched: str  # `read`, followed by `escaped` unless those were surely escapes
 
 
-def forms(table: Derived, text: str) -> Forms:
+def forms(table: DerivedTable, text: str) -> Forms:
     def decoded(text: str, escapes: str, when: str, source: str = "") -> str:
         spelt = f"regexp_replace(to_json({source or text}), {literal(escapes)}, '{_KEPT}', 'g')"
         return table.column(

@@ -1,4 +1,4 @@
-"""What a run, task or agent gave, whole or in parts, as subqueries.
+"""Builds subqueries for what a run, task or agent gave, whole or in parts.
 
 Each has run_id, span_id, start_ns, status, `text`, `cut`, `label` (its name in messages),
 `number` (its place among the parts) and `body` (the text without its heading).
@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal
 
 from crewtrace.rules.content import CUT, Content
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.normalise import folded_sql
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
@@ -25,7 +25,7 @@ _HAS_TEXT = r"regexp_matches({}, '\S')"
 
 def text_of(source: str, is_banned: bool = False) -> Content:
     """Give the text of these outputs, or of their parts."""
-    table = Derived(source, f"{_IDENTITY}, text, cut, label, body, number")
+    table = DerivedTable(source, f"{_IDENTITY}, text, cut, label, body, number")
     unfenced = table.column(_UNFENCED)
     json = table.column(f"CASE WHEN json_valid({unfenced}) THEN {unfenced} END")
     return Content(table, "text", json, _CUT, is_banned)
@@ -82,7 +82,10 @@ def _items(whole: str, path: str | None) -> str:
 
 
 def _sections(lines: str) -> str:
-    """A heading starts one, except in a code block. A title right above a subheading is none."""
+    """Group lines into sections, each from a heading outside a code block.
+
+    A title right above a subheading is no section.
+    """
     so_far = "OVER (PARTITION BY run_id, span_id ORDER BY number)"
     fences = literal(r"^ {0,3}(```|~~~)")
     hashes = literal(r"^ {0,3}(#{1,6})(?:\s|$)")

@@ -1,4 +1,4 @@
-"""The rule files that ship with crewtrace."""
+"""Finds the rule files that ship with crewtrace."""
 
 from __future__ import annotations
 

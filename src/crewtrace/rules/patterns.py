@@ -1,4 +1,4 @@
-"""The RE2 patterns of `matches`, made to fit normalised text."""
+"""Adapts the RE2 patterns of `matches` to normalised text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One query for all rules: a row for each run, and one scan for each distinct source of figures."""
+"""Plans one query for all rules: a row for each run, and one scan for each source of figures."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from crewtrace.rules.judge_question import Judge, NoJudge
 from crewtrace.store.protocol import SqlRunner
 from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_in, literal, words_in
+from crewtrace.text import encodable
 
 Row = dict[str, Any]
 
@@ -76,20 +77,18 @@ class Plan:
         return _table(self.db, query)
 
     def table_of(self, rows: Iterable[Sequence[object]], **types: str) -> str:
-        """A table of rows that were worked out in Python."""
+        """Make a table of rows that were worked out in Python."""
         columns = ", ".join(
             f"CAST(item ->> {n} AS {type_}) AS {name}"
             for n, (name, type_) in enumerate(types.items())
         )
-        items = literal(
-            json.dumps(list(rows), ensure_ascii=False).encode(errors="replace").decode()
-        )
+        items = literal(encodable(json.dumps(list(rows), ensure_ascii=False)))
         return self.table(
             f"SELECT {columns} FROM (SELECT unnest(CAST({items} AS JSON) -> '$[*]') AS item)"
         )
 
     def spans(self, condition: str) -> str:
-        """A subquery for those spans of the selected runs."""
+        """Give a subquery for those spans of the selected runs."""
         return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
 
     def tally(self, source: str, aggregate: str, otherwise: str = "0") -> str:
@@ -102,13 +101,13 @@ class Plan:
         return self.tally(source, f"count(CASE WHEN {condition} THEN 1 END)")
 
     def column(self, expression: str) -> str:
-        """Keeps the expression's value for each run, under the name returned."""
+        """Keep the expression's value for each run, under the name returned."""
         if expression in self.columns.values():
             return expression
         return self.columns.setdefault(expression, f"c{len(self.columns)}")
 
     def later(self, expression: str) -> str:
-        """Keeps what it reads, for an expression that few runs will need the value of."""
+        """Keep the columns that an expression reads, so that it can be evaluated for a few runs."""
         self._read_later |= words_in(expression)
         return expression
 
@@ -138,7 +137,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Runs:
-    """Some of the runs, after the plan has been executed."""
+    """A subset of the runs, after the plan has been executed."""
 
     db: SqlRunner
     table: str
@@ -148,7 +147,7 @@ class Runs:
         return replace(self, condition=f"{self.condition} AND ({condition})")
 
     def rows(self, *columns: str) -> list[Row]:
-        """Each run's id and these columns, oldest run first."""
+        """Fetch each run's id and these columns, oldest run first."""
         return self.db.dicts(
             f"SELECT {', '.join(['run_id', *columns])} FROM {self.table} r "
             f"WHERE {self.condition} ORDER BY start_ns, run_id"
@@ -157,21 +156,21 @@ class Runs:
     def rows_in(
         self, source: str, columns: str, condition: str = "TRUE", order: str = SPAN_ORDER
     ) -> list[Row]:
-        """These runs' rows in `source`, a subquery of spans, in the order they began."""
+        """Fetch these runs' rows in `source`, a subquery of spans, in the order they began."""
         return self._dicts(
             f"SELECT run_id, span_id, {columns} FROM {source} "
             f"WHERE ({condition}) AND {self.membership} ORDER BY {order}"
         )
 
     def grouped(self, source: str, columns: str, condition: str = "TRUE") -> dict[str, list[Row]]:
-        """`rows_in` by run id. A run with no rows gives an empty list."""
+        """Group `rows_in` by run id. A run with no rows gives an empty list."""
         by_run: dict[str, list[Row]] = defaultdict(list)
         for row in self.rows_in(source, columns, condition):
             by_run[row["run_id"]].append(row)
         return by_run
 
     def batches(self) -> Iterator[Runs]:
-        """These runs a few at a time, so that their content never fills memory."""
+        """Yield these runs a few at a time, so that their content never fills memory."""
         ids = [row["run_id"] for row in self.rows()]
         for start in range(0, len(ids), _BATCH):
             yield self.where(is_in("run_id", ids[start : start + _BATCH]))

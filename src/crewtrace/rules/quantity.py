@@ -1,4 +1,4 @@
-"""Quantities as people write them: `at most 60k`, `between 1 and 3`, `within 20% of baseline`."""
+"""Parses quantities: `at most 60k`, `between 1 and 3`, `within 20% of baseline`."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Bounds:
         return self.text
 
     def holds(self, least: str, most: str) -> str:
-        """SQL for a number known to lie between `least` and `most`: NULL if that leaves doubt."""
+        """Give SQL for whether a number between `least` and `most` is within: NULL if in doubt."""
         outside, inside = ["FALSE"], ["TRUE"]
         if self.high < math.inf:
             outside.append(f"{least} > {self.high:.17e}")
@@ -100,7 +100,7 @@ _TERM = r"(-?[\d.,_' ]*\d(?:e[-+]?\d{1,2})?) ?([a-z$¢]*) ?"
 
 
 def is_bounds(text: str) -> bool:
-    """Whether a value that might be ordinary text is meant as limits on a number."""
+    """Tell whether a value that might be ordinary text is meant as limits on a number."""
     plain = tidy(text)
     if re.match(r"(?:at most |at least |between |[<>]=? ?|[≤≥] ?)(?:usd ?)?[-$.]*\d", plain):
         return True
@@ -111,7 +111,7 @@ def is_bounds(text: str) -> bool:
 
 
 def parse(value: object, unit: UnitOfMeasure) -> Bounds | Band:
-    """Raises ValueError, with advice."""
+    """Parse a quantity, or raise ValueError with advice."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"expected a quantity, such as `at most {unit.example}`")
     text = tidy(str(value))
@@ -128,7 +128,7 @@ def parse(value: object, unit: UnitOfMeasure) -> Bounds | Band:
 
 
 def percentage(text: str) -> float:
-    """The number before a percent sign, as a fraction."""
+    """Parse the number before a percent sign, as a fraction."""
     return _amount(text, UnitOfMeasure({"": 1}, str, "20%")) / 100
 
 

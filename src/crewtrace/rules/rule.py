@@ -1,4 +1,4 @@
-"""A rule: a sentence, its assertions, which runs they are about, and how often they must hold."""
+"""Defines a rule: a sentence, its assertions, their scope, and how often they must hold."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class Rule:
         return replace(self.without_bands(), settings=settings)
 
     def fingerprint(self, *, scope_only: bool = False) -> str:
-        """Changes with any edit that could change what the rule finds in a run."""
+        """Hash the parts of the rule that could change its result in a run."""
         scope = self.settings.model_dump(
             include={"crew", "task", "agent", "when"}, exclude_unset=True
         )

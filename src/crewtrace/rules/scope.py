@@ -1,4 +1,4 @@
-"""What an assertion sees: the part of each run that its rule is about, and the names in it."""
+"""Defines a rule's scope: the part of each run that the rule is about, and the names in it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class NameCheck:
         if any(names.matches(each, own) for each in self.intended for own in (name, whole)):
             return
         shown = one_line(whole)
-        if nearest := names.meant(name, known):
+        if nearest := names.closest_name(name, known):
             advice = f"did you mean '{one_line(above + nearest)}'?"
             self.typos[whole] = self.worded(shown, noun, advice)
         elif names.is_list_of(name, known):
@@ -68,7 +68,7 @@ def _absent(shown: str, noun: str) -> str:
 
 
 def is_task_and_agent(tasks: Iterable[str]) -> str:
-    """OpenInference has one span for a task and the agent that does it, stored as the agent's."""
+    """Give SQL for OpenInference's one span for a task and its agent, stored as the agent's."""
     is_both = (
         "kind = 'agent' AND (ends_with(name, '._execute_core') OR ends_with(name, '.execute'))"
     )
@@ -88,7 +88,10 @@ class Scope:
         name_check: NameCheck,
         parts: dict[Noun, Sequence[str]],
     ) -> None:
-        """`parts` gives the patterns under the rule's `crew`, `task` and `agent`, in that order."""
+        """Resolve a scope.
+
+        `parts` has the patterns of `crew`, `task` and `agent`, in that order.
+        """
         self.plan = plan
         self.vocabulary = vocabulary
         self.name_check = name_check
@@ -103,14 +106,14 @@ class Scope:
         return not self._parts
 
     def candidates(self) -> Runs:
-        """The runs that the rule may apply to, for work that is too dear to do on every run."""
+        """Select the runs that the rule may apply to, for work too costly to do on every run."""
         if self.trigger == "TRUE":
             return Runs(self.plan.db, self.plan.runs, "TRUE")
         may_apply = self.plan.column(f"coalesce({self.trigger}, TRUE)")
         return self.plan.execute().where(may_apply)
 
     def named(self, patterns: Iterable[str], *nouns: Noun) -> set[str]:
-        """The known names that the patterns stand for. One that stands for none is reported."""
+        """Resolve patterns to known names. One that stands for none is reported."""
         used = {name for noun in nouns for name in self.vocabulary.used(noun)}
         declared = {name for noun in nouns for name in self.vocabulary.declared(noun)}
         aliases = self.vocabulary.aliases() if "tool" in nouns else ()
@@ -133,7 +136,7 @@ class Scope:
         return "(subject || ' ' || coalesce(alias, ''))" if self.vocabulary.aliases() else "subject"
 
     def tool_keys(self, patterns: Iterable[str]) -> set[str]:
-        """The values of `tool_key` that the patterns stand for."""
+        """Return the values of `tool_key` that the patterns stand for."""
         patterns, aliases = tuple(patterns), self.vocabulary.aliases()
         tools = self.named(patterns, "tool")
         if not aliases:
@@ -149,7 +152,7 @@ class Scope:
 
     def need_every_kind(self) -> None:
         """Note that the rule may read any span, as one that runs the user's code or SQL may."""
-        self.needs.update(kind for kind in KINDS if kind not in missing_data.WITH_GAPS_OF_THEIR_OWN)
+        self.needs.update(kind for kind in KINDS if kind not in missing_data.CHECKED_SEPARATELY)
 
     def check_arguments(self, paths: Iterable[Path], tools: Iterable[str]) -> None:
         keys = self.vocabulary.argument_keys(self.named(tools, "tool"))
@@ -172,7 +175,7 @@ class Scope:
             self.is_banning = not self.is_banning
 
     def spans(self, condition: str = "TRUE") -> str:
-        """A subquery for those spans within the scope."""
+        """Give a subquery for those spans within the scope."""
         return self.plan.spans(f"{self._within} AND ({condition})")
 
     @property
@@ -183,8 +186,8 @@ class Scope:
         return self.plan.count(self.tool_calls, condition)
 
     @property
-    def with_unended_call(self) -> missing_data.Gap:
-        return missing_data.Gap(
+    def with_unended_call(self) -> missing_data.MissingData:
+        return missing_data.MissingData(
             f"{self.count_calls('outcome IS NULL')} > 0", missing_data.UNENDED_CALL
         )
 
@@ -204,8 +207,8 @@ class Scope:
         return self.spans(f"{is_named} AND status != 'skipped'")
 
     @property
-    def without_top(self) -> missing_data.Gap:
-        return missing_data.Gap(
+    def without_top(self) -> missing_data.MissingData:
+        return missing_data.MissingData(
             "FALSE" if self.is_whole_run else f"{self.plan.count(self.tops)} = 0",
             "the agent did not work directly on that task or in that crew. Drop one of the scopes",
         )

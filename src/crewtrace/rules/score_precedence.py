@@ -1,4 +1,4 @@
-"""Which score counts. People overrule models, and several of either are averaged."""
+"""Decides which score counts. People overrule models, and several of either are averaged."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _COLUMNS = ", ".join(Score._fields)
 
 
 def known(plan: Plan) -> str:
-    """A subquery for the selected runs' scores, with those that this check has yet to save."""
+    """Give a subquery for the selected runs' scores, with those that this check has yet to save."""
     table = plan.table_of(plan.judge.unsaved_scores(), **_TYPES)
     return (
         f"(SELECT * FROM (SELECT {_COLUMNS} FROM stored_scores ANTI JOIN {table} "
@@ -26,15 +26,15 @@ def known(plan: Plan) -> str:
 
 
 def people_and(plan: Plan, judged: Iterable[Score]) -> str:
-    """The same for people's scores, and no model's but these."""
+    """Give a subquery for people's stored scores, and the model's scores in `judged`."""
     return (
         f"(SELECT {_COLUMNS} FROM stored_scores WHERE source = 'person' AND {plan.membership} "
         f"UNION ALL FROM {plan.table_of(judged, **_TYPES)})"
     )
 
 
-def standing(scope: Scope, scores: str, name: str) -> str:
-    """A table with a row for each scored part of the scope. `value` is NULL where it has none."""
+def effective_scores(scope: Scope, scores: str, name: str) -> str:
+    """Make a table of the score that counts for each part of the scope, or NULL if it has none."""
     parts = (
         "(SELECT run_id, kind, subject, arg_max(span_id, start_ns) AS span_id, "
         f"max(start_ns) AS start_ns FROM {scored_parts(scope)} GROUP BY ALL)"

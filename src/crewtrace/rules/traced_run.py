@@ -1,4 +1,4 @@
-"""A run as the function of a `python` rule sees it. `Run` is public."""
+"""Defines a run as the function of a `python` rule sees it. `Run` is public."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from crewtrace.rules.scope import Scope
 from crewtrace.text import one_line
 
 
-class MissingData(BaseException):
-    """Makes the rule undecided. Not an Exception, so that a rule's own `except` cannot hide it."""
+class NotRecorded(BaseException):
+    """The signal that a rule read unrecorded data. A rule's `except Exception` cannot hide it."""
 
 
 def _whole(label: str, text: str | None, is_cut: bool) -> str:
     if text is None or is_cut:
-        raise MissingData(missing_data.why_lost(label, text, is_cut))
+        raise NotRecorded(missing_data.why_lost(label, text, is_cut))
     return text
 
 
 def _unredacted(label: str, text: str | None, is_cut: bool) -> str:
     text = _whole(label, text, is_cut)
     if "[REDACTED" in text or "__REDACTED__" in text:
-        raise MissingData(label + missing_data.REDACTED)
+        raise NotRecorded(label + missing_data.REDACTED)
     return text
 
 
@@ -46,7 +46,7 @@ class ToolCall:
 
     @property
     def result(self) -> str | None:
-        """None for a call that failed or was blocked, and gave nothing."""
+        """The tool's result. None for a call that failed or was blocked, and gave nothing."""
         if self._row["output"] is None and self.outcome in ("error", "blocked"):
             return None
         label = f"the result of {one_line(str(self.tool))}"
@@ -54,7 +54,7 @@ class ToolCall:
 
 
 class Run:
-    """Reading something that was not recorded makes the rule undecided for this run."""
+    """A run as a `python` rule sees it. Reading what was not recorded makes the rule undecided."""
 
     def __init__(self, row: Row, load: Callable[[str], list[Row]]) -> None:
         self.id: str = row["run_id"]
@@ -77,7 +77,7 @@ class Run:
 
     @property
     def output(self) -> str:
-        """With a scope, the last output of that task or agent. Empty if it failed without one."""
+        """The run's output, or with a scope the task's or agent's last. Empty if it failed."""
         found = self._load("outputs")
         if found and found[-1]["text"] is None and found[-1]["status"] == "error":
             return ""
@@ -87,23 +87,23 @@ class Run:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Those of the run's top span."""
+        """The attributes of the run's top span."""
         for top in self._load("tops"):
             return dict(json.loads(top["attributes"]))
-        raise MissingData(missing_data.NO_ROOT.message)
+        raise NotRecorded(missing_data.NO_ROOT.message)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Every attempt within the rule's scope, in the order they began."""
         self._require_end()
         if not self._row["tools_complete"]:
-            raise MissingData(missing_data.TOOLS_UNSEEN.message)
+            raise NotRecorded(missing_data.TOOLS_UNSEEN.message)
         rows = self._load("calls")
         return [ToolCall(r["subject"], r["outcome"], r["agent"], r["task"], r) for r in rows]
 
     def _require_end(self) -> None:
         if self.status == "incomplete":
-            raise MissingData(missing_data.UNFINISHED.message)
+            raise NotRecorded(missing_data.UNFINISHED.message)
 
 
 def traced_runs(scope: Scope) -> Iterator[Run]:
@@ -112,7 +112,7 @@ def traced_runs(scope: Scope) -> Iterator[Run]:
 
 
 def _batch(scope: Scope, runs: Runs) -> Iterator[Run]:
-    """Each kind of content is fetched for the whole batch, when a function first asks for it."""
+    """Yield a batch's runs. Each kind of content is fetched for all when one first asks for it."""
     roots = f"span_id IN (SELECT root_span_id FROM {scope.plan.runs})"
     sources = {
         "content": (

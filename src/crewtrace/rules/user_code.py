@@ -1,4 +1,4 @@
-"""Functions and classes that a rule file names. Naming one runs its module."""
+"""Imports the functions and classes that a rule file names. Naming one runs its module."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Named:
     target: Any
 
     def fingerprint(self) -> str:
-        """Editing the code edits the rule."""
+        """Hash the reference and its source, so that editing the code edits the rule."""
         try:
             source = inspect.getsource(self.target)
         except (OSError, TypeError):
@@ -33,7 +33,7 @@ class Named:
 
 
 def resolve(reference: object, folder: Path) -> Named:
-    """`package.module:name` or `file.py:name`, looked for in `folder` and the current one."""
+    """Import `package.module:name` or `file.py:name`, from `folder` or the current one."""
     if callable(reference):  # from a rule that was written in Python
         return Named(getattr(reference, "__name__", type(reference).__name__), reference)
     text = str(reference).strip()
@@ -58,7 +58,7 @@ def described(error: BaseException) -> str:
 
 
 def beside(name: str, folder: Path) -> Path:
-    """A file that a rule names: next to the rule file, or else from the current folder."""
+    """Find a file that a rule names: next to the rule file, or else in the current folder."""
     is_there = os.path.exists(folder / name)  # noqa: PTH110 (Path's own raises on a long name)
     return folder / name if is_there else Path(name)
 

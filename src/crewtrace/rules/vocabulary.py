@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from crewtrace.rules.content import Content
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.field_names import EVERY, Keys, Path, json_path
 from crewtrace.rules.plan import Plan
 from crewtrace.store.sql_text import is_in, literal
@@ -120,9 +120,9 @@ class StoredVocabulary(Vocabulary):
     def result_keys(self, tools: Collection[str]) -> Keys:
         return self.keys(Content.of_result(self._calls(tools)))
 
-    def _calls(self, tools: Collection[str]) -> Derived:
+    def _calls(self, tools: Collection[str]) -> DerivedTable:
         calls = self._plan.spans(f"kind = 'tool' AND {is_in('subject', tools)}")
-        return Derived(calls, "arguments, output")
+        return DerivedTable(calls, "arguments, output")
 
     def _keys_in(self, source: str, at: Path) -> set[str]:
         if (source, at) not in self._keys:

@@ -1,4 +1,4 @@
-"""Where words begin and end, in scripts with spaces between them and in those without."""
+"""Finds where words begin and end, in scripts with spaces between them and in those without."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ _RETRIED_CODES = {
 
 
 class Unavailable(Exception):
-    """The endpoint did not take the request, but may take it later."""
+    """The error for a request that the endpoint did not take, but may take later."""
 
     def __init__(self, why: str, wait_s: float = 0) -> None:
         super().__init__(why)
@@ -47,7 +47,7 @@ class Unavailable(Exception):
 
 
 class Refused(Exception):
-    """The endpoint will never take this request."""
+    """The error for a request that the endpoint will never take."""
 
 
 class TooLarge(Refused):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
+from crewtrace.text import encodable
+
 RETRY_AFTER_S = 1
 
 # Clients retry 429 and 503, and UNAVAILABLE. They drop the spans on anything else.
@@ -31,7 +33,7 @@ class Refusal(Exception):
         self.is_retryable = self.grpc_code == code_pb2.UNAVAILABLE
 
     def status(self) -> status_pb2.Status:
-        message = str(self).encode(errors="replace").decode()
+        message = encodable(str(self))
         status = status_pb2.Status(code=self.grpc_code, message=message)
         if self.is_retryable:
             status.details.add().Pack(

@@ -1,4 +1,4 @@
-"""A received request made fit to write: valid spans, no secrets, no more content than asked."""
+"""Makes a received request fit to write: valid spans, no secrets, no more content than asked."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from crewtrace.ingest.content_filter import withheld
 from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.ingest.otlp_proto import decode
 from crewtrace.model.span import LATEST_NS, Unreadable
-from crewtrace.redaction import redact, redact_attribute, signs_of_a_secret
+from crewtrace.redaction import prefilter_pattern, redact, redact_attribute
 from crewtrace.tracing import values
 from crewtrace.tracing.settings import Content
 
@@ -40,7 +40,7 @@ def cleaned(payload: bytes, content: Content) -> Cleaned:
 
 
 def _redacted(payload: bytes) -> Cleaned:
-    """Most requests need no change, and are written as they came."""
+    """Redact a request. Most need no change, and are written as they came."""
     try:
         request = TracesData.FromString(payload)  # the same message on the wire
     except DecodeError as error:
@@ -79,8 +79,8 @@ def _is_clean(request: TracesData) -> bool:
 
 
 def _doubtful(pairs: set[bytes]) -> set[bytes]:
-    """One pass of RE2 clears nearly all of a request, many times quicker than redacting it."""
-    if (signs := signs_of_a_secret(_END_OF_KEY)) is None:
+    """Find the pairs that may hold a secret. One pass of RE2 is much quicker than redacting."""
+    if (signs := prefilter_pattern(_END_OF_KEY)) is None:
         return pairs
     encoded = pa.array(list(pairs), pa.binary())
     is_long = pc.greater(pc.binary_length(encoded), values.LONGEST_VALUE)
@@ -152,7 +152,7 @@ def _clean_texts(message: Any, *fields: str) -> None:
 
 
 def _clean_attributes(holder: Any) -> set[str]:
-    """Gives the keys whose values were cut."""
+    """Clean a holder's attributes, and return the keys whose values were cut."""
     cut = set()
     for pair in holder.attributes:
         cut_within: set[str] = set()
@@ -163,7 +163,7 @@ def _clean_attributes(holder: Any) -> set[str]:
 
 
 def _clean_value(key: str, value: AnyValue, cut: set[str]) -> bool:
-    """Whether it changed."""
+    """Clean a value in place, and return whether it changed."""
     if text := value.string_value:
         if len(text) <= values.LONGEST_VALUE:
             clean = redact_attribute(key, text)

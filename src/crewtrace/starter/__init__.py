@@ -1,1 +1,1 @@
-"""What `crewtrace init` writes into a project."""
+"""Makes the files that `crewtrace init` writes into a project."""

@@ -1,4 +1,4 @@
-"""The files that a project starts with."""
+"""Prepares and writes the files that a project starts with."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from crewtrace.rules.packs import pack_names, pack_path
 from crewtrace.starter.rules_text import general_rules, near_baseline
 from crewtrace.starter.source_tools import tools_in_source
 from crewtrace.store.selection import Selection
-from crewtrace.suggest.evidence import FEWEST_RUNS
 from crewtrace.suggest.pipeline import mine
 from crewtrace.suggest.rule_file import rule_file
+from crewtrace.suggest.support import FEWEST_RUNS
 from crewtrace.text import count, one_line
 
 WORKFLOW = Path(".github/workflows/crewtrace.yml")
@@ -38,7 +38,7 @@ class Starter:
 
 
 def prepare(packs: Iterable[str], store: str | None) -> Starter:
-    """For the project in the current folder."""
+    """Prepare the starter files for the project in the current folder."""
     rules = Path(DEFAULT_FOLDER)
     chosen = {rules / f"{name}.yaml": pack_path(name) for name in map(_pack, packs)}
     on_tokens = [] if rules / "baseline.yaml" in chosen else [near_baseline(_BASELINE.exists())]
@@ -68,7 +68,7 @@ def prepare(packs: Iterable[str], store: str | None) -> Starter:
 
 
 def create(path: Path, text: str) -> bool:
-    """False if something of that name is there already."""
+    """Write a new file, or return False if something of that name is there already."""
     if path.exists() or path.is_symlink():
         return False
     try:
@@ -99,7 +99,7 @@ def _workflow(command: str, is_suite: bool) -> str:
 
 
 def _suite() -> str | None:
-    """The first golden set whose name can be written in a workflow."""
+    """Find the first golden set whose name can be written in a workflow."""
     paths = (path for place in (".", "tests") for path in sorted(Path(place).glob("*.suite.y*ml")))
     names = (path.as_posix() for path in paths)
     return next((name for name in names if name.isprintable() and "${{" not in name), None)

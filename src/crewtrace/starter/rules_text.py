@@ -1,12 +1,12 @@
-"""The starter rule file."""
+"""Writes the text of the starter rule file."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
 from crewtrace.rules.names import normalise
-from crewtrace.suggest.evidence import FEWEST_RUNS
 from crewtrace.suggest.rule_file import inline
+from crewtrace.suggest.support import FEWEST_RUNS
 from crewtrace.text import listing, one_line
 
 _DELEGATION = ("delegate_work_to_coworker", "ask_question_to_coworker")
@@ -14,7 +14,7 @@ _MOST_TOOLS = 400  # listed twice, they still fit in one rule
 
 
 def general_rules(tools: Collection[str], unread: Collection[str], more: Collection[str]) -> str:
-    """For a crew with too few runs to learn from."""
+    """Write general rules, for a crew with too few runs to learn from."""
     tool = min(tools, default="your_tool")
     blocks = [
         "  runs complete:\n    completes: true",

@@ -1,4 +1,4 @@
-"""A project's tools, found by reading its source. Nothing in it is imported or run."""
+"""Finds a project's tools by reading its source. Nothing in it is imported or run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NOT_THE_CREW = {"build", "dist", "node_modules", "site-packages", "test", "test
 
 
 def tools_in_source(folder: Path) -> tuple[set[str], set[str]]:
-    """The tools' names, and the library classes whose tool name could not be read."""
+    """Return the tools' names, and the library classes whose tool name could not be read."""
     found: set[str] = set()
     classes: set[str] = set()
     for path in _files(folder):
@@ -55,7 +55,7 @@ def _parsed(path: Path) -> ast.AST:
 
 
 def _last_name(node: ast.AST) -> str:
-    """`tool` for both `tool` and `crewai.tools.tool`."""
+    """Return `tool` for both `tool` and `crewai.tools.tool`."""
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
@@ -68,7 +68,7 @@ def _text(node: ast.AST | None) -> str | None:
 
 
 def _imported(module: ast.AST, package: str) -> dict[str, str]:
-    """Local name to original, for what is imported from a package."""
+    """Map local names to the originals, for what is imported from a package."""
     return {
         alias.asname or alias.name: alias.name
         for node in ast.walk(module)
@@ -92,7 +92,7 @@ def _decorated(module: ast.AST) -> Iterator[str]:
 
 
 def _class_names(module: ast.AST) -> dict[str, str]:
-    """Each tool class, and the name that it gives its tool."""
+    """Map each tool class to the name that it gives its tool."""
     found: dict[str, str] = {}
     for node in ast.walk(module):
         if isinstance(node, ast.ClassDef) and any(
@@ -118,7 +118,7 @@ def _library_classes(module: ast.AST) -> Iterator[str]:
 
 
 def _configured_classes(path: Path) -> list[str]:
-    """`crewai create crew` lists library classes under "tools". Custom ones are Python files."""
+    """List the library classes under "tools" in a file that `crewai create crew` wrote."""
     listed: list[object] = []
 
     def note(mapping: Mapping[str, object]) -> object:

@@ -48,7 +48,7 @@ class ServerAddress:
 
     @property
     def folder(self) -> Path:
-        """Give the spool's folder. It ignores the working directory, so any command finds it."""
+        """The spool's folder. It ignores the working directory, so any command finds it."""
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         parent = os.environ.get(SPOOL_VARIABLE, "").strip() or Path(state, "crewtrace")
         digest = hashlib.sha256(f"{self.host}:{self.port}/{self.database}".encode()).hexdigest()
@@ -113,7 +113,7 @@ class Location:
 
 
 class NoStore(CrewtraceError):
-    """Nothing has been captured or imported at this location."""
+    """The error for a location where nothing has been captured or imported."""
 
     def __init__(self, location: Location) -> None:
         super().__init__(

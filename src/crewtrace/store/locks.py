@@ -24,7 +24,7 @@ _in_use: set[int] = set()
 
 
 class StoreBusy(CrewtraceError):
-    """Another process holds the database."""
+    """The error for a database that another process holds."""
 
     def __init__(self, location: Location, holder: str) -> None:
         super().__init__(

@@ -11,7 +11,7 @@ from crewtrace.model.span import Span, fuller
 
 @dataclass
 class Added:
-    """What a merge changed."""
+    """Counts of what a merge changed."""
 
     spans: int = 0  # new, or fuller than the stored copy
     runs: int = 0  # new

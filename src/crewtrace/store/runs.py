@@ -17,7 +17,7 @@ Label = Literal["experiment", "case_id", "name"]
 
 
 class Period(NamedTuple):
-    """When the oldest and the newest of some runs began."""
+    """The start times of the oldest and the newest of some runs."""
 
     first_ns: int
     last_ns: int

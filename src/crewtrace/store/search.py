@@ -58,7 +58,7 @@ _STORED_AS = {
 
 @dataclass(frozen=True)
 class TraceSearch:
-    """Asks for traces with one of the selected runs, and one span that meets all the rest."""
+    """A search for traces with one of the selected runs, and one span that meets all the rest."""
 
     runs: Selection
     service: str
@@ -77,7 +77,7 @@ class Operation(NamedTuple):
 
 
 class Dependency(NamedTuple):
-    """How often a span of one service is the parent of a span of another."""
+    """The number of times that a span of one service is the parent of a span of another."""
 
     parent: str
     child: str

@@ -25,7 +25,7 @@ class MethodCall(NamedTuple):
 
 
 class SpanUsage(NamedTuple):
-    """What a model call, a tool call or any other billed span took."""
+    """The time, tokens and cost of a model call, a tool call or any other billed span."""
 
     run_id: str
     kind: str

@@ -33,7 +33,7 @@ _SEAL_WAIT_S = 0.25
 
 
 class SpoolFull(OSError):
-    """The spool has reached its size limit. What it holds is kept; the new frame is not."""
+    """The error for a spool at its size limit. What it holds is kept; the new frame is not."""
 
 
 class SpoolWriter:

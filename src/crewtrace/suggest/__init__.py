@@ -1,1 +1,1 @@
-"""Rules that stored runs already obey. Miners propose them, and the rule engine decides."""
+"""Suggests rules that stored runs already obey. Miners propose them, and the engine decides."""

@@ -1,4 +1,4 @@
-"""A rule that a miner proposes, and what the engine found of it."""
+"""Defines a rule that a miner proposes, and what the engine found of it."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from crewtrace.rules import names
-from crewtrace.suggest.evidence import FEWEST_RUNS, NEAR, Evidence
+from crewtrace.suggest.support import FEWEST_RUNS, NEAR, Support
 from crewtrace.text import one_line
 
 
 class Rank(IntEnum):
-    """What a reader would least like to lose comes first."""
+    """The order of suggestions. What a reader would least like to lose comes first."""
 
     BEFORE_A_CHANGE = 1
     ALWAYS_CALLED = 2
@@ -28,7 +28,7 @@ class Rank(IntEnum):
 
 
 class Link(NamedTuple):
-    """What a rule on `each_call` says, in the form that shows which rules imply which."""
+    """A rule on `each_call`, in the form that shows which rules imply which."""
 
     tool: str
     earlier: str | None  # None for the run's inputs
@@ -49,11 +49,11 @@ class Candidate:
 
 class Suggestion(NamedTuple):
     candidate: Candidate
-    evidence: Evidence
+    support: Support
 
 
 def exact(name: str) -> str:
-    """A rule has no way to escape * and ?, but the name's plain spelling matches it too."""
+    """Spell a name so that it is no glob. A rule has no way to escape * and ?."""
     return names.normalise(name) if names.is_glob(name) else name
 
 

@@ -1,4 +1,4 @@
-"""From a store to suggestions: sample, propose, verify, prune."""
+"""Mines a store for suggestions: sample, propose, verify, prune."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from crewtrace.store.database import NoStore, reading
 from crewtrace.store.selection import Selection
 from crewtrace.suggest import miners
 from crewtrace.suggest.candidate import Candidate, Suggestion, exact, in_words
-from crewtrace.suggest.evidence import FEWEST_CASES, FEWEST_RUNS
 from crewtrace.suggest.redundancy import shortlist
 from crewtrace.suggest.sample import Crew, Sample
+from crewtrace.suggest.support import FEWEST_CASES, FEWEST_RUNS
 from crewtrace.suggest.verification import Verifier
 from crewtrace.text import count, listing, one_line
 
@@ -57,7 +57,7 @@ def _from_sample(sample: Sample, selection: Selection) -> Mined:
     for crew in chosen:
         decided = verifier.decided(list(_candidates(crew, is_scoped)))
         supported = [
-            s for s in decided if s.evidence.is_enough(crew, s.candidate.fewest, s.candidate.near)
+            s for s in decided if s.support.is_enough(crew, s.candidate.fewest, s.candidate.near)
         ]
         rules, near_misses, no_room = shortlist(supported)
         mined.rules += rules
@@ -66,12 +66,12 @@ def _from_sample(sample: Sample, selection: Selection) -> Mined:
     if omitted:
         mined.notes.append(f"left out {count(omitted, 'weaker suggestion')} to keep the file short")
     mined.notes += _about_the_runs(sample, crews, chosen)
-    for name in sorted({blamed for s in mined.near_misses if (blamed := s.evidence.to_blame)}):
+    for name in sorted({blamed for s in mined.near_misses if (blamed := s.support.to_blame)}):
         mined.notes.append(
             f"experiment {one_line(name)} breaks rules that the others keep, and the budgets allow "
             "for it. For stricter rules, name a good one with --experiment"
         )
-    for reason in dict.fromkeys([*_known_gaps(chosen), *verifier.doubts]):
+    for reason in dict.fromkeys([*_missing_data(chosen), *verifier.doubts]):
         mined.notes.append(f"some rules cannot be suggested, because {reason}")
     if not mined.rules:
         mined.shortfall = _shortfall(sample, selection, crews, chosen)
@@ -113,8 +113,8 @@ def _named(crews: Sequence[Crew]) -> str:
     return listing([one_line(crew.name or "the unnamed crew", 40) for crew in crews])
 
 
-def _known_gaps(crews: Sequence[Crew]) -> Iterator[str]:
-    """Missing data that keeps a miner from proposing anything for the engine to doubt."""
+def _missing_data(crews: Sequence[Crew]) -> Iterator[str]:
+    """Name the missing data that keeps a miner from proposing anything for the engine to doubt."""
     runs = [run for crew in crews for run in crew.runs]
     if any(call.stored.arguments_digest is None for run in runs for call in run.calls):
         yield missing_data.NO_CONTENT

@@ -1,4 +1,4 @@
-"""From all that holds to the few rules worth reading."""
+"""Cuts all that holds down to the few rules worth reading."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ _MOST_NEAR_MISSES = 10
 
 
 def shortlist(found: Sequence[Suggestion]) -> tuple[list[Suggestion], list[Suggestion], int]:
-    """The rules and the near-misses, best first, and how many there was no room for."""
-    ranked = sorted(found, key=lambda s: (s.candidate.rank, -s.evidence.share, -s.evidence.cases))
-    rules = _without_implied([s for s in ranked if not s.evidence.broken], [])
-    misses = _without_implied([s for s in ranked if s.evidence.broken], rules)
+    """Return the rules and the near-misses, best first, and how many there was no room for."""
+    ranked = sorted(found, key=lambda s: (s.candidate.rank, -s.support.share, -s.support.cases))
+    rules = _without_implied([s for s in ranked if not s.support.broken], [])
+    misses = _without_implied([s for s in ranked if s.support.broken], rules)
     shown = [
         rule
         for rank, group in groupby(rules, lambda s: s.candidate.rank)
@@ -35,7 +35,7 @@ def _without_implied(found: list[Suggestion], certain: list[Suggestion]) -> list
                 other
                 for other in kept
                 if other is not each
-                and (set(other.evidence.broken) == set(each.evidence.broken) or _pair(other, link))
+                and (set(other.support.broken) == set(each.support.broken) or _pair(other, link))
             )
             if _is_implied(link, _links([*certain, *others])):
                 kept.remove(each)
@@ -52,7 +52,7 @@ def _links(suggestions: Iterable[Suggestion]) -> list[Link]:
 
 
 def _is_implied(link: Link, others: Sequence[Link]) -> bool:
-    """Follows the others back from the tool, keeping track of the arguments that stay equal."""
+    """Tell whether the other links imply this one, by following equal arguments back."""
     followed = [link.carried[0]] if link.carried else [own for own, _ in link.same]
     waiting = [(link.tool, frozenset((name, name) for name in followed))]
     seen = set(waiting)

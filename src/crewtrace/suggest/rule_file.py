@@ -1,4 +1,4 @@
-"""Suggestions as the text of a rule file."""
+"""Writes suggestions as the text of a rule file."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from crewtrace.redaction import redact
 from crewtrace.suggest.candidate import Suggestion
-from crewtrace.suggest.evidence import Evidence
 from crewtrace.suggest.pipeline import Mined
 from crewtrace.suggest.sample import SampledRun
+from crewtrace.suggest.support import Support
 from crewtrace.text import count, listing, one_line, short_id
 
 _WIDTH = 100
@@ -24,7 +24,7 @@ _NEAR_MISSES = (
 
 
 def rule_file(mined: Mined, further: Sequence[str] = ()) -> str:
-    """`further` holds the text of more rules, to stand after the suggested ones."""
+    """Write the rule file. `further` holds the text of more rules, to follow the suggested ones."""
     taken: set[str] = set()
     blocks = [*(_block(each, "  ", taken) for each in mined.rules), *further]
     if mined.near_misses:
@@ -37,7 +37,7 @@ def rule_file(mined: Mined, further: Sequence[str] = ()) -> str:
 
 
 def inline(value: object, in_brackets: bool = False) -> str:
-    """YAML on one line, so that a `#` before it comments all of it out."""
+    """Write YAML on one line, so that a `#` before it comments all of it out."""
     if isinstance(value, dict):
         pairs = (f"{inline(key, True)}: {inline(item, True)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
@@ -52,12 +52,12 @@ def inline(value: object, in_brackets: bool = False) -> str:
 
 
 def _block(suggestion: Suggestion, margin: str, taken: set[str]) -> str:
-    candidate, evidence = suggestion
+    candidate, support = suggestion
     sentence = name = " ".join(_visible(candidate.sentence).split())
     while name in taken:
         name = f"{sentence} ({len(taken)})"
     taken.add(name)
-    comment = _visible(f"{_support(evidence)} {candidate.remark}")
+    comment = _visible(f"{_support_text(support)} {candidate.remark}")
     wrapped = textwrap.wrap(comment, _WIDTH - len(margin) - 4, break_on_hyphens=False)
     lines = [*(f"# {line}" for line in wrapped), *_keys(candidate.body)]
     return f"{margin}{inline(name)}:" + "".join(f"\n{margin}  {line}" for line in lines)
@@ -72,14 +72,14 @@ def _keys(body: dict[str, object]) -> Iterator[str]:
             yield line
 
 
-def _support(evidence: Evidence) -> str:
-    if not evidence.broken:
-        return f"Held in all {count(evidence.runs, 'run')} ({count(evidence.cases, 'case')})."
-    runs = listing([_run(run) for run in evidence.broken], _MOST_RUNS_NAMED)
-    blame = evidence.to_blame
+def _support_text(support: Support) -> str:
+    if not support.broken:
+        return f"Held in all {count(support.runs, 'run')} ({count(support.cases, 'case')})."
+    runs = listing([_run(run) for run in support.broken], _MOST_RUNS_NAMED)
+    blame = support.to_blame
     where = f" only in experiment {one_line(redact(blame), 40)}," if blame else ""
     return (
-        f"Held in {len(evidence.held):,} of {count(evidence.runs, 'run')}. Broken{where} by {runs}."
+        f"Held in {len(support.held):,} of {count(support.runs, 'run')}. Broken{where} by {runs}."
     )
 
 
@@ -89,5 +89,5 @@ def _run(run: SampledRun) -> str:
 
 
 def _visible(text: str) -> str:
-    """YAML refuses some characters even in a comment, and ends the line at others."""
+    """Replace the characters that YAML refuses even in a comment, or ends a line at."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,4 +1,4 @@
-"""The runs that rules are mined from, read once and within limits."""
+"""Reads the runs that rules are mined from, once and within limits."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class Crew:
 
     @cached_property
     def tools(self) -> list[str]:
-        """A tool that the model made up never succeeds, and is not among them."""
+        """The declared tools and those that succeeded. One that the model made up is neither."""
         known = [*self.vocabulary.declared("tool"), *(t for r in self.runs for t in r.called)]
         return sorted({names.normalise(name): name for name in known}.values())
 
@@ -103,7 +103,7 @@ class Sample:
                 self.runs[call.run_id].labels += [call.route] if call.route else []
 
     def crews(self) -> list[Crew]:
-        """The one with most runs first."""
+        """Group the whole runs by crew, the one with most runs first."""
         by_name: dict[str | None, list[SampledRun]] = defaultdict(list)
         for run in self.runs.values():
             if run.is_whole:
@@ -151,7 +151,7 @@ class Sample:
 
 
 def parsed(text: str | None) -> Any:
-    """JSON, which may stand in a code fence. None for anything else."""
+    """Parse JSON, which may be in a code fence. Return None for anything else."""
     try:
         return json.loads(re.sub(r"(?is)^```(?:json)?\s(.*)```$", r"\1", (text or "").strip()))
     except (ValueError, RecursionError):
@@ -159,7 +159,7 @@ def parsed(text: str | None) -> Any:
 
 
 def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
-    """The text and numbers in JSON by path, where `*` is any item of a list."""
+    """Yield the text and numbers in JSON by path, where `*` is any item of a list."""
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else (("*", item) for item in value)
         for key, item in items if len(path) < _MOST_DEPTH else ():

@@ -1,4 +1,4 @@
-"""The rule engine's word on each candidate."""
+"""Verifies each candidate with the rule engine."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import StoredVocabulary
 from crewtrace.suggest.candidate import Candidate, Suggestion
-from crewtrace.suggest.evidence import Evidence
 from crewtrace.suggest.sample import Sample
+from crewtrace.suggest.support import Support
+from crewtrace.text import encodable
 
 _LONGEST_NAME = 80
 _TOGETHER = 30
@@ -27,7 +28,7 @@ class Verifier:
         self.doubts: dict[str, None] = {}  # why candidates were undecided, each with its remedy
 
     def decided(self, candidates: Sequence[Candidate]) -> Iterator[Suggestion]:
-        """The valid candidates that each whole run passes, breaks or does not trigger."""
+        """Yield the valid candidates that each whole run passes, breaks or does not trigger."""
         for start in range(0, len(candidates), _TOGETHER):
             yield from self._batch(candidates[start : start + _TOGETHER])
 
@@ -45,8 +46,8 @@ class Verifier:
             self.doubts |= dict.fromkeys(reversed(doubts))
             if not doubts:
                 states = ((runs[u.run_id], results.state(u)) for u in reversed(results.units))
-                outcomes = ((run, s is State.HELD) for run, s in states if s in _DECIDED)
-                yield Suggestion(by_rule[id(results.rule)], Evidence.of(outcomes))
+                held = ((run, s is State.HELD) for run, s in states if s in _DECIDED)
+                yield Suggestion(by_rule[id(results.rule)], Support.of(held))
 
 
 def _rule(candidate: Candidate) -> Rule | None:
@@ -58,11 +59,11 @@ def _rule(candidate: Candidate) -> Rule | None:
 
 
 def _is_fit_to_print(value: object) -> bool:
-    """A model chooses the names of arguments and fields, and may put anything in them."""
+    """Tell whether names are safe to print. A model chooses them, and may put anything in them."""
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
         return all(map(_is_fit_to_print, value))
     text = str(value)
-    is_text = text.encode(errors="replace").decode() == text
+    is_text = encodable(text) == text
     return is_text and len(text) <= _LONGEST_NAME and "REDACTED" not in redact(text)

@@ -1,1 +1,1 @@
-"""Golden sets: cases that are run, and then checked."""
+"""Loads golden sets, runs their cases, and checks them."""

@@ -17,7 +17,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import case_names, loader
 from crewtrace.text import one_line, printable
-from crewtrace.yaml_file import YamlFile, plain_key
+from crewtrace.yaml_file import YamlFile, normalise_key
 
 
 class _Digits(str):
@@ -25,7 +25,7 @@ class _Digits(str):
 
 
 def add_case(path: Path, name: str, body: dict[str, Any], comment: str) -> str:
-    """The case as it was written. The file changes only if it loads afterwards."""
+    """Add the case, and return its text. The file changes only if it loads afterwards."""
     if not loader.is_suite(path):
         YamlFile(path)
         raise CrewtraceError(f"{path} is not a suite. Give it `target: module:Name` and `cases:`.")
@@ -74,7 +74,7 @@ def _require_loads(draft: Path, path: Path, name: str, body: dict[str, Any]) -> 
 def _with_case(text: str, case: str) -> str:
     root = YAML(typ="safe", pure=True).compose(text)
     keys = [key for key, _ in root.value]
-    index = [plain_key(key.value) for key in keys].index("cases")
+    index = [normalise_key(key.value) for key in keys].index("cases")
     key, cases = root.value[index]
     if root.flow_style or (getattr(cases, "flow_style", False) and cases.value):
         raise CrewtraceError(
@@ -98,7 +98,7 @@ def _with_case(text: str, case: str) -> str:
 
 
 def _starting_section(head: str, key: Node, cases: Node, case: str) -> str:
-    """`cases` is empty, or names one file, which becomes the first item of a list."""
+    """Add a case where `cases` is empty, or names one file, which becomes a list's first item."""
     indent = " " * (key.start_mark.column + 2)
     if cases.value == "":
         return head + textwrap.indent(case, indent)

@@ -1,4 +1,4 @@
-"""Baselines for a suite: refused before any token is spent, and saved only when whole."""
+"""Checks a suite's baseline before any token is spent, and saves one only when it is whole."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from crewtrace.integrations.judge_client import connect
 from crewtrace.store.database import NoStore, reading
 from crewtrace.store.selection import Selection
 from crewtrace.suites.suite import Suite
-from crewtrace.suites.suite_check import SuiteProgress, trouble_of
+from crewtrace.suites.suite_check import SuiteProgress, crash_message
 from crewtrace.text import count, listing, one_line
 
 
@@ -35,11 +35,11 @@ def require_usable(baseline: str | None, store: str | None, experiment: str) -> 
 
 
 def save(
-    suite: Suite, outcome: SuiteProgress, store: str | None, path: Path
+    suite: Suite, progress: SuiteProgress, store: str | None, path: Path
 ) -> tuple[bool, Sequence[str]]:
-    """Whether it was saved, and what to tell the user."""
-    whole = outcome.finished() - {
-        each.case for each in outcome.attempts if trouble_of(suite.cases[each.case], each)
+    """Save a baseline if every case finished. Return whether it was, and what to tell the user."""
+    whole = progress.finished() - {
+        each.case for each in progress.ended_jobs if crash_message(suite.cases[each.case], each)
     }
     if lacking := [one_line(name, 40) for name in suite.cases if name not in whole]:
         return False, [
@@ -47,7 +47,7 @@ def save(
         ]
     try:
         saved = save_baseline(
-            suite.all_rules, store, Selection(runs=outcome.run_ids), path, connect
+            suite.all_rules, store, Selection(runs=progress.run_ids), path, connect
         )
     except NothingToSave as reason:
         return False, [f"No baseline was saved: {reason}."]

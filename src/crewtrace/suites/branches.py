@@ -1,4 +1,4 @@
-"""The parts of a Flow that no case went through."""
+"""Finds the parts of a Flow that no case went through."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cases from CSV or JSON Lines, as spreadsheets and people save them."""
+"""Reads cases from CSV or JSON Lines, as spreadsheets and people save them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from crewtrace.redaction import redact
 from crewtrace.rules import names
 from crewtrace.table_file import SEPARATORS, UNREADABLE_ROW
 from crewtrace.text import count, one_line
-from crewtrace.yaml_file import MOST_DEPTH, Fraction, plain_key
+from crewtrace.yaml_file import MOST_DEPTH, WrittenFloat, normalise_key
 
 MOST_BYTES = 20 << 20
 _CASE_KEYS = ("inputs", "expect", "requires", "only_tasks", "given", "tools", "timeout")
@@ -62,7 +62,7 @@ def _json_lines(text: str) -> Iterator[Row]:
 
 
 def _from_json(text: str) -> Any:
-    """Raises ValueError, also for what a suite file could not hold."""
+    """Parse JSON. Raises ValueError, also for what a suite file could not hold."""
     try:
         value = json.loads(text, object_pairs_hook=_once_each, parse_constant=_not_json)
         is_too_deep = _depth(value) > MOST_DEPTH
@@ -114,7 +114,7 @@ def _table(text: str) -> Iterator[Row]:
         elif lacking and any(header[len(cells) :]):
             problem = f"this row has {count(len(cells), 'cell')}, and the header {len(header)}"
             yield Row(line, problems=[f"{problem}. Give every input, even an empty one"])
-        elif line == body[-1][0] and plain_key(cells[0].rstrip(":")) in _TOTALS and "" in cells:
+        elif line == body[-1][0] and normalise_key(cells[0].rstrip(":")) in _TOTALS and "" in cells:
             yield Row(line, problems=["this looks like a row of totals. Remove it, or rename it"])
         elif cells != header:
             yield _table_row(line, header, cells)
@@ -133,16 +133,16 @@ def _table_row(line: int, header: Sequence[str], cells: Sequence[str]) -> Row:
 
 def _has_known_heading(cells: Sequence[str]) -> bool:
     return any(
-        plain_key(cell.split(".")[0]) in (*_NAMING, *_CASE_KEYS)
+        normalise_key(cell.split(".")[0]) in (*_NAMING, *_CASE_KEYS)
         and set(cell).isdisjoint(SEPARATORS)
         for cell in cells
     )
 
 
 def _path(heading: str) -> list[str]:
-    """Where a column's values go in a case. A heading with no known beginning names an input."""
+    """Find where a column's values go in a case. A heading with no known start names an input."""
     first, *rest = (part.strip() for part in heading.split("."))
-    key = "inputs" if rest and plain_key(first) == "input" else plain_key(first)
+    key = "inputs" if rest and normalise_key(first) == "input" else normalise_key(first)
     if key not in _CASE_KEYS:
         return ["name" if key in _NAMING else "inputs", heading.strip()]
     # A field of the state or of a tool's arguments may itself have dots.
@@ -151,32 +151,32 @@ def _path(heading: str) -> list[str]:
 
 
 def _heading_problems(headings: Sequence[str]) -> list[str]:
-    """A column that was meant to assert something must not quietly become an input."""
+    """Refuse headings that were meant to assert something, and would quietly become inputs."""
     problems = []
     for heading in headings:
-        first, shown = plain_key(heading.split(".")[0]), one_line(heading, 40)
+        first, shown = normalise_key(heading.split(".")[0]), one_line(heading, 40)
         is_input = _path(heading) == ["inputs", heading.strip()]
         if is_input and (
             "." in heading
             or first.startswith("expect")
-            or names.meant(first, ("expect", "requires", "only_tasks"))
+            or names.closest_name(first, ("expect", "requires", "only_tasks"))
         ):
             problems.append(
                 f"'{shown}' is not understood. Write an assertion as in `expect.output.contains`, "
                 f"or an input as `inputs.{shown}`"
             )
-    if len(set(map(plain_key, headings))) < len(headings):
+    if len(set(map(normalise_key, headings))) < len(headings):
         problems.append("two columns have the same heading. Rename one")
     return problems
 
 
 def _cell_value(heading: str, cell: str) -> Any:
-    """Inputs stay text. Elsewhere a cell may hold JSON, such as a list, and may be left empty."""
+    """Read a cell. Inputs stay text; other cells may hold JSON, such as a list, or be empty."""
     key, *rest = _path(heading)
     if key in ("inputs", "name") and rest:
         return cell
     if key == "expect" and (number := _NUMBER.fullmatch(cell)):
-        fraction = Fraction(cell)
+        fraction = WrittenFloat(cell)
         fraction.written = cell
         return fraction if number[2] else int(cell)
     if key == "expect" and cell.lower() in ("true", "false"):
@@ -196,13 +196,13 @@ def _cell_value(heading: str, cell: str) -> Any:
 
 def _row(line: int, pairs: Sequence[tuple[str, Any]]) -> Row:
     row = Row(line)
-    present = {plain_key(heading) for heading, _ in pairs}
+    present = {normalise_key(heading) for heading, _ in pairs}
     naming = next((key for key in _NAMING if key in present), None)
     for heading, value in pairs:
         path = _path(heading)
         path = ["inputs", *path[1:]] if path[0] == "name" else path
         is_given = value is not None or (len(path) > 1 and path[0] == "inputs")
-        if plain_key(heading) == naming:
+        if normalise_key(heading) == naming:
             row.name = "" if value is None else str(value)
         elif is_given and not _put(row.body, path, value):
             row.problems.append(f"'{one_line(heading, 40)}' is also given by another column")

@@ -1,4 +1,4 @@
-"""Cases' names, which go into reports, baselines and file names, and so hold no secret."""
+"""Names cases without secrets, since the names go into reports, baselines and file names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from crewtrace import redaction
 from crewtrace.redaction import known
 from crewtrace.redaction.marks import MARKS, masked, stable_mark
 from crewtrace.suites.suite import tidy_name
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 _LONGEST_FROM_INPUTS = 60
 _KEPT = 50  # characters of a longer one
@@ -36,7 +36,7 @@ def typed(name: str, inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> 
 
 def from_inputs(inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> CaseName:
     """Name a case so that, unlike its row's number, the name survives a sort of the file."""
-    keys = sorted(inputs, key=plain_key)
+    keys = sorted(inputs, key=normalise_key)
     secrets = [*secrets_of(inputs), *secrets]
     raw = _shortened([str(inputs[key]) for key in keys])
     # Redacted before the cut, which could leave a part of a secret that nothing recognises.

@@ -1,4 +1,4 @@
-"""A stored run as a new case."""
+"""Turns a stored run into a new case."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _is_redacted(value: object) -> bool:
 
 
 def _expect(run: RunDetails, calls: list[StoredToolCall], routes: list[str]) -> dict[str, Any]:
-    """What the run did, where that is likely to be wanted. Its wording is not."""
+    """Propose expectations from what the run did, but not from the wording of its output."""
     expect: dict[str, Any] = {"completes": True}
     if routes:
         expect["visits"] = list(dict.fromkeys(routes))

@@ -1,4 +1,4 @@
-"""How `given` and `tools` are written in a suite."""
+"""Parses the `given` and `tools` keys of a suite."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from crewtrace.rules.fields import Problem, plain_keys, raise_all
+from crewtrace.rules.fields import Problem, normalise_keys, raise_all
 from crewtrace.rules.user_code import beside
 from crewtrace.suites.suite import StoredRun
 from crewtrace.text import one_line
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 _MOST_BYTES = 5 << 20
 _NOT_QUITE = {
@@ -40,18 +40,18 @@ def _by_name(read: Callable[[Any, ValidationInfo], Any], example: str) -> PlainV
 
 
 def _output(value: Any, info: ValidationInfo) -> str | StoredRun:
-    """Text, {file: PATH}, {run: ID}, or structured output."""
+    """Parse a given output: text, {file: PATH}, {run: ID}, or structured output."""
     if value is None:
         raise ValueError("expected the task's output: text, {file: PATH} or {run: ID}")
     if not isinstance(value, dict | list):
         return str(value)
     if isinstance(value, dict) and len(value) == 1:
         [(key, named)] = value.items()
-        if plain_key(key) == "file":
+        if normalise_key(key) == "file":
             return _text_of(str(named), info)
-        if plain_key(key) == "run":
+        if normalise_key(key) == "run":
             return StoredRun(str(named).strip().lower())
-        if meant := _NOT_QUITE.get(plain_key(key)):
+        if meant := _NOT_QUITE.get(normalise_key(key)):
             raise ValueError(
                 f"'{key}' would be part of the output. Did you mean `{meant}`? "
                 "If it is the output, write it as JSON in quotes"
@@ -77,7 +77,7 @@ def _mock(value: Any, _info: ValidationInfo) -> list[dict[str, Any]]:
     for each in value if isinstance(value, list) and value else [value]:
         if not isinstance(each, dict):
             raise ValueError(f"{_ANSWER}, such as {{returns: sunny}}")
-        answer, problems = plain_keys(each, ["args", "returns", "raises"])
+        answer, problems = normalise_keys(each, ["args", "returns", "raises"])
         if problems:
             raise ValueError(problems[0][1])
         if ("returns" in answer) == ("raises" in answer):

@@ -1,4 +1,4 @@
-"""Which repeats of a suite's cases have finished, so that --resume need not pay for them again."""
+"""Notes which repeats of a suite's cases have finished, so that --resume need not pay again."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from crewtrace.store import runs
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.selection import Selection
-from crewtrace.suites.attempt import Attempt, Recordings, Trouble
+from crewtrace.suites.job import EndedJob, JobError, Recordings
 from crewtrace.suites.suite import Suite
 
 VERSION = 1
@@ -28,8 +28,8 @@ class Journal:
         key = hashlib.sha256(bytes(suite.path.resolve())).hexdigest()[:16]
         self._path: Path = locate(store).spool / "suites" / f"{key}.jsonl"
 
-    def earlier(self) -> tuple[str | None, list[Attempt]]:
-        """The last experiment, and those of its attempts that still stand."""
+    def earlier(self) -> tuple[str | None, list[EndedJob]]:
+        """Return the last experiment, and those of its repeats that are still valid."""
         entries = []
         with suppress(OSError):
             for line in self._path.read_bytes().splitlines():
@@ -41,24 +41,26 @@ class Journal:
             raise CrewtraceError(
                 f"{self._path} was written by a newer crewtrace. Upgrade, or leave out --resume."
             )
-        attempts = {
-            (e["case"], e["repeat"]): Attempt(
-                e["case"], e["repeat"], tuple(e["runs"]), e["trouble"] and Trouble(*e["trouble"])
+        ended_jobs = {
+            (e["case"], e["repeat"]): EndedJob(
+                e["case"], e["repeat"], tuple(e["runs"]), e["trouble"] and JobError(*e["trouble"])
             )
             for e in entries[1:]
             if e["case"] in self._suite.cases and e["digest"] == self._digest(e["case"])
         }
         with reading(self._store) as db:
-            made = (run for each in attempts.values() for run in each.run_ids)
+            made = (run for each in ended_jobs.values() for run in each.run_ids)
             stored = set(runs.ids(db, Selection().among(made)))
-        return entries[0]["experiment"], [a for a in attempts.values() if {*a.run_ids} <= stored]
+        return entries[0]["experiment"], [a for a in ended_jobs.values() if {*a.run_ids} <= stored]
 
     def begin(self, experiment: str) -> None:
         self._write("w", {"version": VERSION, "experiment": experiment})
 
-    def add(self, attempt: Attempt) -> None:
-        entry = {"case": attempt.case, "repeat": attempt.repeat, "runs": attempt.run_ids}
-        self._write("a", entry | {"digest": self._digest(attempt.case), "trouble": attempt.trouble})
+    def add(self, ended_job: EndedJob) -> None:
+        entry = {"case": ended_job.case, "repeat": ended_job.repeat, "runs": ended_job.run_ids}
+        self._write(
+            "a", entry | {"digest": self._digest(ended_job.case), "trouble": ended_job.job_error}
+        )
 
     def _digest(self, case: str) -> str:
         return f"{self._suite.digest(self._suite.cases[case])} {self._mode or 'live'}"

@@ -18,7 +18,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact, redact_case, remembering
 from crewtrace.suites import case_names, target
-from crewtrace.suites.attempt import SECRET_IN_NAME, Job, Trouble
+from crewtrace.suites.job import SECRET_IN_NAME, Job, JobError
 from crewtrace.text import one_line
 from crewtrace.tracing import labels, run_ledger
 
@@ -29,7 +29,7 @@ _ASKED = (
 
 
 class _Nobody(io.TextIOBase):
-    """Standard input. CrewAI may swallow the error of a read, so the read itself is noted."""
+    """An empty standard input that notes each read, since CrewAI may swallow a read's error."""
 
     was_asked = False
 
@@ -41,14 +41,14 @@ class _Nobody(io.TextIOBase):
     read = readline
 
 
-def perform(found: object, job: Job) -> Trouble | None:
-    """`found` is the target. Whatever it raises is returned."""
+def perform(found: object, job: Job) -> JobError | None:
+    """Run a job on the target `found`, and return why it did not finish, if it did not."""
     # The target adds patterns and keys as it is imported, as it is built and as it runs.
     has_begun = not _has_secret(job.case)
     is_renamed = job.raw_name not in ("", job.case)
     # A task may put such a secret into a sentence, where it has no name to be known by.
     with remembering(case_names.secrets_of(job.setup.inputs) if is_renamed else ()):
-        trouble = _perform(found, job) if has_begun else None
+        job_error = _perform(found, job) if has_begun else None
     recordings = job.recordings
     if _has_secret(job.case):
         if recordings and has_begun:
@@ -56,32 +56,32 @@ def perform(found: object, job: Job) -> Trouble | None:
         return SECRET_IN_NAME
     if recordings and is_renamed and recordings.file(job.case, job.repeat).exists():
         recordings.drop_repeats_after(job.raw_name, 0)
-    return trouble
+    return job_error
 
 
 def _has_secret(name: str) -> bool:
     return redact_case(name) != name
 
 
-def _perform(found: object, job: Job) -> Trouble | None:
-    nobody, trouble = _Nobody(), None
+def _perform(found: object, job: Job) -> JobError | None:
+    nobody, job_error = _Nobody(), None
     try:
         with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
             _stand_in(job, stack)
             made = target.built(found)
             instrument(job.store)  # the target may have named a store of its own
             inputs = copy.deepcopy(dict(job.setup.inputs))
-            trouble = _kick_off(made, target.spelt_as_declared(made, inputs, job.setup.headings))
+            job_error = _kick_off(made, target.spelt_as_declared(made, inputs, job.setup.headings))
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        trouble = Trouble(_described(error))
-    return Trouble(_ASKED) if nobody.was_asked else trouble
+        job_error = JobError(_described(error))
+    return JobError(_ASKED) if nobody.was_asked else job_error
 
 
 @contextmanager
 def _labelled(job: Job) -> Iterator[None]:
-    """The environment reaches threads and processes that carry no context."""
+    """Label the job's runs, in the environment too, for threads and processes with no context."""
     variables = {
         labels.CASE_VARIABLE: job.case,
         labels.EXPERIMENT_VARIABLE: job.experiment,
@@ -95,7 +95,7 @@ def _labelled(job: Job) -> Iterator[None]:
 
 
 def _stand_in(job: Job, stack: ExitStack) -> None:
-    """Mocks come after the recording, and so have the first word."""
+    """Enter the job's recording, then its mocks, which so have the first word."""
     recordings, setup = job.recordings, job.setup
     if recordings and recordings.replay:
         path = recordings.file_to_replay(job.case, job.repeat, job.raw_name)
@@ -117,7 +117,7 @@ def _stand_in(job: Job, stack: ExitStack) -> None:
         stack.enter_context(testing.only_tasks(*setup.only_tasks, given=given))
 
 
-def _kick_off(made: Any, inputs: dict[str, Any]) -> Trouble | None:
+def _kick_off(made: Any, inputs: dict[str, Any]) -> JobError | None:
     try:
         if target.is_tool(made):
             testing.run_tool(made, **inputs)
@@ -129,8 +129,8 @@ def _kick_off(made: Any, inputs: dict[str, Any]) -> Trouble | None:
     except CrewtraceError:
         raise
     except Exception as error:
-        return Trouble(_described(error), is_raised=True)
-    return Trouble(_ASKED) if type(result).__name__ == "HumanFeedbackPending" else None
+        return JobError(_described(error), is_raised=True)
+    return JobError(_ASKED) if type(result).__name__ == "HumanFeedbackPending" else None
 
 
 def _described(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""A suite file to a Suite. Every problem is reported at once, and CrewAI is not imported."""
+"""Loads a suite file. Every problem is reported at once, and CrewAI is not imported."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pydantic import Field, PlainValidator, ValidationError
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact_case
 from crewtrace.rules import loader, names, quantity
-from crewtrace.rules.fields import Model, Names, Problem, plain_keys, problems_of, raise_all
+from crewtrace.rules.fields import Model, Names, Problem, normalise_keys, problems_of, raise_all
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.user_code import beside
@@ -23,7 +23,7 @@ from crewtrace.suites import case_files, case_names
 from crewtrace.suites.isolation import Given, Tools
 from crewtrace.suites.suite import Case, Setup, Suite, tidy_name
 from crewtrace.text import one_line, printable
-from crewtrace.yaml_file import Location, YamlFile, plain_key, raise_problems
+from crewtrace.yaml_file import Location, YamlFile, normalise_key, raise_problems
 
 MOST_CASES = 2000
 _LONGEST_NAME = 200
@@ -84,17 +84,17 @@ def is_suite(path: Path) -> bool:
         data = YamlFile(path).data
     except CrewtraceError:
         return False
-    return isinstance(data, dict) and {"target", "cases"} <= set(map(plain_key, data))
+    return isinstance(data, dict) and {"target", "cases"} <= set(map(normalise_key, data))
 
 
 def rules_if_any(paths: Sequence[str]) -> list[Rule]:
-    """For commands that work without rules too."""
+    """Load rules if there are any, for commands that work without them too."""
     has_default = any(Path(DEFAULT_FOLDER).rglob("*.[yY]*[mM][lL]"))
     return rules_in(paths) if paths or has_default else []
 
 
 def rules_in(paths: Sequence[str]) -> list[Rule]:
-    """The rules of one suite, its cases' included, or else those of rule files and folders."""
+    """Load the rules of one suite, its cases' included, or else those of rule files and folders."""
     if len(paths) == 1 and is_suite(loader.as_path(paths[0])):
         return load(paths[0]).all_rules
     return loader.load(paths)
@@ -106,11 +106,11 @@ def load(path: str | Path) -> Suite:
     if not isinstance(file.data, dict):
         file.complain((), f"this is not a suite: {_SHAPE}.")
         raise_problems(file.problems)
-    typed = {plain_key(key): key for key in file.data}
+    typed = {normalise_key(key): key for key in file.data}
     if typed.keys() == {"rules"}:
         file.complain((), f"this is a rule file, for `crewtrace check`; {_SHAPE}.")
         raise_problems(file.problems)
-    top, problems = plain_keys(file.data, ["target", "rules", "cases", *_Shared.own_keys()])
+    top, problems = normalise_keys(file.data, ["target", "rules", "cases", *_Shared.own_keys()])
     problems += [((), f"no `{k}:` key: {_SHAPE}") for k in ("target", "cases") if k not in typed]
     target = str(top.get("target", "")).strip()
     if "target" in top and not _TARGET.fullmatch(target):
@@ -177,7 +177,7 @@ def _namer(shared: _Shared, folder: Path) -> _Namer:
 
     def name(typed: str | None, body: Any) -> case_names.CaseName:
         keys = body if isinstance(body, dict) else {}
-        given = next((keys[key] for key in keys if plain_key(key) == "inputs"), None)
+        given = next((keys[key] for key in keys if normalise_key(key) == "inputs"), None)
         inputs = given if isinstance(given, dict) else {}
         if typed is None:
             return case_names.from_inputs(inputs, secrets)
@@ -257,7 +257,7 @@ def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, s
     if not isinstance(body, dict):
         problems.append(((), "expected the case's keys, indented under it, such as `inputs:`"))
         body = {}
-    plain, unknown = plain_keys(body, [*_Own.own_keys(), "expect"])
+    plain, unknown = normalise_keys(body, [*_Own.own_keys(), "expect"])
     problems += unknown
     expected = _items(("expect",), plain.pop("expect")) if "expect" in plain else []
     own = _validated(_Own, plain, written.folder, problems)
@@ -268,8 +268,10 @@ def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, s
         problems += [((*here, *location), message) for location, message in found]
         rules.append(replace(rule, case=name))
     written.complain(problems)
-    overridden = set(map(plain_key, written.headings))
-    inputs = {key: each for key, each in shared.inputs.items() if plain_key(key) not in overridden}
+    overridden = set(map(normalise_key, written.headings))
+    inputs = {
+        key: each for key, each in shared.inputs.items() if normalise_key(key) not in overridden
+    }
     mocked = set(map(names.normalise, own.tools))
     tools = {
         tool: each for tool, each in shared.tools.items() if names.normalise(tool) not in mocked
@@ -283,10 +285,10 @@ def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, s
 
 
 def _in_order(cases: dict[str, Case], written: Mapping[str, _Written]) -> dict[str, Case]:
-    """As written, except that a case comes after those that it requires."""
+    """Order the cases as written, except that each comes after those that it requires."""
     for case in cases.values():
         for name in (name for name in case.requires if name not in cases):
-            nearest = names.meant(name, cases)
+            nearest = names.closest_name(name, cases)
             advice = (
                 f"Did you mean '{one_line(nearest)}'?" if nearest else "Add it, or correct this"
             )

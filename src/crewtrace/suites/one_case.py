@@ -1,4 +1,4 @@
-"""One case, run and checked on its own: what a test framework needs."""
+"""Runs and checks one case on its own, as a test framework needs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from crewtrace.model.case_results import CaseResult
 from crewtrace.store.location import locate
 from crewtrace.suites import kickoff, suite_check, target
-from crewtrace.suites.attempt import Attempt, Job, Recordings
+from crewtrace.suites.job import EndedJob, Job, Recordings
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.runner import new_experiment
 from crewtrace.suites.stored_outputs import resolved
@@ -28,7 +28,7 @@ def run_case(
     pool: Pool | None = None,
     earlier_runs: str | Path | None = None,
 ) -> CaseResult:
-    """In this process, or in `pool` if the case has a time limit. Bad input raises CrewtraceError.
+    """Run a case here, or in `pool` if it has a time limit. Bad input raises CrewtraceError.
 
     `earlier_runs` is the store that `given` reads, if it is another. `requires` is the caller's
     to keep. Comparisons with a baseline need the whole suite, and are left out.
@@ -39,25 +39,25 @@ def run_case(
     with tempfile.TemporaryDirectory(prefix="crewtrace-") as folder:
         notes = Path(folder, "notes")
         job = Job(name, 1, setup, new_experiment(), place, recordings, notes, case.raw_name)
-        attempt = (
+        ended_job = (
             _in_pool(pool, job, case.timeout_s) if pool and case.timeout_s else _here(suite, job)
         )
     if recordings:
         recordings.drop_repeats_after(name, 1)
-    outcome = suite_check.SuiteProgress(job.experiment, 1, [attempt])
-    return suite_check.alone(replace(suite, cases={name: case}), outcome, place, recordings)[name]
+    progress = suite_check.SuiteProgress(job.experiment, 1, [ended_job])
+    return suite_check.alone(replace(suite, cases={name: case}), progress, place, recordings)[name]
 
 
-def _here(suite: Suite, job: Job) -> Attempt:
+def _here(suite: Suite, job: Job) -> EndedJob:
     job.notes.touch()
     with traced_into(job.store):
         loaded = target.load(suite.target, suite.path.parent, job.store, job.recordings)
         with target.borrowed(loaded) as found:
-            trouble = kickoff.perform(found, job)
-    return Attempt(job.case, 1, job.run_ids(), trouble)
+            job_error = kickoff.perform(found, job)
+    return EndedJob(job.case, 1, job.run_ids(), job_error)
 
 
-def _in_pool(pool: Pool, job: Job, timeout_s: float) -> Attempt:
+def _in_pool(pool: Pool, job: Job, timeout_s: float) -> EndedJob:
     try:
         while not pool.offer(job, timeout_s, waiting=1):
             pool.ended(_TICK_S)

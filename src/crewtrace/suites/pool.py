@@ -1,4 +1,4 @@
-"""Worker processes, seen from the command: give them jobs, time them, and hear how they ended."""
+"""Manages worker processes: gives them jobs, times them, and hears how they ended."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import worker
-from crewtrace.suites.attempt import Attempt, Job, Recordings, Trouble
+from crewtrace.suites.job import EndedJob, Job, JobError, Recordings
 from crewtrace.text import seconds
 
 _IMPORT_LIMIT_S = 300.0
@@ -43,7 +43,7 @@ class _Worker:
         with suppress(OSError):  # a worker that has died is noticed when it is next heard
             self.pipe.send(job)
 
-    def hear(self) -> Attempt | None:
+    def hear(self) -> EndedJob | None:
         while self.pipe.poll():
             try:
                 event, value = self.pipe.recv()
@@ -52,7 +52,7 @@ class _Worker:
             if event == worker.UNUSABLE:
                 raise CrewtraceError(value)
             if event == worker.ENDED:
-                return self._attempt(value)
+                return self._ended_job(value)
             if event == worker.READY:
                 self.is_ready, self.has_loaded, self.deadline = True, True, math.inf
             else:
@@ -78,24 +78,24 @@ class _Worker:
         self.pipe.close()
         self.has_ended = True
 
-    def _gone(self) -> Attempt | None:
+    def _gone(self) -> EndedJob | None:
         self.process.join(1)
         self.stop()
         code = self.process.exitcode or 0
         if not self.has_loaded:
             raise CrewtraceError(f"while {self.target} was being imported, {_death(code)}.")
-        return self._attempt(code) if self.job else None
+        return self._ended_job(code) if self.job else None
 
-    def _attempt(self, code: int) -> Attempt:
+    def _ended_job(self, code: int) -> EndedJob:
         assert self.job
         job, self.job, self.leader, self.deadline = self.job, None, None, math.inf
         try:
             ending = json.loads(job.ending_file.read_text())
-            trouble = Trouble(*ending) if ending else None
+            job_error = JobError(*ending) if ending else None
         except (OSError, ValueError):
             late = f"it was stopped at its time limit of {seconds(self.timeout_s or 0)}"
-            trouble = Trouble(late if self.is_overdue else _death(code))
-        return Attempt(job.case, job.repeat, job.run_ids(), trouble)
+            job_error = JobError(late if self.is_overdue else _death(code))
+        return EndedJob(job.case, job.repeat, job.run_ids(), job_error)
 
 
 def _death(code: int) -> str:
@@ -117,7 +117,7 @@ class Pool:
         return [each.job for each in self._workers if each.job]
 
     def offer(self, job: Job, timeout_s: float | None, waiting: int) -> bool:
-        """Whether a worker took the job. If none did, enough are started for those `waiting`."""
+        """Give the job to an idle worker, or start enough for those `waiting` and return False."""
         for each in self._workers:
             if each.is_ready:
                 each.give(job, timeout_s)
@@ -126,11 +126,11 @@ class Pool:
             self._workers.append(_Worker(*self._about))
         return False
 
-    def ended(self, within_s: float) -> list[Attempt]:
+    def ended(self, within_s: float) -> list[EndedJob]:
         wait([each.pipe for each in self._workers], within_s)
-        attempts = [each.hear() for each in self._workers]
+        ended_jobs = [each.hear() for each in self._workers]
         self._workers = [each for each in self._workers if not each.has_ended]
-        return [attempt for attempt in attempts if attempt]
+        return [ended_job for ended_job in ended_jobs if ended_job]
 
     def close(self) -> None:
         for each in self._workers:

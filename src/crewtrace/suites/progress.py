@@ -1,4 +1,4 @@
-"""A bar on a terminal, and a line for each run everywhere."""
+"""Shows a bar on a terminal, and a line for each run everywhere."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.text import Text
 
 from crewtrace.report import console
-from crewtrace.suites.attempt import Attempt
+from crewtrace.suites.job import EndedJob
 from crewtrace.suites.suite import Suite
-from crewtrace.suites.suite_check import SuiteProgress, trouble_of
+from crewtrace.suites.suite_check import SuiteProgress, crash_message
 from crewtrace.text import one_line
 
 # Not the end of the pipe, which a process that outlives its case may hold open.
@@ -23,35 +23,35 @@ _END = "\0crewtrace\n"
 
 
 @contextmanager
-def progress(suite: Suite, outcome: SuiteProgress) -> Iterator[Callable[[Attempt], None]]:
+def progress_bar(suite: Suite, progress: SuiteProgress) -> Iterator[Callable[[EndedJob], None]]:
     out = console.stderr()
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     bar = Progress(*columns, console=out, transient=True, redirect_stdout=False)
     task = bar.add_task(
-        "", total=len(suite.cases) * outcome.repeat, completed=len(outcome.attempts)
+        "", total=len(suite.cases) * progress.repeat, completed=len(progress.ended_jobs)
     )
 
-    def on_attempt(attempt: Attempt) -> None:
+    def on_job_end(ended_job: EndedJob) -> None:
         done, total = (
-            len(outcome.attempts),
-            (len(suite.cases) - len(outcome.skipped)) * outcome.repeat,
+            len(progress.ended_jobs),
+            (len(suite.cases) - len(progress.skipped)) * progress.repeat,
         )
         bar.update(task, completed=done, total=total)
-        trouble = trouble_of(suite.cases[attempt.case], attempt)
-        if trouble or not bar.live.is_started:
-            ending = f": {one_line(trouble)}" if trouble else ""
-            out.print(f"[{done}/{total}] {one_line(attempt.case)}{ending}", style="dim")
+        job_error = crash_message(suite.cases[ended_job.case], ended_job)
+        if job_error or not bar.live.is_started:
+            ending = f": {one_line(job_error)}" if job_error else ""
+            out.print(f"[{done}/{total}] {one_line(ended_job.case)}{ending}", style="dim")
 
     with ExitStack() as stack:
         if out.is_terminal and sys.stderr.isatty():
             stack.enter_context(_relayed(out))
             stack.enter_context(bar)
-        yield on_attempt
+        yield on_job_end
 
 
 @contextmanager
 def _relayed(out: Console) -> Iterator[None]:
-    """What workers write to standard error is printed above the bar, and not through it."""
+    """Print what workers write to standard error above the bar, and not through it."""
     source, sink = os.pipe()
 
     def relay() -> None:

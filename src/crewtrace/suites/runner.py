@@ -13,7 +13,7 @@ from pathlib import Path
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.location import locate
 from crewtrace.suites import suite_check
-from crewtrace.suites.attempt import SECRET_IN_NAME, Attempt, Job, Recordings
+from crewtrace.suites.job import SECRET_IN_NAME, EndedJob, Job, Recordings
 from crewtrace.suites.journal import Journal
 from crewtrace.suites.pool import Pool
 from crewtrace.suites.spend_limit import SpendLimit
@@ -44,7 +44,7 @@ def new_experiment() -> str:
 
 
 class Runner:
-    """Nothing is started until `run`. `outcome` is kept up to date as cases end."""
+    """Runs a suite, once `run` is called. `progress` is kept up to date as cases end."""
 
     def __init__(self, suite: Suite, options: RunnerOptions, budget: SpendLimit) -> None:
         refuse_bad_settings()
@@ -56,12 +56,12 @@ class Runner:
         last, kept = self._journal.earlier() if options.resume else (None, [])
         self._is_resumed = last is not None and named in (None, last)
         experiment = named or last or new_experiment()
-        self.outcome = SuiteProgress(experiment, options.repeat)
+        self.progress = SuiteProgress(experiment, options.repeat)
         if self._is_resumed:
-            self.outcome.attempts += [
+            self.progress.ended_jobs += [
                 each
                 for each in kept
-                if each.repeat <= options.repeat and not self._is_troubled(each)
+                if each.repeat <= options.repeat and not self._has_crashed(each)
             ]
         self._waiting = dict(suite.cases)
         self._queue: deque[tuple[Case, int]] = deque()
@@ -69,24 +69,24 @@ class Runner:
         self._paid_for: list[str] = []
         self._cap_checked = 0.0
 
-    def run(self, on_attempt: Callable[[Attempt], None]) -> SuiteProgress:
+    def run(self, on_job_end: Callable[[EndedJob], None]) -> SuiteProgress:
         suite, options = self._suite, self._options
         pool = Pool(suite.target, suite.path.parent, self._store, options.recordings, options.jobs)
         with tempfile.TemporaryDirectory(prefix="crewtrace-", ignore_cleanup_errors=True) as notes:
             try:
                 self._release()
-                while (self._queue or pool.jobs) and not self.outcome.stopped:
+                while (self._queue or pool.jobs) and not self.progress.stopped:
                     self._hand_out(pool, Path(notes))
                     ended = pool.ended(_TICK_S)
-                    for attempt in ended:
-                        self._keep(attempt)
-                        on_attempt(attempt)
+                    for ended_job in ended:
+                        self._keep(ended_job)
+                        on_job_end(ended_job)
                     self._watch_spending(pool, has_news=bool(ended))
-                    if ended and not self.outcome.stopped:
+                    if ended and not self.progress.stopped:
                         self._release()
             finally:
                 pool.close()
-        return self.outcome
+        return self.progress
 
     def _hand_out(self, pool: Pool, notes: Path) -> None:
         while self._queue:
@@ -95,7 +95,7 @@ class Runner:
                 case=case.name,
                 repeat=repeat,
                 setup=self._setups[case.name],
-                experiment=self.outcome.experiment,
+                experiment=self.progress.experiment,
                 store=self._store,
                 recordings=self._options.recordings,
                 notes=notes / secrets.token_hex(8),
@@ -105,31 +105,31 @@ class Runner:
                 return
             self._queue.popleft()
             if not self._is_resumed:  # only now: a target that cannot load must not erase the last
-                self._journal.begin(self.outcome.experiment)
+                self._journal.begin(self.progress.experiment)
                 self._is_resumed = True
 
-    def _keep(self, attempt: Attempt) -> None:
-        if attempt.trouble == SECRET_IN_NAME:
-            place = self._suite.cases[attempt.case].place
+    def _keep(self, ended_job: EndedJob) -> None:
+        if ended_job.job_error == SECRET_IN_NAME:
+            place = self._suite.cases[ended_job.case].place
             raise CrewtraceError(f"{place}: {SECRET_IN_NAME.message}.")
-        self.outcome.attempts.append(attempt)
-        self._paid_for += attempt.run_ids
-        self._journal.add(attempt)
+        self.progress.ended_jobs.append(ended_job)
+        self._paid_for += ended_job.run_ids
+        self._journal.add(ended_job)
         recordings = self._options.recordings
-        if recordings and attempt.repeat == self._options.repeat:
-            recordings.drop_repeats_after(attempt.case, attempt.repeat)
+        if recordings and ended_job.repeat == self._options.repeat:
+            recordings.drop_repeats_after(ended_job.case, ended_job.repeat)
 
-    def _is_troubled(self, attempt: Attempt) -> bool:
-        return suite_check.trouble_of(self._suite.cases[attempt.case], attempt) is not None
+    def _has_crashed(self, ended_job: EndedJob) -> bool:
+        return suite_check.crash_message(self._suite.cases[ended_job.case], ended_job) is not None
 
     def _release(self) -> None:
-        """Queues the cases whose requirements have passed, and skips those whose have not."""
+        """Queue the cases whose requirements have passed, and skip those whose have not."""
         while self._waiting:
             self._judge({name for case in self._waiting.values() for name in case.requires})
             if stop := self._budget.stop():  # the judges of those cases have used the rest
-                self.outcome.stopped = stop
+                self.progress.stopped = stop
                 return
-            done = {(each.case, each.repeat) for each in self.outcome.attempts}
+            done = {(each.case, each.repeat) for each in self.progress.ended_jobs}
             before = len(self._waiting)
             for case in list(self._waiting.values()):
                 known = {n: self._verdicts[n] for n in case.requires if n in self._verdicts}
@@ -144,17 +144,19 @@ class Runner:
 
     def _skip(self, case: Case, unmet: str) -> None:
         del self._waiting[case.name]
-        self.outcome.skipped[case.name] = suite_check.why_skipped(unmet, self._verdicts[unmet])
-        self.outcome.attempts = [each for each in self.outcome.attempts if each.case != case.name]
+        self.progress.skipped[case.name] = suite_check.why_skipped(unmet, self._verdicts[unmet])
+        self.progress.ended_jobs = [
+            each for each in self.progress.ended_jobs if each.case != case.name
+        ]
         self._verdicts[case.name] = "skipped"
 
     def _judge(self, required: Iterable[str]) -> None:
-        finished = self.outcome.finished() - self._verdicts.keys() - self._waiting.keys()
+        finished = self.progress.finished() - self._verdicts.keys() - self._waiting.keys()
         if names := finished.intersection(required):
             options = self._options
             part = replace(self._suite, cases={name: self._suite.cases[name] for name in names})
             found = suite_check.alone(
-                part, self.outcome, self._store, options.recordings, options.strict
+                part, self.progress, self._store, options.recordings, options.strict
             )
             self._verdicts |= {name: case.verdict for name, case in found.items()}
 
@@ -165,5 +167,5 @@ class Runner:
         if has_news or (pool.jobs and time.monotonic() - self._cap_checked > _CAP_CHECK_S):
             running = [run for job in pool.jobs for run in job.run_ids()]
             self._budget.count_runs(self._store, [*self._paid_for, *running])
-            self.outcome.stopped = self._budget.stop()
+            self.progress.stopped = self._budget.stop()
             self._cap_checked = time.monotonic()

@@ -1,4 +1,4 @@
-"""The cap on what a suite may spend, held against the same figures that rules see."""
+"""Caps what a suite may spend, by the same figures that rules see."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def limit(flag: str, typed: str | None, unit: quantity.UnitOfMeasure) -> float |
 
 class Stop(NamedTuple):
     reason: str
-    is_blind: bool = False  # what was spent is not known, so the cap may have been passed
+    is_spend_unknown: bool = False  # what was spent is not known, so the cap may have been passed
 
 
 class Cap(NamedTuple):
@@ -41,7 +41,7 @@ class Cap(NamedTuple):
 
 
 class SpendLimit:
-    """What one command's crews and judges have spent, held against its cap."""
+    """The spending of one command's crews and judges, held against its cap."""
 
     def __init__(self, cap: Cap) -> None:
         self._cap = cap
@@ -53,7 +53,7 @@ class SpendLimit:
         return any(self._cap)
 
     def count_runs(self, store: str, run_ids: Sequence[str]) -> None:
-        """All the command's runs so far, finished or not."""
+        """Read the spending of all the command's runs so far, finished or not."""
         with suppress(NoStore), reading(store) as db:
             self._crews = spend_by_model(db, Selection().among(run_ids))
 
@@ -65,7 +65,7 @@ class SpendLimit:
         return stop.reason if stop else None
 
     def stop(self) -> Stop | None:
-        """Why nothing more may be spent."""
+        """Say why nothing more may be spent, or return None."""
         cap, bills = self._cap, [*self._crews, *self._judges]
         tokens = sum(bill.tokens or 0 for bill in bills)
         cost = sum(bill.dollars or 0 for bill in bills)
@@ -80,11 +80,11 @@ class SpendLimit:
             model = one_line(bill.model)
             if bill.tokens is None:
                 reason = f"the cap cannot be kept: {model} did not report its token usage"
-                return Stop(reason, is_blind=True)
+                return Stop(reason, is_spend_unknown=True)
             if cap.dollars and bill.dollars is None:
                 return Stop(
                     f"--max-cost cannot be kept: the price of {model} is not known. "
                     "Give it in the file that CREWTRACE_PRICES names, or use --max-tokens",
-                    is_blind=True,
+                    is_spend_unknown=True,
                 )
         return None

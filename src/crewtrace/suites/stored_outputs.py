@@ -1,4 +1,4 @@
-"""Puts in the place of each `given: {run: ID}` what the task gave in that run."""
+"""Replaces each `given: {run: ID}` with what the task gave in that run."""
 
 from __future__ import annotations
 

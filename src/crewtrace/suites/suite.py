@@ -1,4 +1,4 @@
-"""A loaded golden set."""
+"""Defines a loaded golden set."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from crewtrace.text import listing, one_line
 
 
 class StoredRun(NamedTuple):
-    """Stands for a task's output in the run whose id begins so."""
+    """A reference to a task's output in the run whose id begins so."""
 
     run: str
 
 
 @dataclass(frozen=True)
 class Setup:
-    """All that decides what a case does. It is plain data, and can be sent to a worker."""
+    """The settings that decide what a case does, as plain data that can be sent to a worker."""
 
     inputs: Mapping[str, Any]
     headings: tuple[str, ...]  # inputs that a table named, in whatever letter case
@@ -71,7 +71,7 @@ class Suite:
         return [*self.rules, *(rule for case in self.cases.values() for rule in case.rules)]
 
     def digest(self, case: Case) -> str:
-        """Changes with anything in the suite that could change how the case runs."""
+        """Hash everything in the suite that could change how the case runs."""
         text = json.dumps([self.target, vars(case.setup)], sort_keys=True)
         if (clean := redact(text)) != text:
             # A password could be guessed from its digest, so any edit of its files stands for it.
@@ -79,7 +79,7 @@ class Suite:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def matching(self, patterns: Sequence[str]) -> Suite:
-        """The cases that the patterns choose, and all that those require."""
+        """Keep the cases that the patterns choose, and all that those require."""
         for pattern in patterns:
             if not self._chosen_by(pattern):
                 known = listing([one_line(name, 40) for name in self.cases])
@@ -102,7 +102,7 @@ class Suite:
 
 
 def chooses(pattern: str, name: str) -> bool:
-    """A pattern is part of a name, or a glob for all of it, in any letter case."""
+    """Match a name to a part of it, or to a glob for all of it, in any letter case."""
     pattern, name = tidy_name(pattern).casefold(), name.casefold()
     return pattern in name or fnmatchcase(name, pattern.replace("[", "[[]"))
 

@@ -20,7 +20,7 @@ from crewtrace.store.database import NoStore, reading
 from crewtrace.store.runs import find
 from crewtrace.store.selection import Selection
 from crewtrace.suites import branches
-from crewtrace.suites.attempt import Attempt, Recordings
+from crewtrace.suites.job import EndedJob, Recordings
 from crewtrace.suites.spend_limit import Stop
 from crewtrace.suites.suite import Case, Suite
 from crewtrace.text import count, one_line
@@ -28,27 +28,27 @@ from crewtrace.text import count, one_line
 
 @dataclass
 class SuiteProgress:
-    """What became of the cases, before any rule is checked."""
+    """The finished repeats and skipped cases of a suite, before any rule is checked."""
 
     experiment: str
     repeat: int
-    attempts: list[Attempt] = field(default_factory=list)
+    ended_jobs: list[EndedJob] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # case -> why
     stopped: Stop | None = None
 
     @property
     def run_ids(self) -> tuple[str, ...]:
-        return tuple(run for attempt in self.attempts for run in attempt.run_ids)
+        return tuple(run for ended_job in self.ended_jobs for run in ended_job.run_ids)
 
     def finished(self) -> set[str]:
-        repeats = Counter(attempt.case for attempt in self.attempts)
+        repeats = Counter(ended_job.case for ended_job in self.ended_jobs)
         return {case for case, done in repeats.items() if done == self.repeat}
 
 
-def trouble_of(case: Case, attempt: Attempt) -> str | None:
-    if attempt.trouble and not (attempt.trouble.is_raised and case.expects_an_error):
-        return attempt.trouble.message
-    return None if attempt.run_ids else "no run was recorded. Try `crewtrace doctor`"
+def crash_message(case: Case, ended_job: EndedJob) -> str | None:
+    if ended_job.job_error and not (ended_job.job_error.is_raised and case.expects_an_error):
+        return ended_job.job_error.message
+    return None if ended_job.run_ids else "no run was recorded. Try `crewtrace doctor`"
 
 
 def why_skipped(required: str, verdict: str) -> str:
@@ -62,13 +62,15 @@ def judges_kept(recordings: Recordings | None) -> AbstractContextManager[None]:
 
 def alone(
     part: Suite,
-    outcome: SuiteProgress,
+    progress: SuiteProgress,
     store: str,
     recordings: Recordings | None,
     strict: bool = False,
 ) -> dict[str, CaseResult]:
-    """Verdicts before the rest has run. Baselines are compared over all cases, so they wait."""
-    own = replace(outcome, attempts=[each for each in outcome.attempts if each.case in part.cases])
+    """Decide some cases before the rest have run. Baselines need all cases, and are left out."""
+    own = replace(
+        progress, ended_jobs=[each for each in progress.ended_jobs if each.case in part.cases]
+    )
     with judges_kept(recordings):
         report, _ = check_suite(without_baseline(part), own, store, strict=strict)
     return {case.name: case for case in report.cases}
@@ -85,21 +87,21 @@ def _run_by_run(rules: Sequence[Rule]) -> tuple[Rule, ...]:
 
 def check_suite(
     suite: Suite,
-    outcome: SuiteProgress,
+    progress: SuiteProgress,
     store: str | None,
     *,
     baseline: str | None = None,
     strict: bool = False,
     is_wanted: Callable[[str], bool] | None = None,
 ) -> tuple[SuiteReport, Overview]:
-    attempts = defaultdict(list)
-    for attempt in sorted(outcome.attempts, key=lambda each: each.repeat):
-        attempts[attempt.case].append(attempt)
-    runs, untaken = _stored(store, outcome.run_ids)
+    ended_jobs = defaultdict(list)
+    for ended_job in sorted(progress.ended_jobs, key=lambda each: each.repeat):
+        ended_jobs[ended_job.case].append(ended_job)
+    runs, untaken = _stored(store, progress.run_ids)
     checked, overview = Report(verdict="undecided", runs=0, rules=()), Overview()
     if runs:
         own = (
-            rule for name, case in suite.cases.items() if name in attempts for rule in case.rules
+            rule for name, case in suite.cases.items() if name in ended_jobs for rule in case.rules
         )
         request = CheckRequest(
             [*suite.rules, *own],
@@ -111,10 +113,10 @@ def check_suite(
         checked, overview = check_store(request, store, Selection(runs=tuple(runs)), connect)
     ran = SuiteRuns(
         source=str(suite.path),
-        experiment=outcome.experiment,
-        cases=[_case(case, outcome, attempts[name], runs) for name, case in suite.cases.items()],
-        stopped=_why_stopped(suite, outcome),
-        is_spend_unknown=bool(outcome.stopped and outcome.stopped.is_blind),
+        experiment=progress.experiment,
+        cases=[_case(case, progress, ended_jobs[name], runs) for name, case in suite.cases.items()],
+        stopped=_why_stopped(suite, progress),
+        is_spend_unknown=bool(progress.stopped and progress.stopped.is_spend_unknown),
     )
     report, overview = decide_cases(ran, checked, overview, store)
     return replace(report, untaken=untaken), overview
@@ -130,51 +132,51 @@ def _stored(store: str | None, ids: Sequence[str]) -> tuple[dict[str, Run], tupl
 
 
 def _case(
-    case: Case, outcome: SuiteProgress, attempts: Sequence[Attempt], runs: Mapping[str, Run]
+    case: Case, progress: SuiteProgress, ended_jobs: Sequence[EndedJob], runs: Mapping[str, Run]
 ) -> CaseRuns:
-    stopped = outcome.stopped.reason if outcome.stopped else ""
-    if not attempts:
-        reason = outcome.skipped.get(case.name) or f"it was not run: {stopped}"
+    stopped = progress.stopped.reason if progress.stopped else ""
+    if not ended_jobs:
+        reason = progress.skipped.get(case.name) or f"it was not run: {stopped}"
         return CaseRuns(name=case.name, source=case.place, skipped=reason)
-    run_ids = tuple(run for attempt in attempts for run in attempt.run_ids if run in runs)
-    short = f"only {len(attempts):,} of {count(outcome.repeat, 'repeat')} ran: {stopped}"
+    run_ids = tuple(run for ended_job in ended_jobs for run in ended_job.run_ids if run in runs)
+    short = f"only {len(ended_jobs):,} of {count(progress.repeat, 'repeat')} ran: {stopped}"
     return CaseRuns(
         name=case.name,
         source=case.place,
         rules=tuple(rule.name for rule in case.rules),
         run_ids=run_ids,
         duration_s=sum(runs[run].duration_s for run in run_ids) if run_ids else None,
-        crashes=list(_crashes(case, attempts, runs, outcome.repeat)),
-        cut_short=short if len(attempts) < outcome.repeat else None,
+        crashes=list(_crashes(case, ended_jobs, runs, progress.repeat)),
+        cut_short=short if len(ended_jobs) < progress.repeat else None,
     )
 
 
 def _crashes(
-    case: Case, attempts: Sequence[Attempt], runs: Mapping[str, Run], repeats: int
+    case: Case, ended_jobs: Sequence[EndedJob], runs: Mapping[str, Run], repeats: int
 ) -> Iterator[Crash]:
-    for attempt in attempts:
-        trouble = trouble_of(case, attempt)
-        if not trouble and not set(attempt.run_ids) <= runs.keys():
-            trouble = "its run did not reach the store. Try `crewtrace doctor`"
-        elif not trouble and any(runs[run].case_id != case.name for run in attempt.run_ids):
-            trouble = "the target filed its run under another case. Remove its own `label(case=)`"
-        if trouble:
-            message = f"repeat {attempt.repeat}: {trouble}" if repeats > 1 else trouble
-            yield Crash(message, _violation(attempt, message, runs))
+    for ended_job in ended_jobs:
+        job_error = crash_message(case, ended_job)
+        if not job_error and not set(ended_job.run_ids) <= runs.keys():
+            job_error = "its run did not reach the store. Try `crewtrace doctor`"
+        elif not job_error and any(runs[run].case_id != case.name for run in ended_job.run_ids):
+            job_error = "the target filed its run under another case. Remove its own `label(case=)`"
+        if job_error:
+            message = f"repeat {ended_job.repeat}: {job_error}" if repeats > 1 else job_error
+            yield Crash(message, _violation(ended_job, message, runs))
 
 
-def _violation(attempt: Attempt, message: str, runs: Mapping[str, Run]) -> Violation | None:
-    if not (stored := [runs[run] for run in attempt.run_ids if run in runs]):
+def _violation(ended_job: EndedJob, message: str, runs: Mapping[str, Run]) -> Violation | None:
+    if not (stored := [runs[run] for run in ended_job.run_ids if run in runs]):
         return None
     run_id, trace_id, top = stored[-1].run_id, stored[-1].trace_id, stored[-1].root_span_id
     return Violation(
-        run_id=run_id, trace_id=trace_id, span_id=top, case=attempt.case, message=message
+        run_id=run_id, trace_id=trace_id, span_id=top, case=ended_job.case, message=message
     )
 
 
-def _why_stopped(suite: Suite, outcome: SuiteProgress) -> str | None:
-    if outcome.stopped is None:
+def _why_stopped(suite: Suite, progress: SuiteProgress) -> str | None:
+    if progress.stopped is None:
         return None
-    unrun = len(suite.cases) - len(outcome.finished()) - len(outcome.skipped)
+    unrun = len(suite.cases) - len(progress.finished()) - len(progress.skipped)
     rest = f". {count(unrun, 'case')} did not finish; --resume goes on from here" if unrun else ""
-    return f"{outcome.stopped.reason}{rest}"
+    return f"{progress.stopped.reason}{rest}"

@@ -15,13 +15,13 @@ from crewtrace.integrations.crewai import interception
 from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact
 from crewtrace.rules import user_code
-from crewtrace.suites.attempt import Recordings
+from crewtrace.suites.job import Recordings
 from crewtrace.text import one_line
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 
 def load(name: str, folder: Path, store: str, recordings: Recordings | None) -> object:
-    """Imports it as a program in the current folder would, with capture turned on."""
+    """Import the target as a program in the current folder would, with capture turned on."""
     for place in (Path("src"), Path()):
         if place.is_dir() and str(place.resolve()) not in sys.path:
             sys.path.insert(0, str(place.resolve()))
@@ -58,7 +58,7 @@ def load(name: str, folder: Path, store: str, recordings: Recordings | None) -> 
 
 @contextmanager
 def borrowed(found: Any) -> Iterator[object]:
-    """For a process that runs many cases: a Crew or Flow object is left as it was found."""
+    """Yield the target for one case of many, leaving a Crew or Flow object as it was found."""
     if not _can_start(found) or is_tool(found):
         yield found
     elif hasattr(found, "tasks"):
@@ -85,7 +85,7 @@ def built(found: Any) -> Any:
 
 
 def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ...]) -> Any:
-    """A column headed `Policy ID` fills {policy_id}, or {policyId} if the crew spells it so."""
+    """Respell input keys as the crew does: a column `Policy ID` may fill {policyId}."""
     if not headings:
         return inputs
     if is_tool(made):
@@ -94,14 +94,16 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
         declared = made.fetch_inputs()
     else:
         declared = made.state if isinstance(made.state, dict) else type(made.state).model_fields
-    spellings = {plain_key(name).replace("_", ""): name for name in declared}
+    spellings = {normalise_key(name).replace("_", ""): name for name in declared}
 
     def spelt(key: str) -> str:
         if key not in headings or key in declared:
             return key
         is_a_name = key[:1].islower() and " " not in key
         return str(
-            spellings.get(plain_key(key).replace("_", ""), key if is_a_name else plain_key(key))
+            spellings.get(
+                normalise_key(key).replace("_", ""), key if is_a_name else normalise_key(key)
+            )
         )
 
     return {spelt(key): value for key, value in inputs.items()}

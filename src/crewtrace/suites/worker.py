@@ -1,4 +1,4 @@
-"""A process that imports CrewAI and the target once, and runs each case in a fork of itself.
+"""Runs a worker, which imports CrewAI and the target once, and forks for each case.
 
 So no case sees what another left behind, and a case can be killed without losing the import.
 Where a fork is not safe, the worker runs one case itself and ends.
@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.suites.attempt import Job, Recordings
+from crewtrace.suites.job import Job, Recordings
 
 # What a worker sends, each with one value.
 READY, UNUSABLE, STARTED, ENDED = "ready", "unusable", "started", "ended"
@@ -76,7 +76,7 @@ def serve(
 
 
 def kill_group(leader: int) -> None:
-    """Ends a process and all that it started."""
+    """End a process and all that it started."""
     if sys.platform == "win32":
         import subprocess
 
@@ -94,12 +94,12 @@ def _perform(found: object, job: Job) -> NoReturn:
         from crewtrace.tracing import run_ledger
 
         before = set(sys.modules)
-        trouble = kickoff.perform(found, job)
+        job_error = kickoff.perform(found, job)
         os.environ[run_ledger.VARIABLE] = str(job.notes)  # the command folds once, not every case
         flush()
         late = [n for n in list(sys.modules) if n not in before]
         _modules_file(job).write_text(" ".join(n for n in late if n.startswith(_WORTH_KEEPING)))
-        job.ending_file.write_text(json.dumps(trouble))
+        job.ending_file.write_text(json.dumps(job_error))
     except BaseException:
         sys.excepthook(*sys.exc_info())
         _leave(1)
@@ -107,7 +107,7 @@ def _perform(found: object, job: Job) -> NoReturn:
 
 
 def _leave(code: int = 0) -> NoReturn:
-    """Threads that the crew left running are not waited for."""
+    """Exit without waiting for threads that the crew left running."""
     with suppress(Exception):
         sys.stderr.flush()
     os._exit(code)
@@ -118,14 +118,14 @@ def _modules_file(job: Job) -> Path:
 
 
 def _import(modules: list[str]) -> None:
-    """CrewAI imports a provider's client on first use, which would cost every case a second."""
+    """Import what a case imported late, such as a provider's client, to save the next a second."""
     for name in modules:
         with suppress(Exception):
             importlib.import_module(name)
 
 
 def _can_fork() -> bool:
-    """A fork has none of its parent's threads, so it would wait for ever on any that it needs."""
+    """Tell whether forking is safe. A fork would wait for ever on a thread that it lacks."""
     revived: tuple[str, ...] = _REVIVED_THREADS
     if hasattr(sys.modules.get("lancedb.background_loop"), "_reset_after_fork"):  # Flows' memory
         revived += ("LanceDB",)
@@ -149,7 +149,7 @@ def _revive_event_bus() -> None:
 
 
 def _end_with_parent() -> None:
-    """Even after `kill -9`, no crew goes on spending."""
+    """Kill this worker when its parent ends, so that no crew goes on spending after `kill -9`."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

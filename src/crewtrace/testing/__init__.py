@@ -1,4 +1,4 @@
-"""Run real crews without a model, without their tools, or a task at a time."""
+"""Runs real crews without a model, without their tools, or a task at a time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Some of a crew's tasks, run without the others."""
+"""Runs some of a crew's tasks without the others."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TEXTS = ("description", "expected_output", "output_file", "role", "goal", "back
 
 @contextmanager
 def only_tasks(*tasks: str, given: Mapping[str, str] | None = None) -> Iterator[None]:
-    """Crews kicked off in the block run only these tasks. `given` has the others' outputs.
+    """Run only these tasks of crews kicked off in the block. `given` has the others' outputs.
 
     A crew that has none of the tasks named here, such as one inside a tool, runs as usual.
     """
@@ -41,14 +41,14 @@ def only_tasks(*tasks: str, given: Mapping[str, str] | None = None) -> Iterator[
     }
     with before_kickoffs(plan.meet_crew) as installation:
         installation.require(["isolation"], "a task cannot be run alone. Upgrade crewtrace.")
-        with installation.patching(wraps), plan.mishaps.raised_at_the_end():
+        with installation.patching(wraps), plan.setup_errors.raised_at_the_end():
             yield
             plan.refuse_unknown()
 
 
 class _Isolation:
     def __init__(self, chosen: Collection[str], given: Mapping[str, str]) -> None:
-        self.mishaps = SetupErrors()
+        self.setup_errors = SetupErrors()
         self._chosen = chosen
         self._given = given
         self._known: set[str] = set()
@@ -79,9 +79,9 @@ class _Isolation:
         for name in (*self._chosen, *self._given):
             if not any(names.matches(name, known) for known in self._known):
                 advice = f"The tasks: {listing(sorted(map(one_line, self._known)), 10) or 'none'}."
-                if nearest := names.meant(name, self._known):
+                if nearest := names.closest_name(name, self._known):
                     advice = f"Did you mean '{one_line(nearest)}'?"
-                self.mishaps.raise_(f"there is no task '{one_line(name)}'. {advice}")
+                self.setup_errors.raise_(f"there is no task '{one_line(name)}'. {advice}")
 
     def skipping(self, execute: Function) -> Function:
         def skip(task: Any) -> Any:
@@ -98,7 +98,7 @@ class _Isolation:
         return shaped_like(execute, wrapper)
 
     def not_asking(self, should_execute: Function) -> Function:
-        """A task that is left out reaches `skipping`, whatever its condition would say."""
+        """Let a task that is left out reach `skipping`, whatever its condition would say."""
         return lambda task, *args: id(task) in self._left_out or should_execute(task, *args)
 
     def needing_less(self, interpolate: Function) -> Function:
@@ -127,7 +127,7 @@ class _Isolation:
             absent = earlier[-1:] if task.context and all(map(is_absent, earlier)) else []
         if absent:
             needed = listing([one_line(task_name(other)) for other in absent])
-            self.mishaps.raise_(
+            self.setup_errors.raise_(
                 f"the task {one_line(task_name(task))} reads the output of {needed}. "
                 "Put that under `given`, or run it too."
             )
@@ -143,7 +143,7 @@ class _Isolation:
                 parsed = handle_partial_json(text, model, bool(task.output_json), None)
             except Exception as error:
                 reason = "it is not JSON" if isinstance(error, TypeError) else str(error)
-                self.mishaps.raise_(
+                self.setup_errors.raise_(
                     f"the output given for {one_line(task_name(task))} is not a valid "
                     f"{model.__name__}: {one_line(reason, 200)}"
                 )

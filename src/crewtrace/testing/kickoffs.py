@@ -1,4 +1,4 @@
-"""A look at each crew as it is kicked off, for the length of a block."""
+"""Calls back with each crew as it is kicked off, for the length of a block."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tools answered by a mock, and a tool run alone."""
+"""Answers tools from mocks, and runs a tool alone."""
 
 from __future__ import annotations
 
@@ -23,12 +23,16 @@ Answer = Mapping[str, Any]
 
 @contextmanager
 def mocked_tools(mocks: Mapping[str, Answer | Sequence[Answer]]) -> Iterator[None]:
-    """Each tool takes {"returns": value} or {"raises": error}, or a list of them with "args".
+    """Answer these tools from mocks, for the length of the block.
 
-    The tool's body never runs. A call that no answer fits raises CrewtraceError as the block ends.
+    Each tool takes {"returns": value} or {"raises": error}, or a list of them with "args". The
+    tool's body never runs. A call that no answer fits raises CrewtraceError as the block ends.
     """
     mocking = _Mocking({name: _answers(name, mock) for name, mock in mocks.items()})
-    with before_kickoffs(mocking.meet_crew) as installation, mocking.mishaps.raised_at_the_end():
+    with (
+        before_kickoffs(mocking.meet_crew) as installation,
+        mocking.setup_errors.raised_at_the_end(),
+    ):
         installation.require(["tool"], "a mocked tool might really run. Upgrade crewtrace.")
         body_interceptors.append(mocking.intercept)
         try:
@@ -39,7 +43,7 @@ def mocked_tools(mocks: Mapping[str, Answer | Sequence[Answer]]) -> Iterator[Non
 
 
 def run_tool(tool: Any, /, **arguments: Any) -> Any:
-    """Calls one tool as a run of its own, which rules can check, and gives its result."""
+    """Call one tool as a run of its own, which rules can check, and return its result."""
     with spans.start(
         "crew", f"{tool.name} alone", {conventions.INPUTS: arguments}
     ).entered() as run:
@@ -50,7 +54,7 @@ def run_tool(tool: Any, /, **arguments: Any) -> Any:
 
 class _Mocking:
     def __init__(self, mocks: Mapping[str, Sequence[Answer]]) -> None:
-        self.mishaps = SetupErrors()
+        self.setup_errors = SetupErrors()
         self.knows_every_tool = False  # a Flow may have branches whose crews were never made
         self._mocks = mocks
         self._known: set[str] = set()
@@ -78,14 +82,14 @@ class _Mocking:
             if any(names.matches(mock, known) for known in self._known):
                 continue
             absent = f"there is a mock for '{one_line(mock)}', but no such tool"
-            if nearest := names.meant(mock, unmocked):
-                self.mishaps.raise_(f"{absent}. Did you mean '{one_line(nearest)}'?")
+            if nearest := names.closest_name(mock, unmocked):
+                self.setup_errors.raise_(f"{absent}. Did you mean '{one_line(nearest)}'?")
             if not only_typos:
                 tools = listing(sorted(map(one_line, self._known)), 10) or "none"
-                self.mishaps.raise_(f"{absent}. The crew's tools: {tools}.")
+                self.setup_errors.raise_(f"{absent}. The crew's tools: {tools}.")
 
     def _meet(self, tools: Iterable[str]) -> None:
-        """A misspelt mock must be caught before the real tool runs."""
+        """Note a crew's tools, and refuse a misspelt mock before the real tool runs."""
         self._known.update(tools)
         self.refuse_unknown(only_typos=True)
 
@@ -97,7 +101,7 @@ class _Mocking:
         answer = next((a for a in self._mocks[mock] if any(_fits(a, each) for each in forms)), None)
         if answer is None:
             arguments = one_line(json.dumps(asked, ensure_ascii=False, default=str), 200)
-            self.mishaps.raise_(
+            self.setup_errors.raise_(
                 f"no mock of {one_line(mock)} fits the arguments {arguments}. "
                 "Add one with these `args`, or a last one with none."
             )
@@ -114,7 +118,7 @@ def _fits(answer: Answer, given: Mapping[str, Any]) -> bool:
 
 
 def _is_same(given: object, wanted: object) -> bool:
-    """A model may send 7 as "7"."""
+    """Compare arguments as text too, since a model may send 7 as "7"."""
     return given == wanted or str(given) == str(wanted)
 
 

@@ -1,4 +1,4 @@
-"""Capture, turned to a test's own store for the length of a block."""
+"""Turns capture to a test's own store for the length of a block."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _patterns: tuple[Pattern[str], ...] = ()
 
 @contextmanager
 def traced_into(store: str | Path) -> Iterator[None]:
-    """If capture was on before, it goes back to its own store afterwards."""
+    """Capture into `store` within the block, then go back to how capture was before."""
     global _patterns
     refuse_bad_settings()
     before = asked_for()

@@ -1,4 +1,4 @@
-"""What a scripted model is asked, what it can answer, and how it picks the answer."""
+"""Defines what a scripted model is asked, what it can answer, and how it picks the answer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from crewtrace.text import count, listing, one_line
 
 
 class ScriptError(CrewtraceError):
-    """The script has no usable answer for a prompt."""
+    """The error for a script that has no usable answer for a prompt."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Prompt:
 
     @property
     def tool_results(self) -> tuple[str, ...]:
-        """What tools have returned in this conversation, oldest first."""
+        """The results that tools have returned in this conversation, oldest first."""
         results = []
         for message in self.messages:
             if message["role"] == "tool":
@@ -74,7 +74,7 @@ def answerer(script: Script) -> Callable[[Prompt], Answer]:
 
 
 def as_reply(answer: Answer) -> Reply:
-    """Raises the answer, if it is an exception."""
+    """Convert any kind of answer to a Reply, or raise it if it is an exception."""
     match answer:
         case BaseException():
             raise answer

@@ -1,4 +1,4 @@
-"""A CrewAI model that answers from a script."""
+"""Defines a CrewAI model that answers from a script."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _EVENTS_CARRY_USAGE = "usage" in inspect.signature(BaseLLM._emit_call_completed_
 
 
 class ScriptedLLM(BaseLLM):
-    """Give it to an agent as `llm=`. It needs no key and opens no connection.
+    """A scripted model to give an agent as `llm=`. It needs no key and opens no connection.
 
     `script` is one of:
     - a list of answers, given in order;
@@ -88,7 +88,7 @@ class ScriptedLLM(BaseLLM):
         response_model: type[BaseModel] | None,
         caller: dict[str, Any],
     ) -> Any:
-        """The events, hooks and usage come in the order that CrewAI's own providers keep."""
+        """Answer a call, with events, hooks and usage in the order of CrewAI's own providers."""
         with llm_call_context():
             self._emit_call_started_event(messages=messages, tools=tools, **caller)
             try:
@@ -135,7 +135,7 @@ def _tool_calls(reply: Reply, prompt: Prompt) -> list[dict[str, Any]]:
 
 
 def _text(reply: Reply, prompt: Prompt) -> str:
-    """The reply in the ReAct format, when it calls a tool or the prompt asks for that format."""
+    """Format the reply as ReAct text, when it calls a tool or the prompt asks for that format."""
     if len(reply.tools) > 1:
         raise ScriptError(
             "The script calls several tools at once, which takes native tool calls "

@@ -1,4 +1,4 @@
-"""What went wrong with a test's own set-up while a crew ran."""
+"""Remembers what went wrong with a test's own set-up while a crew ran."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from crewtrace.tracing import spans
 
 
 class SetupErrors:
-    """CrewAI retries after errors and hands a tool's to the model, so raising one is not enough."""
+    """The first set-up error of a block. Raising it is not enough: CrewAI catches and retries."""
 
     def __init__(self) -> None:
         self.first: CrewtraceError | None = None

@@ -1,1 +1,1 @@
-"""Spans from the running process to the spool and to exporters. Knows nothing of CrewAI."""
+"""Sends the running process's spans to the spool and to exporters. It knows nothing of CrewAI."""

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import Span
 from crewtrace.model.span import LATEST_NS
 from crewtrace.tracing import spans, values
 from crewtrace.tracing.faults import shielded
-from crewtrace.tracing.record import Record, ids_of
+from crewtrace.tracing.record import SpanRecord, ids_of
 
 # CrewAI's telemetry and its own tracing describe the calls that capture already records.
 _CREWAI_SCOPES = ("crewai", "crewai_core")
@@ -56,7 +56,7 @@ def _started(span: Span, parent_context: context.Context | None) -> None:
         return
     if scope.partition(".")[0] in _CREWAI_SCOPES:
         return
-    copy = Record(
+    copy = SpanRecord(
         trace_id=trace_id,
         span_id=span_id,
         parent_id=(spans.stored_copy(above) or ours.record).span_id,
@@ -95,7 +95,7 @@ def _storable(time_ns: int | None) -> int:
     return int(time_ns)
 
 
-def _read(span: Span, copy: Record, run: spans.LiveRun) -> None:
+def _read(span: Span, copy: SpanRecord, run: spans.LiveRun) -> None:
     copy.name = values.short_text(span.name, values.LONGEST_NAME)
     copy.set(dict(span.attributes or {}))
     copy.attributes |= run.labels

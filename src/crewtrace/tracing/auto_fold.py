@@ -1,4 +1,4 @@
-"""When a traced process folds its own spool: at a flush or exit, and as the spool grows."""
+"""Folds a traced process's own spool: at a flush or exit, and as the spool grows."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ fold_if_free(locate(sys.argv[1]))
 """
 
 
-class Folder:
-    """Folding here is a courtesy: every reading command folds first, and says why if it cannot."""
+class AutoFold:
+    """Folds the spool if it can. Every reading command folds first, and says why if it cannot."""
 
     def __init__(self, location: Location) -> None:
         self._location = location
@@ -52,7 +52,7 @@ class Folder:
                 fold_if_free(self._location)
 
     def _fold_in_another_process(self) -> None:
-        """A thread would take the GIL from the crew, and leave DuckDB's memory in its process."""
+        """Fold in a subprocess. A thread would take the crew's GIL, and keep DuckDB's memory."""
         is_python = "python" in Path(sys.executable or "").name.lower()  # not a frozen program
         if is_python and (self._child is None or self._child.poll() is not None):
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The OpenTelemetry context."""
+"""Reads and restores the OpenTelemetry context."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ present, attach = context.get_current, context.attach
 
 
 def reset(token: Token[Any]) -> None:
-    """`context.detach` would log an error for a coroutine that is closed from another context."""
+    """Restore a context, without the error that `detach` logs for a coroutine closed elsewhere."""
     try:
         token.var.reset(token)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Finished spans to an OTLP endpoint, or to the application's own provider."""
+"""Exports finished spans to an OTLP endpoint, or to the application's own provider."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from crewtrace import conventions as names
 from crewtrace.tracing.faults import described, warn_once
-from crewtrace.tracing.record import Record
+from crewtrace.tracing.record import SpanRecord
 from crewtrace.tracing.settings import Content, Environment
 from crewtrace.tracing.span_handle import SAMPLED
 from crewtrace.tracing.values import is_allowed
@@ -30,7 +30,7 @@ _THREAD_NAME = "crewtrace-export"
 _SCOPE = InstrumentationScope(names.SCOPE_NAME)
 
 
-def readable(record: Record, resource: Resource, content: Content) -> ReadableSpan:
+def readable(record: SpanRecord, resource: Resource, content: Content) -> ReadableSpan:
     def span_context(span_id: str) -> trace.SpanContext:
         ids = int(record.trace_id, 16), int(span_id, 16)
         return trace.SpanContext(*ids, is_remote=False, trace_flags=SAMPLED)
@@ -56,7 +56,7 @@ def readable(record: Record, resource: Resource, content: Content) -> ReadableSp
     )
 
 
-def hand_to(provider: Any, record: Record, content: Content) -> None:
+def hand_to(provider: Any, record: SpanRecord, content: Content) -> None:
     if isinstance(provider, trace.ProxyTracerProvider):
         provider = trace.get_tracer_provider()  # it stood for whichever would be set later
     # The SDK has no public way to take a span whose ids are already chosen.
@@ -70,7 +70,10 @@ def hand_to(provider: Any, record: Record, content: Content) -> None:
 
 
 class OtlpExport:
-    """A bounded queue and a daemon thread. The SDK's own would hold up exit for a dead endpoint."""
+    """Exports from a bounded queue in a daemon thread.
+
+    The SDK's own processor would hold up exit for a dead endpoint.
+    """
 
     def __init__(self, settings: Environment, resource: Resource, lost: Callable[[int, str], None]):
         self._settings = settings
@@ -86,7 +89,7 @@ class OtlpExport:
         self._hurry = threading.Event()
         threading.Thread(target=self._work, name=_THREAD_NAME, daemon=True).start()
 
-    def add(self, record: Record) -> None:
+    def add(self, record: SpanRecord) -> None:
         span = readable(record, self._resource, self._settings.export_content)
         size = 1000 + sum(len(v) for v in (span.attributes or {}).values() if isinstance(v, str))
         with self._changed:
@@ -168,7 +171,7 @@ class OtlpExport:
 
 
 def _exporter(protocol: str) -> SpanExporter:
-    """The official exporters read the endpoint, headers, TLS and compression variables."""
+    """Make the official exporter, which reads its endpoint, headers and TLS from variables."""
     make: Callable[[], SpanExporter]
     if protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
@@ -185,5 +188,5 @@ def _exporter(protocol: str) -> SpanExporter:
 
 
 def _is_from_another_thread(entry: logging.LogRecord) -> bool:
-    """The exporters log every retry. Ours warns once, and the application's are left alone."""
+    """Filter out our exporter's log of every retry, and leave the application's alone."""
     return entry.threadName != _THREAD_NAME

@@ -17,7 +17,7 @@ counts: Counter[str] = Counter()  # by topic; "fault" counts every fault that wa
 
 
 class InternalFault(Exception):
-    """Stands in a log for the fault itself, whose message may quote a secret."""
+    """The stand-in that is logged for a fault, whose own message may quote a secret."""
 
 
 def warn_once(topic: str, message: str, fault: Exception | None = None) -> None:
@@ -28,14 +28,14 @@ def warn_once(topic: str, message: str, fault: Exception | None = None) -> None:
 
 
 def described(error: BaseException) -> str:
-    """An error in one line, without the secrets that it may quote."""
+    """Describe an error in one line, without the secrets that it may quote."""
     with suppress(Exception):
         return one_line(redact(f"{type(error).__name__}: {error}"), 300)
     return type(error).__name__
 
 
 def swallow(error: Exception, doing: str) -> None:
-    """As `shielded` does, for code that runs too often to pay for a `with`."""
+    """Log and count a fault as `shielded` does, for code that runs too often to pay for `with`."""
     if isinstance(error, BudgetExceeded):
         raise error
     counts["fault"] += 1

@@ -27,13 +27,16 @@ class RunHook(Protocol[Span_contra]):
     def ended(self, span: Span_contra, failed: bool) -> None: ...
 
     def before(self, kind: Kind, span: Span_contra) -> None:
-        """May set the run's `stop`. A model call has no span yet, and gives the one above it."""
+        """Set the run's `stop` if need be. A model call has no span yet, and gives its parent."""
 
     def objection(self, span: Span_contra) -> ToolBlocked | None:
-        """Asked before each tool call, and again if its arguments then turn out otherwise."""
+        """Return the error that blocks a tool call, if any.
+
+        It is asked again if the arguments then turn out otherwise.
+        """
 
     def reads_arguments(self, span: Span_contra) -> bool:
-        """Whether any decision depends on this call's arguments."""
+        """Tell whether any decision depends on this call's arguments."""
 
 
 # Each is given the top span of a run that is starting.

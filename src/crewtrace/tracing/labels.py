@@ -1,4 +1,4 @@
-"""The case, experiment and commit that a new run is filed under."""
+"""Finds the case, experiment and commit that a new run is filed under."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def experiment() -> str | None:
 
 @cache
 def git_commit() -> str | None:
-    """Asked once: a process goes on running the code that it started with."""
+    """Ask git for the commit, once: a process goes on running the code that it started with."""
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
             ["git", "rev-parse", "--verify", "HEAD"],

@@ -1,4 +1,4 @@
-"""A note in the store of spans that could not be written or exported, for `crewtrace doctor`."""
+"""Notes in the store the spans that could not be written or exported, for `crewtrace doctor`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Loss:
 
 
 def note(folder: Path, spans: int, reason: str) -> bool:
-    """False when even this cannot be written."""
+    """Append a loss to the file. Return False when even this cannot be written."""
     entry = {"version": _VERSION, "time": time.time(), "spans": spans, "reason": reason}
     with suppress(OSError), (folder / LOSSES_NAME).open("ab", 0) as file:
         if file.tell() < _LARGEST_FILE:

@@ -1,8 +1,9 @@
-"""One span's data, already safe to write."""
+"""Holds one span's data, already safe to write, and the clock that times it."""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,6 @@ from opentelemetry.trace import SpanContext, SpanKind, TraceState
 from crewtrace import conventions as names
 from crewtrace.model.span import LATEST_NS
 from crewtrace.tracing import values
-from crewtrace.tracing.clock import Clock
 from crewtrace.tracing.faults import swallow
 from crewtrace.tracing.settings import Content
 from crewtrace.tracing.values import Value
@@ -21,8 +21,26 @@ MOST_EVENTS = 128
 Attributes = dict[str, Value]
 
 
+class Clock:
+    """A run's clock, which follows the system's forwards, as after a sleep, but never back.
+
+    Order and durations must hold when the system's clock is set back.
+    """
+
+    __slots__ = ("_offset_ns",)
+
+    def __init__(self) -> None:
+        self._offset_ns = time.time_ns() - time.perf_counter_ns()
+
+    def now_ns(self) -> int:
+        wall_ns, steady_ns = time.time_ns(), time.perf_counter_ns()
+        if wall_ns - steady_ns > self._offset_ns:
+            self._offset_ns = wall_ns - steady_ns
+        return steady_ns + self._offset_ns
+
+
 @dataclass(eq=False, slots=True)
-class Record:
+class SpanRecord:
     trace_id: str  # ids are in hexadecimal
     span_id: str
     parent_id: str | None
@@ -42,22 +60,22 @@ class Record:
     as_exported: Attributes | None = None  # attributes that differ outside the local store
 
     @staticmethod
-    def at_the_top(content: Content, outside: SpanContext | None) -> Record:
-        """Starts now, in a new trace or under the application's span."""
+    def at_the_top(content: Content, outside: SpanContext | None) -> SpanRecord:
+        """Start a record now, in a new trace or under the application's span."""
         clock = Clock()
         ids = os.urandom(16).hex(), os.urandom(8).hex()
-        record = Record(*ids, None, "", clock.now_ns(), content, clock)
+        record = SpanRecord(*ids, None, "", clock.now_ns(), content, clock)
         if outside:
             record.trace_id, record.parent_id = ids_of(outside)
             record.trace_state = outside.trace_state
         return record
 
-    def beneath(self, between: Record | None) -> Record:
-        """Starts now. Only a stored span of this trace can come between, or it is an orphan."""
+    def beneath(self, between: SpanRecord | None) -> SpanRecord:
+        """Start a child's record now. Only a stored span of this trace can come between them."""
         above = between if between and between.trace_id == self.trace_id else self
         span_id = os.urandom(8).hex()
         ids, clock = (self.trace_id, span_id, above.span_id), self.clock
-        return Record(*ids, "", clock.now_ns(), self.content, clock, self.trace_state)
+        return SpanRecord(*ids, "", clock.now_ns(), self.content, clock, self.trace_state)
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         is_all_allowed = self.content == "all"
@@ -93,7 +111,7 @@ class Record:
         return shown
 
     def visible_error(self, content: Content) -> str | None:
-        """Error messages quote arguments and answers, so without content only the type is told."""
+        """Return the error, or without content only its type, since messages quote content."""
         is_tool = self.attributes.get(names.KIND) == "tool"
         if self.error is None or content == "all" or (content == "tools" and is_tool):
             return self.error

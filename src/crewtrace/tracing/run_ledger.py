@@ -1,4 +1,4 @@
-"""How the processes under `crewtrace run` tell it which runs are theirs: a file of JSON lines."""
+"""Tells `crewtrace run` which runs its processes made, through a file of JSON lines."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class RunLedger:
 
 
 def is_kept() -> bool:
-    """False again once the command has ended, for a process that outlives it."""
+    """Tell whether `crewtrace run` is reading a ledger. A process may outlive the command."""
     path = os.environ.get(VARIABLE)
     return bool(path and Path(path).exists())
 

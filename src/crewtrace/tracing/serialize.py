@@ -1,4 +1,4 @@
-"""Any Python value as JSON data. Only named fields are read: a repr can hold an API key."""
+"""Converts any Python value to JSON data. It reads only named fields: a repr can hold a key."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _MACHINERY = frozenset(
 
 
 class Serialized:
-    """`data` is the converted value, and `cut` says whether any of it was left out."""
+    """A value as JSON `data`, with `cut` to say whether any of it was left out."""
 
     def __init__(self, value: object, longest_text: int | None = None) -> None:
         self.cut = False

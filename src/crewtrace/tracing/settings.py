@@ -1,10 +1,14 @@
-"""What the environment asks of capture. Read as each run starts, because `.env` loads late."""
+"""Reads capture's settings. The environment is read as each run starts, as `.env` loads late."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
+from re import Pattern
 from typing import Literal
+
+from crewtrace.store.location import DEFAULT_FOLDER
 
 Content = Literal["all", "tools", "none"]
 
@@ -78,3 +82,15 @@ def _word(variable: str) -> str:
 def _otlp(setting: str) -> str:
     for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{setting}", "").strip()
     return for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{setting}", "").strip()
+
+
+@dataclass(frozen=True)
+class TracingOptions:
+    directory: Path  # where the program was when it asked: it may move before a crew runs
+    store: str | None = None
+    redact: tuple[Pattern[str], ...] = ()
+    tracer_provider: object = None
+
+    def store_path(self) -> str:
+        named = self.store or os.environ.get("CREWTRACE_STORE", "").strip() or DEFAULT_FOLDER
+        return named if "://" in named else str(self.directory / Path(named).expanduser())

@@ -1,4 +1,4 @@
-"""What `opentelemetry.trace.get_current_span()` gives the application inside one of our spans."""
+"""Defines what `trace.get_current_span()` gives the application inside one of our spans."""
 
 from __future__ import annotations
 
@@ -9,15 +9,18 @@ from typing import Any
 from opentelemetry import trace
 
 from crewtrace.tracing.faults import shielded
-from crewtrace.tracing.record import Record
+from crewtrace.tracing.record import SpanRecord
 
 SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 
 
 class Handle(trace.NonRecordingSpan):
-    """Takes attributes and events. The name, status and end stay those that capture saw."""
+    """A span that takes attributes and events.
 
-    def __init__(self, record: Record) -> None:
+    Its name, status and end stay as capture saw them.
+    """
+
+    def __init__(self, record: SpanRecord) -> None:
         self._record = record
 
     def __repr__(self) -> str:
@@ -58,5 +61,5 @@ class Handle(trace.NonRecordingSpan):
 
 
 def _is_captures(key: str) -> bool:
-    """Libraries write usage onto whichever span is current, which would count it twice."""
+    """Tell whether only capture may set this key: a library's usage would count twice."""
     return key.startswith(("crewtrace.", "gen_ai.", "llm."))

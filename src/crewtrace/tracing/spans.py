@@ -1,4 +1,4 @@
-"""Spans that are still open, and the run they belong to.
+"""Starts and ends spans, and tracks the run that each belongs to.
 
 No SDK tracer is involved, so no sampler, span limit or OTEL_SDK_DISABLED can drop anything.
 A span is spooled as it starts and again as it ends, which is how a killed run keeps what it had.
@@ -22,17 +22,17 @@ from opentelemetry.context import Context, create_key
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.tracing import context, hooks, labels, loans, recorder, values
+from crewtrace.tracing import context, hooks, labels, span_writer, values, workers
 from crewtrace.tracing.faults import swallow, warn_once
-from crewtrace.tracing.loans import Loan
-from crewtrace.tracing.record import Attributes, Record
-from crewtrace.tracing.recorder import SpanWriter
+from crewtrace.tracing.record import Attributes, SpanRecord
 from crewtrace.tracing.span_handle import Handle
+from crewtrace.tracing.span_writer import SpanWriter
 from crewtrace.tracing.transcript import Transcript
+from crewtrace.tracing.workers import WorkerLink
 
 _CURRENT = create_key("crewtrace.span")
-_LOAN = create_key("crewtrace.loan")
-_BLIND = create_key("crewtrace.blind")
+_WORKER_LINK = create_key("crewtrace.worker_link")
+_MISSED_KINDS = create_key("crewtrace.missed_kinds")
 _NOTHING: Mapping[str, object] = {}
 _STARTS_A_RUN = ("crew", "flow", "agent")
 _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute that holds the subject
@@ -44,7 +44,7 @@ _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute tha
     "tool": ("execute_tool", names.TOOL_NAME),
 }
 
-# Capture could not be installed for these, so every run is blind to them.
+# Capture could not be installed for these, so every run may be missing them.
 unrecorded_kinds: set[Kind] = set()
 open_runs: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
 if hasattr(os, "register_at_fork"):
@@ -54,7 +54,9 @@ if hasattr(os, "register_at_fork"):
 @dataclass(eq=False)
 class LiveRun:
     id: str
-    blind: set[Kind] = field(default_factory=unrecorded_kinds.copy)  # capture may have missed these
+    missed_kinds: set[Kind] = field(
+        default_factory=unrecorded_kinds.copy
+    )  # capture may have missed these
     labels: Attributes = field(default_factory=dict)  # on every span of the run
     ended: bool = False
     open_spans: dict[LiveSpan, bool] = field(default_factory=dict)
@@ -67,27 +69,27 @@ class LiveRun:
     stop: BudgetExceeded | None = None  # once set, nothing more starts and nothing returns
     has_history: bool = True  # False in a pool's worker, which knows only its own part
     # Workers that another run may share, and their counts of calls when that became so.
-    loans: dict[Loan[LiveSpan], tuple[int, ...]] = field(default_factory=dict)
+    worker_links: dict[WorkerLink[LiveSpan], tuple[int, ...]] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)  # capture's own state; never recorded
 
     def unseen(self) -> set[Kind]:
-        """The kinds of span that it may be missing, as things stand."""
-        return self.blind | loans.doubted(self)
+        """Return the kinds of span that it may be missing, as things stand."""
+        return self.missed_kinds | workers.unattributed_kinds(self)
 
     def stop_before(self, kind: Kind, span: LiveSpan) -> BudgetExceeded | None:
-        """The error to raise in place of the work. A copy, since each has its own traceback."""
+        """Return the error to raise in place of the work: a copy, with a traceback of its own."""
         for guard in self.guards:
             guard.before(kind, span)
         return self.stop and copy.copy(self.stop)
 
     def note_loss(self, kind: Kind) -> None:
         self.has_lost_spans = True
-        if kind in loans.CALLS:
-            self.blind.add(kind)
+        if kind in workers.CALLS:
+            self.missed_kinds.add(kind)
 
 
 class LiveSpan:
-    """No method raises."""
+    """A span that capture has started. No method raises."""
 
     is_root = False  # of its run
     ended = False
@@ -95,7 +97,7 @@ class LiveSpan:
 
     def __init__(
         self,
-        record: Record,
+        record: SpanRecord,
         kind: Kind,
         subject: str,
         parent: LiveSpan | None,
@@ -111,7 +113,7 @@ class LiveSpan:
         self.notes: dict[str, Any] = {}  # capture's own state; never recorded
 
     def set(self, attributes: Mapping[str, Any]) -> None:
-        """None is left out. Any other value is made safe, redacted and cut."""
+        """Set attributes, made safe, redacted and cut. None is left out."""
         if self.ended:
             return
         if self.writer:
@@ -122,7 +124,7 @@ class LiveSpan:
             guard.noted(self, attributes)
 
     def end(self, error: BaseException | str | None = None) -> None:
-        """Only the first call counts."""
+        """End the span and write it. Only the first call counts."""
         if self.ended:
             return
         self.ended = True
@@ -137,8 +139,8 @@ class LiveSpan:
                     run.ended |= self.is_root
                 if self.is_root:
                     open_runs.pop(run.id, None)
-                    _mark(run, loans.doubted(run))
-                    loans.end(run)
+                    _mark(run, workers.unattributed_kinds(run))
+                    workers.end(run)
                 for guard in run.guards:
                     guard.ended(self, error is not None)
             if self.transcript:
@@ -155,7 +157,7 @@ class LiveSpan:
             swallow(fault, "ending a span")
 
     def context(self, more: Mapping[str, object] = _NOTHING) -> Context:
-        """The present context with this span current, for `context.attach`."""
+        """Return the present context with this span current, for `context.attach`."""
         held = {**context.present(), **more, _CURRENT: self}
         if self.writer:  # or the application's spans keep their own parents
             held[context.SPAN_KEY] = Handle(self.record)
@@ -163,7 +165,7 @@ class LiveSpan:
 
     @contextmanager
     def entered(self) -> Iterator[LiveSpan]:
-        """Current inside the block, and ended with it. An exception is recorded and passes on."""
+        """Make the span current inside the block, and end it after, with any exception."""
         token = context.attach(self.context())
         try:
             yield self
@@ -176,45 +178,52 @@ class LiveSpan:
 
 
 def current(within: Context | None = None) -> LiveSpan | None:
-    """The innermost span of ours in this context. It may have ended."""
+    """Return the innermost span of ours in this context. It may have ended."""
     held: Mapping[str, Any] = context.present() if within is None else within
     span: LiveSpan | None = held.get(_CURRENT)
-    if span is None and (loan := held.get(_LOAN)) and (run := loan.lender) and not run.ended:
-        span = loan.span
+    if (
+        span is None
+        and (link := held.get(_WORKER_LINK))
+        and (run := link.parent_run)
+        and not run.ended
+    ):
+        span = link.span
     return span
 
 
-def lending(loan: Loan[LiveSpan] | None) -> Context:
-    """The present context, in which the loan's span stands in as current until its run ends."""
-    return Context({**context.present(), _LOAN: loan})
+def linked_context(link: WorkerLink[LiveSpan] | None) -> Context:
+    """Return the present context, in which the link's span is current until its run ends."""
+    return Context({**context.present(), _WORKER_LINK: link})
 
 
 def leaving() -> Context:
-    """The present context without its run, for a forked process that has no part in it."""
+    """Return the present context without its run, for a forked process that has no part in it."""
     held = context.present().items()
-    return Context({k: v for k, v in held if not isinstance(v, LiveSpan | Loan | Handle)})
+    return Context({k: v for k, v in held if not isinstance(v, LiveSpan | WorkerLink | Handle)})
 
 
-def lend(span: LiveSpan, worker: object, counts: MutableSequence[int]) -> Loan[LiveSpan]:
-    """Lend the current span to a thread or process that is about to start."""
-    loan = Loan(span, counts, _loan_of(span.run))
-    loans.register(worker, loan, _open_runs())
-    return loan
+def link_worker(
+    span: LiveSpan, worker: object, counts: MutableSequence[int]
+) -> WorkerLink[LiveSpan]:
+    """Link a thread or process that is about to start to the current span."""
+    link = WorkerLink(span, counts, _link_of(span.run))
+    workers.register(worker, link, _open_runs())
+    return link
 
 
-def _loan_of(run: LiveRun | None) -> Loan[LiveSpan] | None:
-    """The loan by which the present worker is in this run, if it is so."""
-    loan = context.present().get(_LOAN)
-    return loan if isinstance(loan, Loan) and loan.lender is run else None
+def _link_of(run: LiveRun | None) -> WorkerLink[LiveSpan] | None:
+    """Return the link by which the present worker is in this run, if there is one."""
+    link = context.present().get(_WORKER_LINK)
+    return link if isinstance(link, WorkerLink) and link.parent_run is run else None
 
 
 def _open_runs() -> list[LiveRun]:
     return [run for reference in open_runs.valuerefs() if (run := reference())]
 
 
-def blind_to(kinds: Iterable[Kind]) -> Context:
-    """The present context, in which every run that starts is marked as missing these kinds."""
-    return Context({**context.present(), _BLIND: tuple(kinds)})
+def marking_missed(kinds: Iterable[Kind]) -> Context:
+    """Return the present context, in which each new run is marked as missing these kinds."""
+    return Context({**context.present(), _MISSED_KINDS: tuple(kinds)})
 
 
 def note_call(kind: Kind) -> None:
@@ -226,7 +235,7 @@ def note_call(kind: Kind) -> None:
     if span and not span.ended and (span.run or span.writer is None):
         return
     if span is None:
-        loans.tell_ancestors(kind)
+        workers.tell_ancestors(kind)
     for run in _open_runs():
         if not (span and run is span.run):
             _mark(run, [kind])
@@ -234,7 +243,7 @@ def note_call(kind: Kind) -> None:
 
 def _mark(run: LiveRun, kinds: Iterable[Kind]) -> None:
     for kind in kinds:
-        run.blind.add(kind)
+        run.missed_kinds.add(kind)
         calls = "tool" if kind == "tool" else "model"
         warn_once(
             f"call with no run: {calls}",
@@ -268,16 +277,18 @@ def start(
         record = parent.record.beneath(None if caller is None else stored_copy(caller))
         span = LiveSpan(record, kind, subject, parent, parent.run, parent.writer)
     else:
-        writer = recorder.current()
-        record = Record.at_the_top(writer.settings.content if writer else "none", _foreign(caller))
+        writer = span_writer.current()
+        record = SpanRecord.at_the_top(
+            writer.settings.content if writer else "none", _foreign(caller)
+        )
         span = LiveSpan(record, kind, subject, None, None, writer)
     try:
         if parent is None and kind in _STARTS_A_RUN:
             _begin_run(span)
         if run := span.run:
             run.open_spans[span] = True
-            if kind in loans.CALLS and (loan := _loan_of(run)):
-                loan.count(kind)
+            if kind in workers.CALLS and (link := _link_of(run)):
+                link.count(kind)
             for guard in run.guards:
                 guard.began(span, attributes)
         if parent and parent.transcript:
@@ -295,21 +306,21 @@ def start(
 
 
 def _holds_kickoffs(span: LiveSpan) -> bool:
-    """A context can outlive its run, in a background job say. A kickoff there is a new run."""
+    """Tell whether a kickoff under this span joins its run. A context can outlive its run."""
     return span.run is not None and (not span.run.ended or not span.ended or span.kind == "task")
 
 
 def _foreign(caller: object) -> trace.SpanContext | None:
-    """The application's span, whose trace a run joins."""
+    """Return the context of the application's span, whose trace a run joins."""
     if isinstance(caller, trace.Span) and not isinstance(caller, Handle):
         outside = caller.get_span_context()
         return outside if outside.is_valid else None
     return None
 
 
-def stored_copy(span: object) -> Record | None:
-    """Our record of one of the application's spans, if it is being stored."""
-    copy: Record | None = getattr(span, "_crewtrace_copy", None)
+def stored_copy(span: object) -> SpanRecord | None:
+    """Return our record of one of the application's spans, if it is being stored."""
+    copy: SpanRecord | None = getattr(span, "_crewtrace_copy", None)
     return copy
 
 
@@ -317,9 +328,9 @@ def _begin_run(root: LiveSpan) -> None:
     record = root.record
     root.run = LiveRun(secrets.token_hex(16) if record.parent_id else record.trace_id)
     root.is_root = True
-    root.run.blind.update(context.present().get(_BLIND) or ())  # type: ignore[arg-type]
+    root.run.missed_kinds.update(context.present().get(_MISSED_KINDS) or ())  # type: ignore[arg-type]
     open_runs[root.run.id] = root.run
-    loans.begin(root.run)
+    workers.begin(root.run)
     root.run.guards = tuple(make(root) for make in hooks.makers)
 
 
@@ -333,7 +344,7 @@ def _heading(kind: Kind, subject: str) -> tuple[str, trace.SpanKind, Attributes]
     return f"{operation} {subject}".strip(), span_kind, attributes
 
 
-def _label(root: Record, run: LiveRun, inputs: object) -> None:
+def _label(root: SpanRecord, run: LiveRun, inputs: object) -> None:
     case = labels.case() or values.case_digest(str(root.attributes[names.SUBJECT]), inputs)
     run.labels = root.safe(
         {names.RUN_ID: run.id, names.CASE: case, names.EXPERIMENT: labels.experiment()}
@@ -342,7 +353,7 @@ def _label(root: Record, run: LiveRun, inputs: object) -> None:
     root.attributes |= run.labels
 
 
-def _record_error(record: Record, error: BaseException | str) -> None:
+def _record_error(record: SpanRecord, error: BaseException | str) -> None:
     message, kind = error, "error"
     if isinstance(error, BaseException):
         message = kind = type(error).__name__
@@ -368,5 +379,5 @@ def _close(root: LiveSpan, run: LiveRun, writer: SpanWriter) -> None:
     root.record.attributes[names.RUN_SPANS] = expected
     root.record.as_exported = {names.RUN_SPANS: run.ended_spans}  # the application exports its own
     # A library's seams are found missing as it is imported, which may be during the run.
-    if blind := run.blind | unrecorded_kinds:
-        root.record.attributes[names.RUN_BLIND] = tuple(sorted(blind))
+    if missed_kinds := run.missed_kinds | unrecorded_kinds:
+        root.record.attributes[names.RUN_BLIND] = tuple(sorted(missed_kinds))

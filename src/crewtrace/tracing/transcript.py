@@ -1,4 +1,4 @@
-"""A copy of the spans inside one span, kept whether or not they are being stored."""
+"""Keeps a copy of the spans inside one span, kept whether or not they are being stored."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from crewtrace.tracing.serialize import Serialized
 
 @dataclass
 class Transcript:
-    """Nothing in it has been redacted."""
+    """A span and those inside it, with nothing redacted."""
 
     kind: Kind
     subject: str

@@ -1,4 +1,4 @@
-"""Attribute values as they are written: made plain, redacted, and then cut to size."""
+"""Prepares attribute values for writing: serialized, redacted, and then cut to size."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from crewtrace import conventions as names
 from crewtrace.conventions import CUT_MARK
 from crewtrace.redaction import redact, redact_attribute
+from crewtrace.text import encodable
 from crewtrace.tracing.serialize import Serialized
 from crewtrace.tracing.settings import Content
 
@@ -48,23 +49,23 @@ def is_event_allowed(name: str, content: Content) -> bool:
 
 
 def recorded(key: str, value: object) -> tuple[Value, bool]:
-    """The value to write, and whether it was cut."""
+    """Return the value to write, and whether it was cut."""
     if key in _JSON_KEYS:
         return _json(key, _parsed(value) if isinstance(value, str) else value)
     if type(value) is str:
-        clean = redact_attribute(key, _encodable(value[: LONGEST_VALUE + _OVERLAP]))
+        clean = redact_attribute(key, encodable(value[: LONGEST_VALUE + _OVERLAP]))
         return _within(clean, LONGEST_VALUE, len(value) > LONGEST_VALUE + _OVERLAP)
     is_content = key in _CONTENT_KEYS
     if not is_content and _is_number(value):
         return value, False  # type: ignore[return-value]
-    plain = Serialized(value, LONGEST_VALUE + _OVERLAP)
-    if isinstance(plain.data, str):
-        text, cut = recorded(key, plain.data)
-        return text, cut or plain.cut
-    if not is_content and _is_number(plain.data):
-        return plain.data, False
-    text, cut = _fitted(key, plain.data, plain.cut)
-    if not is_content and isinstance(plain.data, list):
+    serialized = Serialized(value, LONGEST_VALUE + _OVERLAP)
+    if isinstance(serialized.data, str):
+        text, cut = recorded(key, serialized.data)
+        return text, cut or serialized.cut
+    if not is_content and _is_number(serialized.data):
+        return serialized.data, False
+    text, cut = _fitted(key, serialized.data, serialized.cut)
+    if not is_content and isinstance(serialized.data, list):
         items = json.loads(text)
         if all(type(item) is str for item in items) or all(map(_is_number, items)):
             return tuple(items), cut
@@ -72,20 +73,20 @@ def recorded(key: str, value: object) -> tuple[Value, bool]:
 
 
 def whole(key: str, value: object) -> tuple[str, bool]:
-    """Content as `recorded` spells it, with nothing redacted and no text shortened."""
-    plain = Serialized(_parsed(value) if key in _JSON_KEYS else value)
-    is_text = isinstance(plain.data, str) and key not in _JSON_KEYS
-    return _encodable(plain.data) if is_text else _encoded(key, plain.data), plain.cut
+    """Return content as `recorded` spells it, with nothing redacted and no text shortened."""
+    serialized = Serialized(_parsed(value) if key in _JSON_KEYS else value)
+    is_text = isinstance(serialized.data, str) and key not in _JSON_KEYS
+    return encodable(serialized.data) if is_text else _encoded(key, serialized.data), serialized.cut
 
 
 def short_text(text: str, longest: int) -> str:
-    """A name or an error message."""
-    clean = redact(_encodable(text[: longest + _OVERLAP]))
+    """Redact and cut a name or an error message."""
+    clean = redact(encodable(text[: longest + _OVERLAP]))
     return _within(clean, longest, len(text) > longest + _OVERLAP)[0]
 
 
 def case_digest(subject: str, inputs: object) -> str:
-    """The same for the same name and inputs, whatever their order and whatever is stored."""
+    """Hash a name and inputs, whatever the inputs' order and whatever is stored of them."""
     canonical = json.dumps([subject, Serialized(_parsed(inputs)).data or None], sort_keys=True)
     return hashlib.sha256(canonical.encode()).hexdigest()[:12]
 
@@ -101,11 +102,6 @@ def _parsed(value: object) -> object:
     return value
 
 
-def _encodable(text: str) -> str:
-    """Lone surrogates cannot be written as UTF-8."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 def _within(text: str, longest: int, already_cut: bool) -> tuple[str, bool]:
     if len(text) <= longest and not already_cut:
         return text, False
@@ -113,16 +109,16 @@ def _within(text: str, longest: int, already_cut: bool) -> tuple[str, bool]:
 
 
 def _json(key: str, value: object) -> tuple[str, bool]:
-    plain = Serialized(value, LONGEST_VALUE + _OVERLAP)
-    return _fitted(key, plain.data, plain.cut)
+    serialized = Serialized(value, LONGEST_VALUE + _OVERLAP)
+    return _fitted(key, serialized.data, serialized.cut)
 
 
 def _encoded(key: str, data: object) -> str:
-    """The bulk of a run goes without spaces, which is four times quicker."""
+    """Encode data as JSON. The bulk of a run goes without spaces, which is four times quicker."""
     try:
-        return to_json(data).decode() if key in _BULK_KEYS else _encodable(_spaced(data))
+        return to_json(data).decode() if key in _BULK_KEYS else encodable(_spaced(data))
     except ValueError:  # a lone surrogate
-        return _encodable(_spaced(data))
+        return encodable(_spaced(data))
 
 
 def _fitted(key: str, data: object, is_cut: bool) -> tuple[str, bool]:
@@ -136,7 +132,7 @@ def _fitted(key: str, data: object, is_cut: bool) -> tuple[str, bool]:
 
 
 def _shrunk(data: Any, size: int) -> Any:
-    """No text longer than `size`, and no collection longer than a quarter of it."""
+    """Cut each text to `size`, and each collection to a quarter of it."""
     most = size // 4
     if isinstance(data, str):
         return data if len(data) <= size else data[:size] + CUT_MARK

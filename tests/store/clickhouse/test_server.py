@@ -6,7 +6,7 @@ import pytest
 
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
-from crewtrace.tracing.auto_fold import Folder
+from crewtrace.tracing.auto_fold import AutoFold
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import PASSWORD, Server
 from tests.support.judging import calling
@@ -101,7 +101,7 @@ def test_tls_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
 def test_a_crew_leaves_the_sending_to_another_process(clickhouse):
     location = locate(store := clickhouse.new_store())
     SpoolWriter(location).append(as_protobuf(run := calling("lookup")))
-    folder = Folder(location)
+    folder = AutoFold(location)
     folder.spooled(1)
     folder.fold_now()
     assert pending_files(location)

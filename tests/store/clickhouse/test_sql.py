@@ -7,7 +7,7 @@ import pytest
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.rules import normalise, words
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.store.clickhouse.sql.aggregates import AGGREGATES, WINDOWS
 from crewtrace.store.clickhouse.sql.functions import SCALARS
 from crewtrace.store.database import reading
@@ -83,7 +83,7 @@ def test_a_query_gives_the_same_rows(engines, query):
 
 
 def test_rules_read_text_alike(engines):
-    table = Derived("stored_runs", "run_id, output")
+    table = DerivedTable("stored_runs", "run_id, output")
     forms = normalise.forms(table, "output")
     delimited = table.column(words.delimited(forms.searched))
     columns = ", ".join(

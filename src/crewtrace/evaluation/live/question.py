@@ -20,7 +20,7 @@ _MOST_SPELLINGS = 64
 
 
 class Undecided(Exception):
-    """A value that the assertion reads is not all there, or cannot be compared."""
+    """The error for a value that the assertion reads and that is partial, or cannot be compared."""
 
     def __init__(self, doubt: str = "") -> None:
         """Keep the engine's reason, without its last sentence: that is advice about stored runs."""
@@ -35,7 +35,7 @@ class OneRun(Runs):
 
 
 class OneCall(OneRun):
-    """For an explanation that lists the calls at fault. It is then the verdict too."""
+    """A single call, for an explanation that lists the calls at fault and so decides too."""
 
     def rows_in(
         self, source: str, columns: str, condition: str = "TRUE", order: str = ""
@@ -75,7 +75,7 @@ class LiveQuery:
 
 
 class LiveQuestion:
-    """The SQL lists the names that the rule's patterns stand for, and depends on nothing else."""
+    """An assertion for a live run, compiled once for each set of names that its patterns match."""
 
     def __init__(self, compile: Callable[[Scope], Check], *, of_one_call: bool = False) -> None:
         self.compile, self._of_one_call = compile, of_one_call

@@ -41,7 +41,7 @@ class RunSoFar(NamedTuple):
 
 
 class _Shared:
-    """One for the process. A forked child makes its own, and leaves its parent's alone."""
+    """The process's DuckDB connection and prepared statements. A forked child makes its own."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -1,4 +1,4 @@
-"""The scope and the vocabulary that assertions are compiled with, for a run that is going."""
+"""Defines the scope and the vocabulary that assertions are compiled with for a live run."""
 
 from __future__ import annotations
 
@@ -71,7 +71,10 @@ def _only(declared: Collection[str]) -> Keys:
 
 
 class LiveScope(Scope):
-    """It is given only the spans within the rule's scope, so its SQL suits every crew."""
+    """The scope of a live run.
+
+    It is given only the spans within it, so its SQL suits every crew.
+    """
 
     def __init__(
         self,
@@ -116,4 +119,4 @@ class LiveScope(Scope):
 
 class _Unchecked(NameCheck):
     def unknown(self, *_: object) -> None:
-        """Misspellings are looked for once for each crew, and not at each call."""
+        """Do nothing: misspellings are looked for once for each crew, not at each call."""

@@ -1,7 +1,7 @@
-"""One module for each way of describing agents in spans.
+"""Interprets spans, with one module for each way of describing agents in them.
 
 A dialect's MARK is an attribute that only its spans have. Its `read(span)` returns the span's
-facts, or None to leave the span to the GenAI conventions.
+fields, or None to leave the span to the GenAI conventions.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from crewtrace.ingest.dialects import (
     vercel,
 )
 from crewtrace.ingest.dialects.values import unwrap_arguments
-from crewtrace.ingest.facts import Facts
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.model.span import Span
 
 _DIALECTS = (  # the most particular first
@@ -46,24 +46,24 @@ _DELEGATION = re.compile(
 )
 
 
-def facts_of(span: Span) -> Facts:
-    facts = _read(span)
-    if facts is None:
-        return Facts()
-    if facts.kind == "tool":
-        facts.delegation |= _DELEGATION.fullmatch(facts.subject or "") is not None
-        if not facts.own:
+def fields_of(span: Span) -> SpanFields:
+    fields = _read(span)
+    if fields is None:
+        return SpanFields()
+    if fields.kind == "tool":
+        fields.delegation |= _DELEGATION.fullmatch(fields.subject or "") is not None
+        if not fields.own:
             if span.name.startswith(_SUMMARIES):
-                return Facts()
-            unwrap_arguments(facts)
-    return facts
+                return SpanFields()
+            unwrap_arguments(fields)
+    return fields
 
 
-def _read(span: Span) -> Facts | None:
+def _read(span: Span) -> SpanFields | None:
     attributes = span.attributes
     for mark, read in _DIALECTS:
-        if mark in attributes and (facts := read(span)) is not None:
-            return facts
+        if mark in attributes and (fields := read(span)) is not None:
+            return fields
     if names.ERROR_TYPE in attributes and openlit.SCOPE_MARK in span.origin:
         return openlit.read(span)
     return genai.read(span)

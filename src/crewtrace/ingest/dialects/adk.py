@@ -1,10 +1,10 @@
-"""Google's Agent Development Kit: the GenAI conventions, with its own names for content."""
+"""Reads spans of Google's Agent Development Kit: GenAI conventions, with other content names."""
 
 from __future__ import annotations
 
 from crewtrace.ingest.dialects import genai
 from crewtrace.ingest.dialects.values import first_text
-from crewtrace.ingest.facts import Facts
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.model.span import Span
 
 MARK = "gcp.vertex.agent.llm_response"  # on tool calls too
@@ -12,15 +12,15 @@ MARK = "gcp.vertex.agent.llm_response"  # on tool calls too
 _ARGUMENTS, _RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
 
 
-def read(span: Span) -> Facts | None:
+def read(span: Span) -> SpanFields | None:
     attributes = span.attributes
-    if (facts := genai.read(span)) is None:
+    if (fields := genai.read(span)) is None:
         return None
-    if facts.kind == "llm":
-        facts.provider = None  # it names itself, whichever model it calls
-        facts.asked_for_tools |= '"function_call"' in str(attributes[MARK])
+    if fields.kind == "llm":
+        fields.provider = None  # it names itself, whichever model it calls
+        fields.asked_for_tools |= '"function_call"' in str(attributes[MARK])
     # With content switched off, both are an empty object.
-    elif facts.kind == "tool" and facts.arguments is None and attributes.get(_RESULT) != "{}":
-        facts.arguments_key, facts.arguments = first_text(attributes, _ARGUMENTS)
-        facts.output_key, facts.output = first_text(attributes, _RESULT)
-    return facts
+    elif fields.kind == "tool" and fields.arguments is None and attributes.get(_RESULT) != "{}":
+        fields.arguments_key, fields.arguments = first_text(attributes, _ARGUMENTS)
+        fields.output_key, fields.output = first_text(attributes, _RESULT)
+    return fields

@@ -1,10 +1,10 @@
-"""CrewAI's own tracing."""
+"""Reads the spans of CrewAI's own tracing."""
 
 from __future__ import annotations
 
 from crewtrace.ingest.dialects import genai
 from crewtrace.ingest.dialects.values import crewai_outcome, decoded, first_text
-from crewtrace.ingest.facts import Facts, text_of
+from crewtrace.ingest.span_fields import SpanFields, text_of
 from crewtrace.model.span import Span
 
 MARK = "crewai.event_name"
@@ -34,24 +34,24 @@ _OUTPUTS = {
 }
 
 
-def read(span: Span) -> Facts | None:
+def read(span: Span) -> SpanFields | None:
     attributes = span.attributes
     kind = _KINDS.get(span.name) or genai.kind_of(span)
     if kind is None or span.name == "execute mcp tool":  # in the agent's call, by another name
-        return Facts()
-    facts = genai.read_as(kind, span)
-    facts.agent = text_of(attributes, "crewai.agent.role")
+        return SpanFields()
+    fields = genai.read_as(kind, span)
+    fields.agent = text_of(attributes, "crewai.agent.role")
     if kind in _SUBJECTS:
         named = first_text(attributes, _SUBJECTS[kind], "crewai.subject")[1]
-        facts.subject = named or facts.subject
+        fields.subject = named or fields.subject
     if _OUTPUTS.get(kind) in attributes:
-        facts.output_key, facts.output = first_text(attributes, _OUTPUTS[kind])
+        fields.output_key, fields.output = first_text(attributes, _OUTPUTS[kind])
     if kind in ("crew", "flow"):
-        facts.inputs_key, inputs = first_text(attributes, f"crewai.{kind}.inputs")
-        facts.inputs = None if inputs == "null" else inputs
-    if kind in ("tool", "flow", "method") and isinstance(text := decoded(facts.output), str):
-        facts.output = text
+        fields.inputs_key, inputs = first_text(attributes, f"crewai.{kind}.inputs")
+        fields.inputs = None if inputs == "null" else inputs
+    if kind in ("tool", "flow", "method") and isinstance(text := decoded(fields.output), str):
+        fields.output = text
     if kind == "tool":
         is_cached = attributes.get("crewai.tool.from_cache") is True
-        facts.outcome = "cached" if is_cached else crewai_outcome(facts.output) or facts.outcome
-    return facts
+        fields.outcome = "cached" if is_cached else crewai_outcome(fields.output) or fields.outcome
+    return fields

@@ -1,4 +1,4 @@
-"""The OpenTelemetry GenAI conventions, with the older spellings that are still sent.
+"""Reads the OpenTelemetry GenAI conventions, with the older spellings that are still sent.
 
 Any sender may add crewtrace's attributes for what the conventions lack, such as a tool's outcome.
 The other dialects start from `read_as`, since most send some of these attributes too.
@@ -18,7 +18,7 @@ from crewtrace.ingest.dialects.values import (
     first_text,
     usage_of,
 )
-from crewtrace.ingest.facts import Facts, count_of, text_of
+from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.model.span import STATUS_ERROR, Attributes, Span
 
 _KINDS = {
@@ -76,13 +76,13 @@ _REFUSAL = re.compile(
 _REFUSAL_MESSAGE = re.compile(r"\b(Error code|status_code): 4\d\d\b")  # as clients word it
 
 
-def read(span: Span) -> Facts | None:
+def read(span: Span) -> SpanFields | None:
     kind = kind_of(span)
     return None if kind is None else read_as(kind, span)
 
 
 def kind_of(span: Span) -> str | None:
-    """`other` for a span that is no call, but whose tokens may be the total of those inside it."""
+    """Classify a span. `other` is no call, but its tokens may be the total of those inside it."""
     attributes = span.attributes
     has_usage = names.INPUT_TOKENS in attributes or "gen_ai.usage.prompt_tokens" in attributes
     if operation := attributes.get(names.OPERATION) or attributes.get("llm.request.type"):
@@ -101,57 +101,57 @@ def kind_of(span: Span) -> str | None:
     return "other" if has_usage else None
 
 
-def read_as(kind: str, span: Span, subject: str | None = None) -> Facts:
+def read_as(kind: str, span: Span, subject: str | None = None) -> SpanFields:
     attributes = span.attributes
     subject = subject or text_of(attributes, _SUBJECTS.get(kind, names.SUBJECT))
     if not subject:
         operation, _, rest = span.name.partition(" ")
         subject = rest if rest and operation in _KINDS else span.name
-    facts = Facts(kind, subject)
+    fields = SpanFields(kind, subject)
     if names.AGENT_NAME in attributes:
-        facts.agent = text_of(attributes, names.AGENT_NAME)
+        fields.agent = text_of(attributes, names.AGENT_NAME)
     if kind == "tool":
-        _read_tool(attributes, facts)
-        return facts
+        _read_tool(attributes, fields)
+        return fields
     if kind == "embedding":
-        _read_embedding(span, facts)
-        return facts
+        _read_embedding(span, fields)
+        return fields
     if kind == "llm":
-        _read_call(span, facts)
+        _read_call(span, fields)
     else:
-        _read_content(attributes, facts)
+        _read_content(attributes, fields)
     if kind in ("llm", "agent", "crew", "other"):
-        _read_usage(attributes, facts)
-    return facts
+        _read_usage(attributes, fields)
+    return fields
 
 
-def _read_tool(attributes: Attributes, facts: Facts) -> None:
-    facts.arguments_key, facts.arguments = first_text(attributes, *_ARGUMENTS)
-    facts.output_key, facts.output = first_text(attributes, *_RESULTS)
+def _read_tool(attributes: Attributes, fields: SpanFields) -> None:
+    fields.arguments_key, fields.arguments = first_text(attributes, *_ARGUMENTS)
+    fields.output_key, fields.output = first_text(attributes, *_RESULTS)
     outcome = attributes.get(names.TOOL_OUTCOME)
-    facts.outcome = outcome if outcome in _OUTCOMES else None
-    facts.executions = count_of(attributes, names.TOOL_EXECUTIONS)
-    facts.delegation = attributes.get(names.TOOL_DELEGATION) is True
-    facts.alias = text_of(attributes, names.TOOL_ALIAS)
+    fields.outcome = outcome if outcome in _OUTCOMES else None
+    fields.executions = count_of(attributes, names.TOOL_EXECUTIONS)
+    fields.delegation = attributes.get(names.TOOL_DELEGATION) is True
+    fields.alias = text_of(attributes, names.TOOL_ALIAS)
     if attributes.get(names.TOOL_HOSTED) is True:
-        facts.hosted, facts.cost_usd = True, _stated_cost(attributes)
+        fields.hosted, fields.cost_usd = True, _stated_cost(attributes)
 
 
-def _read_embedding(span: Span, facts: Facts) -> None:
+def _read_embedding(span: Span, fields: SpanFields) -> None:
     attributes = span.attributes
-    _read_usage(attributes, facts)
-    facts.usage, facts.refused = None, _was_refused(span)
-    facts.embedding_tokens = count_of(attributes, *_USAGE[0], *_EMBEDDING_TOKENS)
-    facts.model = facts.model or first_text(attributes, *_EMBEDDING_MODELS)[1]
-    facts.subject = facts.model or facts.subject
+    _read_usage(attributes, fields)
+    fields.usage, fields.refused = None, _was_refused(span)
+    fields.embedding_tokens = count_of(attributes, *_USAGE[0], *_EMBEDDING_TOKENS)
+    fields.model = fields.model or first_text(attributes, *_EMBEDDING_MODELS)[1]
+    fields.subject = fields.model or fields.subject
 
 
-def _read_call(span: Span, facts: Facts) -> None:
+def _read_call(span: Span, fields: SpanFields) -> None:
     attributes = span.attributes
-    facts.refused = _was_refused(span)
-    facts.finish_reason = _finish_reason(attributes)
-    facts.response_id = text_of(attributes, names.RESPONSE_ID)
-    facts.asked_for_tools = asks_for_tools(
+    fields.refused = _was_refused(span)
+    fields.finish_reason = _finish_reason(attributes)
+    fields.response_id = text_of(attributes, names.RESPONSE_ID)
+    fields.asked_for_tools = asks_for_tools(
         attributes.get(names.FINISH_REASONS) or attributes.get("gen_ai.completion.0.finish_reason"),
         attributes.get(names.OUTPUT_MESSAGES) or attributes.get("gen_ai.completion.0.content"),
     )
@@ -179,13 +179,13 @@ def _was_refused(span: Span) -> bool:
     )
 
 
-def _read_usage(attributes: Attributes, facts: Facts) -> None:
-    facts.provider = text_of(attributes, names.PROVIDER) or text_of(attributes, "gen_ai.system")
-    facts.model = text_of(attributes, names.RESPONSE_MODEL) or text_of(
+def _read_usage(attributes: Attributes, fields: SpanFields) -> None:
+    fields.provider = text_of(attributes, names.PROVIDER) or text_of(attributes, "gen_ai.system")
+    fields.model = text_of(attributes, names.RESPONSE_MODEL) or text_of(
         attributes, names.REQUEST_MODEL
     )
-    facts.usage = usage_of(attributes, _USAGE)
-    facts.cost_usd = _stated_cost(attributes)
+    fields.usage = usage_of(attributes, _USAGE)
+    fields.cost_usd = _stated_cost(attributes)
 
 
 def _stated_cost(attributes: Attributes) -> float | None:
@@ -193,12 +193,12 @@ def _stated_cost(attributes: Attributes) -> float | None:
     return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e12 else None
 
 
-def _read_content(attributes: Attributes, facts: Facts) -> None:
-    facts.inputs_key = names.INPUTS if names.INPUTS in attributes else names.INPUT_MESSAGES
-    facts.inputs = text_of(attributes, facts.inputs_key)
+def _read_content(attributes: Attributes, fields: SpanFields) -> None:
+    fields.inputs_key = names.INPUTS if names.INPUTS in attributes else names.INPUT_MESSAGES
+    fields.inputs = text_of(attributes, fields.inputs_key)
     if names.OUTPUT in attributes:
-        facts.output_key, facts.output = names.OUTPUT, text_of(attributes, names.OUTPUT)
+        fields.output_key, fields.output = names.OUTPUT, text_of(attributes, names.OUTPUT)
     elif "final_result" in attributes:  # Pydantic AI
-        facts.output_key, facts.output = first_text(attributes, "final_result")
+        fields.output_key, fields.output = first_text(attributes, "final_result")
     elif (messages := text_of(attributes, names.OUTPUT_MESSAGES)) is not None:
-        facts.output_key, facts.output = names.OUTPUT_MESSAGES, answer_in(messages)
+        fields.output_key, fields.output = names.OUTPUT_MESSAGES, answer_in(messages)

@@ -1,4 +1,4 @@
-"""MLflow Tracing, which writes every attribute as JSON text."""
+"""Reads MLflow Tracing, which writes every attribute as JSON text."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from crewtrace.ingest.dialects.values import (
     member,
     usage_of,
 )
-from crewtrace.ingest.facts import Facts
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.model.span import Attributes, Span
 
 MARK = "mlflow.spanType"
@@ -40,40 +40,40 @@ _USAGE = (
 )
 
 
-def read(span: Span) -> Facts | None:
+def read(span: Span) -> SpanFields | None:
     attributes = span.attributes
     stated = str(decoded(attributes[MARK])).upper()
     if stated == "EMBEDDING":
         return genai.read_as("embedding", span)
     if stated == "RERANKER":
-        return Facts()
+        return SpanFields()
     kind = _KINDS.get(stated) or _chain_kind(span)
-    facts = genai.read_as(kind, span)
+    fields = genai.read_as(kind, span)
     if kind == "tool":
-        _read_tool(attributes, facts)
-        return facts
+        _read_tool(attributes, fields)
+        return fields
     if isinstance(usage := decoded(attributes.get("mlflow.chat.tokenUsage")), dict):
-        facts.usage = usage_of(usage, _USAGE)
-    facts.model = as_text(decoded(attributes.get("mlflow.llm.model"))) or facts.model
-    facts.provider = as_text(decoded(attributes.get("mlflow.llm.provider"))) or facts.provider
+        fields.usage = usage_of(usage, _USAGE)
+    fields.model = as_text(decoded(attributes.get("mlflow.llm.model"))) or fields.model
+    fields.provider = as_text(decoded(attributes.get("mlflow.llm.provider"))) or fields.provider
     outputs = decoded(attributes.get(_OUTPUTS))
     if kind == "llm":
-        facts.model = facts.model or as_text(decoded(attributes.get("model")))
-        facts.subject = facts.model or facts.subject
-        _read_reply(outputs, facts)
-        return facts
+        fields.model = fields.model or as_text(decoded(attributes.get("model")))
+        fields.subject = fields.model or fields.subject
+        _read_reply(outputs, fields)
+        return fields
     if kind in ("crew", "flow"):
-        facts.subject = span.name.removesuffix(".kickoff")
+        fields.subject = span.name.removesuffix(".kickoff")
     elif span.name == "Task.execute_sync":  # a task with no name
-        facts.subject = as_text(decoded(attributes.get("description"))) or span.name
+        fields.subject = as_text(decoded(attributes.get("description"))) or span.name
     inputs = decoded(attributes.get(_INPUTS))
-    facts.inputs_key, facts.inputs = _INPUTS, as_text(member(inputs, "inputs") or None)
-    facts.output_key, facts.output = _OUTPUTS, langchain_answer(as_text(member(outputs, "raw")))
-    return facts
+    fields.inputs_key, fields.inputs = _INPUTS, as_text(member(inputs, "inputs") or None)
+    fields.output_key, fields.output = _OUTPUTS, langchain_answer(as_text(member(outputs, "raw")))
+    return fields
 
 
 def _chain_kind(span: Span) -> str:
-    """CrewAI's crews, tasks and Flows are all chains, with their fields as attributes."""
+    """Tell a crew, a task and a Flow apart by their attributes, since all three are chains."""
     if "agents" in span.attributes and "tasks" in span.attributes:
         return "crew"
     if "expected_output" in span.attributes:
@@ -81,22 +81,22 @@ def _chain_kind(span: Span) -> str:
     return "flow" if span.name.endswith(".kickoff") else "other"
 
 
-def _read_reply(reply: Any, facts: Facts) -> None:
+def _read_reply(reply: Any, fields: SpanFields) -> None:
     if not isinstance(reply, dict):
-        facts.asked_for_tools |= asks_for_tools(None, reply)
+        fields.asked_for_tools |= asks_for_tools(None, reply)
         return
     choices = reply.get("choices")
     choice = choices[0] if isinstance(choices, list) and choices else reply
     if isinstance(choice, dict):
         reason = choice.get("finish_reason") or choice.get("stop_reason")
-        facts.asked_for_tools |= asks_for_tools(reason, member(choice.get("message"), "content"))
+        fields.asked_for_tools |= asks_for_tools(reason, member(choice.get("message"), "content"))
 
 
-def _read_tool(attributes: Attributes, facts: Facts) -> None:
+def _read_tool(attributes: Attributes, fields: SpanFields) -> None:
     inputs, outputs = decoded(attributes.get(_INPUTS)), decoded(attributes.get(_OUTPUTS))
     if isinstance(inputs, dict) and ("tool_args" in inputs or "agent_action" in inputs):  # CrewAI
         inputs = member(member(inputs, "tool_args", "agent_action"), "tool_input")
         outputs = member(outputs, "result")
-        facts.outcome = crewai_outcome(outputs) or facts.outcome
-    facts.arguments_key, facts.arguments = _INPUTS, as_text(inputs)
-    facts.output_key, facts.output = _OUTPUTS, langchain_answer(as_text(outputs))
+        fields.outcome = crewai_outcome(outputs) or fields.outcome
+    fields.arguments_key, fields.arguments = _INPUTS, as_text(inputs)
+    fields.output_key, fields.output = _OUTPUTS, langchain_answer(as_text(outputs))

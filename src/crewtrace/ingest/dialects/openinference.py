@@ -1,4 +1,4 @@
-"""OpenInference, the conventions of Arize Phoenix."""
+"""Reads OpenInference, the conventions of Arize Phoenix."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from crewtrace.ingest.dialects.values import (
     member,
     usage_of,
 )
-from crewtrace.ingest.facts import Facts
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.model.span import Attributes, Span
 
 MARK = "openinference.span.kind"
@@ -48,37 +48,37 @@ _METHOD = re.compile(r"\.(kickoff|_execute_core|run)$")  # the last is smolagent
 _ANSWER = "llm.output_messages.0.message"
 
 
-def read(span: Span) -> Facts | None:
+def read(span: Span) -> SpanFields | None:
     attributes = span.attributes
     stated = str(attributes.get(MARK) or _unstated_kind(span)).upper()
     if stated == "EMBEDDING" and MARK in attributes:
         return genai.read_as("embedding", span)
     if stated in ("EMBEDDING", "RERANKER"):
-        return Facts()
+        return SpanFields()
     kind = _KINDS.get(stated) or next((v for k, v in _CHAINS.items() if k in attributes), "other")
-    facts = genai.read_as(kind, span)
+    fields = genai.read_as(kind, span)
     if kind in _SUBJECTS:
-        facts.subject = first_text(attributes, *_SUBJECTS[kind])[1] or facts.subject
+        fields.subject = first_text(attributes, *_SUBJECTS[kind])[1] or fields.subject
     if kind != "tool":
-        facts.usage = usage_of(attributes, _USAGE) or facts.usage
-        facts.model = first_text(attributes, "llm.model_name")[1] or facts.model
-        facts.provider = first_text(attributes, "llm.provider", "llm.system")[1] or facts.provider
+        fields.usage = usage_of(attributes, _USAGE) or fields.usage
+        fields.model = first_text(attributes, "llm.model_name")[1] or fields.model
+        fields.provider = first_text(attributes, "llm.provider", "llm.system")[1] or fields.provider
     if kind == "llm":
-        _read_call(attributes, facts)
-        return facts
+        _read_call(attributes, fields)
+        return fields
     if _OUTPUT in attributes:
-        facts.output_key, output = first_text(attributes, _OUTPUT)
-        facts.output = langchain_answer(output)
+        fields.output_key, output = first_text(attributes, _OUTPUT)
+        fields.output = langchain_answer(output)
     if kind == "tool":
         if _INPUT in attributes:
-            facts.arguments_key, facts.arguments = first_text(attributes, _INPUT)
-        facts.outcome = crewai_outcome(facts.output) or facts.outcome
-        return facts
-    facts.inputs_key, facts.inputs = first_text(attributes, _INPUT, "crew_inputs", "flow_inputs")
-    facts.inputs = facts.inputs or None
+            fields.arguments_key, fields.arguments = first_text(attributes, _INPUT)
+        fields.outcome = crewai_outcome(fields.output) or fields.outcome
+        return fields
+    fields.inputs_key, fields.inputs = first_text(attributes, _INPUT, "crew_inputs", "flow_inputs")
+    fields.inputs = fields.inputs or None
     if kind != "other":
-        _read_crewai(span, facts)
-    return facts
+        _read_crewai(span, fields)
+    return fields
 
 
 def _unstated_kind(span: Span) -> str:
@@ -86,27 +86,27 @@ def _unstated_kind(span: Span) -> str:
     return genai.kind_of(span) or ("LLM" if is_reply else "EMBEDDING")
 
 
-def _read_call(attributes: Attributes, facts: Facts) -> None:
-    if not facts.model:  # a call that failed has only what it asked for
+def _read_call(attributes: Attributes, fields: SpanFields) -> None:
+    if not fields.model:  # a call that failed has only what it asked for
         asked = member(decoded(attributes.get("llm.invocation_parameters")), "model")
-        facts.model = asked if isinstance(asked, str) else None
-    facts.subject = facts.model or facts.subject
-    facts.asked_for_tools |= f"{_ANSWER}.tool_calls.0.tool_call.function.name" in attributes or (
+        fields.model = asked if isinstance(asked, str) else None
+    fields.subject = fields.model or fields.subject
+    fields.asked_for_tools |= f"{_ANSWER}.tool_calls.0.tool_call.function.name" in attributes or (
         asks_for_tools(attributes.get("llm.finish_reason"), attributes.get(f"{_ANSWER}.content"))
     )
 
 
-def _read_crewai(span: Span, facts: Facts) -> None:
-    if facts.subject == span.name:
-        facts.subject = _METHOD.sub("", span.name)
-    if facts.kind == "flow" and facts.subject == f"Flow_{span.attributes['flow_id']}":
-        facts.subject = "Flow"  # an id for a name would make each run a crew of its own
+def _read_crewai(span: Span, fields: SpanFields) -> None:
+    if fields.subject == span.name:
+        fields.subject = _METHOD.sub("", span.name)
+    if fields.kind == "flow" and fields.subject == f"Flow_{span.attributes['flow_id']}":
+        fields.subject = "Flow"  # an id for a name would make each run a crew of its own
     # One span stands for a task and for the agent that does it.
-    facts.task = first_text(span.attributes, "task_name", "task_description")[1]
-    if facts.task is None and "task_id" in span.attributes:
-        facts.task = as_text(member(decoded(facts.output), "description", "name"))
-        facts.task = None if facts.task == facts.output else facts.task
-    if facts.output and span.name.endswith((".kickoff", "._execute_core", ".execute")):
-        result = decoded(facts.output)
+    fields.task = first_text(span.attributes, "task_name", "task_description")[1]
+    if fields.task is None and "task_id" in span.attributes:
+        fields.task = as_text(member(decoded(fields.output), "description", "name"))
+        fields.task = None if fields.task == fields.output else fields.task
+    if fields.output and span.name.endswith((".kickoff", "._execute_core", ".execute")):
+        result = decoded(fields.output)
         if isinstance(result, dict) and "raw" in result:
-            facts.output = as_text(result["raw"])
+            fields.output = as_text(result["raw"])

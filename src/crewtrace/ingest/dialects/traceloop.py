@@ -1,11 +1,11 @@
-"""Traceloop's OpenLLMetry. Its model calls are in the GenAI conventions."""
+"""Reads Traceloop's OpenLLMetry. Its model calls are in the GenAI conventions."""
 
 from __future__ import annotations
 
 from crewtrace import conventions as names
 from crewtrace.ingest.dialects import genai
 from crewtrace.ingest.dialects.values import as_text, decoded, first_text, langchain_answer, member
-from crewtrace.ingest.facts import Facts, text_of
+from crewtrace.ingest.span_fields import SpanFields, text_of
 from crewtrace.model.span import Span
 
 MARK = "traceloop.span.kind"
@@ -22,32 +22,32 @@ _SUBJECTS = {
 }
 
 
-def read(span: Span) -> Facts | None:
+def read(span: Span) -> SpanFields | None:
     attributes = span.attributes
     is_crew = span.name == "crewai.workflow"
     if (kind := "crew" if is_crew else _KINDS.get(str(attributes.get(MARK)).lower())) is None:
         return None
-    facts = genai.read_as(kind, span)
-    facts.subject = first_text(attributes, *_SUBJECTS[kind])[1] or span.name.removesuffix(
+    fields = genai.read_as(kind, span)
+    fields.subject = first_text(attributes, *_SUBJECTS[kind])[1] or span.name.removesuffix(
         f".{kind}"
     )
     key, text = first_text(attributes, _OUTPUT, "crewai.crew.result")
     if key:
-        facts.output_key, facts.output = key, _result(text) if _NAME in attributes else text
+        fields.output_key, fields.output = key, _result(text) if _NAME in attributes else text
     if _INPUT in attributes:
         if kind == "tool":
-            facts.arguments_key, facts.arguments = first_text(attributes, _INPUT)
+            fields.arguments_key, fields.arguments = first_text(attributes, _INPUT)
         else:
-            facts.inputs_key, facts.inputs = _INPUT, _given(text_of(attributes, _INPUT))
+            fields.inputs_key, fields.inputs = _INPUT, _given(text_of(attributes, _INPUT))
     if "crewai.agent.id" in attributes:
         # It records no tool of CrewAI's, and an agent's tokens are those since it was made.
-        facts.asked_for_tools = attributes.get("crewai.agent.tools", "[]") != "[]"
-        facts.running_total = text_of(attributes, "crewai.agent.id")
-    return facts
+        fields.asked_for_tools = attributes.get("crewai.agent.tools", "[]") != "[]"
+        fields.running_total = text_of(attributes, "crewai.agent.id")
+    return fields
 
 
 def _given(text: str | None) -> str | None:
-    """Out of a decorated function's arguments, or a LangChain callback's."""
+    """Extract the input from a decorated function's arguments, or a LangChain callback's."""
     call = decoded(text)
     if isinstance(call, dict) and "kwargs" in call and not call.get("args"):
         return as_text(member(call, "inputs", "kwargs"))

@@ -1,4 +1,4 @@
-"""Counts, arguments and answers, out of the wrappings that instrumentations put them in."""
+"""Extracts counts, arguments and answers from the wrappings that instrumentations put them in."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from crewtrace.ingest.facts import Facts, count_of, text_of
+from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.model.span import Attributes, Span, json_text
 from crewtrace.model.usage import Usage
 
@@ -24,7 +24,7 @@ _TOOL_REQUEST = re.compile(r'"type": ?"tool_(?:call|use)"|(?:\\n|\n)Action Input
 
 
 def decoded(value: Any) -> Any:
-    """What JSON text holds. Anything else stays as it is."""
+    """Parse JSON text, and return anything else as it is."""
     if isinstance(value, str):
         with suppress(ValueError):
             return from_json(value, allow_inf_nan=False)
@@ -36,14 +36,14 @@ def as_text(value: Any) -> str | None:
 
 
 def member(value: Any, *keys: str) -> Any:
-    """The first of these that an object has, or else the whole value."""
+    """Return the first of these members that an object has, or else the whole value."""
     if isinstance(value, dict):
         return next((value[key] for key in keys if key in value), value)
     return value
 
 
 def first_text(attributes: Attributes, *keys: str) -> tuple[str | None, str | None]:
-    """The first of these attributes that is there, and its text."""
+    """Return the first of these attributes that is there, and its text."""
     for key in keys:
         if (text := text_of(attributes, key)) is not None:
             return key, text
@@ -55,7 +55,7 @@ def events_of(span: Span) -> list[dict[str, Any]]:
 
 
 def usage_of(attributes: Attributes, keys: tuple[tuple[str, ...], ...]) -> Usage | None:
-    """`keys` has the spellings of each of Usage's fields."""
+    """Read token usage from attributes. `keys` has the spellings of each of Usage's fields."""
     given = count_of(attributes, *keys[0]), count_of(attributes, *keys[1])
     if given == (None, None):
         return None
@@ -74,28 +74,28 @@ def asks_for_tools(finish_reason: object, answer: object) -> bool:
 
 
 def crewai_outcome(result: object) -> str | None:
-    """CrewAI answers for a tool that raised or was blocked, and the span around it is `ok`."""
+    """Infer a tool's outcome from CrewAI's error text, since the span around it says `ok`."""
     text = result.lstrip() if isinstance(result, str) else ""
     if text.startswith(("Error executing tool:", "I encountered an error while trying to use")):
         return "error"
     return "blocked" if text.startswith("Tool execution blocked by hook") else None
 
 
-def unwrap_arguments(facts: Facts) -> None:
+def unwrap_arguments(fields: SpanFields) -> None:
     """Leave the arguments as the tool got them, by name where the names are known."""
-    text = facts.arguments
+    text = fields.arguments
     if text is None:
         return
     if _WRAPPED.match(text):
         value = decoded(text)
         if (plain := _by_name(_from_text(value))) != value:
-            facts.arguments = text = json_text(plain)
+            fields.arguments = text = json_text(plain)
     # An object with no end was cut by the sender's limit on the length of a value.
-    facts.arguments_cut = text.startswith("{") and not text.rstrip().endswith("}")
+    fields.arguments_cut = text.startswith("{") and not text.rstrip().endswith("}")
 
 
 def _from_text(value: Any) -> Any:
-    """An object may have been encoded twice, or printed by Python."""
+    """Decode an object that was encoded twice, or printed by Python."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         if (inner := decoded(value)) is not value:
             return inner
@@ -119,7 +119,7 @@ def _by_name(call: Any) -> Any:
 
 
 def langchain_answer(text: str | None) -> str | None:
-    """Out of a message, or the last of a graph's messages, of which the first is the question."""
+    """Extract the answer from a LangChain message, or from the last of a graph's messages."""
     if text is None or not _LANGCHAIN.match(text):
         return text
     value = member(decoded(text), "output", "outputs")
@@ -133,14 +133,14 @@ def langchain_answer(text: str | None) -> str | None:
 
 
 def message_text(content: Any) -> str | None:
-    """Text, or a list of blocks that are all text."""
+    """Return the text of content that is a string, or a list of blocks that are all text."""
     with suppress(LookupError, TypeError):
         return content if isinstance(content, str) else "".join(block["text"] for block in content)
     return None
 
 
 def answer_in(messages: str) -> str:
-    """The text of the last message; or all that was sent, when it has some other shape."""
+    """Return the text of the last message; or all that was sent, when it has some other shape."""
     try:
         last: Any = from_json(messages)[-1]
         if "parts" not in last and isinstance(last["content"], str):

@@ -1,4 +1,4 @@
-"""One module for each kind of trace file.
+"""Reads trace files, with one module for each format.
 
 A format's `recognises(head)` looks at a file's first bytes. Its `read(stream)` yields, for each
 part of the file in turn, that part's spans or the reason it cannot be read. Formats that are JSON
@@ -23,7 +23,7 @@ _BUFFER_BYTES = 1 << 20
 
 
 def read_file(file: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
-    """A file's parts, gzipped or not, whatever its name."""
+    """Yield a file's parts, gzipped or not, whatever its name."""
     try:
         source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
         stream = io.BufferedReader(cast(io.RawIOBase, source), _BUFFER_BYTES)

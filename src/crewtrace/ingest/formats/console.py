@@ -1,4 +1,4 @@
-"""What Python's ConsoleSpanExporter prints, amid whatever else the program logs."""
+"""Reads what Python's ConsoleSpanExporter prints, amid whatever else the program logs."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
 
 
 def _printed(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
-    """Each span's text and first line, without the prefix that Docker or a logger gives lines."""
+    """Yield each span's first line number and text, without Docker's or a logger's prefix."""
     before = b""
     body = bytearray()
     start = margin = 0
@@ -80,7 +80,7 @@ def _printed(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
 
 
 def _margin(before: bytes, line: bytes) -> int | None:
-    """The width of the lines' prefix, when these two start an object as a span's starts."""
+    """Return the width of the lines' prefix, when these two start an object as a span's starts."""
     if b'"name": ' not in line or not (opening := before.rstrip()).endswith(b"{"):
         return None
     width = len(opening) - 1
@@ -95,7 +95,7 @@ def _margin(before: bytes, line: bytes) -> int | None:
 def spans_in(span: Json) -> list[Span] | None:
     if not isinstance(span.get("context"), dict) or "start_time" not in span:
         return None
-    with otlp_json.naming_faults("ConsoleSpanExporter output"):
+    with otlp_json.faults_as_unreadable("ConsoleSpanExporter output"):
         status, resource = span.get("status") or {}, span.get("resource") or {}
         fields = _link(span) | {
             "parentSpanId": (span.get("parent_id") or "").removeprefix("0x"),

@@ -1,4 +1,4 @@
-"""Jaeger's JSON, as its query API answers and its UI saves and loads."""
+"""Reads and writes Jaeger's JSON, as its query API answers and its UI saves and loads."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _REMAINDER = "crewtrace.ingest.v1"
 
 
 def to_jaeger(spans: Sequence[Span]) -> Json:
-    """One trace, as Jaeger would give it had it received these spans over OTLP."""
+    """Convert one trace to what Jaeger would give had it received the spans over OTLP."""
     origins = {origin: from_json(origin) for origin in {span.origin for span in spans}}
     last_seen = max(span.end_ns or span.start_ns for span in spans)
     process_ids: dict[str, str] = {}
@@ -116,7 +116,7 @@ def _tag(key: str, value: Any) -> Json:
 
 
 def to_exact_jaeger(spans: Sequence[Span]) -> Json:
-    """With what Jaeger has no place for, such as nanoseconds, in a member that Jaeger ignores."""
+    """Convert a trace losslessly, with what Jaeger has no place for in a member that it ignores."""
     trace = to_jaeger(spans)
     for span, converted in zip(spans, trace["spans"], strict=True):
         changed = {
@@ -129,7 +129,7 @@ def to_exact_jaeger(spans: Sequence[Span]) -> Json:
 
 
 def one_by_one(document: Any) -> list[Any]:
-    """A document for each of an answer's traces, so that a bad one costs only itself."""
+    """Split an answer into a document for each trace, so that a bad one costs only itself."""
     traces = document.get("data") if isinstance(document, dict) else None
     return [{"data": [each]} for each in traces] if isinstance(traces, list) else [document]
 
@@ -140,13 +140,13 @@ def spans_in(document: Json) -> list[Span] | None:
         if "data" in document and (errors := document.get("errors")):
             raise Unreadable(f"not traces but an error from Jaeger: {errors!r:.200}")
         return None
-    with otlp_json.naming_faults("Jaeger JSON"):
+    with otlp_json.faults_as_unreadable("Jaeger JSON"):
         return [_named_on_fault(span, trace) for trace in traces for span in trace["spans"]]
 
 
 def _named_on_fault(span: Json, trace: Json) -> Span:
     try:
-        with otlp_json.naming_faults("Jaeger JSON"):
+        with otlp_json.faults_as_unreadable("Jaeger JSON"):
             return _span_from(span, span.get("process") or trace["processes"][span["processID"]])
     except Unreadable as error:
         raise Unreadable(f"{error}, in the span {span.get('spanID')!r:.40}") from None

@@ -1,4 +1,4 @@
-"""JSON files: a document on each line, or documents laid out over many lines."""
+"""Reads JSON files: a document on each line, or documents laid out over many lines."""
 
 from __future__ import annotations
 
@@ -53,12 +53,12 @@ def read(stream: io.BufferedReader) -> Iterator[Part]:
 
 
 def _is_open(first: list[tuple[int, bytes]]) -> bool:
-    """Whether the first line starts a document that goes on, as an indented one does."""
+    """Tell whether the first line starts a document that goes on, as an indented one does."""
     return bool(first) and first[0][1].rstrip().endswith((b"{", b"["))
 
 
 def _items(opening: bytes, lines: Iterator[tuple[int, bytes]]) -> Iterator[Part]:
-    """One list with an item on each line, as export writes it, so that any size can be read."""
+    """Read a list with an item on each line, as export writes it, without loading it whole."""
     number, closed = 1, False
     for number, line in lines:
         if not (closed := line.startswith(b"]")) and not _LIST_OPENING.match(line):
@@ -68,7 +68,7 @@ def _items(opening: bytes, lines: Iterator[tuple[int, bytes]]) -> Iterator[Part]
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank, with their numbers."""
+    """Yield the lines that are not blank, with their numbers."""
     size = 0  # with the blank lines before it
     for number, line in enumerate(iter(lambda: stream.readline(MOST_BYTES + 1), b""), 1):
         if (size := size + len(line)) > MOST_BYTES:
@@ -96,7 +96,7 @@ def _too_large(number: int) -> Unreadable:
 
 
 def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
-    """The JSON values in `data`, which starts on line `number`."""
+    """Yield the spans of each JSON value in `data`, which starts on line `number`."""
     try:
         text = data.decode().rstrip()
     except UnicodeDecodeError as error:
@@ -123,7 +123,7 @@ def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
             try:
                 yield _spans(request)
             except Unreadable as error:
-                yield Unreadable(f"{place}: {error}{_culprit(request)}")
+                yield Unreadable(f"{place}: {error}{_bad_span(request)}")
             except RecursionError:
                 yield Unreadable(f"{place}: the JSON is nested too deeply")
 
@@ -145,8 +145,8 @@ def _spans(request: object) -> list[Span]:
     )
 
 
-def _culprit(request: object) -> str:
-    """Names the first bad OTLP span, since a line number is no help within a large document."""
+def _bad_span(request: object) -> str:
+    """Name the first bad OTLP span, since a line number is no help within a large document."""
     waiting = [request]
     while waiting:
         if isinstance(value := waiting.pop(), dict) and "spanId" in value:
@@ -160,7 +160,10 @@ def _culprit(request: object) -> str:
 
 
 def _in_camel_case(value: Any) -> Any:
-    """protobuf's JSON may keep the fields' own names. An attribute's name is a value, and stays."""
+    """Convert protobuf's own field names to camel case.
+
+    An attribute's name is a value, and stays.
+    """
     if isinstance(value, dict):
         return {
             re.sub("_(.)", lambda match: match[1].upper(), key): _in_camel_case(item)

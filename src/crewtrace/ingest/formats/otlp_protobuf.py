@@ -1,4 +1,4 @@
-"""OTLP protobuf: requests back to back, or each after its length, as the Collector writes them."""
+"""Reads OTLP protobuf: requests back to back, or each after its length as the Collector writes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""crewtrace's Parquet export: a row for each span, as it was sent and as it was understood."""
+"""Reads and writes crewtrace's Parquet export: a row for each span, as sent and as understood."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
 
 def _spans(row: dict[str, Any], number: int) -> list[Span] | Unreadable:
     try:
-        with otlp_json.naming_faults("an exported span"):
+        with otlp_json.faults_as_unreadable("an exported span"):
             span = Span(**row | {"attributes": from_json(row["attributes"])})
             return otlp_json.decode(to_json_request([span]))  # which checks and redacts
     except Unreadable as error:

@@ -1,4 +1,4 @@
-"""OTLP/JSON as Tempo's query API wraps it, and Jaeger's third API."""
+"""Reads OTLP/JSON as Tempo's query API wraps it, and Jaeger's third API."""
 
 from __future__ import annotations
 

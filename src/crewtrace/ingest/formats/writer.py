@@ -1,4 +1,4 @@
-"""Export files, written a batch of whole traces at a time."""
+"""Writes export files, a batch of whole traces at a time."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PIECE_CHARACTERS = 1 << 20  # gRPC servers refuse 4 MiB, and a character may ta
 
 
 def pieces(batches: Iterable[Batch]) -> Iterator[list[Span]]:
-    """Spans in lists that are small enough for one request, or one line."""
+    """Split spans into lists that are small enough for one request, or one line."""
     for batch in batches:
         piece: list[Span] = []
         size = 0
@@ -54,7 +54,7 @@ def _jaeger(file: BinaryIO, batches: Iterable[Batch]) -> None:
 
 
 def _list(file: BinaryIO, key: bytes, items: Iterable[Any]) -> None:
-    """One JSON document, with an item on each line so that import need not hold it all."""
+    """Write one JSON document, with an item on each line so that import need not hold it all."""
     file.write(b'{"%s":[' % key)
     file.writelines((b",\n" if place else b"\n") + to_json(it) for place, it in enumerate(items))
     file.write(b"\n]}\n")

@@ -1,7 +1,7 @@
 """Starts capture in every Python process under `crewtrace run`, which puts this on PYTHONPATH.
 
 The process may belong to another environment and another Python, without crewtrace. So only
-crewtrace and its YAML reader, which are pure Python, are lent to it. This file suits any Python 3.
+crewtrace and its YAML reader, which are pure Python, are added to it. This file suits any Python 3.
 """
 
 import os
@@ -11,22 +11,22 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
-_LENT = {"crewtrace": str(_HERE.parents[2]), "ruamel": os.environ.get("_CREWTRACE_YAML_FOLDER")}
+_FOLDERS = {"crewtrace": str(_HERE.parents[2]), "ruamel": os.environ.get("_CREWTRACE_YAML_FOLDER")}
 
 
-class _Lender:
-    """Asked last, so a crewtrace that the project has installed is the one used."""
+class _FallbackFinder:
+    """An import finder of last resort, so that a crewtrace in the project is the one used."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> object:
-        folder = _LENT.get(name)
+        folder = _FOLDERS.get(name)
         return PathFinder.find_spec(name, [folder]) if folder else None
 
 
 def _start_capture() -> None:
     installed = find_spec("crewtrace")
     is_namesake = installed is not None and installed.origin is None  # only a folder of the name
-    sys.meta_path.insert(0 if is_namesake else len(sys.meta_path), _Lender)  # type: ignore[arg-type]
+    sys.meta_path.insert(0 if is_namesake else len(sys.meta_path), _FallbackFinder)  # type: ignore[arg-type]
     import crewtrace.auto  # noqa: F401
 
 

@@ -1,4 +1,4 @@
-"""Agent spans: one for each attempt at a task, and one for a kickoff with no crew."""
+"""Traces agents: a span for each attempt at a task, and one for a kickoff with no crew."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.integrations.call_scopes import CallScope
 from crewtrace.integrations.crewai import definition
-from crewtrace.integrations.crewai.call_spans import Work, current_work
+from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span
 from crewtrace.integrations.crewai.kickoff import Kickoff, hands_over
 from crewtrace.tracing import spans
 
@@ -20,7 +20,7 @@ def role_of(agent: Any) -> str:
 
 def attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> CallScope | None:
     inputs = {"task": task.description} | ({"context": context} if context else {})
-    work = current_work()
+    work = current_call_span()
     outer = spans.current()
     if outer is None or outer.run is None:
         return Kickoff("agent", role_of(agent), agent, inputs, definition.of_agent)
@@ -43,7 +43,7 @@ def attempt(agent: Any, task: Any, context: Any = None, *_: Any, **__: Any) -> C
     elif work and work.owner is task:
         attributes[names.RETRY] = work.span.notes.get("attempted")  # a guardrail said no
         work.span.notes["attempted"] = True
-    begun = Work("agent", role_of(agent), attributes, owner=agent, parent=parent)
+    begun = CallSpan("agent", role_of(agent), attributes, owner=agent, parent=parent)
     begun.span.notes["handling"] = failure
     return begun
 
@@ -56,23 +56,23 @@ def kickoff(
     from_checkpoint: Any = None,
     *_: Any,
     **__: Any,
-) -> Work | None:
+) -> CallSpan | None:
     if hands_over(agent, from_checkpoint):
         return None
     return Kickoff("agent", role_of(agent), agent, {"messages": messages}, definition.of_agent)
 
 
-def kickoff_unless_deferred(*args: Any, **kwargs: Any) -> Work | None:
-    """Inside an event loop, `Agent.kickoff` only returns the coroutine of `kickoff_async`."""
+def kickoff_unless_deferred(*args: Any, **kwargs: Any) -> CallSpan | None:
+    """Trace `Agent.kickoff`, except in an event loop, where it only returns a coroutine."""
     return None if asyncio._get_running_loop() else kickoff(*args, **kwargs)
 
 
-def answer(agent: Any, *_: Any, **__: Any) -> Work | None:
-    """A kickoff's first answer is the kickoff's own span; one that a guardrail forces is not."""
-    work = current_work()
+def answer(agent: Any, *_: Any, **__: Any) -> CallSpan | None:
+    """Trace an answer that a guardrail forces. The first answer is the kickoff's own span."""
+    work = current_call_span()
     if work is None or work.owner is not agent:
         return None
     if isinstance(work, Kickoff) and not work.span.notes.get("attempted"):
         work.span.notes["attempted"] = True
         return None
-    return Work("agent", role_of(agent), {names.RETRY: True}, owner=agent)
+    return CallSpan("agent", role_of(agent), {names.RETRY: True}, owner=agent)

@@ -1,4 +1,4 @@
-"""A span around one call of CrewAI's, and what that call gave."""
+"""Opens a span around one call of CrewAI's, and records what that call gave."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ Failure = BaseException | str | None
 _STOPPABLE = ("crew", "flow", "method", "task", "agent")
 
 
-class Work(CallScope):
-    """`owner` is the CrewAI object that is at work."""
+class CallSpan(CallScope):
+    """The span around one call. `owner` is the CrewAI object that is at work."""
 
     def __init__(
         self,
@@ -41,19 +41,19 @@ class Work(CallScope):
         self.context = self.span.context()
         if self.span.run and self.span.run.guards and kind in _STOPPABLE:
             self.guarded = self.span
-        self._open: dict[Work, None] = {}
+        self._open: dict[CallSpan, None] = {}
         self._enclosing = _enclosing(self.span)
         if self._enclosing:
             self._enclosing._open[self] = None
 
-    def outcome(self, result: Any) -> Mapping[str, Any]:
-        """The attributes to add when the call has returned `result`."""
+    def attributes_of(self, result: Any) -> Mapping[str, Any]:
+        """Return the attributes to add when the call has returned `result`."""
         return {names.OUTPUT: output_of(result)}
 
     def close(self, result: Any, error: BaseException | None) -> None:
         if error is None and not self.span.ended:
             with shielded("reading a result"):
-                self.span.set(self.outcome(result))
+                self.span.set(self.attributes_of(result))
         self.end(error)
 
     def end(self, error: Failure) -> None:
@@ -70,18 +70,18 @@ class Work(CallScope):
         self.span.notes.pop("work", None)
 
 
-def current_work() -> Work | None:
-    """The work whose span is current, unless that has ended."""
+def current_call_span() -> CallSpan | None:
+    """Return the work whose span is current, unless that has ended."""
     span = spans.current()
-    work: Work | None = span.notes.get("work") if span else None
+    work: CallSpan | None = span.notes.get("work") if span else None
     return work
 
 
-def _enclosing(span: LiveSpan) -> Work | None:
+def _enclosing(span: LiveSpan) -> CallSpan | None:
     outer = span.parent
     while outer and "work" not in outer.notes:
         outer = outer.parent
-    work: Work | None = outer.notes.get("work") if outer else None
+    work: CallSpan | None = outer.notes.get("work") if outer else None
     return work
 
 

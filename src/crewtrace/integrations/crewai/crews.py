@@ -1,4 +1,4 @@
-"""Crew spans. `kickoff_for_each`, `train` and `test` kick off copies, each a run of its own."""
+"""Traces crews. `kickoff_for_each`, `train` and `test` kick off copies, each a run of its own."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from crewai import Crew
 
 from crewtrace.integrations.call_scopes import CallScope
 from crewtrace.integrations.crewai import definition
-from crewtrace.integrations.crewai.call_spans import Work
+from crewtrace.integrations.crewai.call_spans import CallSpan
 from crewtrace.integrations.crewai.kickoff import Kickoff, SideTable, hands_over
 
 PLANNING = "planning"
@@ -41,8 +41,8 @@ def _start(crew: Any, inputs: Any) -> Kickoff:
     return Kickoff("crew", name, crew, inputs, definition.of_crew)
 
 
-def planning(*_: Any, **__: Any) -> Work:
-    return Work("other", PLANNING)
+def planning(*_: Any, **__: Any) -> CallSpan:
+    return CallSpan("other", PLANNING)
 
 
 class _Naming(CallScope):

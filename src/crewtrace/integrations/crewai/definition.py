@@ -1,4 +1,4 @@
-"""What a crew, Flow or agent was declared to be, whatever its inputs. See docs/spans.md.
+"""Describes what a crew, Flow or agent was declared to be, whatever its inputs (docs/spans.md).
 
 Only fields named here are read: serialising an agent, a model or a tool would leak its key.
 """
@@ -98,12 +98,12 @@ def of_flow(flow: Any) -> Json:
 
 
 def task_name(task: Any) -> str:
-    """Its name, or else the opening words of its description's template."""
+    """Return a task's name, or else the opening words of its description's template."""
     return str(task.name or "").strip() or _label(_template(task, "description"))
 
 
 def guardrail_name(guardrail: Any) -> str:
-    """A function's name, or the opening words of what an LLM guardrail is to check."""
+    """Return a function's name, or the opening words of what an LLM guardrail is to check."""
     rule = guardrail if isinstance(guardrail, str) else getattr(guardrail, "description", None)
     if isinstance(rule, str):
         return _label(rule)
@@ -167,7 +167,7 @@ def _model(llm: Any) -> Json:
 
 
 def _tools(declared: Iterable[Any] | None, tools: Json) -> list[str]:
-    """The tools' names, as the model sees them. Their descriptions are added to `tools`."""
+    """Return the tools' names as the model sees them, and add their descriptions to `tools`."""
     named = {_sanitized(tool.name): tool for tool in declared or ()}
     for name, tool in named.items():
         if name not in tools:
@@ -203,7 +203,7 @@ def _template(owner: Any, field: str) -> str:
 
 
 def _fields(owner: Any, wanted: Iterable[str]) -> Json:
-    """The wanted fields that hold a plain value. `getattr` would warn of deprecated ones."""
+    """Read the wanted fields that hold a plain value. `getattr` would warn of deprecated ones."""
     held = getattr(owner, "__dict__", {})
     return {
         name: value.value if isinstance(value, Enum) else value
@@ -213,7 +213,7 @@ def _fields(owner: Any, wanted: Iterable[str]) -> Json:
 
 
 def _by_name(entries: Iterable[tuple[str | None, Json]]) -> Json:
-    """Namesakes are told apart as `name`, `name (2)` and so on."""
+    """Key entries by name, telling namesakes apart as `name`, `name (2)` and so on."""
     named: Json = {}
     for name, entry in entries:
         key, number = str(name), 1

@@ -1,4 +1,4 @@
-"""Spans for Flows and their methods. The Flows that CrewAI runs for itself get none."""
+"""Traces Flows and their methods. The Flows that CrewAI runs for itself get none."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.integrations.call_scopes import Opener, scoped
 from crewtrace.integrations.crewai import definition
-from crewtrace.integrations.crewai.call_spans import Work, current_work, output_of
+from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span, output_of
 from crewtrace.integrations.crewai.kickoff import Kickoff, hands_over
 from crewtrace.integrations.patches import Function, Wrap
 from crewtrace.tracing.faults import shielded
@@ -50,8 +50,8 @@ class _FlowRun(Kickoff):
         super().__init__("flow", name, flow, inputs, definition.of_flow)
         self.paused_at: Any = None
 
-    def outcome(self, result: Any) -> Mapping[str, Any]:
-        return {names.PAUSED: True} if _is_pause(result) else super().outcome(result)
+    def attributes_of(self, result: Any) -> Mapping[str, Any]:
+        return {names.PAUSED: True} if _is_pause(result) else super().attributes_of(result)
 
     def close(self, result: Any, error: BaseException | None) -> None:
         with shielded("reading a Flow's state"):
@@ -59,8 +59,8 @@ class _FlowRun(Kickoff):
         super().close(result, error)
 
 
-class _Method(Work):
-    def outcome(self, result: Any) -> Mapping[str, Any]:
+class _Method(CallSpan):
+    def attributes_of(self, result: Any) -> Mapping[str, Any]:
         value = result[0] if isinstance(result, tuple) else result  # (value, id of the event)
         attributes = {names.OUTPUT: output_of(value)}
         if value is not None and _is_router(self.owner, self.span.subject):
@@ -82,14 +82,14 @@ def kickoff(
     from_checkpoint: Any = None,
     *_: Any,
     **__: Any,
-) -> Work | None:
+) -> CallSpan | None:
     if _is_internal(flow.__class__) or hands_over(flow, from_checkpoint):
         return None
     return _FlowRun(flow, inputs)
 
 
-def resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
-    work = current_work()
+def resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> CallSpan | None:
+    work = current_call_span()
     if isinstance(work, _FlowRun) and work.owner is flow:
         return None
     resumed = _FlowRun(flow, {"feedback": feedback})
@@ -98,15 +98,17 @@ def resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> Work | None:
 
 
 def listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
-    """A resumed Flow finishes its paused method without running it, then calls its listeners."""
-    work = current_work()
+    """Record the paused method, which a resumed Flow finishes without running it."""
+    work = current_call_span()
     if isinstance(work, _FlowRun) and work.owner is flow and work.paused_at:
         paused, work.paused_at = work.paused_at, None
         route = str(trigger_method) if paused.emit else None
-        Work("method", paused.method_name, {names.ROUTE: route}).close(paused.method_output, None)
+        CallSpan("method", paused.method_name, {names.ROUTE: route}).close(
+            paused.method_output, None
+        )
 
 
-def method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Work:
+def method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> CallSpan:
     given = {str(position): value for position, value in enumerate(args)} | kwargs
     inputs = {key: output_of(value) for key, value in given.items()}
     return _Method("method", str(name), {names.INPUTS: inputs or None}, owner=flow)

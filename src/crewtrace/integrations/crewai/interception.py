@@ -1,4 +1,4 @@
-"""Where a test puts something else in the place of a model, a tool's body or memory.
+"""Lets a test put something else in the place of a model, a tool's body or memory.
 
 This holds for the whole process: a thread that carries no context must not reach the real thing.
 """
@@ -32,7 +32,7 @@ def memory_method(method: Function) -> Function:
 def intercepting(
     model: Wrap, tool: Callable[[LiveToolCall, Function], Function], memory: Wrap
 ) -> Iterator[None]:
-    """Next to the real thing, so that a mock answers first whichever block was entered first."""
+    """Add interceptors innermost, so that a mock answers first whichever block came first."""
     models.insert(0, model)
     body_interceptors.insert(0, tool)
     memories.insert(0, memory)

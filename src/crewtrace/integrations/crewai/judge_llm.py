@@ -1,4 +1,4 @@
-"""The judge's calls to a model, through CrewAI, and out of sight of capture."""
+"""Makes the judge's calls to a model, through CrewAI, and out of sight of capture."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from crewtrace.integrations.llm_clients.models import model_of, provider_of, rem
 from crewtrace.judges import spend
 from crewtrace.judges.endpoint import JudgeEndpoint
 from crewtrace.model.run import Spend
-from crewtrace.tracing.record import Record
+from crewtrace.tracing.record import SpanRecord
 from crewtrace.tracing.spans import LiveSpan
 
 _NO_KEY = "none"  # clients refuse to start without a key, and would look for the user's own
@@ -25,7 +25,7 @@ _JUDGING = context.create_key("crewtrace.judging")
 
 
 def caller(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Callable[[Any], str]:
-    """A function from messages to the reply's text, for any number of threads."""
+    """Make a function from messages to the reply's text, for any number of threads."""
     _keep_quiet()
     building = threading.Lock()
     # By temperature. An LLM keeps only a running total, so each serves one call at a time.
@@ -70,7 +70,7 @@ def _counts(llm: Any) -> tuple[int, int, int]:
 
 @cache
 def _keep_quiet() -> None:
-    """CrewAI's listeners would count a judge's calls, and print its errors on standard output.
+    """Hide a judge's calls from CrewAI's listeners, which would count them and print errors.
 
     It is never undone, since a call that ran out of time may fail at any moment after.
     """
@@ -85,8 +85,8 @@ def _keep_quiet() -> None:
 
 
 def _unrecorded() -> context.Context:
-    """Spans take their run and their writer from their parent, and this one has neither."""
-    record = Record(
+    """Return a context whose span has no run and no writer, so that none under it is recorded."""
+    record = SpanRecord(
         trace_id="1" * 32,
         span_id="1" * 16,
         parent_id=None,

@@ -1,4 +1,4 @@
-"""The span of one kickoff, which carries the inputs and the definition."""
+"""Opens the span of one kickoff, which carries the inputs and the definition."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
-from crewtrace.integrations.crewai.call_spans import Work, current_work
+from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span
 from crewtrace.integrations.crewai.definition import Json
 from crewtrace.tracing.faults import shielded
 
@@ -35,7 +35,7 @@ class SideTable(Generic[T]):
 _rewritten: SideTable[tuple[Json, Json]] = SideTable()
 
 
-class Kickoff(Work):
+class Kickoff(CallSpan):
     def __init__(
         self, kind: Kind, name: str, owner: object, inputs: Any, describe: Callable[[Any], Json]
     ) -> None:
@@ -57,12 +57,12 @@ class Kickoff(Work):
 
 
 def hands_over(owner: object, checkpoint: object = None) -> bool:
-    """Whether this call is not the one to trace, because it and another are the same kickoff.
+    """Tell whether another call is the same kickoff, and is the one to trace.
 
     Sync and async entry points call each other, a streaming kickoff kicks off again once its
     stream is read, and a checkpoint is restored into a new object that is then kicked off.
     """
-    work = current_work()
+    work = current_call_span()
     return bool(
         (isinstance(work, Kickoff) and work.owner is owner)
         or getattr(owner, "stream", False) is True

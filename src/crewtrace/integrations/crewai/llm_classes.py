@@ -93,7 +93,7 @@ def _begin(llm: object, prompt: Any, method: Function) -> Begun:
     except Exception as error:
         swallow(error, "starting a model call")
         if (span := spans.current()) and span.run:
-            span.run.blind.add("llm")
+            span.run.missed_kinds.add("llm")
         return None
 
 
@@ -109,7 +109,7 @@ def _finish(begun: Begun, result: Any, error: BaseException | None) -> None:
 
 
 def _caller_in_another_thread(llm: object, prompt: Any, method: Function) -> LlmInvocation | None:
-    """The call that handed this one to a thread. The prompt is still the very same object."""
+    """Find the call that handed this one to a thread, by its prompt being the same object."""
     if spans.current() or inspect.iscoroutinefunction(method):
         return None
     for call, (its_prompt, is_async) in _custom_calls.copy().items():

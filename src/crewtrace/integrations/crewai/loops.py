@@ -40,7 +40,7 @@ def loop(*_: Any, **__: Any) -> CallScope | None:
 
 
 def part_of_plan(*_: Any, **__: Any) -> CallScope | None:
-    """Each part of an agent's plan has a loop of its own, and parts may run side by side."""
+    """Open a loop for one part of an agent's plan. Parts may run side by side."""
     main = steps.current_loop()
     if main is None:
         return None

@@ -15,9 +15,9 @@ from typing import Any
 from crewtrace.conventions import Kind
 from crewtrace.integrations.crewai import threads
 from crewtrace.integrations.patches import Function
-from crewtrace.tracing import context, hooks, loans, recorder, spans
+from crewtrace.tracing import context, hooks, span_writer, spans, workers
 from crewtrace.tracing.faults import shielded
-from crewtrace.tracing.record import Attributes, Record
+from crewtrace.tracing.record import Attributes, SpanRecord
 from crewtrace.tracing.spans import LiveRun, LiveSpan
 
 _PLACES = ("crew", "flow", "method", "task", "agent")
@@ -49,7 +49,7 @@ def carry_pool_job(send: Function) -> Function:
     return wrapper
 
 
-def lend_to_process(original: Function) -> Function:
+def link_process(original: Function) -> Function:
     def start(process: Any, *args: Any, **kwargs: Any) -> Any:
         with ExitStack() as starting:
             if (span := spans.current()) and span.run and not span.run.ended:
@@ -59,24 +59,24 @@ def lend_to_process(original: Function) -> Function:
                     if "run" in held:
                         starting.callback(held.update, run=run)
                     starting.callback(held.pop, "run", None)
-                    held["run"] = _lent(span, process, run)
+                    held["run"] = _linked(span, process, run)
             return original(process, *args, **kwargs)
 
     return start
 
 
 def _run_method(process: Any) -> None:
-    """Unlike the method itself, this can always be pickled."""
+    """Call `process.run`. Unlike the method itself, this can always be pickled."""
     type(process).run(process)
 
 
-def _lent(span: LiveSpan, process: Any, run: Function) -> Function:
+def _linked(span: LiveSpan, process: Any, run: Function) -> Function:
     from multiprocessing.sharedctypes import RawArray
 
     if getattr(vars(process).get("_target"), "__module__", None) in _POOLS:
         return partial(_outside_the_run, run)
-    counts: Any = RawArray("q", len(loans.CALLS))
-    spans.lend(span, process, counts)
+    counts: Any = RawArray("q", len(workers.CALLS))
+    spans.link_worker(span, process, counts)
     counted = partial(_counted, run, counts)
     return partial(_in_the_run, counted, _sent(counted))
 
@@ -88,13 +88,13 @@ def _outside_the_run(run: Function) -> None:
 
 
 def _in_the_run(forked: Function, spawned: Function) -> None:
-    """A fork has the run already, and with it the guard's history."""
+    """Run a process's target in the run. A fork has the run already, and the guard's history."""
     (forked if spans.current() else spawned)()
 
 
 def _counted(run: Function, counts: MutableSequence[int]) -> None:
     if span := spans.current():
-        context.attach(span.context(spans.lending(loans.Loan(span, counts))))
+        context.attach(span.context(spans.linked_context(workers.WorkerLink(span, counts))))
     run()
 
 
@@ -138,11 +138,11 @@ class _Job:
                 span.writer.flush_export()  # a worker leaves by `os._exit`
 
     def _sender(self) -> LiveSpan | None:
-        """A copy of the span that sent the job. Only the sender's process writes that span."""
-        writer = recorder.current()
+        """Rebuild the span that sent the job. Only the sender's process writes that span."""
+        writer = span_writer.current()
         run, span = LiveRun(self.run_id, labels=self.labels, has_history=False), None
         for kind, subject, span_id in self.places:
-            record = Record.at_the_top(writer.settings.content if writer else "none", None)
+            record = SpanRecord.at_the_top(writer.settings.content if writer else "none", None)
             record.trace_id, record.span_id = self.trace_id, span_id
             span = LiveSpan(record, kind, subject, span, run, writer)
             if span.parent is None:

@@ -1,4 +1,4 @@
-"""Spans for an agent that hands work to remote agents over A2A.
+"""Traces an agent that hands work to remote agents over A2A.
 
 Such an agent asks its model, sends a message, and asks its model again. All of that is one attempt
 at its task, and each message is a delegation: a tool call to be guarded, mocked and replayed.
@@ -15,7 +15,7 @@ from crewtrace.errors import ToolBlocked
 from crewtrace.integrations.call_scopes import CallScope
 from crewtrace.integrations.completion import watching
 from crewtrace.integrations.crewai import agents
-from crewtrace.integrations.crewai.call_spans import Work, current_work
+from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
 from crewtrace.integrations.patches import Function
 from crewtrace.integrations.tool_identity import Identity, shown_address
@@ -25,7 +25,7 @@ _ANSWERED = ("completed", "input-required")
 
 
 class RemoteAnswer(BaseModel):
-    """What a remote agent said, in a form that a recording can keep."""
+    """A remote agent's answer, in a form that a recording can keep."""
 
     status: str
     result: str | None = None
@@ -39,7 +39,7 @@ def attempt(self: Any, task: Any, context: Any = None, **_: Any) -> CallScope | 
     return agents.attempt(self, task, context)
 
 
-def kickoff(self: Any, messages: Any, **_: Any) -> Work | None:
+def kickoff(self: Any, messages: Any, **_: Any) -> CallSpan | None:
     return agents.kickoff(self, messages)
 
 
@@ -79,7 +79,7 @@ def watch_delegation(delegate: Function) -> Function:
 
 def _open(asked: dict[str, Any]) -> LiveToolCall | None:
     with watching:
-        if work := current_work():
+        if work := current_call_span():
             work.span.notes.pop("attempted", None)  # the answer that follows is no retry
         server = shown_address(asked["endpoint"])
         arguments = {"agent": server, "message": asked["task_description"]}

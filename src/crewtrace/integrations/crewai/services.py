@@ -1,4 +1,4 @@
-"""Spans for what serves an agent: guardrails, memory, knowledge and its own planning."""
+"""Traces what serves an agent: guardrails, memory, knowledge and its own planning."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.integrations.call_scopes import Opener, scoped
 from crewtrace.integrations.crewai import interception
-from crewtrace.integrations.crewai.call_spans import Work, output_of
+from crewtrace.integrations.crewai.call_spans import CallSpan, output_of
 from crewtrace.integrations.crewai.crews import PLANNING
 from crewtrace.integrations.crewai.definition import guardrail_name
 from crewtrace.integrations.patches import Function, Wrap
 from crewtrace.tracing import spans
 
 
-class _Guardrail(Work):
-    """A rejection is the guardrail doing its job, so it is no error."""
+class _Guardrail(CallSpan):
+    """A guardrail's span. A rejection is the guardrail doing its job, so it is no error."""
 
-    def outcome(self, result: Any) -> Mapping[str, Any]:
+    def attributes_of(self, result: Any) -> Mapping[str, Any]:
         verdict = output_of(result.result) if result.success else result.error
         return {names.GUARDRAIL_PASSED: bool(result.success), names.OUTPUT: verdict}
 
 
-def guardrail(output: Any, guardrail: Any, *_: Any, **__: Any) -> Work:
+def guardrail(output: Any, guardrail: Any, *_: Any, **__: Any) -> CallSpan:
     inputs = {"output": output_of(output)}
     return _Guardrail("guardrail", guardrail_name(guardrail), {names.INPUTS: inputs})
 
@@ -32,13 +32,13 @@ def guardrail(output: Any, guardrail: Any, *_: Any, **__: Any) -> Work:
 def _service(
     kind: Kind, subject: str, argument: str | None = None, read: Callable[[Any], Any] | None = None
 ) -> Opener:
-    """`argument` names the method's first one, and `read` picks what to keep of its result."""
+    """Make an opener. `argument` names the method's first, and `read` picks from its result."""
 
-    class Service(Work):
-        def outcome(self, result: Any) -> Mapping[str, Any]:
+    class Service(CallSpan):
+        def attributes_of(self, result: Any) -> Mapping[str, Any]:
             return {names.OUTPUT: read(result)} if read else {}
 
-    def opener(_owner: Any, /, *args: Any, **kwargs: Any) -> Work | None:
+    def opener(_owner: Any, /, *args: Any, **kwargs: Any) -> CallSpan | None:
         # A crew loads its knowledge as it is built. That is billed too, though to no run.
         if spans.current() is None and (kind, subject) != ("knowledge", "save"):
             return None

@@ -1,4 +1,4 @@
-"""Task spans, for tasks that ran and for conditional ones that did not."""
+"""Traces tasks: those that ran, and conditional ones that did not."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace.integrations.crewai import agents, definition
-from crewtrace.integrations.crewai.call_spans import Work, current_work
+from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span
 from crewtrace.integrations.crewai.crews import PLANNING
 from crewtrace.integrations.crewai.kickoff import Kickoff
 from crewtrace.tracing import spans
 
 
-def execute(task: Any, agent: Any = None, context: Any = None, *_: Any, **__: Any) -> Work | None:
-    work = current_work()
+def execute(
+    task: Any, agent: Any = None, context: Any = None, *_: Any, **__: Any
+) -> CallSpan | None:
+    work = current_call_span()
     if work and (work.span.kind, work.span.subject) == ("other", PLANNING):
         return None  # the planner's own task is none of the crew's
     agent = agent or task.agent
@@ -22,17 +24,17 @@ def execute(task: Any, agent: Any = None, context: Any = None, *_: Any, **__: An
         names.INPUTS: inputs | ({"context": context} if context else {}),
         names.AGENT_NAME: agent and agents.role_of(agent),
     }
-    return Work("task", _name(task), attributes, owner=task)
+    return CallSpan("task", _name(task), attributes, owner=task)
 
 
 def skipped(task: Any, *_: Any, **__: Any) -> None:
     if spans.current():
-        Work("task", _name(task), {names.SKIPPED: True}).end(None)
+        CallSpan("task", _name(task), {names.SKIPPED: True}).end(None)
 
 
 def _name(task: Any) -> str:
-    """An unnamed task goes by its key in the definition, which no plan or input has changed."""
-    crew = current_work()
+    """Name a task. An unnamed one takes its key in the definition, which no input has changed."""
+    crew = current_call_span()
     if not task.name and isinstance(crew, Kickoff) and crew.span.kind == "crew":
         for name, declared in zip(crew.definition.get("tasks", ()), crew.owner.tasks, strict=False):
             if declared is task:

@@ -17,7 +17,7 @@ from typing import Any
 
 from crewtrace.integrations.call_scopes import CallScope, scoped
 from crewtrace.integrations.patches import Function, shaped_like
-from crewtrace.tracing import context, labels, loans, spans
+from crewtrace.tracing import context, labels, spans, workers
 from crewtrace.tracing.faults import shielded
 
 
@@ -56,55 +56,58 @@ def carry_job(original: Function) -> Function:
 
 
 def carried(job: Function) -> Function:
-    """The job, made to run under the present span and labels on whichever thread takes it."""
+    """Wrap a job to run under the present span and labels on whichever thread takes it."""
     here, in_a_span = _Here(), spans.current() is not None
 
     def resume(*_: Any, **__: Any) -> CallScope:
         if not in_a_span:  # the worker may have been started by a run that this job is not in
-            here.context = spans.lending(None)
+            here.context = spans.linked_context(None)
         return _Resumed(here)
 
     return scoped(resume)(job)
 
 
-def lend_to_thread(original: Function) -> Function:
-    """A thread may outlive the run and serve others, so it takes no label and no trace context."""
+def link_thread(original: Function) -> Function:
+    """Wrap `Thread.start` to link the thread to the current span.
+
+    A thread may outlive the run and serve others, so it takes no label and no trace context.
+    """
 
     def start(thread: Thread, *args: Any, **kwargs: Any) -> Any:
         span = spans.current()
         if span and span.run and not span.run.ended and thread.ident is None:
             with shielded("following a thread"):
-                _lend(span, thread)
+                _link(span, thread)
         return original(thread, *args, **kwargs)
 
     return start
 
 
-def _lend(span: spans.LiveSpan, thread: Thread) -> None:
-    own_run, loan = thread.run, spans.lend(span, thread, [0] * len(loans.CALLS))
+def _link(span: spans.LiveSpan, thread: Thread) -> None:
+    own_run, link = thread.run, spans.link_worker(span, thread, [0] * len(workers.CALLS))
 
     def run() -> None:
         vars(thread).pop("run", None)
-        context.attach(spans.lending(loan))
+        context.attach(spans.linked_context(link))
         own_run()
 
     vars(thread)["run"] = run
 
 
 def note_join(original: Function) -> Function:
-    """Wrap `join` of a thread or process. A worker that its lender waits for is not shared."""
+    """Wrap `join` of a thread or process. A worker that its run waits for is not shared."""
 
     def join(worker: Any, *args: Any, **kwargs: Any) -> Any:
-        loan, span = loans.of(worker), spans.current()
-        lent = loan.span if loan else None
-        if not (loan and lent and span and span.run is lent.run) or lent.ended:
+        link, span = workers.of(worker), spans.current()
+        linked = link.span if link else None
+        if not (link and linked and span and span.run is linked.run) or linked.ended:
             return original(worker, *args, **kwargs)
-        loan.is_joined = True
+        link.is_joined = True
         try:
             return original(worker, *args, **kwargs)
         finally:
             with shielded("following a worker"):
-                loan.is_joined = not worker.is_alive()
+                link.is_joined = not worker.is_alive()
 
     return join
 
@@ -123,7 +126,7 @@ def carry_into_coroutine(original: Function) -> Function:
 
 
 class _Relay:
-    """For threads whose target cannot be wrapped: the context waits here, under the task."""
+    """Holds a context under its task, for a thread whose target cannot be wrapped."""
 
     def __init__(self) -> None:
         self._waiting: dict[int, _Here] = {}

@@ -1,1 +1,1 @@
-"""Model calls: one span for each request that a provider may have billed."""
+"""Traces model calls: one span for each request that a provider may have billed."""

@@ -1,4 +1,4 @@
-"""What a provider answered and billed, in one shape for every provider."""
+"""Defines what a provider answered and billed, in one shape for every provider."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One `call` or `acall` in progress, and the requests that it makes.
+"""Follows one `call` or `acall` in progress, and the requests that it makes.
 
 A call opens a span at once. Its first request takes that span, and so does a call that it
 delegates to, which is why a wrapper or `super().call` adds no row. Further requests get sibling
@@ -78,11 +78,11 @@ class LlmInvocation:
         return self._add(request)
 
     def requests(self) -> list[LlmRequest]:
-        """Its own, and those of the calls that it delegated to."""
+        """List its own requests, and those of the calls that it delegated to."""
         return self._requests + [each for inner in self._delegated for each in inner.requests()]
 
     def add_request(self, answer: Completion, model: str | None) -> LlmRequest:
-        """For a request that was not watched."""
+        """Add a request that was not watched."""
         return self._add(LlmRequest(self._take_span(), model, self.prompt, answer=answer))
 
     def _add(self, request: LlmRequest) -> LlmRequest:
@@ -137,7 +137,7 @@ class LlmInvocation:
 
 
 def active() -> LlmInvocation | None:
-    """The call whose own code is running. A tool or crew that it runs is not its own code."""
+    """Return the call whose own code is running. A tool or crew that it runs is not its own."""
     held = context.present()
     span = spans.current(held)
     call = held.get(_ACTIVE) or (span and span.notes.get("call"))
@@ -147,7 +147,7 @@ def active() -> LlmInvocation | None:
 
 
 def refuse_if_stopped() -> None:
-    """Before a model call has a span or costs anything. One that is under way may finish."""
+    """Raise the guard's stop before a model call costs anything. One under way may finish."""
     span = spans.current()
     is_guarded = span and span.run and span.run.guards and not active()
     if is_guarded and span and span.run and (stop := span.run.stop_before("llm", span)):
@@ -155,7 +155,7 @@ def refuse_if_stopped() -> None:
 
 
 def direct_request(outgoing: Outgoing, beside: LiveSpan | None = None) -> LlmRequest:
-    """A request that no LLM class makes: embeddings, or a call of a provider's SDK or LiteLLM."""
+    """Begin a request that no LLM class makes: embeddings, a provider's SDK or LiteLLM."""
     body = outgoing.json()
     model = get(body, "model") or outgoing.model
     if outgoing.dialect is providers.embeddings:

@@ -1,4 +1,4 @@
-"""Tools that a provider runs while it answers: web search, code, file search and remote MCP.
+"""Records tools that a provider runs while it answers: web search, code, files and remote MCP.
 
 They are read from the reply, and recorded as tool calls beside the model call.
 """
@@ -63,7 +63,7 @@ def as_hosted(tool: ToolRequest) -> HostedCall:
 
 
 def in_chat(events: Sequence[Json], bill: Any) -> list[HostedCall]:
-    """Chat completions have no item for them. Groq lists them, and others leave citations."""
+    """Find hosted calls in chat completions: Groq lists them, and others leave citations."""
     executed: dict[object, HostedCall] = {}
     cited: list[Any] = []
     for event in events:
@@ -80,7 +80,7 @@ def in_chat(events: Sequence[Json], bill: Any) -> list[HostedCall]:
 
 
 def in_responses(items: Sequence[Json]) -> list[HostedCall]:
-    """Any item called `…_call` that is not the caller's to run, so that new kinds are seen too."""
+    """Find each `…_call` item that is not the caller's to run, so that new kinds are seen too."""
     answered = {item.get("call_id") for item in items if item.get("type") == "shell_call_output"}
     calls = []
     for item in items:
@@ -172,7 +172,7 @@ def _code_runs(parts: Iterable[Json]) -> Iterator[HostedCall]:
 
 
 def _readable(result: Json) -> Any:
-    """A result's content, without the encrypted pages that only the provider can read."""
+    """Return a result's content, without the encrypted pages that only the provider can read."""
     content = result.get("content")
     if not isinstance(content, list):
         return content

@@ -1,4 +1,4 @@
-"""Messages in the JSON shape of the GenAI conventions. Images and files are named, never stored."""
+"""Converts messages to the GenAI conventions' JSON. Images and files are named, never stored."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 
 def sent(messages: Any) -> list[Json]:
-    """From what CrewAI passes to `call`, or from the messages of a provider's request."""
+    """Convert the messages that CrewAI passes to `call`, or those of a provider's request."""
     if not isinstance(messages, list | tuple):
         messages = [messages]
     return [_message({"content": m} if isinstance(m, str) else m) for m in messages]
@@ -36,13 +36,13 @@ def received(answer: Completion) -> list[Json] | None:
 
 
 def in_body(body: Any) -> Any:
-    """The messages of a provider's request, whichever API it is for."""
+    """Return the messages of a provider's request, whichever API it is for."""
     held = (get(body, key) for key in ("messages", "input", "contents", "prompt"))
     return next(filter(None, held), None)
 
 
 def answer_from(result: Any) -> Completion:
-    """From what `call` returned, for classes whose exchange with the provider cannot be seen."""
+    """Read what `call` returned, for classes whose exchange with the provider cannot be seen."""
     if isinstance(result, str):
         return Completion(text=result)
     if isinstance(result, list):

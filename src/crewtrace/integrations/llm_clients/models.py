@@ -1,4 +1,4 @@
-"""Which model an LLM object stands for, and the keys that it holds."""
+"""Reads which model an LLM object stands for, and the keys that it holds."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def model_of(llm: object) -> str | None:
 
 
 def provider_of(llm: Any) -> str | None:
-    """None when only CrewAI's default says "openai"."""
+    """Name an LLM's provider, or return None when only CrewAI's default says "openai"."""
     provider = getattr(llm, "provider", None)
     if isinstance(llm, str) or getattr(llm, "is_litellm", False):
         prefix, slash, _ = (model_of(llm) or "").partition("/")
@@ -52,12 +52,12 @@ def provider_of(llm: Any) -> str | None:
 
 
 def provider_at(url: str) -> str | None:
-    """The provider whose host or path this is, for a request that no LLM class makes."""
+    """Name the provider whose host or path this is, for a request that no LLM class makes."""
     return next((provider for mark, provider in _ADDRESSES if mark.search(url)), None)
 
 
 def model_at(url: str) -> str | None:
-    """The model that a URL names, as Google's, Bedrock's and Azure's do."""
+    """Return the model that a URL names, as Google's, Bedrock's and Azure's do."""
     found = _MODEL_IN_PATH.search(url)
     return unquote(found[1] or found[2]) if found else None
 
@@ -68,7 +68,7 @@ def is_native(class_or_function: object) -> bool:
 
 @lru_cache(maxsize=64)
 def _native_provider(cls: type) -> str | None:
-    """The package of `crewai.llms.providers` that the class comes from."""
+    """Name the package of `crewai.llms.providers` that the class comes from."""
     package = next((base.__module__.split(".")[3] for base in cls.__mro__ if is_native(base)), None)
     return "openai" if package == "openai_compatible" else package
 

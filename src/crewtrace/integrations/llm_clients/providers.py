@@ -24,7 +24,7 @@ _METRICS = "amazon-bedrock-invocationMetrics"
 
 
 def events_in(body: bytes) -> Events:
-    """From JSON or server-sent events. What is torn or not JSON, such as [DONE], is left out."""
+    """Parse JSON or server-sent events, skipping what is torn or not JSON, such as [DONE]."""
     if body.lstrip().startswith((b"{", b"[")):
         documents = [body]
     else:
@@ -85,7 +85,7 @@ def _add_chat_message(message: Any, answer: Completion, tools: dict[object, Tool
 
 
 def responses(events: Events) -> Completion:
-    """OpenAI's Responses API, whose last event repeats the whole reply."""
+    """Read OpenAI's Responses API, whose last event repeats the whole reply."""
     states = [event.get("response") or event for event in events]
     reply = next((state for state in reversed(states) if "output" in state), {})
     answer = Completion(reply.get("model"), reply.get("id"))
@@ -171,7 +171,7 @@ def gemini(events: Events) -> Completion:
 
 
 def bedrock(events: Events) -> Completion:
-    """The Converse API, which does not name the model that answered."""
+    """Read the Converse API, which does not name the model that answered."""
     answer = Completion()
     tools: defaultdict[int, ToolRequest] = defaultdict(ToolRequest)
     is_hosted = set()
@@ -200,7 +200,7 @@ def bedrock(events: Events) -> Completion:
 
 
 def bedrock_invoked(events: Events) -> Completion:
-    """InvokeModel. Only the bill is read, since each model has a body of its own."""
+    """Read only the bill of InvokeModel, since each model has a body of its own."""
     answer = Completion()
     for event in events:
         if about := event.get("ResponseMetadata"):
@@ -212,7 +212,7 @@ def bedrock_invoked(events: Events) -> Completion:
 
 
 def bedrock_metrics(event: dict[str, Any]) -> Any:
-    """The bill, if this is the last chunk of a streamed InvokeModel."""
+    """Return the bill, if this is the last chunk of a streamed InvokeModel."""
     chunk = get(event, "chunk", "bytes") or b""
     return json.loads(chunk).get(_METRICS) if _METRICS.encode() in chunk else None
 
@@ -227,12 +227,12 @@ def embeddings(events: Events) -> Completion:
 
 
 def media(events: Events) -> Completion:
-    """Images, audio, reranking and jobs that run later. Only the bill is read, if it is stated."""
+    """Read only the bill, if stated, of images, audio, reranking and jobs that run later."""
     return _bill(events, usage.of_media)
 
 
 def other_answer(events: Events) -> Completion:
-    """Text in any other format. Only the bill is read, if it is stated."""
+    """Read only the bill, if stated, of text in any other format."""
     return _bill(events, usage.of_other_answer)
 
 
@@ -264,18 +264,18 @@ _COMMON_ENDPOINTS: _Endpoints = (
 )
 
 
-def spoken_at(url: str) -> Dialect | None:
-    """How the reply is to be read. None unless the address is one at which a model is billed."""
-    return _spoken_at(url.partition("?")[0], _ENDPOINTS)
+def dialect_at(url: str) -> Dialect | None:
+    """Return the reader for a URL's replies, or None unless a model is billed there."""
+    return _dialect_at(url.partition("?")[0], _ENDPOINTS)
 
 
-def perhaps_spoken_at(url: str) -> Dialect | None:
-    """Like `spoken_at`, for an address that may as well be some other service's."""
-    return _spoken_at(url.partition("?")[0], _COMMON_ENDPOINTS)
+def possible_dialect_at(url: str) -> Dialect | None:
+    """Return the reader for a URL that may as well be some other service's."""
+    return _dialect_at(url.partition("?")[0], _COMMON_ENDPOINTS)
 
 
 @lru_cache(maxsize=64)
-def _spoken_at(path: str, endpoints: _Endpoints) -> Dialect | None:
+def _dialect_at(path: str, endpoints: _Endpoints) -> Dialect | None:
     return next((dialect for pattern, dialect in endpoints if pattern.search(path)), None)
 
 

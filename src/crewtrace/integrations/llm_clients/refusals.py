@@ -25,7 +25,10 @@ _MOST_CAUSES = 16
 
 
 def is_refusal(error: BaseException, earlier: BaseException | None) -> bool:
-    """`earlier` was being handled when the call began, so it says nothing about this call."""
+    """Tell whether an error proves that nothing was billed.
+
+    `earlier` was being handled when the call began, so it says nothing about this call.
+    """
     cause: BaseException | None = error
     for _ in range(_MOST_CAUSES):
         if cause is None or cause is earlier:

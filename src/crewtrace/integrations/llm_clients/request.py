@@ -1,4 +1,4 @@
-"""One request to a provider: one span, and one row of `llm_calls` or `embedding_calls`."""
+"""Records one request to a provider: a span, and a row of `llm_calls` or `embedding_calls`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from crewtrace import pricing
 from crewtrace.integrations import steps
 from crewtrace.integrations.llm_clients import hosted, messages, providers
 from crewtrace.integrations.llm_clients.answers import Completion
-from crewtrace.integrations.witness import Witness
+from crewtrace.integrations.missed_calls import MissedCallDetector
 from crewtrace.model.usage import Usage
 from crewtrace.tracing.faults import swallow
 from crewtrace.tracing.spans import LiveSpan
@@ -20,7 +20,7 @@ _LIST_PRICE_TIERS = (None, "auto", "default", "standard", "on_demand")
 
 
 class Outgoing(NamedTuple):
-    """What a client is about to send. The model and provider are those that its address names."""
+    """A request about to be sent. The model and provider are those that its address names."""
 
     dialect: providers.Dialect
     body: Any  # JSON, as bytes or parsed
@@ -52,13 +52,13 @@ class LlmRequest:
     is_direct: bool = False  # made with no LLM class, so no call will record it
 
     def end(self) -> None:
-        """Nothing more of the reply will arrive."""
+        """Note that nothing more of the reply will arrive."""
         self.done = True
         if self.is_direct:
             self.record()
 
     def record(self) -> None:
-        """The one place where an answer and its usage reach a span."""
+        """Write the answer and its usage to the span, and end it. Nothing else does so."""
         if self.span.ended:
             return
         try:
@@ -70,7 +70,7 @@ class LlmRequest:
         except Exception as error:
             swallow(error, "recording a model's answer")
             if self.span.run:
-                self.span.run.blind.add("tool")  # the reply may have told of hosted tools
+                self.span.run.missed_kinds.add("tool")  # the reply may have told of hosted tools
         if self.span.kind == "llm":
             self._record_prompt()
         if self.error is not None:
@@ -88,7 +88,9 @@ class LlmRequest:
             self.span.set({names.INPUT_MESSAGES: prompt})
             if self.span.run:
                 shown = messages.sent(self.carried) if self.carried else prompt
-                Witness.of(self.span.run).saw_request(shown, messages.received(self.answer) or ())
+                MissedCallDetector.of(self.span.run).saw_request(
+                    shown, messages.received(self.answer) or ()
+                )
         except Exception as error:
             if self.error is None:  # or the caller's messages were bad, and the caller is told
                 swallow(error, "recording a prompt")

@@ -63,7 +63,7 @@ async def tee_async(items: Any, request: LlmRequest, keep: Keep) -> AsyncGenerat
 
 
 def watch_body(original: Function) -> Function:
-    """Wraps a method that iterates over the decoded body of an HTTP response."""
+    """Wrap a method that iterates over the decoded body of an HTTP response."""
 
     def iterate(response: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
         chunks, request = original(response, *args, **kwargs), watched.pop(response, None)
@@ -84,7 +84,7 @@ def watch_body(original: Function) -> Function:
 
 
 def watch_events(original: Function) -> Function:
-    """Wraps a method that gives the next event of an SDK's stream."""
+    """Wrap a method that gives the next event of an SDK's stream."""
 
     def kept(stream: object, event: Any) -> Any:
         with shielded("reading a model's stream"):
@@ -115,7 +115,7 @@ def watch_events(original: Function) -> Function:
 
 
 def wait_for_bedrocks_bill(original: Function) -> Function:
-    """CrewAI stops reading an async Bedrock stream at messageStop, one event before the bill."""
+    """Read an async Bedrock stream's bill, which comes one event after CrewAI stops reading."""
 
     async def reading_one_more(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for event in events:

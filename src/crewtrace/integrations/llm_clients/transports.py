@@ -61,7 +61,7 @@ def _watch(recognise: Recognise, receive: Receive) -> Wrap:
         except Exception as error:
             swallow(error, "watching a model request")
             if (span := spans.current()) and span.run:
-                span.run.blind.add("llm")
+                span.run.missed_kinds.add("llm")
         return None
 
     def received(request: LlmRequest, reply: Any) -> Any:
@@ -114,8 +114,8 @@ class _InFlight:
 
 
 def _at(url: str, body: Any) -> Outgoing | None:
-    dialect = providers.spoken_at(url)
-    if dialect is None and (likely := providers.perhaps_spoken_at(url)):
+    dialect = providers.dialect_at(url)
+    if dialect is None and (likely := providers.possible_dialect_at(url)):
         names_a_model = isinstance(get(Outgoing(likely, body).json(), "model"), str)
         dialect = likely if names_a_model or models.provider_at(url) else None
     if dialect is None:

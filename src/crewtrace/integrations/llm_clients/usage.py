@@ -1,4 +1,4 @@
-"""Each provider's way to state its bill."""
+"""Reads token usage and cost from each provider's reply."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from crewtrace.model.usage import Usage
 
 
 def of_chat(usage: Any, model: str | None = None) -> Usage:
-    """OpenAI's chat completions, the many servers that copy them, and CrewAI's flat form."""
+    """Read OpenAI's chat completions, the many servers that copy them, and CrewAI's flat form."""
     prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     reasoning = _count(usage, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
     if prompt is not None and completion is not None:
@@ -71,7 +71,7 @@ def of_bedrock(usage: Any) -> Usage:
 
 
 def of_bedrock_headers(headers: Any) -> Usage:
-    """InvokeModel's, whose body differs from model to model."""
+    """Read InvokeModel's usage from its headers, since its body differs from model to model."""
     parts = ("input", "output", "cache-read-input", "cache-write-input")
     texts = (get(headers, f"x-amzn-bedrock-{part}-token-count") for part in parts)
     fresh, output, cached, written = (int(n) if str(n).isdecimal() else None for n in texts)
@@ -79,14 +79,14 @@ def of_bedrock_headers(headers: Any) -> Usage:
 
 
 def of_bedrock_metrics(metrics: Any) -> Usage:
-    """A streamed InvokeModel's, which its last chunk holds."""
+    """Read a streamed InvokeModel's usage, which its last chunk holds."""
     parts = ("input", "output", "cacheReadInput", "cacheWriteInput")
     fresh, output, cached, written = (_count(metrics, f"{part}TokenCount") for part in parts)
     return _with_cache_added(fresh, output, cached, written, None)
 
 
 def of_gemini(usage: Any) -> Usage:
-    """Gemini leaves out counts that are zero, and counts thoughts apart from the answer."""
+    """Read Gemini's usage, which omits zeros and counts thoughts apart from the answer."""
     prompt = _count(usage, "promptTokenCount", "prompt_token_count")
     if prompt is None:
         return Usage()
@@ -104,7 +104,7 @@ def of_gemini(usage: Any) -> Usage:
 
 
 def of_media(reply: Any) -> Usage:
-    """OpenAI's images and audio, and rerankers, which have no output."""
+    """Read the usage of OpenAI's images and audio, and rerankers, which have no output."""
     stated = get(reply, "usage")
     usage = of_responses(stated)
     if usage.input is None:
@@ -122,7 +122,7 @@ def of_media(reply: Any) -> Usage:
 
 
 def of_other_answer(reply: Any) -> Usage:
-    """Ollama's and Cohere's own formats, or any shape that an LLM class may report."""
+    """Read Ollama's and Cohere's own formats, or any shape that an LLM class may report."""
     if (prompt := _count(reply, "prompt_eval_count")) is not None:
         return Usage(prompt, _count(reply, "eval_count"))
     stated = get(reply, "usage") or get(reply, "meta")
@@ -130,7 +130,7 @@ def of_other_answer(reply: Any) -> Usage:
 
 
 def of_embeddings(reply: Any) -> Usage:
-    """The shapes of OpenAI and its followers, Ollama, Cohere, Bedrock, watsonx and Vertex AI."""
+    """Read embeddings' usage from OpenAI, Ollama, Cohere, Bedrock, watsonx or Vertex AI."""
     counts = ("usage.prompt_tokens", "usage.total_tokens", "usageMetadata.promptTokenCount")
     tokens = _count(reply, *counts, "prompt_eval_count", "inputTextTokenCount", "input_token_count")
     each = [get(one, "embeddings", "statistics") for one in get(reply, "predictions") or ()]
@@ -139,7 +139,7 @@ def of_embeddings(reply: Any) -> Usage:
 
 
 def stated_cost(usage: Any) -> float | None:
-    """Dollars, where the reply says what it cost, as OpenRouter's, Perplexity's and xAI's do."""
+    """Return the dollars that a reply states, as OpenRouter's, Perplexity's and xAI's do."""
     cost = get(usage, "cost", "total_cost") or get(usage, "cost")
     if cost is None and (ticks := _count(usage, "cost_in_usd_ticks")) is not None:
         return ticks / 1e10
@@ -152,7 +152,7 @@ def stated_cost(usage: Any) -> float | None:
 
 
 def of_report(usage: Any) -> Usage:
-    """What an LLM class told CrewAI, in any of the shapes above."""
+    """Read what an LLM class told CrewAI, in any of the shapes above."""
     if _count(usage, "prompt_tokens", "completion_tokens") is not None:
         return of_chat(usage)
     if _count(usage, "cache_read_input_tokens", "cache_creation_input_tokens") is not None:

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages: a check's report, and one run."""
+"""Renders self-contained HTML pages: a check's report, and one run."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ __all__ = ["render", "render_run"]
 
 
 def render(report: Report, overview: Overview, store: str | None) -> str:
-    """`store` is as the user gave it, so that printed commands work as they stand."""
+    """Render a check's page. `store` is as the user gave it, for the commands that it shows."""
     if isinstance(report, SuiteReport):
         report = replace(report, messages=(*report.messages, *cases.notes(report)))
     rules = phrases.worst_first(report)
@@ -45,7 +45,10 @@ def render_run(
     undecided: Sequence[tuple[str, Violation]] = (),
     list_url: str | None = None,
 ) -> str:
-    """Each violation comes with its rule's name. Load the tree with its messages to show them."""
+    """Render one run's page.
+
+    Each violation comes with its rule's name. Load the tree with its messages to show them.
+    """
     marks = [Mark(rule, violation) for rule, violation in violations]
-    marks += [Mark(rule, gap, "undecided") for rule, gap in undecided]
+    marks += [Mark(rule, doubt, "undecided") for rule, doubt in undecided]
     return page("run.html", view=waterfall(tree, marks, store), list_url=list_url)

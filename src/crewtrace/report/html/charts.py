@@ -1,4 +1,4 @@
-"""Tokens and duration by case, laid out for the SVG in templates/charts.html."""
+"""Lays out tokens and duration by case, for the SVG in templates/charts.html."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The highest cases, for when no case has a baseline to stand against."""
+    """A bar chart of the highest cases, for when no case has a baseline to stand against."""
 
     title: str
     cases: int
@@ -94,7 +94,7 @@ def _scatter(
 
 
 def _thinned(points: list[Point]) -> list[Point]:
-    """Those that moved most, and an even sample of the rest."""
+    """Keep the points that moved most, and an even sample of the rest."""
     if len(points) <= MOST_POINTS:
         return points
     kept = MOST_POINTS // 5
@@ -119,7 +119,7 @@ def _ranking(measure: Measure, before: Mapping[str, float], after: Mapping[str, 
 
 
 def _axis(measure: Measure, highest: float) -> tuple[float, list[tuple[float, str]]]:
-    """The end of an axis that starts at zero, and up to six round ticks."""
+    """Return the end of an axis that starts at zero, and up to six round ticks."""
     is_time = measure.key == "duration"
     least = max(highest * 1.02 / 5, 0.001 if is_time else 1)
     power = 10 ** math.floor(math.log10(least))

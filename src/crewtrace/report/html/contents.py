@@ -1,4 +1,4 @@
-"""What a span said and did, as text within a run's allowance."""
+"""Reads what a span said and did, as text within a run's allowance of characters."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Passage(NamedTuple):
 
 
 class Contents(NamedTuple):
-    facts: list[tuple[str, str]]
+    fields: list[tuple[str, str]]
     passages: list[Passage]
     messages: list[Passage]
     note: str  # which messages are left out
@@ -52,7 +52,7 @@ class Reader:
 
     def contents(self, node: TreeSpan, is_marked: bool) -> Contents:
         longest = LONGEST_MARKED_TEXT if is_marked else LONGEST_TEXT
-        facts, passages = [], []
+        fields, passages = [], []
         for name, value in (_fields(node) | {"route": node.span.route}).items():
             if value is None or name in _SHOWN_BY_THE_TREE:
                 continue
@@ -60,10 +60,10 @@ class Reader:
                 text = indented(str(value)) if name == "arguments" else str(value)
                 passages.append(self.passage(name, text, longest))
             else:
-                facts.append((name, one_line(str(value))))
+                fields.append((name, one_line(str(value))))
 
         messages, note = self._messages(node, is_marked)
-        return Contents(facts, passages, [self.passage(*m, longest) for m in messages], note)
+        return Contents(fields, passages, [self.passage(*m, longest) for m in messages], note)
 
     def _messages(self, node: TreeSpan, is_marked: bool) -> tuple[list[tuple[str, str]], str]:
         messages = list(_conversation(_explaining_call(node) if is_marked else node))
@@ -87,7 +87,7 @@ class Reader:
 
 
 def indented(text: str) -> str:
-    """Short JSON over several lines. Other text stays as it is."""
+    """Indent short JSON over several lines. Other text stays as it is."""
     value = parsed(text) if len(text) <= _LONGEST_INDENTED else None
     # Parsing must lose nothing that the model sent, such as a repeated key or a number's digits.
     if isinstance(value, dict) and _bare(json.dumps(value, ensure_ascii=False)) == _bare(text):
@@ -100,7 +100,7 @@ def _bare(text: str) -> str:
 
 
 def _explaining_call(node: TreeSpan) -> TreeSpan:
-    """The model call that asked for a tool, or that ended a step, agent or task."""
+    """Find the model call that asked for a tool, or that ended a step, agent or task."""
     if node.span.kind == "llm":
         return node
     pending = [node.parent if node.span.kind == "tool" and node.parent else node]

@@ -1,4 +1,4 @@
-"""Which failing runs a report has room to draw, and their waterfalls."""
+"""Chooses the failing runs that a report has room to draw, and draws their waterfalls."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Drawn:
 
 
 def drawn(rules: Sequence[RuleResult], store: str | None) -> Drawn:
-    """`rules` come worst first."""
+    """Draw the waterfalls of as many failing runs as fit. `rules` come worst first."""
     marks = _marks_by_run(rules)
     result = Drawn()
     size = 0
@@ -50,7 +50,7 @@ def drawn(rules: Sequence[RuleResult], store: str | None) -> Drawn:
 
 
 def _marks_by_run(rules: Sequence[RuleResult]) -> dict[str, list[Mark]]:
-    """Rules take turns, so that one with thousands of failures cannot crowd out another."""
+    """Group marks by run. Rules take turns, so that one with many failures crowds out no other."""
     binding = [_telling_first(rule) for rule in rules if rule.verdict != "pass"]
     tolerated = [_telling_first(rule) for rule in rules if rule.verdict == "pass"]
     turns = chain.from_iterable(chain(zip_longest(*binding), zip_longest(*tolerated)))
@@ -66,7 +66,7 @@ def _marks_by_run(rules: Sequence[RuleResult]) -> dict[str, list[Mark]]:
 
 
 def _telling_first(rule: RuleResult) -> list[Violation]:
-    """One violation a run: each case once before any twice, and newly broken cases first."""
+    """Order one violation a run: each case once before any twice, and newly broken cases first."""
     broken = set(rule.broken_cases)
     seen: Counter[str | None] = Counter()
     ranked = []
@@ -79,7 +79,7 @@ def _telling_first(rule: RuleResult) -> list[Violation]:
 
 
 def _trees(run_ids: list[str], store: str | None) -> list[RunTree]:
-    """Runs that were deleted since the check are missing from the result."""
+    """Load the runs' trees, without any that were deleted since the check."""
     if not run_ids:
         return []
     try:

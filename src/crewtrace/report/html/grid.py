@@ -31,7 +31,7 @@ class Square(NamedTuple):
 
 class GridRow(NamedTuple):
     name: str
-    outcome: str
+    verdict: str
     number: int  # of the rule in the report's list, or of the worst of those that it stands for
     squares: list[Square]
 
@@ -60,7 +60,7 @@ def grid(report: Report, rules: Sequence[RuleResult], overview: Overview, anchor
     rows = [
         GridRow(
             name,
-            phrases.outcome(own[0]),
+            phrases.shown_verdict(own[0]),
             numbers[own[0].name],
             list(_squares(own, cells[name], shown, anchors)),
         )
@@ -76,7 +76,7 @@ def _groups(report: Report, rules: Sequence[RuleResult]) -> dict[str, list[RuleR
     own = {name for case in cases for name in case.rules}
     groups = defaultdict(list)
     for rule in rules:
-        is_merged = rule.name in own and phrases.outcome(rule) != "warn"
+        is_merged = rule.name in own and phrases.shown_verdict(rule) != "warn"
         groups[_EXPECTED if is_merged else rule.name].append(rule)
     return groups
 
@@ -121,5 +121,5 @@ def _links(violations: Sequence[Violation], anchors: Anchors) -> dict[str, str]:
 
 
 def _natural(case: str) -> tuple[str, str]:
-    """day-2 before day-10."""
+    """Give a sort key that puts day-2 before day-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), case.casefold()), case

@@ -1,4 +1,4 @@
-"""The frame that every page shares: templates, inlined assets and the security policy."""
+"""Renders the frame that every page shares: templates, inlined assets and the security policy."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crewtrace import text
-from crewtrace.model.whereabouts import show_command, whereabouts
-from crewtrace.report.phrases import outcome
+from crewtrace.model.violation_text import describe_place, show_command
+from crewtrace.report.phrases import shown_verdict
 
 _STYLES = ("page.css", "report.css", "waterfall.css")
 
@@ -27,7 +27,7 @@ def fragment(template: str, **context: object) -> Markup:
 
 @cache
 def environment(*packages: str, more_style: str = "", form_action: str = "none") -> Environment:
-    """Templates of other `packages` can extend the frame."""
+    """Build the Jinja environment. Templates of other `packages` can extend the frame."""
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(name) for name in ("crewtrace.report.html", *packages)]),
         autoescape=True,
@@ -42,8 +42,8 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
         number="{:,.0f}".format,
         short_id=text.short_id,
         show_command=show_command,
-        standing=outcome,
-        whereabouts=whereabouts,
+        shown_verdict=shown_verdict,
+        describe_place=describe_place,
     )
     style, script = "".join(map(_asset, _STYLES)) + more_style, _asset("reveal.js")
     # Only these two texts may run or style, so even a slip in escaping could load nothing.
@@ -56,7 +56,7 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
 
 
 def _visible(value: object) -> object:
-    """Control characters and bidirectional overrides could make text read as something else."""
+    """Escape control characters and bidirectional overrides, which could disguise text."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return text.printable(value.replace("\r\n", "\n"))
     return value

@@ -1,4 +1,4 @@
-"""The first screen: the verdict in words, and a few figures."""
+"""Builds the first screen: the verdict in words, and a few figures."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
-from crewtrace.model.overview import Overview, Spending
+from crewtrace.model.overview import CaseMeans, Overview
 from crewtrace.model.results import Report
-from crewtrace.report.phrases import OUTCOMES, outcome
+from crewtrace.report.phrases import VERDICT_WORDS, shown_verdict
 from crewtrace.text import count, seconds
 
 
@@ -18,7 +18,7 @@ class Measure(NamedTuple):
     title: str
     show: Callable[[float], str]
 
-    def by_case(self, side: Mapping[str, Spending]) -> dict[str, float]:
+    def by_case(self, side: Mapping[str, CaseMeans]) -> dict[str, float]:
         figures = ((case, getattr(spending, self.key)) for case, spending in side.items())
         return {case: figure for case, figure in figures if figure is not None}
 
@@ -36,26 +36,26 @@ class Tile(NamedTuple):
 
 
 def headline(report: Report) -> str:
-    tally = Counter(map(outcome, report.rules))
+    tally = Counter(map(shown_verdict, report.rules))
     rules = count(len(report.rules), "rule")
     if not report.runs:
         return "There were no runs to check"
     if report.verdict == "undecided":
         number = tally["undecided"]
         return f"{number:,} of {rules} could not be decided" if number else "Nothing was decided"
-    return f"{tally[report.verdict]:,} of {rules} {OUTCOMES[report.verdict]}"
+    return f"{tally[report.verdict]:,} of {rules} {VERDICT_WORDS[report.verdict]}"
 
 
 def tiles(report: Report, overview: Overview) -> list[Tile]:
     if not report.runs:
         return []
-    tally = Counter(map(outcome, report.rules))
-    standings = ", ".join(f"{tally[key]:,} {w}" for key, w in OUTCOMES.items() if tally[key])
+    tally = Counter(map(shown_verdict, report.rules))
+    counts = ", ".join(f"{tally[key]:,} {w}" for key, w in VERDICT_WORDS.items() if tally[key])
     broken = {violation.run_id for rule in report.rules for violation in rule.violations}
     cases = len(overview.candidate.keys() - {""})
     runs = [count(cases, "case")] * bool(cases) + [f"{len(broken):,} broke a rule"] * bool(broken)
     return [
-        Tile("Rules", f"{len(report.rules):,}", standings),
+        Tile("Rules", f"{len(report.rules):,}", counts),
         Tile("Runs", f"{report.runs:,}", "; ".join(runs)),
         *(_spending(measure, overview) for measure in MEASURES),
     ]

@@ -1,4 +1,4 @@
-"""One run as rows on a shared clock, laid out for templates/waterfall.html."""
+"""Lays out one run as rows on a shared clock, for templates/waterfall.html."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from crewtrace.model.results import Violation
 from crewtrace.model.run import RunDetails
-from crewtrace.model.whereabouts import show_command
+from crewtrace.model.violation_text import show_command
 from crewtrace.report.fields import cut_note, unescaped
 from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
-from crewtrace.report.tree import _gaps, span_flags, span_name, span_outcome
+from crewtrace.report.tree import missing_data_notes, span_flags, span_name, span_outcome
 from crewtrace.store.run_tree import RunTree, TreeSpan
 from crewtrace.text import one_line, seconds
 
@@ -53,9 +53,9 @@ class Bar:
 class Waterfall:
     anchor: str
     run: RunDetails
-    facts: list[tuple[str, str]]
+    fields: list[tuple[str, str]]
     passages: list[Passage]
-    gaps: list[str]
+    missing: list[str]
     marks: list[Mark]
     ticks: list[str]
     bars: list[Bar]
@@ -114,9 +114,9 @@ def waterfall(
     return Waterfall(
         anchor=anchor,
         run=run,
-        facts=_facts(run),
+        fields=_fields(run),
         passages=passages,
-        gaps=list(_gaps(run)),
+        missing=list(missing_data_notes(run)),
         marks=list(marks),
         ticks=["0", seconds((ended - began) / 2e9), seconds((ended - began) / 1e9)],
         bars=bars,
@@ -127,7 +127,7 @@ def waterfall(
 
 
 def _places(nodes: Sequence[TreeSpan], marked: Sequence[int]) -> list[int]:
-    """The spans to draw: the marked, what surrounds them, then the run's start and its end."""
+    """Choose the spans to draw: the marked, their surroundings, then the run's start and end."""
     place_of = {node.id: place for place, node in enumerate(nodes)}
     wanted = list(marked)
     for place in marked:
@@ -145,9 +145,9 @@ def _flags(node: TreeSpan) -> list[str]:
     return [outcome] * (outcome != "ok") + span_flags(node)
 
 
-def _facts(run: RunDetails) -> list[tuple[str, str]]:
+def _fields(run: RunDetails) -> list[tuple[str, str]]:
     tokens, cost = (None if f == UNKNOWN else f[0] for f in (run_tokens(run), run_cost(run)))
-    facts = {
+    fields = {
         "crew": run.name,
         "experiment": run.experiment,
         "status": run.status,
@@ -157,7 +157,7 @@ def _facts(run: RunDetails) -> list[tuple[str, str]]:
         "cost": cost,
         "commit": run.git_commit and run.git_commit[:12],
     }
-    return [(name, one_line(value)) for name, value in facts.items() if value]
+    return [(name, one_line(value)) for name, value in fields.items() if value]
 
 
 def _passages(run: RunDetails, reader: Reader) -> list[Passage]:

@@ -1,1 +1,1 @@
-"""The assertions, one module a family."""
+"""Defines the assertions, one module a family."""

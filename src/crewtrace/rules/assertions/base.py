@@ -1,4 +1,4 @@
-"""What an assertion is: some keys of a rule, which compile to a three-valued test on each run."""
+"""Defines an assertion: some keys of a rule, which compile to a three-valued test on each run."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Relative:
 
 @dataclass(frozen=True)
 class Check:
-    """SQL is for one run, as `Plan` describes."""
+    """A compiled assertion. Its SQL is for one run, as `Plan` describes."""
 
     holds: str  # TRUE, FALSE, or NULL when missing data leaves it open
     doubt: str  # SQL for why it is NULL, and the remedy
@@ -49,7 +49,7 @@ Meter = Literal["billed", "clock", "llm", "step", "tool"]
 
 @dataclass(frozen=True)
 class CallBan:
-    """A single tool call can break this before it runs."""
+    """The part of an assertion that a single tool call can break before it runs."""
 
     compile: Compile
     tools: Sequence[str]  # the patterns of the calls that it is about
@@ -59,7 +59,7 @@ class CallBan:
 
 @dataclass(frozen=True)
 class RepeatBan:
-    """A call breaks this if it has been made `limit` times already."""
+    """A ban on a call that has been made `limit` times already."""
 
     compile: Compile
     limit: float
@@ -67,7 +67,7 @@ class RepeatBan:
 
 @dataclass(frozen=True)
 class EitherBan:
-    """A call breaks this if it leaves none of the alternatives standing."""
+    """A ban on a call that would break every one of the alternatives."""
 
     alternatives: Sequence[Sequence[Ban]]
 
@@ -77,7 +77,7 @@ Ban = CallBan | RepeatBan | EitherBan
 
 @dataclass(frozen=True)
 class Ceiling:
-    """A run that spends more than `limit` breaks this, whatever it does next."""
+    """A limit on what a run spends. Once past it, the run is broken whatever it does next."""
 
     compile: Compile
     limit: float
@@ -94,7 +94,7 @@ class LiveParts:
 
 
 class Assertion(Model):
-    """The fields are the keys that it owns in a rule. The docstring is its reference entry."""
+    """The base of all assertions. Fields are its keys in a rule; the docstring is its reference."""
 
     family: ClassVar[str] = "other"
     reads_only_calls: ClassVar[bool] = False  # and only those of the tools that it names
@@ -118,7 +118,7 @@ class Assertion(Model):
 
     @property
     def stays_false(self) -> bool:
-        """Whether the same goes for finding it false."""
+        """Whether it can be found false of an unfinished run, which then cannot undo that."""
         return False
 
     def live_parts(self) -> LiveParts:

@@ -1,4 +1,4 @@
-"""What a run may spend."""
+"""Defines the assertions on what a run may spend."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from crewtrace.rules import missing_data, quantity
 from crewtrace.rules.assertions.base import Finding
 from crewtrace.rules.assertions.measured import Figure, Measured, crossing
 from crewtrace.rules.fields import Count, Dollars, Seconds
-from crewtrace.rules.missing_data import Gap
+from crewtrace.rules.missing_data import MissingData
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.text import one_line, seconds
@@ -18,7 +18,7 @@ _ALSO_BILLED = "kind = 'embedding' OR hosted"
 
 
 def _spent(scope: Scope, *columns: str) -> Figure:
-    """The total of token or cost columns, which spans and runs name alike."""
+    """Build the total of token or cost columns, which spans and runs name alike."""
     is_cost = columns == ("cost_usd",)
     amount = " + ".join(f"coalesce({column}, 0)" for column in columns)
     if scope.is_whole_run:
@@ -33,15 +33,15 @@ def _spent(scope: Scope, *columns: str) -> Figure:
         no_usage = f"({scope.plan.count(source, unmetered)} > 0 OR {unplaced})"
         unpriced = f"cost_usd IS NULL AND ({_BILLED} OR input_tokens IS NOT NULL OR {_ALSO_BILLED})"
         no_price = f"{scope.plan.count(source, unpriced)} > 0"
-    missing = [*missing_data.OF_MODELS, Gap(no_usage, missing_data.NO_USAGE)]
+    missing = [*missing_data.OF_MODELS, MissingData(no_usage, missing_data.NO_USAGE)]
     if is_cost:
         missing.append(missing_data.EMBEDDINGS_UNSEEN)
-        missing.append(Gap(no_price, missing_data.NO_PRICE))
+        missing.append(MissingData(no_price, missing_data.NO_PRICE))
         known = f"round({known}, 9)"
     return Figure(f"({known})", missing, crossing(scope.spans(f"{amount} > 0"), amount))
 
 
-def _counted(scope: Scope, kind: str, total: str, missing: tuple[Gap, ...]) -> Figure:
+def _counted(scope: Scope, kind: str, total: str, missing: tuple[MissingData, ...]) -> Figure:
     known = f"coalesce(r.{total}, 0)"
     if not scope.is_whole_run:
         known = scope.plan.count(scope.spans(), f"kind = '{kind}'")

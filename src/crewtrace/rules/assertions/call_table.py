@@ -1,4 +1,4 @@
-"""The calls of one tool, each beside what the run's other calls say about it."""
+"""Builds the table of one tool's calls, each joined to the run's other calls."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from crewtrace.rules import missing_data
 from crewtrace.rules.content import Content
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.lookups import Lookup, Timing, joined
 from crewtrace.rules.scope import Scope
 
@@ -22,7 +22,9 @@ class CallTable:
     def __init__(self, scope: Scope, tools: Sequence[str]) -> None:
         self.scope = scope
         self.tools = tools
-        self._calls = Derived(self.spans_of(tools, scope.judged_call or "kind = 'tool'"), _COLUMNS)
+        self._calls = DerivedTable(
+            self.spans_of(tools, scope.judged_call or "kind = 'tool'"), _COLUMNS
+        )
         self._lookups: list[Lookup] = []
 
     def arguments(self) -> Content:
@@ -34,18 +36,18 @@ class CallTable:
     def spans_of(self, tools: Sequence[str], condition: str = "kind = 'tool'") -> str:
         return self.scope.spans(f"{condition} AND {self.scope.is_tool(tools)}")
 
-    def calls_of(self, tool: str) -> Derived:
-        return Derived(self.spans_of([tool]), _COLUMNS)
+    def calls_of(self, tool: str) -> DerivedTable:
+        return DerivedTable(self.spans_of([tool]), _COLUMNS)
 
     def join(
         self,
         kind: type[AnyLookup],
-        others: Derived,
+        others: DerivedTable,
         tool: str | None,
         timing: Timing,
         keys: tuple[str, str] | None = None,
     ) -> AnyLookup:
-        """Set `others` beside each call. They are the calls of `tool`, or with None, no calls."""
+        """Join `others` to each call. They are the calls of `tool`, or with None, no calls."""
         named = self.scope.named
         may_be_itself = bool(tool and named([tool], "tool") & named(self.tools, "tool"))
         name = f"j{len(self._lookups)}"

@@ -1,4 +1,4 @@
-"""Which tools a run must, may and must not call."""
+"""Defines the assertions on which tools a run must, may and must not call."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Calls(Assertion):
 
 
 def _called(scope: Scope, tool: str, call: CallPattern) -> Check:
-    """With `args`, the lower limit is a requirement and the upper limit is a ban."""
+    """Compile one item of `calls`. With `args`, its upper limit is compiled as a ban."""
     times = call.times
     if not call.args or times.high == math.inf:
         return _counted(scope, tool, call, times)
@@ -131,7 +131,7 @@ def _counts(attempt: Row) -> bool | None:
 
 
 def _last_answers(scope: Scope, tool: str, runs: Runs) -> dict[str, str]:
-    """Where the call went missing: the last model call of an agent that has the tool."""
+    """Find the span to blame for a missing call: the last model call of an agent with the tool."""
     roles = scope.vocabulary.agents_with(scope.named([tool], "tool"))
     globs = [names.template_glob(role) for role in roles]
 

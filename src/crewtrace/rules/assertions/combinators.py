@@ -1,4 +1,4 @@
-"""Checks made of other checks."""
+"""Combines checks with AND and OR."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from crewtrace.rules.scope import Scope
 
 
 def all_hold(checks: Sequence[Check], scope: Scope) -> Check:
-    """It applies where any part does, and a part that does not apply to a run holds there."""
+    """Combine checks with AND. It applies where any part does; a part that does not apply holds."""
     parts = [(scope.plan.column(check.holds), check) for check in checks]
 
     def explain(runs: Runs) -> Iterator[Finding]:

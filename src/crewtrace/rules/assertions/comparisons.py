@@ -1,4 +1,4 @@
-"""Each key of a value as a condition on recorded content.
+"""Compiles each key of a value to a condition on recorded content.
 
 A value of the wrong kind makes a test FALSE, unless the content is banned: see `_unless_odd`.
 """
@@ -62,7 +62,7 @@ def without_value(doubt: str) -> str:
 
 
 def _unless_odd(content: Content, test: str, is_odd: str, plainly: str = "FALSE") -> str:
-    """Under a ban, let a test that is FALSE of an odd value be TRUE if `plainly`, or else NULL."""
+    """Under a ban, make a test of an odd value TRUE if `plainly`, or else NULL, not FALSE."""
     if not content.is_banned or is_odd == plainly == "FALSE":
         return test
     return f"(({test}) OR CASE WHEN {plainly} THEN TRUE WHEN {is_odd} THEN NULL ELSE FALSE END)"
@@ -151,7 +151,7 @@ def _number(content: Content) -> str:
 
 
 def _between(content: Content, low: float, high: float) -> str:
-    """NaN and infinity are no numbers."""
+    """Give SQL for whether the value is a number in this range. NaN and infinity are not."""
     return f"{_number(content)} BETWEEN {max(low, -_LARGEST):.17e} AND {min(high, _LARGEST):.17e}"
 
 
@@ -236,5 +236,5 @@ def has_words(content: Content, label: str, limits: Bounds) -> Condition:
             return f"{label} {amount} words already; expected {limits}"
         return f"{label} has {found['n']:,} words; expected {limits}"
 
-    evidence = f"{{'n': {least}, 'is_cut': {content.cut}}}"
-    return Condition(limits.holds(least, most), say, evidence, content.why_lost(label))
+    actual = f"{{'n': {least}, 'is_cut': {content.cut}}}"
+    return Condition(limits.holds(least, most), say, actual, content.why_lost(label))

@@ -1,4 +1,4 @@
-"""Three-valued tests on rows, and the queries that decide and explain them."""
+"""Defines three-valued tests on rows, and the queries that decide and explain them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from crewtrace.rules import missing_data
 from crewtrace.rules.assertions.base import Check, Finding
-from crewtrace.rules.missing_data import Gap
+from crewtrace.rules.missing_data import MissingData
 from crewtrace.rules.plan import SPAN_ORDER, Row, Runs
 from crewtrace.rules.scope import Scope
 from crewtrace.text import printable
@@ -20,7 +20,7 @@ class Condition:
 
     holds: str
     say: Callable[[Any], str]  # why it is FALSE
-    evidence: str = "NULL"  # SQL for what `say` is given
+    actual: str = "NULL"  # SQL for what `say` is given
     doubt: str = "NULL"  # SQL for why it is NULL, and the remedy
 
 
@@ -54,16 +54,14 @@ def broken_rows(
     order: str = SPAN_ORDER,
 ) -> list[Row]:
     """Fetch these runs' rows that break a condition, or else `which`, for `complaints` to read."""
-    names = [f"holds{n}, evidence{n}" for n in range(len(conditions))]
-    evidence = [f"{each.evidence} AS evidence{n}" for n, each in enumerate(conditions)]
-    source = _tested(rows, conditions, ", ".join(["*", *evidence]), f"{order}, {columns}", runs)
+    names = [f"holds{n}, actual{n}" for n in range(len(conditions))]
+    actual = [f"{each.actual} AS actual{n}" for n, each in enumerate(conditions)]
+    source = _tested(rows, conditions, ", ".join(["*", *actual]), f"{order}, {columns}", runs)
     return runs.rows_in(source, ", ".join([columns, "holds", *names]), which, order)
 
 
 def complaints(conditions: Sequence[Condition], row: Row) -> list[str]:
-    return [
-        c.say(row[f"evidence{n}"]) for n, c in enumerate(conditions) if row[f"holds{n}"] is False
-    ]
+    return [c.say(row[f"actual{n}"]) for n, c in enumerate(conditions) if row[f"holds{n}"] is False]
 
 
 def _tested(
@@ -83,7 +81,7 @@ def _tested(
     )
 
 
-def holds_for_all(scope: Scope, tested: str, missing: Sequence[Gap]) -> tuple[str, str]:
+def holds_for_all(scope: Scope, tested: str, missing: Sequence[MissingData]) -> tuple[str, str]:
     """Give SQL for whether all of a run's `decided` rows hold, and for why that is unknown."""
     # Most hold, and are left out before anything is grouped.
     others = f"(SELECT * FROM {tested} WHERE NOT coalesce(holds, FALSE))"
@@ -99,10 +97,10 @@ def each_row(
     scope: Scope,
     rows: Rows,
     conditions: Sequence[Condition],
-    missing: Sequence[Gap],
+    missing: Sequence[MissingData],
     order: str = SPAN_ORDER,
 ) -> Check:
-    """The conditions hold for every row. Each complaint follows the row's `label`."""
+    """Check that the conditions hold for every row. Each complaint follows the row's `label`."""
 
     def explain(runs: Runs) -> Iterator[Finding]:
         for row in broken_rows(runs, rows, conditions, "label", order=order):

@@ -1,4 +1,4 @@
-"""For what the other families cannot say: a query, a function, and combinations."""
+"""Defines the assertions for what no other can say: a query, a function, `any` and `not`."""
 
 from __future__ import annotations
 
@@ -22,17 +22,17 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.rules import missing_data, user_code
 from crewtrace.rules.assertions.base import Assertion, Check, EitherBan, Finding, LiveParts
 from crewtrace.rules.assertions.combinators import any_holds, compile_all
-from crewtrace.rules.assertions.functions import by_function
 from crewtrace.rules.assertions.messages import value_text
+from crewtrace.rules.assertions.python_checks import by_function
 from crewtrace.rules.assertions.registry import Assertions
 from crewtrace.rules.content import CUT, redacted, withheld
 from crewtrace.rules.fields import Text, as_list
-from crewtrace.rules.missing_data import Gap
+from crewtrace.rules.missing_data import MissingData
 from crewtrace.rules.plan import Runs, scratch_name
 from crewtrace.rules.scope import Scope
 from crewtrace.store.protocol import ViewFilter
 from crewtrace.text import one_line
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 MOST_SECONDS = 60
 MOST_ROWS = 1_000_000
@@ -117,7 +117,7 @@ class Sql(Assertion):
                 message = row.get("message") or f"the query found {found or 'this run'}"
                 yield Finding(run_id, span_id and str(span_id), one_line(str(message), 300))
 
-        missing = list(self._gaps(scope))
+        missing = list(self._missing_data(scope))
         rows = scope.plan.count(f"(SELECT run_id::VARCHAR AS run_id FROM {table})")
         holds = (
             f"CASE WHEN {rows} > 0 THEN FALSE WHEN NOT {missing_data.any_of(missing)} THEN TRUE END"
@@ -130,7 +130,7 @@ class Sql(Assertion):
         table, views = scratch_name(), ViewFilter(scope.plan.membership, spans)
         return table, scope.plan.db.user_table(table, self.sql, views, MOST_ROWS + 1, MOST_SECONDS)
 
-    def _gaps(self, scope: Scope) -> Iterator[Gap]:
+    def _missing_data(self, scope: Scope) -> Iterator[MissingData]:
         def names(words: str) -> bool:
             return bool(re.search(rf"\b({words})\b", self.sql, re.IGNORECASE))
 
@@ -155,15 +155,15 @@ class Sql(Assertion):
                     missing_data.REDACTED: f"{is_cut} OR {redacted(column)}",
                 }
                 for reason, is_so in reasons.items():
-                    yield Gap(f"{scope.plan.count(source, is_so)} > 0", label + reason)
+                    yield MissingData(f"{scope.plan.count(source, is_so)} > 0", label + reason)
         if names("tool_calls|spans"):
             yield missing_data.TOOLS_UNSEEN
         if names("llm_calls|embedding_calls|spans"):
             yield missing_data.MODELS_UNSEEN
         if names(r"\w+_tokens|cost_usd"):
-            yield Gap("NOT r.usage_complete", missing_data.NO_USAGE)
+            yield MissingData("NOT r.usage_complete", missing_data.NO_USAGE)
         if names("cost_usd"):
-            yield Gap("NOT r.cost_complete", missing_data.NO_PRICE)
+            yield MissingData("NOT r.cost_complete", missing_data.NO_PRICE)
 
 
 def _function(value: object, info: ValidationInfo) -> user_code.Named:
@@ -196,7 +196,7 @@ class Python(Assertion):
 
 
 def _alternatives(value: object) -> object:
-    if isinstance(value, dict) and "each_call" not in map(plain_key, value):
+    if isinstance(value, dict) and "each_call" not in map(normalise_key, value):
         return as_list([{key: each} for key, each in value.items()])
     return as_list(value)
 

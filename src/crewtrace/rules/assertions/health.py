@@ -1,4 +1,4 @@
-"""Signs that a run went wrong, whatever it answered."""
+"""Defines the assertions on signs that a run went wrong, whatever it answered."""
 
 from __future__ import annotations
 
@@ -102,7 +102,7 @@ class ToolErrors(Measured):
         unended = scope.with_unended_call
         failed = scope.spans("kind = 'tool' AND outcome = 'error'")
 
-        def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+        def locate(runs: Runs, limit: float) -> Iterator[Finding]:
             by_run = runs.grouped(failed, "subject, arguments, error AS reason")
             # Results are slow to read, and needed only where another tool recorded no error.
             if any(calls[int(limit)]["reason"] is None for calls in by_run.values()):
@@ -114,7 +114,7 @@ class ToolErrors(Measured):
                 yield Finding(run_id, call["span_id"], f"{call_text(call)} failed{reason}")
 
         known = scope.count_calls("outcome = 'error'")
-        return Figure(known, (*missing_data.OF_TOOLS, unended), culprits)
+        return Figure(known, (*missing_data.OF_TOOLS, unended), locate)
 
 
 class IncompleteAnswers(Measured):
@@ -133,17 +133,17 @@ class IncompleteAnswers(Measured):
     def figure(cls, scope: Scope) -> Figure:
         cut = scope.spans(is_in("finish_reason", ENDED_EARLY))
         unsaid = scope.spans("kind = 'llm' AND status != 'error' AND finish_reason IS NULL")
-        no_reason = missing_data.Gap(
+        no_reason = missing_data.MissingData(
             f"{scope.plan.count(unsaid)} > 0", missing_data.NO_FINISH_REASON
         )
 
-        def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+        def locate(runs: Runs, limit: float) -> Iterator[Finding]:
             for run_id, calls in runs.grouped(cut, "subject, finish_reason").items():
                 call = calls[int(limit)]
                 model, happened = one_line(call["subject"]), ENDED_EARLY[call["finish_reason"]]
                 yield Finding(run_id, call["span_id"], f"An answer of {model} {happened}")
 
-        return Figure(scope.plan.count(cut), (*missing_data.OF_MODELS, no_reason), culprits)
+        return Figure(scope.plan.count(cut), (*missing_data.OF_MODELS, no_reason), locate)
 
 
 class IdenticalCalls(Measured):
@@ -184,7 +184,7 @@ class IdenticalCalls(Measured):
             f"FROM ({groups}) GROUP BY run_id, tool)"
         )
 
-        def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+        def locate(runs: Runs, limit: float) -> Iterator[Finding]:
             alike = f"PARTITION BY run_id, {tool}, arguments_digest"
             numbered = (
                 f"(SELECT *, count(*) OVER ({alike}) AS n, "
@@ -199,7 +199,7 @@ class IdenticalCalls(Measured):
         known = scope.plan.tally(by_tool, "max(greatest(alike, 1))")
         # A call whose arguments cannot be read may be the same as any other of its tool.
         at_most = scope.plan.tally(by_tool, "max(alike + unread)")
-        return Figure(known, missing_data.OF_TOOLS, culprits, at_most, _why_unread(scope))
+        return Figure(known, missing_data.OF_TOOLS, locate, at_most, _why_unread(scope))
 
     def live_parts(self) -> LiveParts:
         if self._limit == math.inf:
@@ -278,7 +278,7 @@ def _why_unread(scope: Scope) -> str:
 
 
 def _one_spelling(scope: Scope) -> str:
-    """SQL for a tool's name, the same for `Policy Lookup` and `policy_lookup`."""
+    """Give SQL for a tool's name, the same for `Policy Lookup` and `policy_lookup`."""
     spellings = defaultdict(list)
     for name in scope.vocabulary.used("tool"):
         spellings[names.normalise(name)].append(name)

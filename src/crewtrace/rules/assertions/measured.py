@@ -1,4 +1,4 @@
-"""Assertions that bound one figure of a run."""
+"""Defines the base of the assertions that bound one figure of a run."""
 
 from __future__ import annotations
 
@@ -18,30 +18,30 @@ from crewtrace.rules.assertions.base import (
     Meter,
     Relative,
 )
-from crewtrace.rules.missing_data import Gap
+from crewtrace.rules.missing_data import MissingData
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import COUNT, UNBOUNDED, Band, Bounds, UnitOfMeasure
 from crewtrace.rules.scope import Scope
 
-Culprits = Callable[[Runs, float], Iterable[Finding]]
+Locator = Callable[[Runs, float], Iterable[Finding]]
 
 
 @dataclass(frozen=True)
 class Figure:
     known: str  # SQL for the part of it that is certain
-    gaps: Sequence[Gap]  # while one is present, it may be any amount larger
-    culprits: Culprits  # for runs over the given limit: the span to look at, and a few words
+    missing: Sequence[MissingData]  # while one is present, it may be any amount larger
+    locate: Locator  # for runs over the given limit: the span to look at, and a few words
     at_most: str | None = None  # a ceiling when content is missing, if that can raise it
     doubt: str = "NULL"  # SQL for which content is missing, and why
 
     @property
     def most(self) -> str:
         ceiling = self.at_most or self.known
-        return f"CASE WHEN {missing_data.any_of(self.gaps)} THEN {UNBOUNDED} ELSE {ceiling} END"
+        return f"CASE WHEN {missing_data.any_of(self.missing)} THEN {UNBOUNDED} ELSE {ceiling} END"
 
 
 class Measured(Assertion):
-    """One key, whose value is a quantity."""
+    """An assertion with one key, whose value is a quantity."""
 
     unit: ClassVar[UnitOfMeasure] = COUNT
     sentence: ClassVar[str]  # what happened, with {} for the figure and (s) for a plural
@@ -54,14 +54,14 @@ class Measured(Assertion):
 
     @classmethod
     def exactly(cls, scope: Scope) -> str:
-        """SQL for the figure, or NULL where data is missing."""
+        """Give SQL for the figure, or NULL where data is missing."""
         figure = cls.figure(scope)
         return f"CASE WHEN {figure.most} = {figure.known} THEN CAST({figure.known} AS DOUBLE) END"
 
     def compile(self, scope: Scope) -> Check:
         [(key, limits)] = self
         figure = self.figure(scope)
-        doubt = missing_data.first_message(figure.gaps, figure.doubt)
+        doubt = missing_data.first_message(figure.missing, figure.doubt)
         if isinstance(limits, Band):
             value = scope.plan.column(self.exactly(scope))
             relative = Relative(key, value, self.unit, limits)
@@ -71,7 +71,7 @@ class Measured(Assertion):
         return Check(
             limits.holds(known, figure.most),
             doubt,
-            lambda runs: self._explain(runs, known, limits, figure.culprits),
+            lambda runs: self._explain(runs, known, limits, figure.locate),
         )
 
     @property
@@ -100,12 +100,12 @@ class Measured(Assertion):
         return upper, [f"the lower limit of {key}"]
 
     def _explain(
-        self, runs: Runs, known: str, limits: Bounds, culprits: Culprits
+        self, runs: Runs, known: str, limits: Bounds, locate: Locator
     ) -> Iterator[Finding]:
         found = {}
         if 0 <= limits.high < math.inf:
             over = runs.where(f"{known} > {limits.high:.17e}")
-            found = {finding.run_id: finding for finding in culprits(over, limits.high)}
+            found = {finding.run_id: finding for finding in locate(over, limits.high)}
         for run in runs.rows(known):
             amount = self.unit.show(run[known])
             happened = self.sentence.replace("(s)", "" if amount == "1" else "s").format(amount)
@@ -115,10 +115,10 @@ class Measured(Assertion):
             yield Finding(run["run_id"], culprit.span_id, message + detail)
 
 
-def crossing(source: str, amount: str = "1") -> Culprits:
-    """Points at the span that took the running total of `amount` past the limit."""
+def crossing(source: str, amount: str = "1") -> Locator:
+    """Locate the span that took the running total of `amount` past the limit."""
 
-    def culprits(runs: Runs, limit: float) -> Iterator[Finding]:
+    def locate(runs: Runs, limit: float) -> Iterator[Finding]:
         in_order = "PARTITION BY run_id ORDER BY start_ns, span_id"
         totals = (
             f"(SELECT *, sum({amount}) OVER ({in_order}) AS so_far "
@@ -128,4 +128,4 @@ def crossing(source: str, amount: str = "1") -> Culprits:
         for row in runs.rows_in(totals, "so_far", first):
             yield Finding(row["run_id"], row["span_id"], "")
 
-    return culprits
+    return locate

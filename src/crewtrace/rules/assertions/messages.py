@@ -1,4 +1,4 @@
-"""Tool calls in failure messages."""
+"""Formats tool calls for failure messages."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ OUTCOMES = {
 
 
 def call_text(call: Row) -> str:
-    """`policy_lookup(policy_id="P-1")`, from a row's subject and arguments."""
+    """Format a row's subject and arguments, as in `policy_lookup(policy_id="P-1")`."""
     name = _name(call)
     if call["arguments"] is None:
         return name
@@ -42,12 +42,12 @@ def names_text(patterns: Iterable[str], joint: str = " or ") -> str:
 
 
 def tally_text(calls: Sequence[Row]) -> str:
-    """`policy_lookup, claims_history x3`, each tool once."""
+    """List each tool once with its count, as in `policy_lookup, claims_history x3`."""
     return _counted(Counter(_name(call) for call in calls).items())
 
 
 def sequence_text(calls: Sequence[Row]) -> str:
-    """Like `tally_text`, but only calls side by side are counted together."""
+    """List the calls in order, counting together only those side by side."""
     stretches = itertools.groupby(map(_name, calls))
     return _counted((name, len(list(repeats))) for name, repeats in stretches)
 

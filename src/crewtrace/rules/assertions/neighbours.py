@@ -1,4 +1,4 @@
-"""The other call of `preceded_by`, `followed_by` and `never_after`."""
+"""Matches the other call of `preceded_by`, `followed_by` and `never_after`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from crewtrace.rules.assertions.conditions import every, first_doubt
 from crewtrace.rules.assertions.messages import OUTCOMES, call_text, names_text
 from crewtrace.rules.assertions.values import PlainFields, PlainValue, field_conditions, field_paths
 from crewtrace.rules.content import Content
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.fields import Model, Name, Names, as_list
 from crewtrace.rules.lookups import Lookup, Timing
 from crewtrace.rules.plan import Row
@@ -89,7 +89,7 @@ class Neighbour(Model):
         doubt = "".join(f"WHEN {is_so} THEN {reason} " for is_so, reason in reasons.items())
         return table.exists(surely, f"{alike.exists} OR {possibly}"), f"CASE {doubt}END"
 
-    def _fits(self, scope: Scope, others: Derived, tool: str) -> tuple[str, str]:
+    def _fits(self, scope: Scope, others: DerivedTable, tool: str) -> tuple[str, str]:
         """Give SQL for whether another call succeeded as described, and for why that is unknown."""
         scope.check_arguments(
             [*((p,) for p in self.same.values()), *field_paths(self.args)], [tool]

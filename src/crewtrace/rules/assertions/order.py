@@ -1,4 +1,4 @@
-"""The order of tool calls, and what must hold for each one."""
+"""Defines the assertions on the order of tool calls, and on what must hold for each one."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from crewtrace.rules.lookups import AFTER, BEFORE
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import is_in, literal
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 _FIRST_LETTER = 0x20000  # a plane of ideographs: one letter for each tool, none special to RE2
 _WAYS = "write `sequence: [a, b]`, `sequence: {exact: [a, b]}` or `sequence: {any_order: [a, b]}`"
@@ -44,7 +44,7 @@ class Order(Model):
     def from_shorthand(cls, value: object) -> object:
         if not isinstance(value, dict):
             return {"in_order": value}
-        if any(plain_key(key) == "tools" or isinstance(v, bool) for key, v in value.items()):
+        if any(normalise_key(key) == "tools" or isinstance(v, bool) for key, v in value.items()):
             raise ValueError(_WAYS)
         return value
 
@@ -124,7 +124,10 @@ class ToolSequence(Assertion):
 
 
 def _calls_needed(meanings: Sequence[set[str]]) -> dict[frozenset[str], int]:
-    """Where globs overlap, one call must not serve two of them (Hall's marriage condition)."""
+    """Count the calls that each pool of tools needs (Hall's marriage condition).
+
+    Where globs overlap, one call must not serve two of them.
+    """
     pools: set[frozenset[str]] = set()
     fresh = {frozenset(each) for each in meanings}
     while fresh:

@@ -1,4 +1,4 @@
-"""The `from` of an argument: its value stands in the run's inputs, or in an earlier result."""
+"""Compiles an argument's `from`: its value is in the run's inputs, or in an earlier result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from crewtrace.rules.assertions.conditions import Condition
 from crewtrace.rules.assertions.messages import names_text
 from crewtrace.rules.assertions.values import Value, field_conditions, field_paths
 from crewtrace.rules.content import Content, exact_pattern, key_spellings
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.field_names import EVERY, json_path
 from crewtrace.rules.lookups import ALWAYS, BEFORE, Lookup, PhraseLookup
 from crewtrace.rules.missing_data import UNENDED_CALL
@@ -63,7 +63,7 @@ def _gave(table: CallTable, origin: str, value: Content) -> _Gave:
     paths = [(path,)] if path else []
     if name.lower() == _INPUTS:
         runs = f"(SELECT *, '' AS span_id FROM stored_runs WHERE {scope.plan.selected})"
-        rows = Derived(runs, "run_id, span_id, inputs, inputs_cut")
+        rows = DerivedTable(runs, "run_id, span_id, inputs, inputs_cut")
         source = Content.of_text(rows, "inputs", "inputs_cut")
         scope.check_fields(paths, "input", source)
         tool, timing, succeeded, label = None, ALWAYS, "TRUE", "an input"
@@ -88,7 +88,7 @@ def _gave(table: CallTable, origin: str, value: Content) -> _Gave:
 
 
 def _split(scope: Scope, origin: str) -> tuple[str, str]:
-    """Part a tool's name from the path. The name may have a dot in it."""
+    """Split a tool's name from the path. The name may have a dot in it."""
     dotted = [name for name in scope.vocabulary.used("tool") if "." in name]
     for name in sorted(dotted, key=len, reverse=True):
         if f"{origin}.".startswith(f"{name}."):

@@ -1,4 +1,4 @@
-"""What a run, task or agent answered."""
+"""Defines the assertion on what a run, task or agent answered."""
 
 from __future__ import annotations
 
@@ -108,14 +108,14 @@ class Output(Assertion):
             yield Condition(has_text, lambda _: f" is empty: it has no {each}", doubt=why)
 
 
-def _open_ends(scope: Scope) -> Sequence[missing_data.Gap]:
-    """A run has one output, but a task or agent may run again."""
+def _open_ends(scope: Scope) -> Sequence[missing_data.MissingData]:
+    """List the missing data that may hide an output. A task or agent may run again."""
     if not scope.is_whole_run:
         return (*missing_data.OF_RUN, scope.without_top)
     absent = scope.plan.count(f"(SELECT run_id FROM {outputs.outputs(scope)} WHERE text IS NULL)")
     return [
-        missing_data.Gap(f"({gap.present} AND {absent} > 0)", gap.message)
-        for gap in missing_data.OF_RUN
+        missing_data.MissingData(f"({each.present} AND {absent} > 0)", each.message)
+        for each in missing_data.OF_RUN
     ]
 
 

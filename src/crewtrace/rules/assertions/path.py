@@ -1,4 +1,4 @@
-"""The way that a run went: its branches, its final state, and the models that answered."""
+"""Defines the assertions on a run's branches, its final state, and the models that answered."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from crewtrace.rules.assertions.conditions import Condition, each_row
 from crewtrace.rules.assertions.messages import names_text
 from crewtrace.rules.assertions.values import PlainValue, field_conditions, field_paths
 from crewtrace.rules.content import Content
-from crewtrace.rules.derived import Derived
+from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.fields import Names
-from crewtrace.rules.missing_data import OF_MODELS, OF_RUN, Gap
+from crewtrace.rules.missing_data import OF_MODELS, OF_RUN, MissingData
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import Scope, is_task_and_agent
 from crewtrace.store.sql_text import is_in
@@ -102,7 +102,7 @@ class NeverVisits(Assertion):
         )
         return each_row(
             scope,
-            Derived(places, f"{_ROW}, kind, name, subject, task, route"),
+            DerivedTable(places, f"{_ROW}, kind, name, subject, task, route"),
             [avoided],
             OF_RUN,
         )
@@ -124,7 +124,7 @@ class FlowState(Assertion):
             "(SELECT run_id, root_span_id AS span_id, start_ns, state, state_cut, "
             f"'state.' AS label FROM stored_runs WHERE {scope.plan.selected})"
         )
-        table = Derived(states, f"{_ROW}, state, state_cut")
+        table = DerivedTable(states, f"{_ROW}, state, state_cut")
         state = Content.of_text(table, "state", "state_cut", scope.is_banning)
         scope.check_fields(field_paths(self.state), "state field", state)
         absent = f"{scope.plan.count(states, 'state IS NULL')} > 0"
@@ -133,7 +133,7 @@ class FlowState(Assertion):
             "recorded. Give the rule a `crew`, or leave CREWTRACE_CONTENT unset"
         )
         conditions = field_conditions(self.state, state)
-        return each_row(scope, table, list(conditions), [Gap(absent, stateless)])
+        return each_row(scope, table, list(conditions), [MissingData(absent, stateless)])
 
 
 class Models(Assertion):
@@ -152,7 +152,7 @@ class Models(Assertion):
         calls = scope.spans("kind = 'llm' AND status != 'error'")
         firsts = "PARTITION BY run_id, model ORDER BY start_ns, span_id"
         answers = f"(SELECT *, '' AS label FROM {calls} QUALIFY row_number() OVER ({firsts}) = 1)"
-        unnamed = Gap(
+        unnamed = MissingData(
             f"{scope.plan.count(answers, 'model IS NULL')} > 0",
             "a model call does not name its model. Record gen_ai.request.model",
         )
@@ -161,7 +161,7 @@ class Models(Assertion):
             lambda model: f"{one_line(model)} answered; expected {names_text(self.models)}",
             "model",
         )
-        table = Derived(answers, f"{_ROW}, model")
+        table = DerivedTable(answers, f"{_ROW}, model")
         return each_row(scope, table, [is_allowed], (*OF_MODELS, unnamed))
 
     def _allows(self, model: str) -> bool:

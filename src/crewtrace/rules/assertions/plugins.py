@@ -1,4 +1,4 @@
-"""Assertions from other packages: functions `(run, value)` in the entry point group below."""
+"""Loads assertions from other packages: functions `(run, value)` in an entry point group."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from pydantic import AfterValidator, Field, TypeAdapter
 
 from crewtrace.rules import user_code
 from crewtrace.rules.assertions.base import Assertion, Check
-from crewtrace.rules.assertions.functions import by_function
+from crewtrace.rules.assertions.python_checks import by_function
 from crewtrace.rules.scope import Scope
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -21,16 +21,16 @@ GROUP = "crewtrace.assertions"
 
 
 def installed() -> dict[str, type[Assertion]]:
-    """A package is imported only when a rule uses its key."""
+    """Map keys to installed assertions. A package is imported only when a rule uses its key."""
     from importlib.metadata import entry_points
 
-    return {plain_key(entry.name): _assertion(entry) for entry in entry_points(group=GROUP)}
+    return {normalise_key(entry.name): _assertion(entry) for entry in entry_points(group=GROUP)}
 
 
 @cache
 def _assertion(entry: EntryPoint) -> type[Assertion]:
     def validated(value: object) -> object:
-        """Against the annotation of the function's second parameter."""
+        """Validate the value against the annotation of the function's second parameter."""
         try:
             function = entry.load()
             _, parameter, *_ = inspect.signature(function).parameters
@@ -41,7 +41,7 @@ def _assertion(entry: EntryPoint) -> type[Assertion]:
         return adapter.validate_python(value)
 
     class Plugin(Assertion):
-        value: Annotated[Any, AfterValidator(validated), Field(alias=plain_key(entry.name))]
+        value: Annotated[Any, AfterValidator(validated), Field(alias=normalise_key(entry.name))]
 
         def compile(self, scope: Scope) -> Check:
             function = entry.load()

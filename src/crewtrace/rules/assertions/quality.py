@@ -1,4 +1,4 @@
-"""How good an output is, in the eyes of a model or of people."""
+"""Defines the assertions on how a model or people score an output."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.python_checks import Answer, answered
 from crewtrace.rules.fields import Name
-from crewtrace.rules.judge_inputs import Exhibit, exhibits
-from crewtrace.rules.judge_keys import NO, POINTS, YES, Brief, Limits
-from crewtrace.rules.judge_question import Asking, NoVerdict, Question
+from crewtrace.rules.judge_inputs import JudgeInput, judge_inputs
+from crewtrace.rules.judge_question import JudgeRequest, NoJudgement, Question
+from crewtrace.rules.judge_settings import NO, POINTS, YES, JudgeSettings, Limits
 from crewtrace.rules.missing_data import OF_RUN
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
 from crewtrace.text import listing, one_line, printable
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 
 class JudgeAssertion(Assertion):
@@ -52,72 +52,74 @@ class JudgeAssertion(Assertion):
     """
 
     family = "quality"
-    judge: Brief
+    judge: JudgeSettings
 
     @property
     def needs_baseline(self) -> bool:
         return isinstance(self.judge.score, Band)
 
     def compile(self, scope: Scope) -> Check:
-        brief, name = self.judge, plain_key(self.judge.title)
+        settings, name = self.judge, normalise_key(self.judge.title)
         answers: list[Answer] = []
         given: list[Score] = []
-        for run_id, own in exhibits(scope, evidence=brief.sees_evidence):
+        for run_id, own in judge_inputs(scope, evidence=settings.sees_evidence):
             if not own:
                 answers.append(Answer(run_id, None, None, scope.without_top.message))
-            for exhibit in own:
-                span_id = exhibit.part["span_id"]
+            for judged in own:
+                span_id = judged.part["span_id"]
                 try:
-                    given.append(score := self._score(scope, exhibit, name))
-                    answers.append(Answer(run_id, span_id, *self._outcome(score)))
-                except NoVerdict as why:
+                    given.append(score := self._score(scope, judged, name))
+                    answers.append(Answer(run_id, span_id, *self._as_answer(score)))
+                except NoJudgement as why:
                     answers.append(Answer(run_id, span_id, None, str(why)))
         scope.plan.judge.keep(given)
-        table = score_precedence.standing(
+        table = score_precedence.effective_scores(
             scope, score_precedence.people_and(scope.plan, given), name
         )
         score_precedence.note_agreement(
-            scope, table, brief.title, None if brief.question else brief.limits
+            scope, table, settings.title, None if settings.question else settings.limits
         )
         check = _once_ended(scope, answered(scope, answers))
         return _against_baseline(
-            scope, check, self._key(scope, given), brief.limits, table, "model"
+            scope, check, self._key(scope, given), settings.limits, table, "model"
         )
 
     def _key(self, scope: Scope, given: list[Score]) -> str:
-        """Scores by another model or rubric are another figure, which a baseline must not match."""
-        brief = self.judge
-        model = scope.plan.judge.model(brief.model) or max(
+        """Name the figure for baselines, so that it differs for another model or rubric."""
+        settings = self.judge
+        model = scope.plan.judge.model(settings.model) or max(
             (score.scorer for score in given), default=""
         )
-        meaning = repr((model, brief.rubric, brief.scale, brief.sees_evidence)).encode()
-        return f"{one_line(brief.title, 40)} (judge {hashlib.sha256(meaning).hexdigest()[:6]})"
+        meaning = repr((model, settings.rubric, settings.scale, settings.sees_evidence)).encode()
+        return f"{one_line(settings.title, 40)} (judge {hashlib.sha256(meaning).hexdigest()[:6]})"
 
-    def _score(self, scope: Scope, exhibit: Exhibit, name: str) -> Score:
-        brief, part = self.judge, exhibit.part
-        asked = brief.question or brief.built_in or brief.rubric or ""
-        question = Question(asked, None if brief.question else brief.scale, exhibit.sections())
-        asking = Asking(brief.model, brief.base_url, brief.timeout, scope, scope.trigger)
+    def _score(self, scope: Scope, judged: JudgeInput, name: str) -> Score:
+        settings, part = self.judge, judged.part
+        asked = settings.question or settings.built_in or settings.rubric or ""
+        question = Question(asked, None if settings.question else settings.scale, judged.sections())
+        asking = JudgeRequest(
+            settings.model, settings.base_url, settings.timeout, scope, scope.trigger
+        )
         model, (value, reason) = scope.plan.judge.answer(question, asking)
         span_id = "" if part["kind"] == WHOLE_RUN else part["span_id"]
         place = part["run_id"], part["kind"], part["subject"], span_id
         return Score(*place, name, "model", model, value, reason or None)
 
-    def _outcome(self, score: Score) -> tuple[bool, str]:
-        brief, limits = self.judge, self.judge.limits
+    def _as_answer(self, score: Score) -> tuple[bool, str]:
+        settings, limits = self.judge, self.judge.limits
         if isinstance(limits, Band) or limits.low <= score.value <= limits.high:
             return True, ""
-        if brief.question:
-            said = f'answered no to "{one_line(brief.question, 100)}"'
+        if settings.question:
+            said = f'answered no to "{one_line(settings.question, 100)}"'
         else:
-            points = f"{score.value:g} of {brief.scale.high}"
-            said = f"scored {one_line(brief.title, 40)} {points}; expected {limits}"
+            points = f"{score.value:g} of {settings.scale.high}"
+            said = f"scored {one_line(settings.title, 40)} {points}; expected {limits}"
         reason = f". Its reason: {one_line(score.reason, 400)}" if score.reason else ""
         return False, f"{one_line(score.scorer)} {said}{reason}"
 
 
 def _by_name(limits: dict[str, Bounds | Band]) -> dict[str, Bounds | Band]:
-    plain = {plain_key(name): each for name, each in limits.items()}
+    plain = {normalise_key(name): each for name, each in limits.items()}
     if len(plain) < len(limits):
         raise ValueError("a score is named twice. Keep one")
     if len(plain) > 1 and any(isinstance(each, Band) for each in plain.values()):
@@ -151,7 +153,7 @@ class ScoreAssertion(Assertion):
 
 
 def measures(scope: Scope) -> dict[str, str]:
-    """A column for each score of the whole runs, under the key that a `score` rule compares."""
+    """Give a column for each score of whole runs, under the key that a `score` rule compares."""
     known = score_precedence.known(scope.plan)
     query = f"SELECT DISTINCT name FROM {known} WHERE kind = '{WHOLE_RUN}'"
     any_change = Band(0, math.inf, "")
@@ -160,7 +162,7 @@ def measures(scope: Scope) -> dict[str, str]:
 
 
 def _bounded(scope: Scope, known: str, name: str, limits: Bounds | Band) -> Check:
-    plan, table = scope.plan, score_precedence.standing(scope, known, name)
+    plan, table = scope.plan, score_precedence.effective_scores(scope, known, name)
     score_precedence.note_agreement(scope, table, name, None if limits in (YES, NO) else limits)
     broken = "FALSE" if isinstance(limits, Band) else f"NOT ({limits.holds('value', 'value')})"
 
@@ -186,7 +188,7 @@ def _bounded(scope: Scope, known: str, name: str, limits: Bounds | Band) -> Chec
 def _unscored(scope: Scope, known: str, name: str) -> str:
     kinds = dict(scope.plan.db.rows(f"SELECT name, max(kind) FROM {known} GROUP BY name"))
     absent = f"there is no score '{one_line(name, 40)}'"
-    if name not in kinds and (nearest := names.meant(name, kinds)):
+    if name not in kinds and (nearest := names.closest_name(name, kinds)):
         return f"{absent}: did you mean '{one_line(nearest, 40)}'?"
     if not scope.is_whole_run:
         absent += " for the part that the rule names"
@@ -196,11 +198,11 @@ def _unscored(scope: Scope, known: str, name: str) -> str:
 
 
 def _once_ended(scope: Scope, check: Check) -> Check:
-    """A run has one output, but a task or agent may run again."""
+    """Leave a scoped check unknown until the run ends, since a task or agent may run again."""
     if scope.is_whole_run:
         return check
     holds = scope.plan.column(check.holds)
-    cases = "".join(f"WHEN {gap.present} THEN {literal(gap.message)} " for gap in OF_RUN)
+    cases = "".join(f"WHEN {each.present} THEN {literal(each.message)} " for each in OF_RUN)
     return replace(
         check,
         holds=f"CASE WHEN NOT ({holds} AND {missing_data.any_of(OF_RUN)}) THEN {holds} END",

@@ -1,4 +1,4 @@
-"""Which assertion owns which key."""
+"""Maps each key of a rule to the assertion that owns it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator, ValidationError, ValidationInfo
 
 from crewtrace.rules.assertions.base import Assertion
-from crewtrace.rules.fields import Problem, plain_keys, problems_of, raise_all
-from crewtrace.yaml_file import plain_key
+from crewtrace.rules.fields import Problem, normalise_keys, problems_of, raise_all
+from crewtrace.yaml_file import normalise_key
 
 FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "quality", "escape")
 
@@ -34,9 +34,9 @@ def owners(families: Sequence[str] = FAMILIES) -> dict[str, type[Assertion]]:
 def parse(
     mapping: dict[str, Any], context: Any, other_keys: Collection[str] = ()
 ) -> tuple[tuple[Assertion, ...], list[Problem]]:
-    """The assertions in a mapping. `other_keys` are the caller's to read."""
-    known = _owners_of({plain_key(key) for key in mapping}.difference(other_keys))
-    plain, problems = plain_keys(mapping, [*known, *other_keys])
+    """Parse the assertions in a mapping. `other_keys` are the caller's to read."""
+    known = _owners_of({normalise_key(key) for key in mapping}.difference(other_keys))
+    plain, problems = normalise_keys(mapping, [*known, *other_keys])
     shares: dict[type[Assertion], dict[str, Any]] = defaultdict(dict)
     for key, value in plain.items():
         if key in known and key not in other_keys:
@@ -56,7 +56,7 @@ def parse(
 
 
 def _owners_of(keys: set[str]) -> dict[str, type[Assertion]]:
-    """Importing takes longer than a small check, so it stops once these keys are known."""
+    """Import families until these keys are known. Importing all takes longer than a small check."""
     for enough in range(1, len(FAMILIES)):
         if keys <= (known := owners(FAMILIES[:enough])).keys():
             return known
@@ -68,7 +68,7 @@ def _owners_of(keys: set[str]) -> dict[str, type[Assertion]]:
 
 
 def written(assertions: Iterable[Assertion]) -> dict[str, Any]:
-    """One spelling of the assertions, as plain values."""
+    """Dump the assertions as plain values, in one canonical spelling."""
     return {
         key: value
         for assertion in assertions

@@ -1,4 +1,4 @@
-"""The `schema` of an output: a Pydantic class, or a JSON Schema."""
+"""Loads the `schema` of an output: a Pydantic class, or a JSON Schema."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Conditions on one value: an argument, a result, an output or a field of one."""
+"""Defines conditions on one value: an argument, a result, an output or a field of one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from crewtrace.rules.content import Content
 from crewtrace.rules.field_names import Path
 from crewtrace.rules.fields import ONE_OR_LIST, Model, Names, Number, Text, Times
 from crewtrace.text import one_line
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 # Given where a value may come from, the value and its label: the condition that it did.
 Origins = Callable[[Sequence[str], Content, str], Condition]
@@ -105,7 +105,8 @@ class Value(Model):
     def from_shorthand(cls, value: object) -> object:
         if isinstance(value, dict):
             is_own = (
-                plain_key(k) in cls.own_keys() or names.meant(k, cls.own_keys()) for k in value
+                normalise_key(k) in cls.own_keys() or names.closest_name(k, cls.own_keys())
+                for k in value
             )
             return value if any(is_own) else {"fields": value}
         if isinstance(value, str) and quantity.is_bounds(value):

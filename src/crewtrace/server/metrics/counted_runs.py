@@ -30,7 +30,7 @@ class Series(NamedTuple):
 
     @property
     def quantity(self) -> Hashable:
-        """Name what the series measures. Late spans can move an amount within one quantity."""
+        """The quantity that the series measures. Late spans can move an amount within one."""
         if self.family is catalogue.VERDICTS:
             return self
         return self.family, self.cell if self.cell in (SUM, "input", "output") else None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from crewtrace.model.results import outcome
+from crewtrace.model.results import shown_verdict
 from crewtrace.model.run import Run, RunVerdict
-from crewtrace.report.phrases import OUTCOMES
+from crewtrace.report.phrases import VERDICT_WORDS
 from crewtrace.report.run_list import run_cost, run_duration, run_tokens, utc_time
 from crewtrace.store import runs, verdicts
 from crewtrace.store.protocol import Store
@@ -15,7 +15,7 @@ from crewtrace.store.selection import Selection
 
 PAGE_SIZE = 50
 _MOST_CHOICES = 200
-_WORST_FIRST = tuple(OUTCOMES)
+_WORST_FIRST = tuple(VERDICT_WORDS)
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ListedRun:
     run: Run
     started: str
     figures: tuple[str, str, str]  # time, tokens and cost
-    outcome: str | None  # None until a rule has been applied
+    verdict: str | None  # None until a rule has been applied
     rules: list[str]  # those that did not pass, worst first
 
 
@@ -65,13 +65,14 @@ def _recent(db: Store, label: runs.Label) -> list[str]:
 
 
 def _listed(run: Run, found: Collection[RunVerdict]) -> ListedRun:
-    outcomes = sorted(
-        (_WORST_FIRST.index(outcome(each.severity, each.verdict)), each.rule) for each in found
+    ranked = sorted(
+        (_WORST_FIRST.index(shown_verdict(each.severity, each.verdict)), each.rule)
+        for each in found
     )
     return ListedRun(
         run=run,
         started=utc_time(run.start_ns),
         figures=(run_duration(run), run_tokens(run)[0], run_cost(run)[0]),
-        outcome=_WORST_FIRST[outcomes[0][0]] if outcomes else None,
-        rules=[rule for rank, rule in outcomes if _WORST_FIRST[rank] != "pass"],
+        verdict=_WORST_FIRST[ranked[0][0]] if ranked else None,
+        rules=[rule for rank, rule in ranked if _WORST_FIRST[rank] != "pass"],
     )

@@ -38,7 +38,7 @@ _log = logging.getLogger("crewtrace")
 
 @dataclass
 class _Stored:
-    """What ClickHouse has of one trace."""
+    """The rows that ClickHouse has of one trace."""
 
     rows: list[tuple[SpanRow, int]] = field(default_factory=list)  # each with its version
     runs: dict[str, RunRow] = field(default_factory=dict)

@@ -45,7 +45,7 @@ class SchemaState:
 
     @property
     def oldest_ns(self) -> int | None:
-        """Give the moment before which rows have expired, deleted yet or not."""
+        """The moment before which rows have expired, deleted yet or not."""
         return None if self.keep_ns is None else max(0, self.now_ns - self.keep_ns)
 
 

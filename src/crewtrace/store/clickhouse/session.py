@@ -78,7 +78,7 @@ logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
 
 
 class TookTooLong(CrewtraceError):
-    """A query ran past the time that it was given."""
+    """The error for a query that ran past its time limit."""
 
 
 class ClickHouseSession:

@@ -37,7 +37,7 @@ class _Definition(NamedTuple):
 
 @dataclass
 class _Earlier:
-    """What is stored of some traces."""
+    """The rows already stored for some traces."""
 
     rows: dict[str, dict[str, SpanRow]] = field(default_factory=lambda: defaultdict(dict))
     row_ids: dict[tuple[str, str], int] = field(default_factory=dict)

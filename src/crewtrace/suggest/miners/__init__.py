@@ -1,4 +1,4 @@
-"""Each miner proposes rules of one family for one crew. None has to be right: the engine checks."""
+"""Proposes rules for one crew, one miner a family. None has to be right: the engine checks."""
 
 from __future__ import annotations
 

@@ -1,14 +1,14 @@
-"""The ways that a Flow goes, and what decides them."""
+"""Proposes rules on the branches that a Flow takes, and on what decides them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
 from crewtrace.suggest.candidate import Candidate, Rank, exact, in_words, one_or_list
-from crewtrace.suggest.evidence import FEWEST_RUNS, Evidence, is_unlikely
 from crewtrace.suggest.miners.outputs import categories, objects
 from crewtrace.suggest.miners.tools import in_most_runs
 from crewtrace.suggest.sample import Crew, SampledRun
+from crewtrace.suggest.support import FEWEST_RUNS, Support, is_unlikely
 
 
 def propose(crew: Crew) -> Iterator[Candidate]:
@@ -22,9 +22,9 @@ def propose(crew: Crew) -> Iterator[Candidate]:
         for field, values in choices.items():
             for value in values:
                 runs = [run for run, state in states.items() if state[field] == value]
-                outcomes = Evidence.of((run, label in run.labels) for run in runs)
+                support = Support.of((run, label in run.labels) for run in runs)
                 cases = len({run.case for run in runs})
-                if is_unlikely(outcomes.cases, cases, len(taken) / len(crew.runs)):
+                if is_unlikely(support.cases, cases, len(taken) / len(crew.runs)):
                     yield _cause(field, value, label)
     for methods in in_most_runs(crew, lambda run: run.methods):
         sentence = f"every run goes through {in_words(methods)}"
@@ -49,7 +49,7 @@ def _cause(field: str, value: str | bool, label: str) -> Candidate:
 
 def _consequences(crew: Crew, label: str, taken: list[SampledRun]) -> Iterator[Candidate]:
     def particular(names_in: Callable[[SampledRun], list[str]]) -> list[str]:
-        """What each run of the branch has, and most of the others lack."""
+        """List what each run of the branch has, and most of the others lack."""
         others = [run for run in crew.runs if label not in run.labels]
         return [
             name

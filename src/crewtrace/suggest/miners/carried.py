@@ -1,4 +1,4 @@
-"""Arguments that the model copies from the run's inputs or from an earlier result."""
+"""Proposes rules on arguments that the model copies from the inputs or an earlier result."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from crewtrace.suggest.candidate import Candidate, Link, Rank, exact, in_words
-from crewtrace.suggest.evidence import FEWEST_RUNS, Evidence, is_carried
 from crewtrace.suggest.miners.order import before
 from crewtrace.suggest.sample import Crew, SampledCall, SampledRun, leaves, parsed
+from crewtrace.suggest.support import FEWEST_RUNS, Support, is_carried
 
 Origin = tuple[str | None, str]  # a tool, or None for the inputs; a path, or "" for anywhere
 
@@ -21,7 +21,7 @@ _MOST_ORIGINS = 8  # weighed for one argument
 
 
 class _Sources:
-    """Where in a crew's runs the values of its arguments stand."""
+    """The places in a crew's runs where the values of its arguments are found."""
 
     def __init__(self, crew: Crew) -> None:
         self._wanted = {v for run in crew.runs for c in run.calls for v in c.arguments.values()}
@@ -90,12 +90,12 @@ def _origin(crew: Crew, sources: _Sources, tool: str, argument: str) -> Origin |
         return -runs[origin], source is not None, not is_namesake, not path, source or "", path
 
     for origin in sorted(runs, key=preference)[:_MOST_ORIGINS]:
-        evidence = Evidence.of((run, origin in origins) for run, origins in by_run.items())
+        support = Support.of((run, origin in origins) for run, origins in by_run.items())
         sightings = (
             (run, calls[0].arguments.get(argument), sources.offered(run, calls[0], origin))
             for run, calls in attempts.items()
         )
-        if evidence.is_enough(crew) and is_carried(sightings):
+        if support.is_enough(crew) and is_carried(sightings):
             return origin
     return None
 

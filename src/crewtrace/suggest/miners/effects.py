@@ -1,4 +1,4 @@
-"""A guess, from its name, at whether a tool changes anything. Traces do not say."""
+"""Guesses from its name whether a tool changes anything. Traces do not say."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _EFFECTS = {verb: effect for effect, verbs in _VERBS.items() for verb in verbs.s
 
 
 def effect_of(tool: str) -> Effect:
-    """The first telling word decides, as in `get_refund`, but `refund_lookup` reads."""
+    """Classify a tool by its first known verb, as in `get_refund`. `refund_lookup` reads."""
     words = normalise(tool).split("_")
     if words[-1] in ("lookup", "search"):
         return "reads"

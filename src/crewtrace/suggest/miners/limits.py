@@ -1,4 +1,4 @@
-"""Health, and ceilings with headroom. There is never a floor: a saving must pass."""
+"""Proposes health rules, and ceilings with headroom. There is no floor: a saving must pass."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from crewtrace.model.run import Run
 from crewtrace.suggest.candidate import Candidate, Rank
-from crewtrace.suggest.evidence import FEWEST_RUNS
 from crewtrace.suggest.sample import Crew
+from crewtrace.suggest.support import FEWEST_RUNS
 from crewtrace.text import dollars, seconds
 
 _MANY_RUNS = 30  # the most seen in fewer runs says less, and gets more headroom

@@ -1,4 +1,4 @@
-"""Which call comes before which, and which is never made twice."""
+"""Proposes rules on which call comes before which, and which is never made twice."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 
 from crewtrace.rules.names import normalise
 from crewtrace.suggest.candidate import Candidate, Link, Rank, exact, in_words
-from crewtrace.suggest.evidence import FEWEST_RUNS, NEAR, Evidence, is_carried
 from crewtrace.suggest.miners.effects import effect_of
 from crewtrace.suggest.sample import Crew, SampledCall, SampledRun
+from crewtrace.suggest.support import FEWEST_RUNS, NEAR, Support, is_carried
 
 Pair = tuple[str, str]  # an argument of the later call, and one of the earlier
 History = dict[
@@ -38,7 +38,7 @@ def propose(crew: Crew) -> Iterator[Candidate]:
 
 
 def before(call: SampledCall, run: SampledRun) -> dict[str, list[SampledCall]]:
-    """By tool, the calls that had succeeded when this one began."""
+    """Group by tool the calls that had succeeded when this one began."""
     found = defaultdict(list)
     for other in run.calls:
         is_earlier = other is not call and (other.stored.end_ns or 0) <= call.stored.start_ns
@@ -58,12 +58,12 @@ def _precedence(crew: Crew, tool: str, earlier: str, history: History) -> Iterat
     link = Link(tool, earlier)
     yield Candidate(rank, sentence, body, link=link, fewest=_FEWEST_FOR_HABIT)
     same: dict[str, str] = {}
-    support = 0
+    most_held = 0
     for own, other in _shared(history, earlier):
-        evidence = _followed(history, earlier, [*same.items(), (own, other)])
+        support = _followed(history, earlier, [*same.items(), (own, other)])
         is_new = own not in same and len(same) < _MOST_SAME
-        if is_new and evidence.is_enough(crew, near=near) and len(evidence.held) >= support:
-            same[own], support = other, len(evidence.held)
+        if is_new and support.is_enough(crew, near=near) and len(support.held) >= most_held:
+            same[own], most_held = other, len(support.held)
     if same:
         is_plain = all(own == other for own, other in same.items())
         written = (list(same) if len(same) > 1 else next(iter(same))) if is_plain else same
@@ -76,8 +76,8 @@ def _precedence(crew: Crew, tool: str, earlier: str, history: History) -> Iterat
         )
 
 
-def _followed(history: History, earlier: str, same: Collection[Pair]) -> Evidence:
-    return Evidence.of(
+def _followed(history: History, earlier: str, same: Collection[Pair]) -> Support:
+    return Support.of(
         (run, all(_has_match(call, past.get(earlier, []), same) for call, past in calls))
         for run, calls in history.items()
     )
@@ -94,7 +94,10 @@ def _has_match(call: SampledCall, others: list[SampledCall], same: Collection[Pa
 
 
 def _shared(history: History, earlier: str) -> list[Pair]:
-    """Arguments whose value an earlier call had too, and not by chance. The most often first."""
+    """List arguments whose value an earlier call had too, not by chance.
+
+    The commonest are first.
+    """
     firsts = [(run, calls[0][0], calls[0][1].get(earlier, [])) for run, calls in history.items()]
     seen: Counter[Pair] = Counter()
     for _, call, others in firsts:
@@ -120,7 +123,7 @@ def _identifies(argument: str) -> bool:
 
 
 def _once(tool: str, history: History) -> Iterator[Candidate]:
-    """A change is not made twice to one thing or, where no argument names the thing, at all."""
+    """Propose that a change is not made twice to one thing or, if no argument names it, at all."""
     calls = [call for made in history.values() for call, _ in made]
     keys = [
         a for a in calls[0].arguments if _identifies(a) and all(a in c.arguments for c in calls)

@@ -1,4 +1,4 @@
-"""The fields of an output that is JSON, and those that hold one of a few words."""
+"""Proposes rules on the fields of a JSON output, and on those that hold one of a few words."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from crewtrace.suggest.candidate import Candidate, Rank, in_words
-from crewtrace.suggest.evidence import FEWEST_CASES
 from crewtrace.suggest.miners.tools import in_most_runs
 from crewtrace.suggest.sample import Crew, SampledRun, parsed
+from crewtrace.suggest.support import FEWEST_CASES
 
 # These values are printed, so they must look like a program's words and not like a person's data.
 _CATEGORY = re.compile(r"[^\W\d_]{1,20}([ _-][^\W\d_]{1,20})?")
@@ -39,7 +39,7 @@ def objects(crew: Crew, field: Literal["output", "state"]) -> Objects:
 
 
 def categories(found: Objects) -> dict[str, list[str | bool]]:
-    """Fields with a few values, each seen in several cases: a rare one hints at more to come."""
+    """Find fields with a few values, each seen in several cases: a rare one hints at more."""
     chosen = {}
     for field in next(iter(found.values()), ()):
         cases: dict[str | bool, set[str]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""Tools that every run calls, that none does, and that are known at all."""
+"""Proposes rules on tools that every run calls, that none does, and that are known at all."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from crewtrace.rules.names import normalise
 from crewtrace.suggest.candidate import Candidate, Rank, exact, in_words, one_or_list
-from crewtrace.suggest.evidence import Evidence
 from crewtrace.suggest.sample import Crew, SampledRun
+from crewtrace.suggest.support import Support
 
 _MOST_LISTED = 100
 
@@ -32,7 +32,7 @@ def propose(crew: Crew) -> Iterator[Candidate]:
 def in_most_runs(
     crew: Crew, names_in: Callable[[SampledRun], Iterable[str]]
 ) -> Iterator[list[str]]:
-    """Names that all runs have, or nearly all. Those that the same runs lack go together."""
+    """Yield the names that all runs have, or nearly all, grouped by the runs that lack them."""
     having: dict[str, set[SampledRun]] = defaultdict(set)
     for run in reversed(crew.runs):
         for name in names_in(run):
@@ -41,12 +41,12 @@ def in_most_runs(
     for name, runs in having.items():
         groups[frozenset(runs)].append(name)
     for shared, group in groups.items():
-        if Evidence.of((run, run in shared) for run in crew.runs).is_enough(crew):
+        if Support.of((run, run in shared) for run in crew.runs).is_enough(crew):
             yield group[:_MOST_LISTED]
 
 
 def _more_may_exist(crew: Crew) -> bool:
-    """Where tools are not declared, one that few runs used hints at others that none has yet."""
+    """Tell whether a rarely used, undeclared tool hints at others that no run has used yet."""
     declared = {normalise(name) for name in crew.vocabulary.declared("tool")}
     return any(
         len(runs) < 3 and normalise(tool) not in declared and tool in crew.tools

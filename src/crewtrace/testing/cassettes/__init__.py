@@ -1,1 +1,1 @@
-"""What models and tools answered, saved to a file and answered again from it."""
+"""Saves what models and tools answered to a file, and answers from it again."""

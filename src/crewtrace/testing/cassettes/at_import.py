@@ -32,20 +32,20 @@ def recording_import(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replaying_import(path: Path) -> Iterator[None]:
-    mishaps = SetupErrors()
+    setup_errors = SetupErrors()
     recorded = embeddings.by_key(file.read(path).embeddings if path.exists() else ())
 
     def find(key: str) -> file.Embedding:
         if key not in recorded:
-            mishaps.raise_(
+            setup_errors.raise_(
                 f"{path} lacks embeddings that the target asks for as it is imported. "
                 "If its knowledge has changed, record it again."
             )
         return recorded[key]
 
     # A module may make its LLMs as it is imported, and they may want a key.
-    wraps = embeddings.replaying_from(find, mishaps)
-    with offline_environment(), _patching(wraps), mishaps.raised_at_the_end():
+    wraps = embeddings.replaying_from(find, setup_errors)
+    with offline_environment(), _patching(wraps), setup_errors.raised_at_the_end():
         yield
 
 

@@ -1,4 +1,4 @@
-"""How a call differs from the nearest that was recorded, in lines that fit a report."""
+"""Shows how a call differs from the nearest that was recorded, in lines that fit a report."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _lines(before: list[str], after: list[str]) -> Iterator[str]:
 
 
 def _shown(line: str, other: str) -> str:
-    """A long line is cut around the place where it parts from the other."""
+    """Cut a long line around the place where it parts from the other."""
     same = Prefix.similarity(line, other)
     start = same - _LEAD if same > _WIDTH - _LEAD and len(line) > _WIDTH - _LEAD else 0
     end = start + _WIDTH

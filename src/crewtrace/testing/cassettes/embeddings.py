@@ -16,7 +16,7 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.integrations.llm_clients import models, providers, transports
 from crewtrace.integrations.patches import Function, Wrap, in_place_of, shaped_like
-from crewtrace.testing.cassettes import questions
+from crewtrace.testing.cassettes import matching
 from crewtrace.testing.cassettes.file import Embedding
 from crewtrace.testing.setup_errors import SetupErrors
 from crewtrace.text import one_line
@@ -45,7 +45,7 @@ def recording_into(kept: dict[str, Embedding]) -> dict[str, Wrap]:
             return response
         reply = json.loads(response.content)
         if isinstance(reply, dict) and "texts" in reply:  # Cohere repeats what it was given
-            reply["texts"] = questions.safe(reply["texts"])
+            reply["texts"] = matching.safe(reply["texts"])
         headers = {
             name: response.headers[name] for name in (_BEDROCKS_BILL,) if name in response.headers
         }
@@ -74,8 +74,8 @@ def recording_into(kept: dict[str, Embedding]) -> dict[str, Wrap]:
     return dict.fromkeys(_SENDERS, wrap)
 
 
-def replaying_from(find: Callable[[str], Embedding], mishaps: SetupErrors) -> dict[str, Wrap]:
-    """`find` gives the entry with a key, or fails the replay."""
+def replaying_from(find: Callable[[str], Embedding], setup_errors: SetupErrors) -> dict[str, Wrap]:
+    """Make the wrappers that replay embeddings. `find` gives a key's entry, or fails the replay."""
 
     def answer(request: Any) -> Any:
         if watched := transports.in_flight.get():
@@ -87,8 +87,8 @@ def replaying_from(find: Callable[[str], Embedding], mishaps: SetupErrors) -> di
             url = _url(request)
             if _is_for_embeddings(request):
                 return in_place_of(send, lambda: answer(request))()
-            if request.method == "POST" and (providers.spoken_at(url) or "/invoke" in url):
-                mishaps.raise_(
+            if request.method == "POST" and (providers.dialect_at(url) or "/invoke" in url):
+                setup_errors.raise_(
                     f"the replay tried to reach {one_line(url.rpartition('@')[2], 120)}. A request "
                     "sent with no LLM class is recorded only inside a tool. Move it into one."
                 )
@@ -100,7 +100,7 @@ def replaying_from(find: Callable[[str], Embedding], mishaps: SetupErrors) -> di
 
 
 def key_of(asked: Any) -> str:
-    return questions.steady(json.dumps(asked, sort_keys=True, indent=0, ensure_ascii=False))
+    return matching.normalised(json.dumps(asked, sort_keys=True, indent=0, ensure_ascii=False))
 
 
 def by_key(entries: Iterable[Embedding]) -> dict[str, Embedding]:
@@ -108,7 +108,7 @@ def by_key(entries: Iterable[Embedding]) -> dict[str, Embedding]:
 
 
 def probes(entries: Iterable[Embedding]) -> dict[str, Embedding]:
-    """Answers to the probe, which only a machine with no collection sends. Any vector serves."""
+    """Answer the probe that a machine with no collection sends. Any vector serves."""
     return {key_of(_as_probe(entry.asked)): entry for entry in entries}
 
 
@@ -124,11 +124,11 @@ def _as_probe(asked: Any) -> Any:
 
 
 def _is_for_embeddings(request: Any) -> bool:
-    return request.method == "POST" and providers.spoken_at(_url(request)) is providers.embeddings
+    return request.method == "POST" and providers.dialect_at(_url(request)) is providers.embeddings
 
 
 def _is_to_be_kept(request: Any) -> bool:
-    """A replay never reaches what is inside another recorded call."""
+    """Tell whether to record a request. A replay never reaches one inside another recorded call."""
     return _is_for_embeddings(request) and not ((span := spans.current()) and span.transcript)
 
 
@@ -138,7 +138,7 @@ def _asked(request: Any) -> Any:
     with suppress(ValueError):
         asked = json.loads(asked)
     model = models.model_at(_url(request))
-    return questions.safe({"model": model, "request": asked} if model else asked)
+    return matching.safe({"model": model, "request": asked} if model else asked)
 
 
 def _response(request: Any, entry: Embedding) -> Any:

@@ -1,4 +1,4 @@
-"""Settings under which CrewAI needs no key and calls nobody of its own accord."""
+"""Sets the variables under which CrewAI needs no key and calls nobody of its own accord."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def offline_environment() -> Iterator[None]:
 
 @contextmanager
 def _defaults(values: Mapping[str, str]) -> Iterator[None]:
-    """What the user has set stays. An empty value, as CI gives for an absent secret, does not."""
+    """Set the variables that are unset or empty, as CI leaves an absent secret, for a block."""
     before = {name: os.environ.get(name) for name in values if not os.environ.get(name)}
     os.environ.update({name: values[name] for name in before})
     try:

@@ -1,4 +1,4 @@
-"""A recording on disk: YAML that a reviewer can read, with each repeated message an alias."""
+"""Reads and writes a recording: YAML for a reviewer, with each repeated message an alias."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Part(BaseModel):
 
 
 class RecordedSpan(_Part):
-    """Something that happened inside a call, and that a replay does not run."""
+    """A span inside a recorded call, whose work a replay does not run."""
 
     kind: Kind
     subject: str

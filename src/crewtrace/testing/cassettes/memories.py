@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from crewtrace.integrations.patches import Function
-from crewtrace.testing.cassettes import questions
+from crewtrace.testing.cassettes import matching
 from crewtrace.testing.cassettes.file import RecordedOutcome
 
 # The names of CrewAI's methods, and of their first arguments.
@@ -22,7 +22,7 @@ _VOLATILE = {"id", "created_at", "last_accessed"}
 
 
 class Memories:
-    """Those that a block has used. CrewAI 1.10 does not wait for their saves."""
+    """The memories that a block has used. CrewAI 1.10 does not wait for their saves."""
 
     def __init__(self) -> None:
         self._used: dict[int, Any] = {}
@@ -30,10 +30,10 @@ class Memories:
     def asked(
         self, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[str, Any]:
-        """The action, and what it is about."""
+        """Return the action, and what it is about."""
         self._used[id(args[0])] = args[0]
         action, parameter = _ACTIONS[method.__name__]
-        return action, questions.safe(args[1] if len(args) > 1 else kwargs.get(parameter))
+        return action, matching.safe(args[1] if len(args) > 1 else kwargs.get(parameter))
 
     def wait_for_saves(self) -> None:
         for memory in self._used.values():
@@ -44,7 +44,7 @@ def outcome_of(action: str, result: Any) -> RecordedOutcome:
     left_out: Any = {"record": _VOLATILE} if action == "recall" else _VOLATILE
     items = result if isinstance(result, list) else filter(None, [result])
     return RecordedOutcome(
-        returns=questions.safe([item.model_dump(exclude=left_out) for item in items])
+        returns=matching.safe([item.model_dump(exclude=left_out) for item in items])
     )
 
 

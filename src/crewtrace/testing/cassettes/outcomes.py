@@ -1,4 +1,4 @@
-"""Results, errors and inner spans, to plain values and back."""
+"""Converts a call's return value, error and inner spans to plain values, and back."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from crewtrace import conventions as names
 from crewtrace.integrations.llm_clients import messages
 from crewtrace.redaction import redact
 from crewtrace.testing.cassettes.file import RecordedOutcome, RecordedSpan
-from crewtrace.testing.cassettes.questions import safe
+from crewtrace.testing.cassettes.matching import safe
 from crewtrace.tracing import spans
 from crewtrace.tracing.spans import LiveSpan
 from crewtrace.tracing.transcript import Transcript
@@ -43,7 +43,7 @@ def of_result(result: Any, error: BaseException | None, *, by_model: bool) -> Re
 
 
 def result_of(outcome: RecordedOutcome, asked_for: Any = None) -> Any:
-    """Raises the recorded error, if that is what happened."""
+    """Return the recorded value, or raise the recorded error."""
     if outcome.raises is not None:
         raise _error(outcome.type, outcome.raises)
     if outcome.tool_calls:
@@ -95,7 +95,7 @@ def _path(cls: type) -> str:
 
 
 def _loaded(path: str) -> Any:
-    """Only what is imported already: a recording never makes code run."""
+    """Look up a class among what is imported already: a recording never makes code run."""
     module, _, name = path.partition(":")
     found = sys.modules.get(module)
     return reduce(
@@ -104,7 +104,7 @@ def _loaded(path: str) -> Any:
 
 
 def _error(path: str | None, message: str) -> Exception:
-    """CrewAI decides what to do by an error's class, module and words, so all three are kept."""
+    """Rebuild an error with its class, module and message, by which CrewAI decides what to do."""
     path = path or "builtins:RuntimeError"
     base = _loaded(path)
     if base is ValidationError:  # which cannot be subclassed

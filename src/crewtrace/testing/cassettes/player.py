@@ -26,9 +26,9 @@ from crewtrace.testing.cassettes import (
     differences,
     embeddings,
     file,
+    matching,
     memories,
     outcomes,
-    questions,
     servers,
 )
 from crewtrace.testing.cassettes.environment import offline_environment
@@ -42,14 +42,17 @@ _Entry = TypeVar("_Entry", bound=BaseModel)
 
 @contextmanager
 def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
-    """No model is asked and no tool's body runs. A call that was not recorded fails the block."""
-    with playing(Path(path)) as mishaps, mishaps.raised_at_the_end():
+    """Answer models and tools from the recording at `path`, for the length of the block.
+
+    No model is asked and no tool's body runs. A call that was not recorded fails the block.
+    """
+    with playing(Path(path)) as setup_errors, setup_errors.raised_at_the_end():
         yield
 
 
 @contextmanager
 def playing(path: Path) -> Iterator[SetupErrors]:
-    """The caller must look at what it gives: the crew may have swallowed a miss."""
+    """Replay within the block. Check the errors that it yields: the crew may swallow a miss."""
     player = _Player(path)
     with offline_environment(), patched() as installation:
         installation.require(["replay", "tool"], "nothing can be replayed. Upgrade crewtrace.")
@@ -58,14 +61,14 @@ def playing(path: Path) -> Iterator[SetupErrors]:
             interception.intercepting(player.model, player.tool, player.memory),
         ):
             try:
-                yield player.mishaps
+                yield player.setup_errors
             finally:
                 player.memories.wait_for_saves()
 
 
 class _Player:
     def __init__(self, path: Path) -> None:
-        self.mishaps = SetupErrors()
+        self.setup_errors = SetupErrors()
         self.memories = memories.Memories()
         self._path = path
         self._lock = threading.Lock()
@@ -76,13 +79,13 @@ class _Player:
         self._results: dict[str, deque[file.RecordedOutcome]] = defaultdict(deque)
         self._memory: dict[str, deque[file.RecordedOutcome]] = defaultdict(deque)
         for reply in recorded.model_calls:
-            self._replies["\n".join(questions.lines(questions.redacted_again(reply.asked)))].append(
+            self._replies["\n".join(matching.lines(matching.redacted_again(reply.asked)))].append(
                 reply
             )
         for result in recorded.tool_calls:
-            self._results[questions.tool_key(result.tool, result.arguments)].append(result.outcome)
+            self._results[matching.tool_key(result.tool, result.arguments)].append(result.outcome)
         for each in recorded.memory:
-            self._memory[questions.tool_key(each.action, each.about)].append(each.outcome)
+            self._memory[matching.tool_key(each.action, each.about)].append(each.outcome)
 
     def wraps(self) -> dict[str, Wrap]:
         recorded = self._recorded
@@ -91,7 +94,7 @@ class _Player:
             "this request for embeddings",
             embeddings.probes(recorded.embeddings),
         )
-        wraps = embeddings.replaying_from(vectors, self.mishaps)
+        wraps = embeddings.replaying_from(vectors, self.setup_errors)
         if self._is_whole:
             listings = {each.address: each for each in recorded.mcp_servers}
             cards = {each.address: each for each in recorded.remote_agents}
@@ -114,7 +117,7 @@ class _Player:
             return body
 
         def result() -> Any:
-            key = self._portable(questions.tool_key(call.name, call.arguments.asked))
+            key = self._portable(matching.tool_key(call.name, call.arguments.asked))
             outcome = self._take(self._results, key, f"this call of {one_line(call.identity.name)}")
             outcomes.trace_again(outcome.inside, call.span)
             return outcomes.result_of(outcome)
@@ -125,7 +128,7 @@ class _Player:
     def memory(self, method: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             action, about = self.memories.asked(method, args, kwargs)
-            key = self._portable(questions.tool_key(action, about))
+            key = self._portable(matching.tool_key(action, about))
             outcome = self._take(self._memory, key, "this use of memory")
             if span := spans.current():
                 span.set({names.REPLAYED: True})
@@ -138,16 +141,16 @@ class _Player:
         from crewai.llms.base_llm import llm_call_context
 
         if (call := calls.active()) is None:
-            self.mishaps.raise_("a model call could not be traced, so it cannot be replayed.")
-        asked = questions.question(call, args, kwargs)
-        key = "\n".join(questions.lines(servers.made_portable(asked) if self._is_whole else asked))
+            self.setup_errors.raise_("a model call could not be traced, so it cannot be replayed.")
+        asked = matching.prompt_of(call, args, kwargs)
+        key = "\n".join(matching.lines(servers.made_portable(asked) if self._is_whole else asked))
         call.span.set({names.REPLAYED: True})
         if call.span.run:
-            call.span.run.blind.update(self._recorded.unseen)
+            call.span.run.missed_kinds.update(self._recorded.unseen)
         reply = self._take(self._replies, key, "this prompt")
         outcomes.trace_again(reply.outcome.inside, call.span)
         answers = [_billed(call, bill) for bill in reply.bills]
-        result = outcomes.result_of(reply.outcome, questions.response_model(args, kwargs))
+        result = outcomes.result_of(reply.outcome, matching.response_model(args, kwargs))
         for last in answers[-1:]:
             said = messages.answer_from(result)
             last.text, last.tools = said.text, said.tools
@@ -163,23 +166,23 @@ class _Player:
     def _finder(
         self, entries: Mapping[str, _Entry], what: str, spares: Mapping[str, _Entry] | None = None
     ) -> Callable[[str], _Entry]:
-        """Gives the entry with a key, however often it is asked for. A miss names no spare."""
+        """Make a lookup by key that can be asked any number of times. A miss names no spare."""
         known = {**(spares or {}), **entries}
 
         def find(key: str) -> _Entry:
             if key not in known:
-                self.mishaps.raise_(self._miss(what, key, list(entries)))
+                self.setup_errors.raise_(self._miss(what, key, list(entries)))
             return known[key]
 
         return find
 
     def _take(self, queues: Mapping[str, deque[_Entry]], key: str, what: str) -> _Entry:
         with self._lock:
-            if self.mishaps.first:
-                self.mishaps.raise_(str(self.mishaps.first))
+            if self.setup_errors.first:
+                self.setup_errors.raise_(str(self.setup_errors.first))
             if not queues.get(key):
                 unused = [other for other, queue in queues.items() if queue] or list(queues)
-                self.mishaps.raise_(self._miss(what, key, [] if key in queues else unused))
+                self.setup_errors.raise_(self._miss(what, key, [] if key in queues else unused))
             return servers.localised(queues[key].popleft())
 
     def _miss(self, what: str, key: str, recorded: list[str]) -> str:
@@ -210,7 +213,7 @@ def _billed(call: LlmInvocation, bill: file.RecordedRequest) -> Completion:
 
 
 def _count(llm: object, usage: Usage) -> None:
-    """So that CrewAI's own `token_usage` says what it said when the call was recorded."""
+    """Add recorded usage to CrewAI's own `token_usage`, so that it says what it said then."""
     totals = getattr(llm, "_token_usage", {})
     tokens = (usage.input or 0) + (usage.output or 0)
     counts = {

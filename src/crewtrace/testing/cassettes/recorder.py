@@ -20,7 +20,7 @@ from crewtrace.integrations.llm_clients.calls import LlmInvocation
 from crewtrace.integrations.llm_clients.request import LlmRequest
 from crewtrace.integrations.patches import Function, shaped_like
 from crewtrace.redaction import redact
-from crewtrace.testing.cassettes import embeddings, file, memories, outcomes, questions, servers
+from crewtrace.testing.cassettes import embeddings, file, matching, memories, outcomes, servers
 from crewtrace.tracing import spans
 from crewtrace.tracing.spans import LiveSpan
 from crewtrace.tracing.transcript import Transcript
@@ -76,7 +76,7 @@ class Recorder:
             return method
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            asked = questions.question(call, args, kwargs)
+            asked = matching.prompt_of(call, args, kwargs)
             return _watched(
                 call.span,
                 lambda: method(*args, **kwargs),
@@ -90,7 +90,7 @@ class Recorder:
             return body
 
         def keep(outcome: file.RecordedOutcome) -> None:
-            arguments = questions.safe(call.arguments.asked)
+            arguments = matching.safe(call.arguments.asked)
             self._tool_calls.append(
                 file.RecordedToolCall(tool=call.name, arguments=arguments, outcome=outcome)
             )
@@ -130,13 +130,13 @@ class Recorder:
         runs = (call.span.run for *_, call in self._model_calls)
         made = file.Cassette(
             crewai=version("crewai"),
-            unseen=sorted({kind for run in runs if run for kind in run.blind}),
+            unseen=sorted({kind for run in runs if run for kind in run.missed_kinds}),
             mcp_servers=_in_order(self.mcp_servers),
             remote_agents=_in_order(self.remote_agents),
             model_calls=model_calls,
             # Parallel tools end in any order.
             tool_calls=sorted(
-                self._tool_calls, key=lambda c: questions.tool_key(c.tool, c.arguments)
+                self._tool_calls, key=lambda c: matching.tool_key(c.tool, c.arguments)
             ),
             memory=self._memory_calls,
             embeddings=_in_order(self.embeddings),
@@ -182,5 +182,5 @@ def _bill(request: LlmRequest) -> file.RecordedRequest:
         finish_reason=next(iter(answer.finish_reasons), None),
         cost_usd=answer.cost_usd,
         service_tier=answer.service_tier,
-        hosted=[questions.safe(replace(call, id=None)) for call in answer.hosted],
+        hosted=[matching.safe(replace(call, id=None)) for call in answer.hosted],
     )

@@ -13,7 +13,7 @@ from crewtrace.integrations.completion import follow
 from crewtrace.integrations.crewai.tools import mcp
 from crewtrace.integrations.patches import Function, Wrap, in_place_of, shaped_like
 from crewtrace.redaction import redact
-from crewtrace.testing.cassettes import questions
+from crewtrace.testing.cassettes import matching
 from crewtrace.testing.cassettes.file import AgentCard, McpServer
 
 _Part = TypeVar("_Part", bound=BaseModel)
@@ -28,7 +28,7 @@ def recording_into(servers: dict[str, McpServer], cards: dict[str, AgentCard]) -
         def wrapper(resolver: Any, reference: Any, *args: Any, **kwargs: Any) -> Any:
             tools = resolve(resolver, reference, *args, **kwargs)
             server = mcp.server_at(reference)
-            servers[server.address] = McpServer(**questions.safe(server))
+            servers[server.address] = McpServer(**matching.safe(server))
             return tools
 
         return wrapper
@@ -41,7 +41,7 @@ def recording_into(servers: dict[str, McpServer], cards: dict[str, AgentCard]) -
                 if endpoint in found
                 else None
             )
-            said = questions.safe({"card": card, "error": failed.get(endpoint)})
+            said = matching.safe({"card": card, "error": failed.get(endpoint)})
             cards[_address(endpoint)] = AgentCard(address=_address(endpoint), **said)
 
     def fetching(fetch: Function) -> Function:
@@ -55,7 +55,7 @@ def recording_into(servers: dict[str, McpServer], cards: dict[str, AgentCard]) -
 def replaying_from(
     server_at: Callable[[str], McpServer], card_at: Callable[[str], AgentCard]
 ) -> dict[str, Wrap]:
-    """The two functions give the entry with an address, or fail the replay."""
+    """Make the wrappers that replay servers. Each function gives an address's entry, or fails."""
 
     def listed(server: mcp.McpServerInfo) -> list[dict[str, Any]]:
         recorded = server_at(server.address)
@@ -105,7 +105,7 @@ def replaying_from(
 
 
 def portable(text: str) -> str:
-    """The text with MCP tools under names that hold no path of this machine."""
+    """Rename the MCP tools in a text to names that hold no path of this machine."""
     return _swapped(text, _portable_names())
 
 
@@ -114,7 +114,7 @@ def made_portable(part: _Part) -> _Part:
 
 
 def localised(part: _Part) -> _Part:
-    """The entry with MCP tools under the names that CrewAI gives them here."""
+    """Rename the MCP tools in an entry to the names that CrewAI gives them here."""
     return _renamed(part, {name: offered for offered, name in _portable_names().items()})
 
 

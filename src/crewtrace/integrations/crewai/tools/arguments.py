@@ -1,4 +1,4 @@
-"""A call's arguments as the tool's body receives them, after defaults and coercion."""
+"""Records a call's arguments as the tool's body receives them, after defaults and coercion."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Arguments:
                 _behind_cache.popitem(last=False)
 
     def receive(self, tool: Any, function: Function, given: dict[str, Any]) -> bool:
-        """Note what `function` is being called with. True if that is news."""
+        """Note what `function` is being called with, and return whether that is new."""
         defaults: Mapping[str, Any] = _parameters(function)[1]
         if self._identity.address:  # CrewAI sends an MCP server no nulls
             given = {name: value for name, value in given.items() if value is not None}
@@ -96,7 +96,7 @@ class Arguments:
 
 
 def parsed(arguments: Any) -> Any:
-    """The value of JSON text. Text that is no JSON object is kept, as a JSON string."""
+    """Parse JSON arguments. Text that is no JSON object is kept, as a JSON string."""
     if not isinstance(arguments, str):
         return arguments
     try:
@@ -107,20 +107,20 @@ def parsed(arguments: Any) -> Any:
 
 
 def body_of(tool: Any) -> Function:
-    """The user's function behind a tool."""
+    """Return the user's function behind a tool."""
     body: Function = getattr(tool, "__dict__", {}).get("func") or type(tool)._run
     return body
 
 
 def by_name(function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a call of `function`. Positional ones with no name are under `args`."""
+    """Name the arguments of a call of `function`. Positional ones with no name go under `args`."""
     fields, _ = _parameters(function)
     unnamed = {"args": list(args[len(fields) :])} if len(args) > len(fields) else {}
     return {**dict(zip(fields, args, strict=False)), **unnamed, **kwargs}
 
 
 def _snapshot(arguments: Any) -> Any:
-    """The arguments as they are now. Hooks and bodies edit them in place."""
+    """Copy the arguments as they are now. Hooks and bodies edit them in place."""
     is_flat = type(arguments) is dict and _SCALARS.issuperset(map(type, arguments.values()))
     return arguments.copy() if is_flat else Serialized(arguments).data
 
@@ -130,7 +130,7 @@ def _spelt(arguments: Any) -> str:
 
 
 def _is_same(arguments: Any, snapshot: Any) -> bool:
-    """Compared as JSON, since Python takes 1 for True."""
+    """Compare arguments with a snapshot as JSON, since Python takes 1 for True."""
     return _spelt(arguments) == json.dumps(snapshot, sort_keys=True)
 
 
@@ -143,7 +143,7 @@ def _parameters(function: Function) -> tuple[list[str], dict[str, Any]]:
 
 @lru_cache(maxsize=512)
 def _read_signature(function: Function) -> tuple[list[str], dict[str, Any]]:
-    """The names of its positional parameters, and those defaults that are data."""
+    """Return the names of the positional parameters, and those defaults that are data."""
     parameters = list(inspect.signature(function).parameters.values())
     if parameters and parameters[0].name in ("self", "cls"):
         del parameters[0]

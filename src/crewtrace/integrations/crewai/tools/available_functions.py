@@ -1,4 +1,4 @@
-"""`llm.call(available_functions=...)`, where the LLM object runs the function itself."""
+"""Traces `llm.call(available_functions=...)`, where the LLM object runs the function itself."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 from crewtrace.integrations.completion import watching
 from crewtrace.integrations.crewai.tools.bodies import counted, is_tool_method
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
+from crewtrace.integrations.missed_calls import MissedCallDetector
 from crewtrace.integrations.patches import Function, in_place_of, shaped_like
 from crewtrace.integrations.tool_identity import tool_name, underlying
-from crewtrace.integrations.witness import Witness
 from crewtrace.tracing import spans
 
 # CrewAI's planner reads its structured answer through a function. It is none of the agent's tools.
@@ -51,7 +51,7 @@ def _watch(handle: Function, read_request: Callable[[dict[str, Any]], Request | 
         function = functions.get(name)
         if getattr(function, "__module__", None) == _PLANNER_MODULE:
             if (span := spans.current()) and span.run:
-                Witness.of(span.run).saw_call(tool_name(name), call_id)
+                MissedCallDetector.of(span.run).saw_call(tool_name(name), call_id)
             return None
         call = LiveToolCall(name, arguments, call_id=call_id)
         if is_tool_method(function):
@@ -85,7 +85,7 @@ def _watch(handle: Function, read_request: Callable[[dict[str, Any]], Request | 
 
 
 def _checked(call: LiveToolCall, function: Function) -> Function:
-    """A plain function has no schema, and arguments that do not fit it never reach its body."""
+    """Count a plain function's executions, but not a call whose arguments do not fit it."""
 
     def wrapper(**arguments: Any) -> Any:
         return (counted(call, function) if _fits(function, arguments) else function)(**arguments)

@@ -18,7 +18,7 @@ from crewtrace.integrations.crewai.tools import arguments
 from crewtrace.integrations.crewai.tools.call import LiveToolCall, body_interceptors
 from crewtrace.integrations.patches import Function, Wrap, shaped_like
 from crewtrace.integrations.tool_identity import underlying
-from crewtrace.tracing import loans, spans
+from crewtrace.tracing import spans, workers
 
 _OVERRIDABLE = frozenset({"run", "arun", "_run", "_arun"})
 
@@ -28,7 +28,7 @@ def counted(call: LiveToolCall, body: Function) -> Function:
 
 
 def is_tool_method(function: Function) -> bool:
-    """Whether this is a way into a tool, which counts its own executions."""
+    """Tell whether this is a way into a tool, which counts its own executions."""
     is_entry = getattr(function, "__name__", None) in ("run", "arun")
     return is_entry and isinstance(getattr(function, "__self__", None), BaseTool)
 
@@ -51,7 +51,7 @@ Through = Callable[[LiveToolCall, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 def _traced(method: Function, through: Through) -> Function:
-    """Sends `method` through the call in progress, or through a new one if called directly."""
+    """Send `method` through the call in progress, or through a new one if called directly."""
 
     def wrapper(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
         call, direct = None, False
@@ -102,12 +102,12 @@ def _watch_entry(entry: Function, body_name: str) -> Function:
 
 
 def _usage_restorer(tool: Any) -> Callable[[], None]:
-    """CrewAI counts a use before it calls the body, and a blocked call is none."""
+    """Return a function that undoes CrewAI's count of a use, since a blocked call is none."""
     return functools.partial(setattr, tool, "current_usage_count", tool.current_usage_count)
 
 
 def watch_overrides(get_attribute: Function) -> Function:
-    """Reaches the methods of every subclass, whenever it was defined. `super()` goes round this."""
+    """Wrap attribute lookup to reach every subclass's methods. `super()` goes round this."""
 
     def wrapper(tool: Any, name: str) -> Any:
         if name not in _OVERRIDABLE:
@@ -121,7 +121,7 @@ def _watched(found: Any, tool: Any, name: str) -> Any:
     try:
         is_own_method = isinstance(found, MethodType) and found.__self__ is tool
         if is_own_method and (
-            spans.open_runs or loans.ancestors or spans.current() or body_interceptors
+            spans.open_runs or workers.ancestors or spans.current() or body_interceptors
         ):
             return MethodType(_watch_method(found.__func__, name), tool)
     except Exception as fault:
@@ -153,7 +153,7 @@ def _is_crewai_base(method: Function) -> bool:
 
 
 def _is_placeholder(body: Function) -> bool:
-    """The inherited `_arun`, which only says that the tool has none."""
+    """Tell whether this is the inherited `_arun`, which only says that the tool has none."""
     return _is_crewai_base(body) and body.__qualname__ == "BaseTool._arun"
 
 

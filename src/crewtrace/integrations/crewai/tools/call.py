@@ -1,4 +1,4 @@
-"""One tool call: its span, what was seen while it ran, and the outcome that follows."""
+"""Follows one tool call: its span, what was seen while it ran, and its outcome."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from crewtrace.errors import BudgetExceeded, ToolBlocked
 from crewtrace.integrations.completion import Undo, follow, watching
 from crewtrace.integrations.crewai.tools import schemas
 from crewtrace.integrations.crewai.tools.arguments import Arguments, body_of, by_name, parsed
+from crewtrace.integrations.missed_calls import MissedCallDetector
 from crewtrace.integrations.patches import Function
 from crewtrace.integrations.tool_identity import Identity, mcp_tools, tool_name, underlying
-from crewtrace.integrations.witness import Witness
 from crewtrace.tracing import context, spans
 from crewtrace.tracing.spans import LiveSpan
 
@@ -86,11 +86,11 @@ class LiveToolCall:
         self.arguments = Arguments(self.span, self.identity, typed)
         self.span.notes[_NOTE] = self
         if self.span.run:
-            Witness.of(self.span.run).saw_call(asked_as or self.name, call_id)
+            MissedCallDetector.of(self.span.run).saw_call(asked_as or self.name, call_id)
 
     @staticmethod
     def current() -> LiveToolCall | None:
-        """The call in progress, unless an agent, a task or another span has begun inside it."""
+        """Return the call in progress, unless another span has begun inside it."""
         span = spans.current()
         call: LiveToolCall | None = span.notes.get(_NOTE) if span and not span.ended else None
         return call
@@ -110,7 +110,7 @@ class LiveToolCall:
         return follow(work, self.enter, self.finish)
 
     def ask_guard(self, *, can_wait: bool = True) -> BudgetExceeded | ToolBlocked | None:
-        """Why the call must not go ahead. Ask once the hooks have had their say.
+        """Return the error that stops the call, if any. Ask once the hooks have run.
 
         If the arguments depend on the user's validators, it waits until CrewAI has run them.
         """
@@ -151,13 +151,13 @@ class LiveToolCall:
         return follow(work, self._enter_body, self._leave_body)
 
     def stand_in(self, mark: str) -> None:
-        """Something else answers for the body, which never runs. `mark` is the attribute to set."""
+        """Note that something else answers for the body. `mark` is the attribute to set."""
         self._is_stood_in_for = True
         self.span.set({mark: True})
         self._record_progress()
 
     def reach_tool(self) -> None:
-        """A way into the tool was entered. A subclass's `run` that led here was no execution."""
+        """Note an entry into the tool. A subclass's `run` that led here was no execution."""
         if self.in_own_run and self.in_body:
             self.executions -= 1
             self.in_body = False
@@ -213,7 +213,7 @@ class LiveToolCall:
         return any(guard.reads_arguments(self.span) for guard in guards)
 
     def finish(self, answer: Any, error: BaseException | None) -> None:
-        """`answer` is what the caller gets back, unless it gets `error` instead."""
+        """Record the outcome and end the span. The caller gets `answer`, or else `error`."""
         reported = _reported_failure(answer)
         answer = reported or answer
         outcome = self._outcome(answer, error or reported)
@@ -254,7 +254,7 @@ class LiveToolCall:
 
 
 def _reported_failure(result: Any) -> str | None:
-    """The message of a `ToolFailure`, a class that older versions of CrewAI lack."""
+    """Return the message of a `ToolFailure`, a class that older versions of CrewAI lack."""
     if type(result) is str:
         return None
     for cls in type(result).__mro__:

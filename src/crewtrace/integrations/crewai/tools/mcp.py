@@ -39,7 +39,7 @@ _servers: dict[str, McpServerInfo] = {}
 
 
 def server_at(reference: Any) -> McpServerInfo:
-    """The server behind an entry of an agent's `mcps`."""
+    """Return the server behind an entry of an agent's `mcps`."""
     address = redact(_address(reference))
     return _servers.setdefault(address, McpServerInfo(address))
 
@@ -115,7 +115,7 @@ def _url(reference: Any) -> str | None:
 
 
 def _address(reference: Any) -> str:
-    """A URL or a command, spelt as it would be on any machine that has the project."""
+    """Spell a server's URL or command as it would be on any machine that has the project."""
     if url := _url(reference):
         return tool_identity.shown_address(url)
     command = "python" if reference.command == sys.executable else Path(reference.command).name

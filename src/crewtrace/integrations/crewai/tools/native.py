@@ -1,4 +1,4 @@
-"""Calls that the model makes through its provider's function calling."""
+"""Traces the calls that the model makes through its provider's function calling."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def watch_call(execute: Function) -> Function:
 
 
 def _answer_with(objection: str, fields: dict[str, Any]) -> None:
-    """In place of CrewAI's own words. With no tool beside it, it is never the final answer."""
+    """Put the guard's objection in place of CrewAI's words, and never as the final answer."""
     fields |= {"result": objection, "from_cache": False}
     if "tool_message" in fields:
         fields["tool_message"]["content"], fields["result_as_answer"] = objection, False
@@ -60,9 +60,10 @@ def _answer_with(objection: str, fields: dict[str, Any]) -> None:
 
 
 def note_batch(should_parallelize: Function) -> Function:
-    """The Flow executor's loop is a Flow method, so it is left alone. It asks this first.
+    """Wrap the check that the Flow executor makes first, to learn the calls of its batch.
 
-    Its batch holds only calls that CrewAI can read.
+    Its loop is a Flow method, so that is left alone. The batch holds only calls that CrewAI can
+    read.
     """
 
     def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:

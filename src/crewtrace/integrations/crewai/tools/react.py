@@ -1,4 +1,4 @@
-"""Calls that the model writes as text: `Action:` and `Action Input:`."""
+"""Traces the calls that the model writes as text: `Action:` and `Action Input:`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from crewtrace.integrations.patches import Function, shaped_like
 
 
 class _Action:
-    """Its span opens once CrewAI has parsed it, which may correct the name and the arguments."""
+    """A ReAct action. Its span opens after parsing, which may correct the name and arguments."""
 
     undo: Undo
 
@@ -69,7 +69,7 @@ def watch_parsing(parse: Function) -> Function:
 
 
 def note_reminder(remember_format: Function) -> Function:
-    """CrewAI adds its list of tools to every third result. That is prompt, not result."""
+    """Note the list of tools that CrewAI adds to every third result. It is prompt, not result."""
 
     def wrapper(usage: Any, result: Any) -> Any:
         extended = remember_format(usage, result)

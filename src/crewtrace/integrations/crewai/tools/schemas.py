@@ -1,4 +1,4 @@
-"""What can be learnt from a tool's `args_schema` without running any of the user's code."""
+"""Reads a tool's `args_schema` without running any of the user's code."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _PLAIN_FACTORIES = (list, dict, set, tuple, str)
 
 
 def schema_of(tool: Any) -> type[BaseModel] | None:
-    """The model that CrewAI validates the tool's arguments with."""
+    """Return the model that CrewAI validates the tool's arguments with."""
     schema = getattr(tool, "args_schema", None)
     return schema if getattr(schema, "model_fields", None) else None
 
 
 @lru_cache(maxsize=512)
 def runs_code(schema: type[BaseModel] | None) -> bool:
-    """Whether it has a validator, a default factory or the like, which may have side effects."""
+    """Tell whether it has a validator, default factory or the like, which may have side effects."""
     if schema is None:
         return False
     methods = (schema.model_validate, schema.model_dump)
@@ -29,7 +29,7 @@ def runs_code(schema: type[BaseModel] | None) -> bool:
 
 
 def validated(schema: type[BaseModel], given: dict[str, Any]) -> dict[str, Any] | None:
-    """What CrewAI would pass to the body, or None if it would refuse. Ask `runs_code` first."""
+    """Return what CrewAI would pass to the body, or None if it refuses. Ask `runs_code` first."""
     with suppress(Exception):
         return dict(schema.model_validate(given).model_dump())
     return None
@@ -41,7 +41,7 @@ def fixed_defaults(schema: type[BaseModel]) -> dict[str, Any]:
 
 
 def generated(schema: type[BaseModel] | None, given: Any) -> list[str]:
-    """The arguments that a default factory made up, such as a request id."""
+    """List the arguments that a default factory made up, such as a request id."""
     fields = schema.model_fields if schema else {}
     return [name for name, field in fields.items() if field.default_factory and name not in given]
 

@@ -1,4 +1,4 @@
-"""One repeat of one case: what is asked for, and what came of it."""
+"""Defines one repeat of one case: the job that is asked for, and how it ended."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from crewtrace.suites.suite import Setup
 from crewtrace.tracing import run_ledger
 
 
-class Trouble(NamedTuple):
-    """Why a case did not run to its end."""
+class JobError(NamedTuple):
+    """The reason why a repeat did not run to its end."""
 
     message: str
     is_raised: bool = False  # by the crew's own kickoff, which `completes: false` expects
 
 
-SECRET_IN_NAME = Trouble(
+SECRET_IN_NAME = JobError(
     "this case's name holds a secret that only the target's own code knows of, so reports would "
     "show it. Give the case another name, or put the pattern in CREWTRACE_REDACT"
 )
@@ -33,13 +33,13 @@ class Recordings:
     record_flag: str = "--record"
 
     def file(self, case: str, repeat: int) -> Path:
-        """The digest tells apart names that differ only in letter case or punctuation."""
+        """Name a recording. Its digest tells apart names that differ in case or punctuation."""
         words = re.sub("[^a-z0-9]+", "-", case.lower())[:60].strip("-") or "case"
         digest = hashlib.sha256(case.encode()).hexdigest()[:6]
         return self.folder / f"{words}-{digest}{f'.{repeat}' if repeat > 1 else ''}.yaml"
 
     def file_to_replay(self, case: str, repeat: int, raw_name: str = "") -> Path:
-        """More repeats than were recorded go round the recordings again.
+        """Choose a repeat's recording, going round again if there are more repeats than those.
 
         A recording that is named after the case's secret as well is used if there is no other.
         """
@@ -51,12 +51,12 @@ class Recordings:
         return self.file(case, (repeat - 1) % recorded + 1)
 
     def drop_repeats_after(self, case: str, repeat: int) -> None:
-        """They are left from a recording with more repeats, and are now out of date."""
+        """Delete the recordings of later repeats, which are left from before and out of date."""
         while not self.replay and (path := self.file(case, repeat := repeat + 1)).exists():
             path.unlink()
 
     def importing(self) -> AbstractContextManager[None]:
-        """The block in which to import the target."""
+        """Return the block in which to import the target."""
         from crewtrace.testing.cassettes import at_import
 
         block = at_import.replaying_import if self.replay else at_import.recording_import
@@ -87,8 +87,8 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class EndedJob:
     case: str
     repeat: int
     run_ids: tuple[str, ...]
-    trouble: Trouble | None = None
+    job_error: JobError | None = None

@@ -1,4 +1,4 @@
-"""Where recordings are, and whether this run makes them, uses them or leaves them alone."""
+"""Finds where recordings are, and whether this run makes them, uses them or leaves them alone."""
 
 from __future__ import annotations
 
@@ -14,5 +14,5 @@ def mode(config: pytest.Config) -> str | None:
 
 
 def folder_for(file: Path) -> Path:
-    """`test_a.py` has `recordings/test_a`, and `a.suite.yaml` has `recordings/a`."""
+    """Name a file's folder of recordings, such as `recordings/a` for `a.suite.yaml`."""
     return file.parent / "recordings" / file.stem.removesuffix(".suite")

@@ -1,4 +1,4 @@
-"""What a span says about itself, in no dialect's words."""
+"""Defines what a dialect reads from a span, in terms that all dialects share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _MOST = 2**31 - 1  # no real count is larger, and sums of these cannot overflow
 
 
 @dataclass(slots=True)
-class Facts:
+class SpanFields:
     kind: str = "other"
     subject: str | None = None
     own: bool = False  # crewtrace made the span, so it repeats no other
@@ -51,13 +51,13 @@ class Facts:
 
 
 def text_of(attributes: Attributes, key: str) -> str | None:
-    """Text as it is, and anything structured as JSON."""
+    """Return an attribute as text, with anything structured as JSON."""
     value = attributes.get(key)
     return value if value is None or type(value) is str else json_text(value)
 
 
 def count_of(attributes: Attributes, *keys: str) -> int | None:
-    """The first of these that is a count. Counts come as strings and floats too."""
+    """Return the first of these that is a count. Counts come as strings and floats too."""
     for key in keys:
         if key not in attributes:
             continue

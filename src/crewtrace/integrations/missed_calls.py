@@ -1,4 +1,4 @@
-"""The conversation as a second witness of a run's tool calls.
+"""Detects tool calls that capture missed, by matching the results in prompts to spans.
 
 A tool's result is shown to the model, whichever way the tool was run. A result that arose during
 the run, and that no span accounts for, proves that capture has missed a call.
@@ -31,8 +31,8 @@ class _Call(NamedTuple):
     tool: str | None
 
 
-class Witness:
-    """Ids repeat within a run, so each span accounts for one result, and only of its own tool."""
+class MissedCallDetector:
+    """Matches a run's tool results to spans. Ids repeat, so a span matches one, of its own tool."""
 
     def __init__(self, run: LiveRun) -> None:
         self._run = run
@@ -44,9 +44,11 @@ class Witness:
         self._lengths: dict[int, int] = {}  # the most results that each conversation has had
 
     @staticmethod
-    def of(run: LiveRun) -> Witness:
-        witness: Witness = run.notes.get("witness") or run.notes.setdefault("witness", Witness(run))
-        return witness
+    def of(run: LiveRun) -> MissedCallDetector:
+        detector: MissedCallDetector = run.notes.get("missed_calls") or run.notes.setdefault(
+            "missed_calls", MissedCallDetector(run)
+        )
+        return detector
 
     def saw_call(self, tool: str, call_id: str | None) -> None:
         with self._run.lock:
@@ -74,7 +76,7 @@ class Witness:
                     self._asked[call] += 1
                     self._tools[call.id] = call.tool
         for result in unseen[:1]:
-            self._run.blind.add("tool")
+            self._run.missed_kinds.add("tool")
             warn_once(
                 f"unseen tool call {result.tool}",
                 f"a model was shown a result of {one_line(redact(result.tool or 'a tool'))}, but "
@@ -118,7 +120,7 @@ class Witness:
 
 
 def _opening(prompt: Sequence[Message]) -> int:
-    """What tells one conversation from another: its first message after the instructions."""
+    """Identify a conversation by its first message after the instructions."""
     parts = (
         part for m in prompt if m["role"] not in ("system", "developer") for part in m["parts"]
     )
@@ -154,7 +156,7 @@ def _results_in(prompt: Sequence[Message]) -> Iterator[tuple[int, _Call]]:
 
 
 def _action_in(text: str) -> _Call | None:
-    """The ReAct call that the text makes. Beside a final answer, the model made that up."""
+    """Parse the ReAct call in a text. One beside a final answer was made up by the model."""
     before, has_input, _ = text.partition("Action Input:")
     if not has_input or "Final Answer" in text:
         return None

@@ -1,4 +1,4 @@
-"""How much support makes a rule or a near-miss, and what chance alone would explain."""
+"""Decides how much support makes a rule or a near-miss, and what chance alone would explain."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _MOST_CASES_COMPARED = 60
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Support:
     held: Sequence[SampledRun]
     broken: Sequence[SampledRun]
 
     @classmethod
-    def of(cls, outcomes: Iterable[tuple[SampledRun, bool]]) -> Evidence:
-        pairs = list(outcomes)
+    def of(cls, results: Iterable[tuple[SampledRun, bool]]) -> Support:
+        pairs = list(results)
         return cls([run for run, held in pairs if held], [run for run, held in pairs if not held])
 
     @property
@@ -49,7 +49,7 @@ class Evidence:
         return name if elsewhere >= max(FEWEST_RUNS, len(self.broken)) else None
 
     def is_enough(self, crew: Crew, fewest: int = FEWEST_RUNS, near: float = NEAR) -> bool:
-        """A crew with fewer runs or cases than are asked for needs all that it has."""
+        """Tell whether enough runs agree. A crew with fewer than are asked for needs all it has."""
         is_supported = len(self.held) >= max(FEWEST_RUNS, min(fewest, len(crew.runs)))
         is_varied = self.cases >= min(FEWEST_CASES, crew.cases)
         if len(self.broken) <= _FEW_BREAKS:
@@ -58,7 +58,7 @@ class Evidence:
 
 
 def is_unlikely(hits: int, tries: int, chance: float) -> bool:
-    """Whether luck would rarely give so many hits."""
+    """Tell whether luck would rarely give so many hits."""
     tail = (
         math.comb(tries, n) * chance**n * (1 - chance) ** (tries - n)
         for n in range(hits, tries + 1)
@@ -67,7 +67,7 @@ def is_unlikely(hits: int, tries: int, chance: float) -> bool:
 
 
 def is_carried(sightings: Iterable[tuple[SampledRun, str | None, Collection[str]]]) -> bool:
-    """Whether a value really comes from among those on offer in its own run.
+    """Tell whether a value really comes from among those on offer in its own run.
 
     A constant, a small number or a common word would be found in other cases' runs as well.
     """

@@ -1,4 +1,7 @@
-"""CrewAI's own tools that hand back a failure as if it were a result: MCP and delegation."""
+"""Watches what decides a tool call's outcome in CrewAI: hooks, the cache and errors.
+
+Its own MCP and delegation tools hand back a failure as if it were a result.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,58 @@ from importlib import import_module
 from typing import Any
 
 from crewtrace import conventions as names
-from crewtrace.integrations.completion import follow, watching
+from crewtrace.integrations.completion import follow, lose_track, watching
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
 from crewtrace.integrations.patches import Function, shaped_like
+from crewtrace.integrations.tool_identity import underlying
+
+
+def _call_outside_body() -> LiveToolCall | None:
+    call = LiveToolCall.current()
+    return call if call and not call.in_body else None
+
+
+def watch_hooks(initialise: Function) -> Function:
+    """Wrap the hook context's constructor, which CrewAI calls before and after every call."""
+
+    def wrapper(context: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(context, *args, **kwargs)
+        try:
+            if call := _call_outside_body():
+                call.tool = underlying(context.tool) or call.tool
+                call.arguments.expose_to_hooks(context.tool_input)
+                if isinstance(context.tool_result, str):
+                    call.answer_before_hooks = context.tool_result
+        except Exception as fault:
+            lose_track(fault)
+
+    return wrapper
+
+
+def watch_cache(read: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        found = read(*args, **kwargs)
+        with watching:
+            if call := _call_outside_body():
+                call.cached, call.may_be_cached = found, True
+                if found is not None and call.is_guard_waiting and call.ask_guard():
+                    return None
+        return found
+
+    return wrapper
+
+
+def watch_error(initialise: Function) -> Function:
+    def wrapper(event: Any, /, **fields: Any) -> None:
+        initialise(event, **fields)
+        with watching:
+            call = _call_outside_body()
+            if call and call.failure is None:
+                error = event.error
+                call.failure = error if isinstance(error, BaseException) else str(error)
+
+    return wrapper
+
 
 _DELEGATION_ERRORS = ("agent_tool_unexisting_coworker", "agent_tool_execution_error")
 
@@ -32,7 +84,7 @@ def _is_delegation_error(tool: Any, answer: Any) -> bool:
 
 
 def watch_mcp_attempt(run: Function) -> Function:
-    """A failure until the server says otherwise: a lost connection may come back as text."""
+    """Count an MCP call as failed until the server answers: a lost connection may return text."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = LiveToolCall.current()

@@ -1,4 +1,4 @@
-"""Prices from the list that genai-prices bundles."""
+"""Looks up prices in the list that genai-prices bundles."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ _LISTED_AS = {
 _HOSTED_TOOLS = {"web_search": "web_searches_kcount", "file_search": "storage_searches_kcount"}
 
 
-class Special(NamedTuple):
-    """What sets a call apart from text at the standard rates."""
+class SpecialUsage(NamedTuple):
+    """The parts of a call that are not billed as text at the standard rates."""
 
     hour_cache_write: int = 0
     audio_input: int = 0
@@ -44,9 +44,13 @@ class Special(NamedTuple):
 
 
 def of_tokens(
-    models: Iterable[str | None], provider: str | None, counts: Counts, special: Special, at_ns: int
+    models: Iterable[str | None],
+    provider: str | None,
+    counts: Counts,
+    special: SpecialUsage,
+    at_ns: int,
 ) -> float | None:
-    """The price of a call of the first of these models that is listed. None if a part has none."""
+    """Price a call by the first of these models that is listed. None if a part has no price."""
     prices = _prices(models, provider, at_ns)
     if prices is None or special.service_tier:
         return None
@@ -60,9 +64,9 @@ def of_tokens(
             images = {"input_image": special.image_input, "output_image": special.image_output}
             parts |= {unit: n for unit, n in images.items() if vars(prices).get(f"{unit}_mtok")}
             return float(_asked(prices, counts, **{f"{u}_tokens": n for u, n in parts.items()}))
-        if id(prices) not in _tariffs:
-            _tariffs[id(prices)] = _Tariff(prices)
-        return _tariffs[id(prices)].cost(counts)
+        if id(prices) not in _linear_prices:
+            _linear_prices[id(prices)] = _LinearPrice(prices)
+        return _linear_prices[id(prices)].cost(counts)
     except ValueError:  # counts that contradict each other, such as more cached than input
         return None
 
@@ -85,9 +89,11 @@ def _prices(models: Iterable[str | None], provider: str | None, at_ns: int) -> M
     return None
 
 
-class _Tariff:
-    """The library takes longer to price a call than a fold takes to store it. Within a tier a
-    price is linear in the counts, so the library is asked a few times and the line is kept."""
+class _LinearPrice:
+    """A model's prices, cached as a linear function of the token counts for each tier.
+
+    The library takes longer to price a call than a fold takes to store it.
+    """
 
     def __init__(self, prices: ModelPrice) -> None:
         self._prices = prices
@@ -124,12 +130,14 @@ def _asked(prices: ModelPrice, counts: Counts, **more: int) -> Decimal:
     return prices.calc_price(usage)["total_price"]
 
 
-_tariffs: dict[int, _Tariff] = {}  # by id, as prices cannot be hashed; a tariff keeps them alive
+_linear_prices: dict[
+    int, _LinearPrice
+] = {}  # by id, as prices cannot be hashed; a tariff keeps them alive
 
 
 @lru_cache(maxsize=1024)
 def _model(model: str, provider: str | None) -> ModelInfo | None:
-    """Never borrows another provider's price: deepseek-r1 on Ollama does not cost DeepSeek's."""
+    """Find a model in its own provider's list: deepseek-r1 on Ollama is not DeepSeek's price."""
     try:
         from genai_prices.data_snapshot import get_snapshot
     except ImportError:

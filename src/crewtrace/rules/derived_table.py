@@ -1,4 +1,4 @@
-"""Columns that are worked out from a subquery's own, each once however often it is named."""
+"""Computes columns from a subquery's own, each once however often it is named."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ class _Column(NamedTuple):
     reads: frozenset[str]
 
 
-class Derived:
-    """Written out in place, a test on one field would parse its JSON dozens of times."""
+class DerivedTable:
+    """A subquery with computed columns. Inlined, a test would parse its JSON dozens of times."""
 
     def __init__(self, source: str, columns: str) -> None:
-        """`columns` are those of `source` that expressions may read."""
+        """Wrap `source`. `columns` are those of its columns that expressions may read."""
         self._source = source
         self._given = words_in(columns)
         self._columns: dict[str, _Column] = {}

@@ -1,4 +1,4 @@
-"""What a call asks, in a form that is the same each time the crew asks it."""
+"""Normalises what a call asks, so that a replay can match it to a recorded call."""
 
 from __future__ import annotations
 
@@ -25,25 +25,25 @@ _ANY_UUID = "3c1f9b7e-52ad-4e86-b0c4-7d9e2a6f1b58"
 _POSITIONS = {"tools": 2, "response_model": 7}  # in `call`, after `self` and the messages
 
 
-def question(call: LlmInvocation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RecordedPrompt:
+def prompt_of(call: LlmInvocation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RecordedPrompt:
     model = response_model(args, kwargs)
     functions = [get(t, "function") or t for t in _argument("tools", args, kwargs) or ()]
     return RecordedPrompt(
         model=call.model,
-        tools={str(get(f, "name")): steady(_described(f)) for f in functions},
+        tools={str(get(f, "name")): normalised(_described(f)) for f in functions},
         format=model and f"{model.__name__}({', '.join(getattr(model, 'model_fields', ()))})",
         prompt=[
-            {str(message["role"]): steady("\n".join(map(_text, message["parts"])))}
+            {str(message["role"]): normalised("\n".join(map(_text, message["parts"])))}
             for message in messages.sent(call.prompt or ())
         ],
     )
 
 
 def redacted_again(asked: RecordedPrompt) -> RecordedPrompt:
-    """Give a recorded question as it would be asked now, when more may count as a secret."""
+    """Give a recorded prompt as it would be asked now, when more may count as a secret."""
 
     def again(text: str) -> str:
-        return steady(text.replace("<uuid>", _ANY_UUID))  # which may have been a token
+        return normalised(text.replace("<uuid>", _ANY_UUID))  # which may have been a token
 
     tools = {name: again(text) for name, text in asked.tools.items()}
     prompt = [{role: again(text) for role, text in each.items()} for each in asked.prompt]
@@ -51,7 +51,7 @@ def redacted_again(asked: RecordedPrompt) -> RecordedPrompt:
 
 
 def response_model(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The class asked for by the call, by CrewAI's converter, or by the LLM's own settings."""
+    """Return the class asked for by the call, CrewAI's converter, or the LLM's own settings."""
     owner = args[0]
     asked = (get(owner, "model"), get(owner, "response_format"))
     candidates = (_argument("response_model", args, kwargs), *asked)
@@ -69,15 +69,15 @@ def lines(asked: RecordedPrompt) -> Iterator[str]:
 
 
 def tool_key(tool: str, arguments: Any) -> str:
-    return f"{tool} {steady(json.dumps(safe(arguments), sort_keys=True, ensure_ascii=False))}"
+    return f"{tool} {normalised(json.dumps(safe(arguments), sort_keys=True, ensure_ascii=False))}"
 
 
 def safe(value: Any) -> Any:
-    """Plain values, with no secrets."""
+    """Convert a value to JSON data, with no secrets."""
     return json.loads(redact(json.dumps(Serialized(value).data, ensure_ascii=False)))
 
 
-def steady(text: str) -> str:
+def normalised(text: str) -> str:
     text = redact(text)
     if "[REDACTED" in text:  # older recordings have redacted JSON in this layout
         with suppress(ValueError, RecursionError):
@@ -97,7 +97,7 @@ def _described(function: Any) -> str:
 
 
 def _text(part: dict[str, Any]) -> str:
-    """Call ids are left out: a provider makes up new ones each time."""
+    """Render a message's part, without call ids: a provider makes up new ones each time."""
     if part["type"] == "tool_call":
         arguments = json.dumps(
             part["arguments"] or {}, sort_keys=True, ensure_ascii=False, default=str

@@ -8,8 +8,8 @@ from crewtrace.model.results import Violation
 from crewtrace.text import one_line, printable, short_id
 
 
-def whereabouts(violation: Violation) -> str:
-    """`case P-1, task assess, agent Underwriter, step 3`."""
+def describe_place(violation: Violation) -> str:
+    """Describe a violation's place, as in `case P-1, task assess, agent Underwriter, step 3`."""
     parts = {
         "case": violation.case,
         "task": violation.task,
@@ -20,7 +20,7 @@ def whereabouts(violation: Violation) -> str:
 
 
 def show_command(violation: Violation, store: str | None) -> str:
-    """`store` is as the user gave it, so that the command works as it stands."""
+    """Return the `crewtrace show` command for a violation. `store` is as the user gave it."""
     words = ["crewtrace", "show", short_id(violation.run_id)]
     words += ["--span", violation.span_id[:8]] if violation.span_id else []
     return printable(shlex.join(words + (["--store", store] if store else [])))

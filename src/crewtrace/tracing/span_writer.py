@@ -1,4 +1,4 @@
-"""Where this process's spans go: the spool, and whatever exports them."""
+"""Writes this process's spans to the spool, and to whatever exports them."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from crewtrace.store.spool import SpoolWriter
 from crewtrace.tracing import auto_fold, export, losses, run_ledger, settings, values
 from crewtrace.tracing.faults import described, shielded, warn_once
 from crewtrace.tracing.frame_payload import Envelope
-from crewtrace.tracing.options import TracingOptions
-from crewtrace.tracing.record import Record
+from crewtrace.tracing.record import SpanRecord
+from crewtrace.tracing.settings import TracingOptions
 
 FLUSH_TIMEOUT_S = 5.0
 
 
 class SpanWriter:
-    """No method raises."""
+    """Spools and exports spans under one set of settings. No method raises."""
 
     def __init__(self, store: str, chosen: settings.Environment, tracer_provider: Any) -> None:
         self.store_path = store
@@ -39,14 +39,14 @@ class SpanWriter:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """Also for a forked child, which has neither its parent's threads nor its duties."""
+        """Reset locks, threads and counts, as a forked child must."""
         self._lock = threading.RLock()
         self._export: export.OtlpExport | None = None
-        self._folder = auto_fold.Folder(self._location)
+        self._folder = auto_fold.AutoFold(self._location)
         self._unreported: Counter[str] = Counter()
         self._closed = False
 
-    def write(self, record: Record, has_ended: bool) -> bool:
+    def write(self, record: SpanRecord, has_ended: bool) -> bool:
         """Spool the span, and export it too if it has ended. False means that it was not stored."""
         is_stored = self._store(record, self._own_envelope)
         if has_ended and self._is_handing_on:
@@ -59,13 +59,13 @@ class SpanWriter:
                 run_ledger.note(run=run_id, store=str(self._location))
         return is_stored
 
-    def store_foreign(self, record: Record, resource: Resource) -> None:
-        """A span of the application's, which exports it itself."""
+    def store_foreign(self, record: SpanRecord, resource: Resource) -> None:
+        """Spool a span of the application's, which exports it itself."""
         with shielded("storing the application's span"):
             self._store(record, self._envelope(resource, record.scope))
 
-    def _store(self, record: Record, envelope: Envelope) -> bool:
-        """False when the span could not be spooled."""
+    def _store(self, record: SpanRecord, envelope: Envelope) -> bool:
+        """Spool the span, and return whether that worked."""
         try:
             payload = envelope.around([record])
             self._spool.append(payload)
@@ -101,7 +101,7 @@ class SpanWriter:
             self._report_losses()
             self._folder.fold_now()
 
-    def _hand_on(self, record: Record) -> None:
+    def _hand_on(self, record: SpanRecord) -> None:
         if self.tracer_provider is not None:
             with shielded("handing a span to tracer_provider"):
                 export.hand_to(self.tracer_provider, record, self.settings.export_content)
@@ -149,7 +149,7 @@ def _resource() -> Resource:
 
 _lock = threading.RLock()
 _options: TracingOptions | None = None
-_recorder: SpanWriter | None = None
+_writer: SpanWriter | None = None
 
 
 def turn_on(options: TracingOptions) -> None:
@@ -158,21 +158,21 @@ def turn_on(options: TracingOptions) -> None:
 
 
 def turn_off() -> None:
-    global _options, _recorder
+    global _options, _writer
     with _lock:
-        closing, _options, _recorder = _recorder, None, None
+        closing, _options, _writer = _writer, None, None
     if closing:
         closing.close()
 
 
 def flush() -> None:
-    if recorder := _recorder:
-        recorder.flush()
+    if writer := _writer:
+        writer.flush()
 
 
 def current() -> SpanWriter | None:
-    """The recorder for a run that starts now, or None when capture is off."""
-    global _recorder
+    """Return the writer for a run that starts now, or None when capture is off."""
+    global _writer
     with shielded("reading its settings"), _lock:
         if _options is None:
             return None
@@ -184,23 +184,23 @@ def current() -> SpanWriter | None:
         try:
             redaction.configure(_options.redact)
             wanted = (_options.store_path(), chosen, _options.tracer_provider)
-            last = _recorder
+            last = _writer
             if last is None or wanted != (last.store_path, last.settings, last.tracer_provider):
-                _recorder = SpanWriter(*wanted)
+                _writer = SpanWriter(*wanted)
                 if last:  # closing may wait for an endpoint, and the crew must not
                     threading.Thread(target=last.close, name="crewtrace-close").start()
         except CrewtraceError as error:
             warn_once("settings", f"nothing is being captured: {error}")
             return None
-        return _recorder
+        return _writer
     return None
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    if _recorder:
-        _recorder.start_afresh()
+    if _writer:
+        _writer.start_afresh()
 
 
 if hasattr(os, "register_at_fork"):

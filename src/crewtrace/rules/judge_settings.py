@@ -1,4 +1,4 @@
-"""The keys under `judge`, and the limits that a score may be given."""
+"""Defines the keys under `judge`, and the limits that a score may be given."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from crewtrace.rules.fields import Model, Name
 from crewtrace.rules.judge_question import RUBRICS, YES_NO, Scale
 from crewtrace.rules.quantity import Band, Bounds, UnitOfMeasure
 from crewtrace.text import one_line
-from crewtrace.yaml_file import plain_key
+from crewtrace.yaml_file import normalise_key
 
 POINTS = UnitOfMeasure({"": 1}, "{:.4g}".format, "4", signed=True)
 YES, NO = Bounds(1, 1, "yes"), Bounds(0, 0, "no")
@@ -62,7 +62,7 @@ Limits = Annotated[
 ]
 
 
-class Brief(Model):
+class JudgeSettings(Model):
     question: Name | None = None
     rubric: Name | None = None
     score: Limits | None = None
@@ -85,7 +85,7 @@ class Brief(Model):
         return {"rubric" if re.fullmatch("[A-Za-z]+", value.strip()) else "question": value}
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Brief:
+    def _makes_sense(self) -> JudgeSettings:
         if (self.question is None) == (self.rubric is None):
             raise ValueError("give either `question`, for yes or no, or `rubric`, for a score")
         if self.question and {"score", "scale"} & self.model_fields_set:
@@ -106,11 +106,11 @@ class Brief(Model):
 
     @property
     def built_in(self) -> str | None:
-        return RUBRICS.get(plain_key(self.rubric))
+        return RUBRICS.get(normalise_key(self.rubric))
 
     @property
     def sees_evidence(self) -> bool:
-        return plain_key(self.rubric) == "accuracy" if self.evidence is None else self.evidence
+        return normalise_key(self.rubric) == "accuracy" if self.evidence is None else self.evidence
 
     @property
     def title(self) -> str:
