@@ -14,8 +14,10 @@ from crewtrace.store.direct_import import store_requests
 
 
 def main(runs: int = 4000) -> None:
-    lines = [workload.as_json(spans) for spans in workload.runs(runs)]
-    spans = runs * workload.SPANS_PER_RUN
+    lines, spans = [], 0
+    for run in workload.runs(runs):
+        lines.append(workload.as_json(run))
+        spans += len(run)
     with tempfile.TemporaryDirectory() as folder:
         store, started = f"chdb://{folder}", time.process_time()
         added = store_requests(store, map(json.loads, lines))

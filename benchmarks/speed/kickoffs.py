@@ -6,6 +6,7 @@ import json
 import operator
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -21,16 +22,16 @@ from typing import Any
 
 import psutil
 
-from benchmarks.speed import workload
+from benchmarks.speed.conversations import AGENTS, PROMPTS, Call, Turn, conversation, prose
 from benchmarks.speed.measuring import PROGRAMS, Figure, agree, environment
 from benchmarks.speed.peers import python_of
 from crewtrace.ingest import otlp_proto
 from crewtrace.store.database import reading
-from tests.support.model_server import ScriptedLLM, by_turn, call, say, together
+from tests.support.model_server import Reply, Script, ScriptedLLM
 
 ROUNDS, KICKOFFS = 10, 8
 MANY_KICKOFFS = 10_000
-ONE_LOOKUP = {("assess", "Underwriter"): [["policy_lookup"], []]}
+Conversation = dict[str, list[Turn]]
 
 
 def figures(folder: Path) -> Iterator[Figure]:
@@ -41,18 +42,23 @@ def figures(folder: Path) -> Iterator[Figure]:
     """
     store, tokens_exported = folder / "kickoffs", []
     pythons = {"crewtrace": sys.executable, "openinference": python_of("openinference")}
+    # Each turn has new runs, the same in all four, and one more of them to warm up on.
+    runs = [conversation(number) for number in range(2 * ROUNDS * (KICKOFFS + 1))]
     with _sink(tokens_exported) as endpoint, ExitStack() as stack:
         job = {"kickoffs": KICKOFFS, "store": str(store), "endpoint": endpoint}
         crews = [
-            stack.enter_context(_running(python, tracer, folder, job | {"turns": turns * ROUNDS}))
+            stack.enter_context(
+                _running(python, tracer, folder, job | {"turns": turns * ROUNDS}, runs)
+            )
             for tracer, python in pythons.items()
             for turns in ([True, False], [False, True])
         ]
         turns = [_turn(crews, is_first=not number) for number in range(2 * ROUNDS)]
     with reading(store) as db:
-        [(tokens, spans)] = db.rows(
-            "SELECT sum(input_tokens + output_tokens), avg(spans) FROM stored_runs"
+        [(tokens, spans, calls)] = db.rows(
+            "SELECT sum(input_tokens + output_tokens), avg(spans), sum(tool_calls) FROM stored_runs"
         )
+    agree("the tool calls", scripted=sum(len(_calls(run, *run)) for run in runs), crewtrace=calls)
     agree(
         "the tokens of the traced kickoffs",
         billed=sum(crew.bill() for crew in crews[:2]) // 2,
@@ -74,7 +80,8 @@ def figures(folder: Path) -> Iterator[Figure]:
 def growth(folder: Path) -> Iterator[Figure]:
     store = folder / "endurance"
     job = {"kickoffs": MANY_KICKOFFS, "store": str(store)}
-    with _running(sys.executable, "endure", folder, job, ONE_LOOKUP) as crew:
+    runs = [_one_lookup(number) for number in range(MANY_KICKOFFS)]
+    with _running(sys.executable, "endure", folder, job, runs) as crew:
         peaks = crew.heard()
     with reading(store) as db:
         [(whole,)] = db.rows("SELECT count(*) FROM runs WHERE status = 'ok'")
@@ -86,6 +93,13 @@ def growth(folder: Path) -> Iterator[Figure]:
         peaks[-1] / peaks[0],
         at_most=1.05,
     )
+
+
+def _one_lookup(number: int) -> Conversation:
+    """The shortest run with a tool. Its text is new, so that whatever keeps text would grow."""
+    rng = random.Random(number)
+    lookup = Call("policy_lookup", {"policy_id": f"P-{number:06}"}, prose(rng, 450))
+    return {"assess": [Turn([lookup]), Turn(text=prose(rng, 500))]}
 
 
 def _turn(crews: list[_Crew], *, is_first: bool) -> list[float]:
@@ -134,23 +148,46 @@ class _Crew:
 
 @contextmanager
 def _running(
-    python: object, mode: str, folder: Path, job: dict, plan: dict = workload.PLAN
+    python: object, mode: str, folder: Path, job: dict, runs: list[Conversation]
 ) -> Iterator[_Crew]:
-    rng, results, tasks = random.Random(0), {}, []
+    own = Path(tempfile.mkdtemp(dir=folder))
+    with (own / "results.jsonl").open("w") as file:
+        for run in runs:
+            print(json.dumps([(call.tool, call.result) for call in _calls(run, *run)]), file=file)
     with ScriptedLLM(0) as model:
-        for (name, role), steps in plan.items():
-            asks = [together(*(call(tool, policy_id="P-1") for tool in step)) for step in steps]
-            script = by_turn(*asks[:-1], say(workload.prose(rng, 500)))
-            tools = [tool for step in steps for tool in step]
-            results |= {tool: workload.prose(rng, 450) for tool in tools}
-            about = {"name": name, "role": role, "prompt": workload.PROMPTS[name]}
-            tasks.append({**about, "tools": tools, "url": model.base_url(script)})
-        given = json.dumps({**job, "tasks": tasks, "results": results})
+        tasks = [
+            {
+                "name": task,
+                "role": AGENTS[task],
+                "prompt": PROMPTS[task],
+                "tools": sorted({call.tool for run in runs for call in _calls(run, task)}),
+                "url": model.base_url(_script(runs, task)),
+            }
+            for task in runs[0]
+        ]
+        job = {**job, "tasks": tasks, "results": file.name}
         # CrewAI keeps each task's output in one SQLite file, which the processes would wait for.
-        own = {**environment(), "CREWAI_STORAGE_DIR": tempfile.mkdtemp(dir=folder)}
-        command = [python, PROGRAMS / "claims_crew.py", given, mode]
-        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=own) as process:
-            yield _Crew(process, model)
+        variables = {**environment(), "CREWAI_STORAGE_DIR": str(own)}
+        command = [python, PROGRAMS / "claims_crew.py", json.dumps(job), mode]
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=variables) as crew:
+            yield _Crew(crew, model)
+
+
+def _calls(run: Conversation, *tasks: str) -> list[Call]:
+    return [call for task in tasks for turn in run[task] for call in turn.calls]
+
+
+def _script(runs: list[Conversation], task: str) -> Script:
+    """Text ends a real agent's task, so the only text that this model says is the answer."""
+
+    def reply(request: dict) -> Reply:
+        messages = request["messages"]
+        *turns, answer = runs[int(re.search(r"Claim (\d+)", messages[1]["content"])[1])][task]
+        turns = [*(turn for turn in turns if turn.calls), answer]
+        turn = turns[sum(message["role"] == "assistant" for message in messages)]
+        return Reply(turn.text, tuple((call.tool, call.arguments) for call in turn.calls))
+
+    return reply
 
 
 @contextmanager

@@ -57,6 +57,9 @@ class Cost:
     peak_mb: float
     output: str
 
+    def __str__(self) -> str:
+        return f"{self.wall_s:.2f} s ({self.cpu_s:.2f} s of CPU)"
+
 
 def environment() -> dict[str, str]:
     ours = ("CREWTRACE_", "OTEL_", "PYTHONDONTWRITEBYTECODE", "SSL_CERT_FILE")

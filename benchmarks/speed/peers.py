@@ -1,7 +1,11 @@
-"""Each peer in an environment of its own, installed on first use."""
+"""Each peer in an environment of its own, installed on first use.
+
+They are kept in `.venv-peers`, or in the folder that BENCHMARK_PEERS names.
+"""
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -22,7 +26,7 @@ REQUIREMENTS = {
 
 
 def python_of(peer: str) -> Path:
-    folder = ROOT / ".venv-peers" / peer
+    folder = Path(os.environ.get("BENCHMARK_PEERS") or ROOT / ".venv-peers") / peer
     python, installed = folder / "bin" / "python", folder / "installed"
     wanted = "\n".join(REQUIREMENTS[peer])
     if not installed.exists() or installed.read_text() != wanted:

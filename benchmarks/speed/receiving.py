@@ -25,8 +25,8 @@ from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.spool import pending_files
 
-TURNS, RUNS = 3, 2000
-RUNS_PER_REQUEST = 20  # an SDK sends up to 512 spans at once
+TURNS, RUNS = 3, 1200
+RUNS_PER_REQUEST = 15  # an SDK sends up to 512 spans at once
 
 
 class _Taken(NamedTuple):
@@ -49,7 +49,7 @@ def figures(folder: Path) -> Iterator[Figure]:
     middle = sorted(turns, key=lambda turn: turn[1].cpu_s / _mean_cpu(turn[0]))[TURNS // 2]
     our_cpu, our_bytes = _mean_cpu(middle[0]), statistics.median(each.size for each in middle[0])
     their_cpu, _, their_bytes = middle[1]
-    timed = RUNS * workload.SPANS_PER_RUN
+    timed = sum(map(len, runs[RUNS_PER_REQUEST:]))
     yield Figure(
         "OTLP/HTTP until queryable",
         f"{timed / our_cpu:,.0f} spans per CPU-second",

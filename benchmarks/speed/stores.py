@@ -1,41 +1,32 @@
-"""Stores of the workload. Large ones are a few thousand imported runs, copied under new ids."""
+"""Files and stores of the workload. Each is made once in a folder, and found there afterwards."""
 
 from __future__ import annotations
 
-from functools import cache
+import shutil
 from pathlib import Path
 
 from benchmarks.speed import workload
 from benchmarks.speed.measuring import CREWTRACE, cost
-from crewtrace.store.database import writing
 
-DISTINCT_RUNS = 2000
-_IDS = {"trace_id": 32, "run_id": 32, "span_id": 16, "parent_span_id": 16, "root_span_id": 16}
+RUNS = 100_000
 
 
-@cache
-def lines(folder: Path, runs: int) -> tuple[Path, int]:
-    """A file of OTLP/JSON Lines, and the tokens in it."""
+def lines_of(folder: Path, runs: int) -> Path:
+    """No rule reads the messages, which would be 14 GB for the largest file, so it has none."""
     path = folder / f"{runs}.jsonl"
-    return path, workload.write_lines(path, runs)
+    if not path.exists():
+        draft = path.with_suffix(".draft")
+        workload.write_lines(draft, workload.runs(runs, with_messages=False))
+        draft.rename(path)
+    return path
 
 
-@cache
 def store_of(folder: Path, runs: int) -> Path:
+    """Every run is its own: copies of a few would reward whatever remembers earlier answers."""
     store = folder / f"store-{runs}"
-    cost([*CREWTRACE, "import", "--store", store, lines(folder, min(runs, DISTINCT_RUNS))[0]])
-    with writing(store) as db:
-        for table in ("stored_spans", "stored_runs", "stored_traces"):
-            columns = [row[0] for row in db.rows(f"DESCRIBE {table}")]
-            db.execute(f"CREATE OR REPLACE TEMP TABLE original AS FROM {table}")
-            for copy in range(1, runs // DISTINCT_RUNS):
-                changed = ", ".join(_in_copy(column, copy) for column in columns)
-                db.execute(f"INSERT INTO {table} SELECT {changed} FROM original")
+    if not store.exists():
+        draft = folder / f"draft-{runs}"
+        shutil.rmtree(draft, ignore_errors=True)
+        cost([*CREWTRACE, "import", "--store", draft, lines_of(folder, runs)])
+        draft.rename(store)
     return store
-
-
-def _in_copy(column: str, copy: int) -> str:
-    if column in _IDS:
-        return f"left(md5({column} || '{copy}'), {_IDS[column]})"
-    later = copy * DISTINCT_RUNS * workload.RUN_INTERVAL_NS
-    return f"{column} + {later}" if column.endswith("_ns") else column

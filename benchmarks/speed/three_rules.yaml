@@ -1,7 +1,8 @@
 rules:
-  policy lookup always runs:
+  a claim needs a policy lookup:
+    when: {calls: open_claim}
     calls: policy_lookup
-  no tool fails:
-    tool_errors: 0
+  few tools fail:
+    tool_errors: at most 4
   tokens stay in budget:
-    tokens: at most 20k
+    tokens: at most 180k

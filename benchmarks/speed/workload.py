@@ -1,47 +1,25 @@
-"""The runs that every benchmark uses: 25 spans, about 2 KB a span, as a traced crew exports them.
+"""The runs that every benchmark uses, as a traced crew exports them.
 
-The prompt and the history are sent again on each of 7 model calls. Tool results and answers are
-new text in every run, drawn from a Zipf-distributed vocabulary so that they compress like prose.
+Each model call sends the prompt and the whole history again, which is most of a run's bytes.
 """
 
 from __future__ import annotations
 
-import itertools
 import json
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-SPANS_PER_RUN = 25
+from benchmarks.speed import conversations
+from benchmarks.speed.conversations import AGENTS, PROMPTS, Call, Turn
+
 FIRST_START_NS = 1_790_000_000 * 10**9
-RUN_INTERVAL_NS = 10**9
-# For each task and its agent, the tools that each step asks for.
-PLAN = {
-    ("assess", "Underwriter"): [["policy_lookup"], ["claims_history", "risk_score"], []],
-    ("settle", "Claims Clerk"): [["policy_lookup"], ["issue_refund"], ["send_letter"], []],
-}
-FAULTS = ("skips the lookup", "a tool fails", "overspends")
-FAULT_SHARE = 0.003  # of runs, for each fault
-FAILURE = {"code": 2, "message": "TimeoutError: no answer"}
-
-_letters = random.Random(0)
-_WORDS = [
-    "".join(_letters.choices("etaoinshrdlcumwfgypb", k=2 + min(rank // 12, _letters.randrange(9))))
-    for rank in range(5000)
-]
-_CUMULATIVE = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
-
-
-def prose(rng: random.Random, characters: int) -> str:
-    words = rng.choices(_WORDS, cum_weights=_CUMULATIVE, k=characters // 3)
-    sentences = (" ".join(words[n : n + 14]).capitalize() for n in range(0, len(words), 14))
-    return ". ".join(sentences)[:characters]
-
-
-PROMPTS = {task: prose(random.Random(task), 2900) for task, _ in PLAN}
+RUN_INTERVAL_NS = 10**10
+FAILURE = {"code": 2, "message": conversations.FAILURE}
 
 
 @dataclass
@@ -57,25 +35,24 @@ class Span:
 
 
 class _Run:
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, with_messages: bool) -> None:
         self.rng = rng = random.Random(number)
+        self.with_messages = with_messages
         self.trace_id = f"{rng.getrandbits(128):032x}"
         self.now = FIRST_START_NS + number * RUN_INTERVAL_NS
-        self.fault = FAULTS[int(x)] if (x := rng.random() / FAULT_SHARE) < len(FAULTS) else None
-        self.policy = f"P-{rng.randrange(10**6):06}"
         self.labels = {
             "crewtrace.run.id": self.trace_id,
             "crewtrace.case": f"case {number % 500}",
             "crewtrace.experiment": "main",
         }
         self.spans: list[Span] = []
+        self.history = [_said("user", f"Claim {number}.")]
+        self.characters = 0  # of the history's content, which is what is billed
         root = self.begin(None, "crew", "claims", "invoke_workflow", "gen_ai.workflow.name")
-        answer = ""
-        for (task, role), steps in PLAN.items():
-            answer = self.task(root, task, role, steps, answer)
-        inputs = json.dumps({"policy_id": self.policy})
-        facts = {"crewtrace.run.root": True, "crewtrace.run.spans": SPANS_PER_RUN}
-        self.end(root, {**facts, "crewtrace.inputs": inputs, "crewtrace.output": answer})
+        answers = [self.task(root, *each) for each in conversations.conversation(number).items()]
+        inputs = json.dumps({"claim": number})
+        facts = {"crewtrace.run.root": True, "crewtrace.run.spans": len(self.spans) + 1}
+        self.end(root, {**facts, "crewtrace.inputs": inputs, "crewtrace.output": answers[-1]})
 
     def begin(self, parent, kind, subject, operation=None, subject_key=None) -> Span:
         attributes = {"crewtrace.kind": kind, "crewtrace.subject": subject, **self.labels}
@@ -92,78 +69,73 @@ class _Run:
         span.attributes |= attributes
         self.spans.append(span)
 
-    def task(self, root: Span, name: str, role: str, steps: list, context: str) -> str:
+    def task(self, root: Span, name: str, turns: list[Turn]) -> str:
         task = self.begin(root, "task", name)
-        agent = self.begin(task, "agent", role, "invoke_agent", "gen_ai.agent.name")
-        history = [
-            _said("system", PROMPTS[name]),
-            _said("user", f"Policy {self.policy}. {context}"),
-        ]
-        answer = prose(self.rng, 500)
-        for number, tools in enumerate(steps, 1):
+        agent = self.begin(task, "agent", AGENTS[name], "invoke_agent", "gen_ai.agent.name")
+        for number, turn in enumerate(turns, 1):
             step = self.begin(agent, "step", str(number))
-            calls = [self.request(tool) for tool in tools]
-            reply = {"role": "assistant", "parts": calls} if calls else _said("assistant", answer)
-            self.model_call(step, history, reply, "tool_calls" if calls else "stop")
-            history += [reply, *(self.tool_call(step, call) for call in calls)]
+            calls = {f"call_{self.rng.getrandbits(96):024x}": call for call in turn.calls}
+            self.model_call(step, PROMPTS[name], turn.text, calls)
+            for call_id, call in calls.items():
+                self.tool_call(step, call_id, call)
             self.end(step, {"crewtrace.step.number": number})
-        self.end(agent, {"crewtrace.output": answer})
-        self.end(task, {"crewtrace.output": answer})
-        return answer
+        self.end(agent, {"crewtrace.output": turns[-1].text})
+        self.end(task, {"crewtrace.output": turns[-1].text})
+        return turns[-1].text
 
-    def request(self, tool: str) -> dict:
-        if tool == "policy_lookup" and self.fault == "skips the lookup":
-            tool = "web_search"
-        arguments = {"policy_id": self.policy}
-        if tool == "issue_refund":
-            arguments["amount"] = self.rng.randrange(10, 900)
-        call_id = f"call_{self.rng.getrandbits(96):024x}"
-        return {"type": "tool_call", "id": call_id, "name": tool, "arguments": arguments}
-
-    def model_call(self, step: Span, history: list, reply: dict, reason: str) -> None:
+    def model_call(self, step: Span, prompt: str, text: str, calls: dict[str, Call]) -> None:
         span = self.begin(step, "llm", "gpt-4o-mini", "chat", "gen_ai.request.model")
-        sent, received = json.dumps(history), json.dumps([reply])
-        tokens = len(sent) // 4 * (5 if self.fault == "overspends" else 1)
-        self.end(
-            span,
-            {
-                "gen_ai.provider.name": "openai",
-                "gen_ai.response.model": "gpt-4o-mini-2024-07-18",
-                "gen_ai.response.id": f"chatcmpl-{self.rng.getrandbits(112):028x}",
-                "gen_ai.response.finish_reasons": [reason],
-                "gen_ai.usage.input_tokens": tokens + self.rng.randrange(50),
-                "gen_ai.usage.output_tokens": len(received) // 4,
-                "gen_ai.usage.cache_read.input_tokens": tokens // 512 * 128,
-                "gen_ai.input.messages": sent,
-                "gen_ai.output.messages": received,
-            },
-        )
+        parts = [
+            {"type": "tool_call", "id": call_id, "name": call.tool, "arguments": call.arguments}
+            for call_id, call in calls.items()
+        ]
+        reply = {"role": "assistant", "parts": parts} if calls else _said("assistant", text)
+        read = len(prompt) + self.characters
+        written = len(text) + sum(len(call.tool + str(call.arguments)) for call in calls.values())
+        attributes = {
+            "gen_ai.provider.name": "openai",
+            "gen_ai.response.model": "gpt-4o-mini-2024-07-18",
+            "gen_ai.response.id": f"chatcmpl-{self.rng.getrandbits(112):028x}",
+            "gen_ai.response.finish_reasons": ["tool_calls" if calls else "stop"],
+            "gen_ai.usage.input_tokens": read // 4,
+            "gen_ai.usage.output_tokens": written // 4,
+            "gen_ai.usage.cache_read.input_tokens": read // 2048 * 128,
+        }
+        if self.with_messages:
+            sent = [_said("system", prompt), *self.history]
+            attributes["gen_ai.input.messages"] = json.dumps(sent)
+            attributes["gen_ai.output.messages"] = json.dumps([reply])
+        self.now += round(10**9 * self.rng.lognormvariate(0, 0.8))
+        self.end(span, attributes)
+        self.history.append(reply)
+        self.characters += written
 
-    def tool_call(self, step: Span, call: dict) -> dict:
-        span = self.begin(step, "tool", call["name"], "execute_tool", "gen_ai.tool.name")
-        span.failed = call["name"] == "risk_score" and self.fault == "a tool fails"
-        result = prose(self.rng, 450)
+    def tool_call(self, step: Span, call_id: str, call: Call) -> None:
+        span = self.begin(step, "tool", call.tool, "execute_tool", "gen_ai.tool.name")
+        span.failed = call.result is None
+        result = conversations.FAILURE if call.result is None else call.result
         self.end(
             span,
             {
-                "gen_ai.tool.call.id": call["id"],
-                "gen_ai.tool.call.arguments": json.dumps(call["arguments"]),
+                "gen_ai.tool.call.id": call_id,
+                "gen_ai.tool.call.arguments": json.dumps(call.arguments),
                 "gen_ai.tool.call.result": result,
                 "crewtrace.tool.outcome": "error" if span.failed else "ok",
                 "crewtrace.tool.executions": 1,
             },
         )
-        part = {"type": "tool_call_response", "id": call["id"], "response": result}
-        return {"role": "tool", "parts": [part]}
+        part = {"type": "tool_call_response", "id": call_id, "response": result}
+        self.history.append({"role": "tool", "parts": [part]})
+        self.characters += len(result)
 
 
 def _said(role: str, text: str) -> dict:
     return {"role": role, "parts": [{"type": "text", "content": text}]}
 
 
-def runs(count: int, first: int = 0) -> Iterator[list[Span]]:
+def runs(count: int, first: int = 0, *, with_messages: bool = True) -> Iterator[list[Span]]:
     """Each run's spans in the order that they end, as an exporter sends them."""
-    return (_Run(number).spans for number in range(first, first + count))
+    return (_Run(number, with_messages).spans for number in range(first, first + count))
 
 
 def tokens(spans: Iterable[Span]) -> int:
@@ -226,11 +198,17 @@ def _proto_value(value: object) -> dict:
     return {{bool: "bool_value", int: "int_value", str: "string_value"}[type(value)]: value}
 
 
-def write_lines(path: Path, count: int, first: int = 0) -> int:
-    """OTLP/JSON Lines, a run a line. Returns the tokens that the runs hold."""
-    total = 0
+class Written(NamedTuple):
+    spans: int
+    tokens: int
+
+
+def write_lines(path: Path, each_run: Iterable[list[Span]]) -> Written:
+    """OTLP/JSON Lines, a run a line."""
+    span_count = token_count = 0
     with path.open("w") as file:
-        for spans in runs(count, first):
-            total += tokens(spans)
+        for spans in each_run:
+            span_count += len(spans)
+            token_count += tokens(spans)
             print(as_json(spans), file=file)
-    return total
+    return Written(span_count, token_count)

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,35 +15,41 @@ from crewai.events import crewai_event_bus
 from crewai.tools import BaseTool
 
 JOB = json.loads(sys.argv[1])
-kickoffs = 0
+RUNS = enumerate(Path(JOB["results"]).open())  # noqa: SIM115 (read as it goes, to stay small)
+results = []  # of this kickoff's calls: the tool, and its result or None
+LOCK = threading.Lock()
 logging.getLogger("crewai").setLevel(logging.ERROR)
 
 
-class Lookup(BaseTool):
-    def _run(self, policy_id: str) -> str:
-        return f"{kickoffs:06} {JOB['results'][self.name]}"
+class Scripted(BaseTool):
+    def _run(self, policy_id: str, amount: int = 0, note: str = "", items: tuple = ()) -> str:
+        with LOCK:  # calls that were asked for together run in threads
+            result = results.pop([tool for tool, _ in results].index(self.name))[1]
+        if result is None:
+            raise ValueError("the amounts do not add up")
+        return result
 
 
 def build():
     agents, tasks = [], []
     for part in JOB["tasks"]:
         llm = LLM(model="gpt-4o-mini", base_url=part["url"], api_key="none")
-        tools = [Lookup(name=name, description="Look it up.") for name in part["tools"]]
+        tools = [Scripted(name=name, description="Do it.") for name in part["tools"]]
         about = {"role": part["role"], "goal": "Help", "backstory": part["prompt"]}
-        agents.append(Agent(**about, llm=llm, tools=tools))
-        work = {"description": "Policy {policy_id}.", "expected_output": "Text"}
+        agents.append(Agent(**about, llm=llm, tools=tools, max_iter=100))
+        work = {"description": "Claim {claim}.", "expected_output": "Text"}
         tasks.append(Task(name=part["name"], **work, agent=agents[-1]))
     return Crew(name="claims", agents=agents, tasks=tasks, cache=False)
 
 
 def cpu_per_kickoff(count, drain=lambda: None):
-    global kickoffs
     spent = 0.0
     for number in range(1, count + 1):
         crew = build()
-        kickoffs += 1
+        claim, line = next(RUNS)
+        results[:] = json.loads(line)
         began = time.process_time()
-        crew.kickoff({"policy_id": f"P-{kickoffs:06}"})
+        crew.kickoff({"claim": claim})
         crewai_event_bus.flush()
         if number == count:
             drain()
@@ -69,10 +76,11 @@ def with_openinference():
     from openinference.instrumentation.crewai import CrewAIInstrumentor
     from openinference.instrumentation.openai import OpenAIInstrumentor
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace import SpanLimits, TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    provider = TracerProvider()
+    # It writes several attributes a message, and at the default limit long runs would lose some.
+    provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=10_000))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(JOB["endpoint"])))
     for instrumentor in (CrewAIInstrumentor(), OpenAIInstrumentor()):
         instrumentor.instrument(tracer_provider=provider)

@@ -1,4 +1,4 @@
-"""The three rules as pydantic-evals span queries, over OTLP/JSON Lines files."""
+"""The three rules as pydantic-evals span queries, over a file of OTLP/JSON Lines."""
 
 import json
 import sys
@@ -7,7 +7,10 @@ from datetime import datetime, timezone
 
 from pydantic_evals.otel import SpanNode, SpanTree
 
-LOOKUP = {"has_attributes": {"gen_ai.tool.name": "policy_lookup"}, "not_": {"has_status": "error"}}
+LOOKUP, CLAIM = (
+    {"has_attributes": {"gen_ai.tool.name": tool}, "not_": {"has_status": "error"}}
+    for tool in ("policy_lookup", "open_claim")
+)
 FAILED_TOOL = {"has_attribute_keys": ["gen_ai.tool.name"], "has_status": "error"}
 USAGE = ["gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"]
 
@@ -29,15 +32,14 @@ def node(span):
 
 
 violated = Counter()
-for path in sys.argv[1:]:
-    with open(path, "rb") as file:  # noqa: PTH123
-        for line in file:
-            tree = SpanTree()
-            spans = json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"]
-            tree.add_spans([node(span) for span in spans])
-            calls = tree.find({"has_attribute_keys": USAGE})
-            tokens = sum(int(call.attributes[key]) for call in calls for key in USAGE)
-            violated["policy lookup always runs"] += not tree.any(LOOKUP)
-            violated["no tool fails"] += tree.any(FAILED_TOOL)
-            violated["tokens stay in budget"] += tokens > 20_000
+with open(sys.argv[1], "rb") as file:  # noqa: PTH123
+    for line in file:
+        tree = SpanTree()
+        spans = json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+        tree.add_spans([node(span) for span in spans])
+        calls = tree.find({"has_attribute_keys": USAGE})
+        tokens = sum(int(call.attributes[key]) for call in calls for key in USAGE)
+        violated["a claim needs a policy lookup"] += tree.any(CLAIM) and not tree.any(LOOKUP)
+        violated["few tools fail"] += len(tree.find(FAILED_TOOL)) > 4
+        violated["tokens stay in budget"] += tokens > 180_000
 print(json.dumps(violated))
