@@ -153,7 +153,8 @@ os.write(2, b"report")
     lines = [line.rpartition("\x1b[2K")[2] for line in drawn.split("\r\n")]
     assert "0/1" in drawn and any(line.endswith("[bold]chatter") for line in lines)
     assert not any("0/1" in line for line in lines if "chatter" in line or "last words" in line)
-    assert "last words" in drawn
+    # Stopping the bar shows the cursor again.
+    assert drawn.index("last words") < drawn.index("\x1b[?25h")
 
 
 def test_ctrl_c_while_judging_says_how_to_go_on(tmp_path, monkeypatch):

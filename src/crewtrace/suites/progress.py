@@ -44,9 +44,23 @@ def progress_bar(suite: Suite, progress: SuiteProgress) -> Iterator[Callable[[En
 
     with ExitStack() as stack:
         if out.is_terminal and sys.stderr.isatty():
-            stack.enter_context(_relayed(out))
+            # In this order, so that the bar stops only when the last relayed line is printed.
+            stack.enter_context(_on_the_terminal(out))
             stack.enter_context(bar)
+            stack.enter_context(_relayed(out))
         yield on_job_end
+
+
+@contextmanager
+def _on_the_terminal(out: Console) -> Iterator[None]:
+    """Keep the console on the terminal, wherever standard error is pointed in the block."""
+    before = out.file
+    with os.fdopen(os.dup(2), "w", encoding=out.encoding, errors="replace") as terminal:
+        out.file = terminal
+        try:
+            yield
+        finally:
+            out.file = before
 
 
 @contextmanager
@@ -63,16 +77,12 @@ def _relayed(out: Console) -> Iterator[None]:
                     return
 
     thread = threading.Thread(target=relay, daemon=True)
-    before = out.file
-    with os.fdopen(os.dup(2), "w", encoding=out.encoding, errors="replace") as terminal:
-        out.file = terminal
-        os.dup2(sink, 2)
-        thread.start()
-        try:
-            yield
-        finally:
-            os.dup2(terminal.fileno(), 2)
-            with suppress(OSError), os.fdopen(sink, "w") as last:
-                last.write(_END)
-            thread.join()
-            out.file = before
+    os.dup2(sink, 2)
+    thread.start()
+    try:
+        yield
+    finally:
+        os.dup2(out.file.fileno(), 2)
+        with suppress(OSError), os.fdopen(sink, "w") as last:
+            last.write(_END)
+        thread.join()
