@@ -205,3 +205,6 @@ def test_the_overview_has_every_case_of_both_sides(judge, ci):
         "rule 1": {"a": Cell(1, 0, 0), "b": Cell(2, 0, 0)},
     }
     assert overview.candidate["b"][:2] == (2, 2000) and overview.baseline["c"][:2] == (1, 1000)
+    assert overview.baseline_cells == {"rule 1": dict.fromkeys("abc", Cell(1))}
+    assert overview.past_band == {"rule 0": {"a", "b"}, "rule 1": set()}
+    assert overview.candidate_runs["b"].figures["tokens"] == [2000, None]

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from crewtrace.compare import snapshot, sources
+from crewtrace.compare import overview, snapshot, sources
 from crewtrace.compare.baseline import SnapshotBaseline
 from crewtrace.compare.snapshot import Snapshot
-from crewtrace.evaluation import measures, notices, verdicts
+from crewtrace.evaluation import notices, verdicts
 from crewtrace.evaluation.profile import tools_by_alias
 from crewtrace.evaluation.results import evaluate
 from crewtrace.judges.batch import Connect
@@ -67,7 +67,7 @@ def _check(
             reason = _ONLY_THE_BASELINE
         return _without_runs(request, selection, reason)
 
-    taken = measures.tokens_and_duration if request.with_overview else None
+    taken = overview.figures if request.with_overview else None
     results = evaluate(plan, request.rules, measures=taken)
     baseline = None
     if request.baseline is not None:
@@ -96,17 +96,7 @@ def _check(
     )
     if not request.with_overview:
         return report, Overview()
-    return report, Overview(
-        cells=decision.cells(),
-        candidate={
-            case: measures.case_means(len(units), results.measurements(units))
-            for case, units in results.units_by_case.items()
-        },
-        baseline={
-            name: measures.case_means(len(case.runs), case.measurements)
-            for name, case in (baseline.before.cases if baseline else {}).items()
-        },
-    )
+    return report, overview.of(results, decision, baseline)
 
 
 def _candidates(

@@ -16,9 +16,9 @@ NOT_APPLIED: Literal["n/a"] = "n/a"
 Measurement = float | Literal["n/a"] | None  # None where data is missing
 Measures = Callable[[Scope], Mapping[str, str]]  # adds a column for each, and gives them by name
 
-_SPENDING: Mapping[str, type[Measured]] = {"tokens": budgets.Tokens, "duration": budgets.Duration}
 STANDARD: Mapping[str, type[Measured]] = {
-    **_SPENDING,
+    "tokens": budgets.Tokens,
+    "duration": budgets.Duration,
     "input_tokens": budgets.InputTokens,
     "output_tokens": budgets.OutputTokens,
     "cost": budgets.Cost,
@@ -30,10 +30,6 @@ STANDARD: Mapping[str, type[Measured]] = {
     "delegations": health.Delegations,
     "retries": health.Retries,
 }
-
-
-def tokens_and_duration(scope: Scope) -> dict[str, str]:
-    return {name: scope.plan.column(kind.exactly(scope)) for name, kind in _SPENDING.items()}
 
 
 def standard(scope: Scope) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from crewtrace.model.results import Verdict
 
 NO_CASE = ""  # stands for the runs that have none
+FIGURES = ("tokens", "duration", "cost", "llm_calls", "tool_calls")
 
 
 class Cell(NamedTuple):
@@ -33,6 +34,15 @@ class CaseMeans(NamedTuple):
     duration: float | None
 
 
+class CaseSide(NamedTuple):
+    """One case's runs, in the candidate or in the baseline."""
+
+    run_ids: Sequence[str]  # oldest first
+    figures: Mapping[str, Sequence[float | None]]  # for each of FIGURES, a value for each run
+    sequences: Sequence[tuple[str, ...]] = ()  # each order of tools; read only with a baseline
+    best_run: str | None = None  # of a baseline: the newest that broke the fewest rules
+
+
 Cells = Mapping[str, Mapping[str, Cell]]  # by rule, then case; only where the rule applied
 
 
@@ -41,3 +51,7 @@ class Overview:
     cells: Cells = field(default_factory=dict)
     candidate: Mapping[str, CaseMeans] = field(default_factory=dict)  # by case
     baseline: Mapping[str, CaseMeans] = field(default_factory=dict)
+    baseline_cells: Cells = field(default_factory=dict)  # for the rules whose results it kept
+    past_band: Mapping[str, frozenset[str]] = field(default_factory=dict)  # cases, by rule
+    candidate_runs: Mapping[str, CaseSide] = field(default_factory=dict)  # by case
+    baseline_runs: Mapping[str, CaseSide] = field(default_factory=dict)
