@@ -195,7 +195,8 @@ def test_two_files_are_compared_with_no_store(judge, ci):
 
 
 def test_the_overview_has_every_case_of_both_sides(judge, ci):
-    path = saved(judge.add(*(spending(1000, case=case) for case in "abc")))
+    judge.add(*(spending(1000, case=case) for case in "abc"))
+    path = saved(judge, "completes: true")
     ci.add(spending(2000, case="a"), spending(2000, case="b"), spending(None, case="b"))
     rules = loader.load([ci.rules(WITHIN, "completes: true")])
     request = check.CheckRequest(rules, baseline=str(path), with_overview=True)
