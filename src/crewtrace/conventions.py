@@ -105,6 +105,9 @@ TOOL_MOCKED = "crewtrace.tool.mocked"  # true when a mock answered in the place 
 
 # On a model call or tool call answered from a recording, and on the spans inside it.
 REPLAYED = "crewtrace.replayed"
+# On a model call that `--reuse` answered from a recording, beside REPLAYED.
+REUSED = "crewtrace.reused"
+RECORDED_TOKENS = "crewtrace.recorded_run.tokens"  # input and output of the whole recorded run
 
 # The event that carries a live verdict, on a run's top span.
 EVALUATION_EVENT = "gen_ai.evaluation.result"

@@ -51,7 +51,7 @@ class SpanRow(NamedTuple):
     cost_usd: float | None
     refused: bool
     outcome: str | None
-    executions: int | None
+    executions: int | None  # of a tool's body; also 0 for a model call whose answer was reused
     delegation: bool
     arguments: str | None
     arguments_digest: int | None
@@ -109,7 +109,9 @@ def _inside(place: SpanPlace, kind: str, subject: str | None, named_task: str | 
 def span_row(node: Node, place: SpanPlace, is_root: bool, definitions: Definitions) -> SpanRow:
     span, fields = node.span, node.fields
     failed = node.failed
-    outcome, executions = _tool_outcome(node) if fields.kind == "tool" else (None, None)
+    outcome, executions = (
+        _tool_outcome(node) if fields.kind == "tool" else (None, fields.executions)
+    )
     rest = span.attributes.copy()
     messages = [rest.pop(key) if type(rest.get(key)) is str else None for key in _MESSAGES]
     arguments = digest = arguments_key = output_key = None

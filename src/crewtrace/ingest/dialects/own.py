@@ -22,6 +22,7 @@ def read(span: Span) -> SpanFields | None:
     if kind in ("llm", "embedding"):
         fields.model = fields.model or fields.subject
         fields.refused = attributes.get(names.REFUSED) is True
+        fields.executions = 0 if attributes.get(names.REUSED) is True else None
     elif kind == "step":
         fields.step = count_of(attributes, names.STEP_NUMBER)
     elif kind != "tool":

@@ -1,0 +1,28 @@
+"""Says how much of each run was answered from a recording by `crewtrace test --reuse`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from crewtrace import conventions as names
+from crewtrace.rules.plan import Plan
+
+
+class Reuse(NamedTuple):
+    calls: int  # the run's model calls, reused or not
+    reused_calls: int
+    recorded_tokens: int | None  # input and output of the whole recorded run, if known
+
+
+def of(plan: Plan) -> dict[str, Reuse]:
+    """Describe each run that reused an answer, by its id."""
+    # `executions` is a column of its own, so the attributes of other calls are never read.
+    reused = plan.spans("kind = 'llm' AND executions = 0")
+    tokens = f"json_extract_string(attributes, '$.\"{names.RECORDED_TOKENS}\"')"
+    rows = plan.db.rows(
+        f"""SELECT r.run_id, r.llm_calls, reused, recorded FROM {plan.runs} r JOIN (
+            SELECT run_id, count(*) AS reused, max(TRY_CAST({tokens} AS BIGINT)) AS recorded
+            FROM {reused} GROUP BY run_id
+        ) s ON s.run_id = r.run_id"""
+    )
+    return {run_id: Reuse(*figures) for run_id, *figures in rows}
