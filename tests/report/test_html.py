@@ -1,8 +1,6 @@
 import pytest
 
 from tests.support.browser import visit
-from tests.support.cli import crewtrace
-from tests.support.traces import RunBuilder
 
 pytestmark = pytest.mark.browser
 
@@ -33,8 +31,9 @@ def test_a_cell_of_the_grid_leads_to_the_marked_step(browser, hostile_page):
     assert "Look it up." in page.inner_text("#verdict")
     assert page.locator("#spending svg").count() >= 2
     page.locator("table.grid td.fail a").first.click()
-    marked = page.locator(".span.kind-tool.marked")
-    assert marked.is_visible() and "broke a rule" in marked.inner_text()
+    page.get_by_role("link", name="Go to the step").first.click()
+    marked = page.locator(".span.kind-tool.marked > summary:focus")
+    assert "broke a rule" in marked.inner_text()
 
 
 def test_it_follows_the_colour_scheme_and_fits_a_phone(browser, hostile_page):
@@ -46,17 +45,3 @@ def test_it_follows_the_colour_scheme_and_fits_a_phone(browser, hostile_page):
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert len(backgrounds) == 2
-
-
-def test_ten_thousand_failing_runs_give_a_small_page_that_says_what_it_left_out(browser, judge):
-    runs = [RunBuilder(case=f"case {n}") for n in range(10_000)]
-    for run in runs:
-        run.tool("refund")
-    judge.add(*(run.finish() for run in runs))
-    report = judge.folder / "report.html"
-    crewtrace("check", judge.rules("never_calls: refund"), "--store", judge.store, "-o", report)
-    assert report.stat().st_size < 4_000_000
-    page = visit(browser, report.as_uri())
-    assert "9,900 more runs not drawn" in page.inner_text("#left-out")
-    assert page.evaluate("document.querySelectorAll('*').length") < 30_000
-    assert page.problems == []

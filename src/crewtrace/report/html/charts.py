@@ -11,7 +11,6 @@ from typing import NamedTuple
 from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report
 from crewtrace.report.html.summary import MEASURES, Measure, change, shared_cases
-from crewtrace.text import one_line
 
 MOST_POINTS = 500
 MOST_BARS = 10
@@ -113,7 +112,7 @@ def _ranking(measure: Measure, before: Mapping[str, float], after: Mapping[str, 
     top, ticks = _axis(measure, max(figure for _name, figure in highest + means))
 
     def bars(figures: list[tuple[str, float]]) -> list[ChartBar]:
-        return [ChartBar(one_line(name), measure.show(n), _percent(n, top)) for name, n in figures]
+        return [ChartBar(name, measure.show(n), _percent(n, top)) for name, n in figures]
 
     return Ranking(measure.title, len(after), ticks, bars(highest), bars(means))
 

@@ -88,11 +88,17 @@ class Reader:
 
 def indented(text: str) -> str:
     """Indent short JSON over several lines. Other text stays as it is."""
+    value = exact_object(text)
+    return text if value is None else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def exact_object(text: str) -> dict[str, object] | None:
+    """Parse a short JSON object, or return None."""
     value = parsed(text) if len(text) <= _LONGEST_INDENTED else None
     # Parsing must lose nothing that the model sent, such as a repeated key or a number's digits.
     if isinstance(value, dict) and _bare(json.dumps(value, ensure_ascii=False)) == _bare(text):
-        return json.dumps(value, indent=2, ensure_ascii=False)
-    return text
+        return value
+    return None
 
 
 def _bare(text: str) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
+from itertools import chain, count, zip_longest
 
 from markupsafe import Markup
 
@@ -27,7 +27,8 @@ MOST_CHARACTERS = 3_000_000  # nor drawn after this much HTML
 class Drawn:
     waterfalls: list[Markup] = field(default_factory=list)
     anchors: dict[tuple[str, str | None], str] = field(default_factory=dict)  # by run and span
-    left_out: list[Mark] = field(default_factory=list)  # one for each run that is not drawn
+    run_anchors: dict[str, str] = field(default_factory=dict)
+    left_out: int = 0  # failing runs that are not drawn
 
 
 def drawn(rules: Sequence[RuleResult], store: str | None) -> Drawn:
@@ -43,9 +44,10 @@ def drawn(rules: Sequence[RuleResult], store: str | None) -> Drawn:
         view = waterfall(tree, own, store, f"run-{len(result.waterfalls) + 1}")
         html = fragment("waterfall.html", view=view, is_open=not result.waterfalls)
         result.waterfalls.append(html)
+        result.run_anchors[run_id] = view.anchor
         result.anchors |= {(run_id, m.violation.span_id): view.anchor_of(m) for m in own}
         size += len(html)
-    result.left_out = [own[0] for own in marks.values()]
+    result.left_out = len(marks)
     return result
 
 
@@ -65,17 +67,18 @@ def _marks_by_run(rules: Sequence[RuleResult]) -> dict[str, list[Mark]]:
     return marks
 
 
+def cases_in_turn(violations: Iterable[Violation]) -> list[Violation]:
+    """Order violations so that each case comes once before any comes twice."""
+    turns: dict[str | None, Iterator[int]] = defaultdict(count)
+    return sorted(violations, key=lambda each: next(turns[each.case]))
+
+
 def _telling_first(rule: RuleResult) -> list[Violation]:
-    """Order one violation a run: each case once before any twice, and newly broken cases first."""
-    broken = set(rule.broken_cases)
-    seen: Counter[str | None] = Counter()
-    ranked = []
-    for violation in {each.run_id: each for each in rule.violations}.values():
-        ranked.append(((seen[violation.case], violation.case not in broken), violation))
-        seen[violation.case] += 1
+    """Order one violation a run. The rule already lists its newly broken cases first."""
+    one_a_run = {each.run_id: each for each in rule.violations}
     # Undecided runs mostly share a reason, and one run shows it.
     doubts = {doubt.message: doubt for doubt in rule.doubts if rule.verdict != "pass"}
-    return [each for _rank, each in sorted(ranked, key=lambda pair: pair[0])] + [*doubts.values()]
+    return [*cases_in_turn(one_a_run.values()), *doubts.values()]
 
 
 def _trees(run_ids: list[str], store: str | None) -> list[RunTree]:

@@ -11,10 +11,12 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crewtrace import text
-from crewtrace.model.violation_text import describe_place, show_command
+from crewtrace.model.violation_text import show_command
+from crewtrace.report.html import direction
 from crewtrace.report.phrases import shown_verdict
 
-_STYLES = ("page.css", "report.css", "waterfall.css")
+_STYLES = ("page.css", "controls.css", "report.css", "waterfall.css", "cases.css")
+_SCRIPTS = ("unpack.js", "elements.js", "case_view.js", "case_list.js", "reveal.js")
 
 
 def page(template: str, **context: object) -> str:
@@ -31,21 +33,21 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(name) for name in ("crewtrace.report.html", *packages)]),
         autoescape=True,
-        finalize=_visible,
+        finalize=visible,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(
         count=text.count,
-        line=text.one_line,
+        line=direction.line,
+        passage=direction.passage,
         number="{:,.0f}".format,
         short_id=text.short_id,
         show_command=show_command,
         shown_verdict=shown_verdict,
-        describe_place=describe_place,
     )
-    style, script = "".join(map(_asset, _STYLES)) + more_style, _asset("reveal.js")
+    style, script = "".join(map(_asset, _STYLES)) + more_style, "".join(map(_asset, _SCRIPTS))
     # Only these two texts may run or style, so even a slip in escaping could load nothing.
     policy = (
         f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
@@ -55,9 +57,9 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
     return environment
 
 
-def _visible(value: object) -> object:
+def visible(value: object) -> object:
     """Escape control characters and bidirectional overrides, which could disguise text."""
-    if isinstance(value, str) and not isinstance(value, Markup):
+    if isinstance(value, str) and not isinstance(value, Markup | direction.Ordered):
         return text.printable(value.replace("\r\n", "\n"))
     return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +12,26 @@ from crewtrace.model.results import Violation
 from crewtrace.model.run import RunDetails
 from crewtrace.model.violation_text import show_command
 from crewtrace.report.fields import cut_note, unescaped
-from crewtrace.report.html.contents import LONGEST_MARKED_TEXT, Contents, Passage, Reader, indented
+from crewtrace.report.html.contents import (
+    LONGEST_MARKED_TEXT,
+    Contents,
+    Passage,
+    Reader,
+    exact_object,
+    indented,
+)
+from crewtrace.report.html.direction import line
+from crewtrace.report.html.labels import Labels
 from crewtrace.report.run_list import UNKNOWN, run_cost, run_duration, run_tokens, utc_time
 from crewtrace.report.tree import missing_data_notes, span_flags, span_name, span_outcome
 from crewtrace.store.run_tree import RunTree, TreeSpan
-from crewtrace.text import one_line, seconds
+from crewtrace.text import seconds
 
 MOST_ROWS = 200
 MOST_MARKED = 20
 _MOST_OPEN = 2
+_MOST_ARGUMENTS = 6
+_LONGEST_ARGUMENT = 48
 _NEIGHBOURS = 3
 _DEEPEST = 8
 _THINNEST = 0.4  # percent of the run
@@ -36,6 +48,7 @@ class Bar:
     anchor: str
     kind: str
     name: str
+    arguments: list[tuple[str, str]]  # of a tool call; one with no name stands for the rest
     depth: int
     start: float  # these two are percentages of the run
     length: float
@@ -85,6 +98,8 @@ def waterfall(
     began = min([run.start_ns, *(node.span.start_ns for node in nodes)])
     ended = max([run.end_ns, began + 1, *(node.span.end_ns or 0 for node in nodes)])
     whole = Violation(run_id=run.run_id, trace_id=run.trace_id, span_id=None, case=None, message="")
+    arguments = {place: _arguments(nodes[place]) for place in places}
+    shorten = Labels({value for own in arguments.values() for _key, value in own})
     bars = []
     for previous, place in zip([-1, *places], places, strict=False):
         node = nodes[place]
@@ -97,7 +112,8 @@ def waterfall(
             Bar(
                 anchor=f"{anchor}-{place}",
                 kind=kind,
-                name=one_line(name, 120),
+                name=line(name, 200),
+                arguments=[(k, shorten(v, _LONGEST_ARGUMENT)) for k, v in arguments[place]],
                 depth=min(node.depth, _DEEPEST),
                 start=round(min(start, 100 - _THINNEST), 2),
                 length=round(max(end - start, _THINNEST), 2),
@@ -140,6 +156,22 @@ def _places(nodes: Sequence[TreeSpan], marked: Sequence[int]) -> list[int]:
     return sorted([p for p in dict.fromkeys(wanted) if 0 <= p < len(nodes)][:MOST_ROWS])
 
 
+def _arguments(node: TreeSpan) -> list[tuple[str, str]]:
+    if node.span.kind != "tool" or not (text := unescaped(node.span.arguments)):
+        return []
+    if (named := exact_object(text)) is None:
+        return [("", text)]
+    pairs = [
+        (
+            line(key, 40),
+            value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False),
+        )
+        for key, value in named.items()
+    ]
+    rest = len(pairs) - _MOST_ARGUMENTS
+    return pairs[:_MOST_ARGUMENTS] + [("", f"and {rest:,} more")] * (rest > 0)
+
+
 def _flags(node: TreeSpan) -> list[str]:
     outcome = span_outcome(node)
     return [outcome] * (outcome != "ok") + span_flags(node)
@@ -157,7 +189,7 @@ def _fields(run: RunDetails) -> list[tuple[str, str]]:
         "cost": cost,
         "commit": run.git_commit and run.git_commit[:12],
     }
-    return [(name, one_line(value)) for name, value in fields.items() if value]
+    return [(name, line(value)) for name, value in fields.items() if value]
 
 
 def _passages(run: RunDetails, reader: Reader) -> list[Passage]:

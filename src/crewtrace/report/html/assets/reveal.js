@@ -1,6 +1,6 @@
-// A link to a rule or a step opens it and what holds it, and takes the keyboard there.
+// A link to a rule, a case or a step opens it and what holds it, and takes the keyboard there.
 function reveal(hash) {
-  const target = document.getElementById(hash.slice(1));
+  const target = (listed?.find ?? ((id) => document.getElementById(id)))(hash.slice(1));
   if (!target) return;
   for (let node = target; node; node = node.parentElement) {
     if (node instanceof HTMLDetailsElement) node.open = true;
@@ -9,8 +9,9 @@ function reveal(hash) {
   target.closest("details")?.querySelector("summary").focus({ preventScroll: true });
 }
 
+addEventListener("hashchange", () => reveal(location.hash));
 addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
-  if (link) setTimeout(reveal, 0, link.hash);
+  if (link?.hash === location.hash) setTimeout(reveal, 0, link.hash); // no hashchange follows
 });
 reveal(location.hash);
