@@ -1,174 +1,224 @@
-"""How often the gate blocks a noisy crew that did not change, and one that did.
+"""Measure how often the gate blocks a noisy crew that did not change, and one that did.
 
-Every build goes through the gate's own comparison. The first few of each kind also go through
-`crewtrace import`, `baseline save` and `check`, and must get the same verdict there.
+Every build goes through the gate's own comparison and stopping rules. Some also go through
+`crewtrace test` with a real crew, and must get the same verdict from the same number of runs.
 Exits 1 if a figure misses its target.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import io
-import json
+import math
 import random
 import sys
-import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crewtrace.cli.app import app
-from crewtrace.compare import comparisons, rates
-from crewtrace.compare.pairs import Pairing
-from crewtrace.compare.snapshot import CaseSnapshot, Snapshot
-from crewtrace.evaluation.profile import Profile
-from crewtrace.rules import quantity
-from crewtrace.rules.assertions.base import Relative
+sys.path.insert(0, str(Path(__file__).parents[1]))  # for when it is run by its path
 
-CASES, REPEATS, SIGMAS = 30, 3, (0.15, 0.3)
-MEDIAN_TOKENS, SPREAD_OF_CASES = 20_000, 0.5
-BAND = "within 20% of baseline"
-EXIT_CODES = {"pass": 0, "fail": 1, "undecided": 3}
-RULES = 5
+from benchmarks.gate import commands, in_memory
+from benchmarks.gate.crews import Crew, Figures, Runs, Synthetic, Trials
+from crewtrace.suites.auto_repeat import USUAL_MOST
 
-Tokens = dict[str, list[int]]
+MILD = Synthetic(sigma=0.25, unevenness=0, tails=math.inf)
+TOKENS, CALLS = ("tokens",), ("tool_calls",)
 
 
 @dataclass(frozen=True)
-class Scenario:
-    name: str
-    every_case: float = 1
-    one_case: float = 1
+class Figure:
+    value: float
     least: float = 0
-    most: float = 1
+    most: float = math.inf
+    form: str = ".1%"
+
+    @property
+    def is_met(self) -> bool:
+        return self.least <= self.value <= self.most
+
+    def __str__(self) -> str:
+        return format(self.value, self.form) + ("" if self.is_met else " MISSED")
 
 
-SCENARIOS = (
-    Scenario("unchanged", most=0.02),
-    Scenario("+25% tokens", every_case=1.25, least=0.75),
-    Scenario("one case at 4 times", one_case=4, least=0.9),
-)
+@dataclass(frozen=True)
+class Simulation:
+    crew: Crew
+    builds: int
+
+    def fixed(
+        self,
+        cases: int,
+        measures: Sequence[str] = TOKENS,
+        *,
+        runs: tuple[int, int] = (3, 1),
+        times: float = 1,
+        one_case: float = 1,
+        rules: Sequence[tuple[float, float]] = (),
+    ) -> list[str]:
+        """Give each build's verdict. `rules` has how often each holds, before and after."""
+        rng, verdicts = random.Random(f"{cases} {measures} {runs} {times} {one_case} {rules}"), []
+        for _ in range(self.builds):
+            sides = self.build(rng, cases, runs, times, one_case)
+            before, after = ({measure: side[measure] for measure in measures} for side in sides)
+            outcomes = {str(n): _outcomes(rng, cases, runs, own) for n, own in enumerate(rules)}
+            verdicts.append(in_memory.fixed(before, after, outcomes))
+        return verdicts
+
+    def auto(self, cases: int, times: float) -> tuple[list[str], float, float]:
+        """Give each build's verdict, and the mean runs a case of the build and of its baseline."""
+        rng, verdicts, runs, saved = random.Random(f"auto {cases} {times}"), [], 0, 0
+        for _ in range(self.builds):
+            before, after = self.tokens(rng, cases, (USUAL_MOST, USUAL_MOST), times)
+            before = in_memory.precise_baseline(before)
+            verdict, taken = in_memory.auto(before, after)
+            verdicts.append(verdict)
+            runs, saved = runs + taken, saved + sum(map(len, before.values()))
+        return verdicts, runs / self.builds / cases, saved / self.builds / cases
+
+    def auto_rate(self, cases: int, shares: tuple[float, float]) -> tuple[list[str], float]:
+        rng = random.Random(f"rate {cases} {shares}")
+        builds = (_outcomes(rng, cases, (5, USUAL_MOST), shares) for _ in range(self.builds))
+        verdicts, runs = zip(*(in_memory.auto_rate(*sides) for sides in builds), strict=True)
+        return list(verdicts), sum(runs) / self.builds / cases
+
+    def build(
+        self, rng: random.Random, cases: int, runs: tuple[int, int], times: float, one: float = 1
+    ) -> tuple[Figures, Figures]:
+        before, after = {}, {}
+        for measure, drawn in self.crew.draw(rng, cases, sum(runs)).items():
+            before[measure] = {case: own[: runs[0]] for case, own in drawn.items()}
+            after[measure] = {
+                case: [round(value * times * (1 if n else one)) for value in own[runs[0] :]]
+                for n, (case, own) in enumerate(drawn.items())
+            }
+        return before, after
+
+    def tokens(
+        self, rng: random.Random, cases: int, runs: tuple[int, int], times: float
+    ) -> tuple[Runs, Runs]:
+        before, after = self.build(rng, cases, runs, times)
+        return before["tokens"], after["tokens"]
 
 
-def build(rng: random.Random, scenario: Scenario, sigma: float) -> tuple[Tokens, Tokens]:
-    """A baseline and a candidate, each with noise of its own."""
-    usual = [MEDIAN_TOKENS * rng.lognormvariate(0, SPREAD_OF_CASES) for _ in range(CASES)]
-    changed = [tokens * scenario.every_case for tokens in usual]
-    changed[rng.randrange(CASES)] *= scenario.one_case
-    before, after = (
-        {
-            f"case {n}": [round(tokens * rng.lognormvariate(0, sigma)) for _ in range(REPEATS)]
-            for n, tokens in enumerate(side)
-        }
-        for side in (usual, changed)
+def failed(verdicts: Sequence[str]) -> float:
+    return verdicts.count("fail") / len(verdicts)
+
+
+def blocked(verdicts: Sequence[str]) -> float:
+    return 1 - verdicts.count("pass") / len(verdicts)
+
+
+def fixed_table(simulation: Simulation) -> Iterator[Sequence[object]]:
+    yield (
+        "cases",
+        "unchanged, blocked on tokens",
+        "unchanged, `fail` on tokens",
+        "unchanged, `fail` on tool calls",
+        "unchanged, `fail` on both and 3 flaky rules",
+        "+50% tokens passes",
+        "3 times the tokens, `fail`",
     )
-    return before, after
-
-
-def exit_code(before: Tokens, after: Tokens) -> int:
-    relative = Relative("tokens", "", quantity.COUNT, quantity.parse(BAND, quantity.COUNT))
-    comparison, _ = comparisons.compare(relative, "tokens", _snapshot(before), _snapshot(after))
-    return EXIT_CODES[comparison.verdict]
-
-
-def exit_code_of_command(before: Tokens, after: Tokens) -> int:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        rules, baseline = folder / "rules.yaml", folder / "baseline.json"
-        rules.write_text(f"rules:\n  tokens hold:\n    tokens: {BAND}\n")
-        for side, (store, tokens) in enumerate([("laptop", before), ("ci", after)], start=1):
-            (folder / f"{store}.json").write_text(_otlp(tokens, side))
-            _command("import", folder / f"{store}.json", "--store", folder / store)
-        _command("baseline", "save", rules, "-o", baseline, "--store", folder / "laptop")
-        return _command("check", rules, "--baseline", baseline, "--store", folder / "ci")
-
-
-def simulate(scenario: Scenario, sigma: float, builds: int, through_cli: int) -> list[int]:
-    rng = random.Random(f"{scenario.name} {sigma}")
-    codes = []
-    for number in range(builds):
-        sides = build(rng, scenario, sigma)
-        codes.append(exit_code(*sides))
-        if number < through_cli and (real := exit_code_of_command(*sides)) != codes[-1]:
-            sys.exit(f"{scenario.name}, build {number}: check exits {real}, not {codes[-1]}")
-    return codes
-
-
-def flaky_rules_blocked(builds: int, held_after: float) -> float:
-    """Rules that hold in 90% of runs, each `as often as baseline`. The first may change."""
-    rng = random.Random(f"flaky {held_after}")
-
-    def side(share: float) -> dict[str, list[bool]]:
-        return {str(n): [rng.random() < share for _ in range(REPEATS)] for n in range(CASES)}
-
-    def is_blocked() -> bool:
-        shares = [held_after, *[0.9] * (RULES - 1)]
-        family = {str(n): Pairing(side(0.9), side(share), "") for n, share in enumerate(shares)}
-        return any(outcome.verdict != "pass" for outcome in rates.as_often(family).values())
-
-    return sum(is_blocked() for _ in range(builds)) / builds
-
-
-def _snapshot(tokens: Tokens) -> Snapshot:
-    cases = {
-        name: CaseSnapshot(
-            runs=[""] * REPEATS, crews=[None] * REPEATS, measurements={"tokens": own}, results={}
+    for cases in (3, 10, 30, 50):
+        tokens = simulation.fixed(cases)
+        together = simulation.fixed(cases, TOKENS + CALLS, rules=[(0.9, 0.9)] * 3)
+        yield (
+            cases,
+            Figure(blocked(tokens)),
+            Figure(failed(tokens), most=0.02),
+            Figure(failed(simulation.fixed(cases, CALLS)), most=0.02),
+            Figure(failed(together), most=0.02),
+            Figure(1 - blocked(simulation.fixed(cases, times=1.5))),
+            Figure(failed(simulation.fixed(cases, times=3)), least=0.95 if cases > 3 else 0),
         )
-        for name, own in tokens.items()
-    }
-    return Snapshot(rules={}, cases=cases, profile=Profile())
 
 
-def _otlp(tokens: Tokens, side: int) -> str:
-    """Each run as a trace of one model call."""
-    runs = [(case, spent) for case, own in tokens.items() for spent in own]
-    spans = [
-        {
-            "traceId": f"{side:016x}{n:016x}",
-            "spanId": f"{n:016x}",
-            "name": "chat",
-            "startTimeUnixNano": str(n * 10**9),
-            "endTimeUnixNano": str(n * 10**9 + 1),
-            "attributes": [
-                {"key": "crewtrace.case", "value": {"stringValue": case}},
-                {"key": "gen_ai.operation.name", "value": {"stringValue": "chat"}},
-                {"key": "gen_ai.usage.input_tokens", "value": {"intValue": str(spent)}},
-                {"key": "gen_ai.usage.output_tokens", "value": {"intValue": "0"}},
-            ],
-        }
-        for n, (case, spent) in enumerate(runs, start=1)
-    ]
-    return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
+def auto_table(simulation: Simulation) -> Iterator[Sequence[object]]:
+    yield (
+        "cases",
+        "unchanged blocked",
+        "+50% blocked",
+        "runs a case, unchanged",
+        "runs a case, +50%",
+        "runs a case in the baseline",
+    )
+    for cases, most_blocked, least_caught, most_runs in ((10, 0.02, 0.95, 4), (30, 0.01, 0.98, 2)):
+        same, runs, saved = simulation.auto(cases, 1)
+        worse, worse_runs, _ = simulation.auto(cases, 1.5)
+        yield (
+            cases,
+            Figure(blocked(same), most=most_blocked),
+            Figure(blocked(worse), least=least_caught),
+            Figure(runs, most=most_runs, form=".1f"),
+            Figure(worse_runs, form=".1f"),
+            Figure(saved, form=".1f"),
+        )
 
 
-def _command(*arguments: object) -> int:
-    quiet = io.TextIOWrapper(io.BytesIO(), "utf-8")
-    with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
-        return app([str(each) for each in arguments], standalone_mode=False) or 0
+def mild_table(simulation: Simulation) -> Iterator[Sequence[object]]:
+    mild = Simulation(MILD, simulation.builds)
+    yield "30 cases, 3 runs a side", "`fail`", "blocked"
+    for name, verdicts, least in (
+        ("Sigma 0.25, unchanged", mild.fixed(30, runs=(3, 3)), 0),
+        ("Sigma 0.25, +40% tokens", mild.fixed(30, runs=(3, 3), times=1.4), 0.95),
+        ("Sigma 0.25, one case at 5 times", mild.fixed(30, runs=(3, 3), one_case=5), 0.95),
+        ("A rule falls from 90% to 70%", mild.fixed(30, (), runs=(3, 3), rules=[(0.9, 0.7)]), 0),
+    ):
+        yield name, Figure(failed(verdicts), least=least), Figure(blocked(verdicts))
+
+
+def rate_table(simulation: Simulation) -> Iterator[Sequence[object]]:
+    yield "`as often as baseline`, auto", "`fail`", "blocked", "runs a case"
+    for cases in (10, 30):
+        for old, new in ((0.9, 0.9), (0.9, 0.6)):
+            verdicts, runs = simulation.auto_rate(cases, (old, new))
+            yield (
+                f"{cases} cases, from {old:.0%} to {new:.0%}",
+                Figure(failed(verdicts), most=0.02 if old == new else 1),
+                Figure(blocked(verdicts)),
+                Figure(runs, form=".1f"),
+            )
+
+
+def disagreements(simulation: Simulation, cases: int) -> Iterator[str]:
+    """Say where `crewtrace test` and the simulation differ on the same runs."""
+    rng = random.Random("commands")
+    for times in (1, 1.5):
+        before, after = simulation.tokens(rng, cases, (3, 1), times)
+        simulated = in_memory.fixed({"tokens": before}, {"tokens": after}, {}), cases
+        if (real := commands.gate(before, after, (3, 1))) != simulated:
+            yield f"{times} times the tokens: the command gave {real}, not {simulated}"
+        before, after = simulation.tokens(rng, cases, (USUAL_MOST, USUAL_MOST), times)
+        simulated = in_memory.auto(in_memory.precise_baseline(before), after)
+        if (real := commands.gate(before, after, ("auto", "auto"))) != simulated:
+            yield f"{times} times the tokens, auto: the command gave {real}, not {simulated}"
+
+
+def _outcomes(rng: random.Random, cases: int, runs: Sequence[int], shares: Sequence[float]):
+    return tuple(
+        {str(case): [rng.random() < share for _ in range(n)] for case in range(cases)}
+        for n, share in zip(runs, shares, strict=True)
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--builds", type=int, default=2000, help="of each kind")
-    parser.add_argument("--through-cli", type=int, default=2, help="of each kind")
+    about = "JSON whose `tokens` and `tool_calls` list each case's trials. Default: synthetic noise"
+    parser.add_argument("noise", nargs="?", type=Path, help=about)
+    parser.add_argument("--builds", type=int, default=2000, help="for each figure")
+    parser.add_argument("--no-commands", action="store_true", help="skip `crewtrace test`")
     options = parser.parse_args()
-    missed = False
-    print(f"{'build':22}{'sigma':>6}{'blocked':>9}{'exit 1':>9}{'exit 3':>9}  target")
-    for scenario in SCENARIOS:
-        for sigma in SIGMAS:
-            codes = simulate(scenario, sigma, options.builds, options.through_cli)
-            failed, undecided = (codes.count(code) / len(codes) for code in (1, 3))
-            is_met = scenario.least <= failed + undecided <= scenario.most
-            missed |= not is_met
-            target = f">= {scenario.least:.0%}" if scenario.least else f"<= {scenario.most:.0%}"
-            print(
-                f"{scenario.name:22}{sigma:6}{failed + undecided:9.1%}{failed:9.1%}"
-                f"{undecided:9.1%}  {target}{'' if is_met else '  MISSED'}"
-            )
-    print(f"\n{RULES} rules, each `as often as baseline`, that held in 90% of runs:")
-    for label, share in [("unchanged", 0.9), ("one falls to 70%", 0.7)]:
-        print(f"{label:28}{flaky_rules_blocked(max(1, options.builds // 4), share):9.1%}")
-    return int(missed)
+    crew = Trials.read(options.noise) if options.noise else Synthetic()
+    simulation, is_missed = Simulation(crew, options.builds), False
+    for table in (fixed_table, auto_table, mild_table, rate_table):
+        for number, row in enumerate(table(simulation)):
+            print("| " + " | ".join(map(str, row)) + " |", flush=True)
+            print("| --- " * len(row) + "|\n" if number == 0 else "", end="")
+            is_missed |= not all(each.is_met for each in row if isinstance(each, Figure))
+        print()
+    differences = [] if options.no_commands else list(disagreements(simulation, 10))
+    if not options.no_commands:
+        print("\n".join(differences) or "`crewtrace test` agreed on 4 builds.")
+    return int(is_missed or bool(differences))
 
 
 if __name__ == "__main__":

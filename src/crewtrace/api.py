@@ -26,6 +26,8 @@ def check(
     all: bool = False,
     baseline: str | Path | None = None,
     strict: bool = False,
+    until: datetime | None = None,
+    unpaired: bool = False,
 ) -> Report:
     """Judge stored runs, as `crewtrace check` does. Bad input raises CrewtraceError."""
     if case:
@@ -34,6 +36,8 @@ def check(
         case = redact_case(case)  # as it was stored
     experiments, cases, crews, runs = ((v,) if v else () for v in (experiment, case, crew, run))
     loaded = loader.load([rules] if isinstance(rules, str | Path) else rules)
-    request = CheckRequest(loaded, all, None if baseline is None else str(baseline), strict)
-    selection = Selection(experiments, cases, crews, runs, since, last)
+    request = CheckRequest(
+        loaded, all, None if baseline is None else str(baseline), strict, unpaired=unpaired
+    )
+    selection = Selection(experiments, cases, crews, runs, since, last, until)
     return check_store(request, store, selection, connect)[0]

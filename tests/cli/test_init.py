@@ -165,7 +165,7 @@ def test_more_calls_for_the_same_tokens_only_warn():
 def test_the_workflow_runs_a_golden_set_if_there_is_one():
     write("tests/my crew.suite.yml", "")
     command = "crewtrace test 'tests/my crew.suite.yml'"
-    assert f"{command} --save-baseline" in crewtrace("init").stderr
+    assert f"{command} --repeat auto --save-baseline" in crewtrace("init").stderr
     steps = YamlFile(Path(".github/workflows/crewtrace.yml")).data["jobs"]["check"]["steps"]
     assert [f"{command} --repeat" in step["run"] for step in steps if "id" in step] == [True]
 

@@ -48,15 +48,15 @@ def test_a_rise_within_the_noise_is_undecided(judge):
     assert result.verdict == "undecided" and "within the noise" in result.comparisons[0].message
 
 
-@pytest.mark.parametrize("noise", [NOISE, (1,)])
-def test_an_average_does_not_hide_one_looping_case(judge, noise):
+@pytest.mark.parametrize(("noise", "verdict"), [(NOISE, "fail"), ((1,), "undecided")])
+def test_an_average_does_not_hide_one_looping_case(judge, noise, verdict):
     usual = [1000, 1100, 900, 1050] * 4
     judge.add(
         *runs("old", cases(*[1000] * 16), noise), *runs("new", cases(*usual[:15], 3500), noise)
     )
     result = judge(WITHIN, baseline="old")
-    assert result.verdict == "fail"
-    assert {violation.case for violation in result.violations} == {"p"}
+    assert result.verdict == verdict and ": case p" in result.comparisons[0].message
+    assert {violation.case for violation in result.violations} == ({"p"} if noise[1:] else set())
 
 
 def test_a_missing_case_is_named_unless_it_is_filtered_out(judge):

@@ -138,7 +138,7 @@ def test_case_crew_and_a_predicate_filter_the_baseline_too(judge, ci):
     assert ci(WITHIN, baseline=path).verdict != "pass"
     assert ci(WITHIN, baseline=path, crew="Digest").verdict == "pass"
     assert ci(WITHIN, baseline=path, case="a").comparisons[0].baseline == 5000
-    ci.add(spending(1000, case="b"), spending(1000, case="c"))
+    ci.add(spending(1000, case="b", name="Other"), spending(1000, case="c"))
     rules = loader.load([ci.rules(WITHIN)])
     request = check.CheckRequest(rules, baseline=str(path), is_wanted="b".__eq__)
     report, _ = check.check_store(request, ci.store, Selection(), connect)

@@ -8,12 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from crewtrace.compare import exact_tests, rates
+from crewtrace.compare import exact_tests, levels, rates
 from crewtrace.compare.exact_tests import Stratum
 from crewtrace.compare.pairs import Pairing
+from crewtrace.report import phrases
 from tests.support.judging import spending
 
 AS_OFTEN = "tokens: at most 100\nholds: as often as baseline"
+_, LEVEL = levels.of(0, True, None)
 TOKENS = {"+": 50, "-": 500, "?": None}
 
 
@@ -44,6 +46,15 @@ def test_29_of_30_falling_to_21_fails_and_shows_the_broken_cases_first(judge):
     assert [each.case for each in result.violations] == [*result.broken_cases, "day 00"]
 
 
+def test_29_of_30_falling_to_28_passes(judge):
+    assert compared(judge, "- " + "+ " * 29, "- - " + "+ " * 28).verdict == "pass"
+
+
+def test_an_undecided_drop_says_how_many_runs_would_settle_it(judge):
+    [message] = compared(judge, "+ +", "- -").messages
+    assert message.endswith("which may be chance. About 2 more runs a case would settle it")
+
+
 def test_a_small_drop_passes_and_still_names_its_cases(judge):
     result = compared(judge, "- + + + +", "+ - - + +")
     assert result.verdict == "pass" and "too small a drop" in result.messages[0]
@@ -60,6 +71,10 @@ def test_a_small_drop_passes_and_still_names_its_cases(judge):
         ("+ + +", "+ + ?", "undecided"),
         ("+ + ?", "+ + +", "undecided"),
         ("+ + +", "+ +", "undecided"),
+        ("+ +", "- -", "undecided"),  # from always to never does not pass, however few the cases
+        ("++", "-", "undecided"),
+        ("+ + + +", "- - - -", "fail"),
+        ("+ + + + + + + +", "- - - - - + + +", "undecided"),  # too likely to fail, too odd to pass
         ("+ + + + + + +", "- - - - - ?", "fail"),  # known runs can still decide
     ],
 )
@@ -94,13 +109,14 @@ def test_changes_are_reported_only_when_something_broke(judge):
 
 def test_only_rules_that_could_reach_the_level_share_it():
     quiet = {f"quiet {n}": broken(n % 3) for n in range(20)}
-    assert rates.as_often({"x": broken(5), **quiet})["x"].verdict == "fail"
-    shared = rates.as_often({"x": broken(5), "y": broken(9), "z": broken(9)})
-    assert [each.verdict for each in shared.values()] == ["pass", "fail", "fail"]
+    assert rates.as_often({"x": broken(6), **quiet}, LEVEL)["x"].verdict == "fail"
+    flaky = Pairing({str(n): [n < 9] for n in range(20)}, {str(n): [n > 9] for n in range(20)}, "")
+    shared = rates.as_often({"x": broken(6), "y": broken(9), "z": flaky}, LEVEL)
+    assert [each.verdict for each in shared.values()] == ["undecided", "fail", "pass"]
 
 
 def test_eight_broken_cases_fail_however_many_rules_they_break():
-    outcomes = rates.as_often({str(n): broken(8) for n in range(40)})
+    outcomes = rates.as_often({str(n): broken(8) for n in range(40)}, LEVEL)
     assert {each.verdict for each in outcomes.values()} == {"fail"}
 
 
@@ -117,20 +133,29 @@ def test_the_p_value_is_that_of_every_reshuffling_within_cases(cases):
         Stratum(len(old), sum(old), len(new), sum(new)) for old, new in cases
     )
     assert math.isclose(found.observed, sum(total >= seen for total in totals) / len(totals))
-    assert math.isclose(found.least, totals.count(max(totals)) / len(totals))
+    assert math.isclose(found.possible[-1], totals.count(max(totals)) / len(totals))
 
 
 @pytest.mark.parametrize(
     ("outcomes", "pass_k"),
     [
         ("+++ ++- +-? ---", (1 / 2, 1 / 3, 1 / 4)),
-        ("+++ ++- -", (5 / 6, 2 / 3, 1 / 2)),  # a case with too few runs is left out
+        ("+++ ++- -", (5 / 9, 4 / 9, 1 / 3)),
+        ("++ ++ -", (2 / 3, 2 / 3)),  # a case with too few runs still counts
         ("+ - + ++", ()),
     ],
 )
 def test_pass_k_needs_no_baseline_and_counts_only_passes(judge, outcomes, pass_k):
     result = judge.add(*runs("new", outcomes))("tokens: at most 100")
     assert result.pass_k == pytest.approx(pass_k)
+
+
+def test_pass_k_is_never_one_for_a_rule_that_some_run_broke(judge):
+    result = judge.add(*runs("new", "++ ++"), spending(500, experiment="new", case=None))(
+        "tokens: at most 100"
+    )
+    assert result.pass_k == pytest.approx((2 / 3, 2 / 3))
+    assert [phrases.pass_chance(p) for p in (0.9999, 1)] == ["0.999", "1.000"]
 
 
 def test_a_share_does_not_present_undecided_runs_as_broken(judge):

@@ -48,7 +48,7 @@ def gate_of_a_pull_request():
     typed("cd ../clone")
     job = YamlFile(Path(".github/workflows/crewtrace.yml")).data["jobs"]["check"]
     [step] = [step["run"] for step in job["steps"] if step.get("id") == "check"]
-    script = 'REPEATS=1; crewtrace() { printf "%s\\n" "$@"; }\n' + step
+    script = 'GITHUB_EVENT_NAME=pull_request; crewtrace() { printf "%s\\n" "$@"; }\n' + step
     return crewtrace(*subprocess.check_output(["bash", "-ec", script], text=True).splitlines())
 
 

@@ -39,6 +39,7 @@ def save(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
 ) -> None:
@@ -52,7 +53,7 @@ def save(
     from crewtrace.integrations.judge_client import connect
     from crewtrace.suites.loader import rules_if_any
 
-    selection = options.selection(experiment, case, crew, since, last, run)
+    selection = options.selection(experiment, case, crew, since, last, run, until)
     loaded = rules_if_any(rules or [])
     try:
         saved = save_baseline(
@@ -66,6 +67,8 @@ def save(
         _note(f"warning: {warning}.")
     contents = f"{count(saved.runs, 'run')} of {count(saved.cases, 'case')}"
     typer.echo(printable(f"Saved {contents}, with {count(len(loaded), 'rule')}, to {output}"))
+    for sentence in saved.precision:
+        _note(sentence)
 
 
 def _note(text: str) -> None:

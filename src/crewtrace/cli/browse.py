@@ -41,6 +41,7 @@ def runs(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
     form: Rows = RowFormat.table,
@@ -51,7 +52,7 @@ def runs(
     from crewtrace.store.database import reading
     from crewtrace.store.runs import find
 
-    selection = options.selection(experiment, case, crew, since, last, run)
+    selection = options.selection(experiment, case, crew, since, last, run, until)
     if form != RowFormat.table:
         _print_query("SELECT * FROM runs ORDER BY start_time, run_id", store, selection, form)
         return
@@ -79,6 +80,7 @@ def show(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
     form: Annotated[
@@ -94,7 +96,7 @@ def show(
     from crewtrace.store.database import reading
     from crewtrace.store.run_tree import load_run
 
-    selection = options.selection(experiment, case, crew, since, last, run)
+    selection = options.selection(experiment, case, crew, since, last, run, until)
     prefix = None if run_id.lower() == "last" else options.typed_id(run_id, "run")
     with reading(store) as db:
         messages = span is not None or form == TreeFormat.json
@@ -119,6 +121,7 @@ def sql(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
     form: Rows = RowFormat.table,
@@ -128,7 +131,7 @@ def sql(
     The views are runs, spans, llm_calls, embedding_calls, tool_calls and scores. The options that
     select runs narrow them all.
     """
-    selection = options.selection(experiment, case, crew, since, last, run)
+    selection = options.selection(experiment, case, crew, since, last, run, until)
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
     _print_query(options.valid_text(query), store, selection, form)

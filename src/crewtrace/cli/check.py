@@ -21,6 +21,7 @@ def check(
         str | None,
         typer.Option(metavar="FILE|EXPERIMENT", help="What to compare the runs with."),
     ] = None,
+    unpaired: options.Unpaired = False,
     format: report_output.Format = None,
     output: report_output.Output = None,
     strict: Annotated[
@@ -34,6 +35,7 @@ def check(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
 ) -> None:
@@ -43,11 +45,13 @@ def check(
 
     Exits 0 if they pass, 1 if a rule fails, 2 on bad input, and 3 if it cannot decide.
     """
-    selection = options.selection(experiment, case, crew, since, last, run)
+    selection = options.selection(experiment, case, crew, since, last, run, until)
     baseline = baseline and options.valid_text(baseline)
     targets = report_output.targets(format, output, baseline)
     raise typer.Exit(
-        check_and_print(rules or [], store, selection, baseline, targets, strict, every_experiment)
+        check_and_print(
+            rules or [], store, selection, baseline, targets, strict, every_experiment, unpaired
+        )
     )
 
 
@@ -59,6 +63,7 @@ def check_and_print(
     targets: report_output.Targets | None = None,
     strict: bool = False,
     every_experiment: bool = False,
+    unpaired: bool = False,
 ) -> int:
     from crewtrace.compare.check import CheckRequest, check_store
     from crewtrace.integrations.judge_client import connect
@@ -66,7 +71,12 @@ def check_and_print(
 
     targets = targets or report_output.Targets()
     request = CheckRequest(
-        loader.load(rules), every_experiment, baseline, strict, with_overview=targets.needs_overview
+        loader.load(rules),
+        every_experiment,
+        baseline,
+        strict,
+        with_overview=targets.needs_overview,
+        unpaired=unpaired,
     )
     report, overview = check_store(request, store, selection, connect)
     report_output.publish(report, overview, store, targets)

@@ -41,11 +41,14 @@ def init(
     names = listing([one_line(tool) for tool in starter.tools])
     found = f"{count(len(starter.tools), 'tool')} in {starter.origin}: {names}"
     where = f" --store {quote(store)}" if store else ""
-    if starter.is_suite:
+    if starter.recordings:
         steps = (
             "  1. See that the suite names these rules, with `rules: rules/`.\n"
-            f"  2. Freeze good runs:     {starter.command}{where} --save-baseline baseline.json\n"
-            f"  3. Check after a change: {starter.command}{where} --baseline baseline.json\n"
+            "  2. Freeze good runs, and record them so that a pull request pays for less:\n"
+            f"       {starter.command}{where} --repeat auto --save-baseline baseline.json"
+            f" --record {starter.recordings}\n"
+            "  3. Check after a change:\n"
+            f"       {starter.command}{where} --repeat auto --baseline baseline.json\n"
         )
     else:
         steps = (
@@ -56,7 +59,7 @@ def init(
         )
     print(
         f"\nFound {found if starter.tools else f'no tool in {starter.origin}'}. Next:\n{steps}"
-        "  4. Edit rules/starter.yaml, and commit rules/ and baseline.json.\n"
+        "  4. Edit rules/starter.yaml, and commit rules/ and what step 2 wrote.\n"
         f"  5. For CI, check the crew's command in {project.WORKFLOW},\n"
         "     and add the settings that its first lines name.",
         file=sys.stderr,

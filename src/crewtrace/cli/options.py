@@ -49,6 +49,14 @@ Since = Annotated[
         help="Only runs started since: 30m, 2h, 7d, 2025-02-07 or 2025-02-07T14:30 (UTC).",
     ),
 ]
+Until = Annotated[
+    str | None,
+    typer.Option("--until", metavar="WHEN", help="Only runs started before then, as for --since."),
+]
+Unpaired = Annotated[
+    bool,
+    typer.Option("--unpaired", help="Compare with the baseline as two groups, not case by case."),
+]
 Last = Annotated[
     int | None,
     typer.Option("--last", metavar="N", min=1, max=10**9, help="Only the newest N of those runs."),
@@ -80,14 +88,23 @@ def selection(
     since: str | None = None,
     last: int | None = None,
     run: list[str] | None = None,
+    until: str | None = None,
 ) -> Selection:
+    start = None if since is None else _moment(since, "--since")
+    end = None if until is None else _moment(until, "--until")
+    if start and end and end <= start:
+        raise CrewtraceError(
+            f"--until '{one_line(until or '')}' is not after --since '{one_line(since or '')}'. "
+            "Swap them, or move --until on: a date alone means the start of that day."
+        )
     return Selection(
         experiments=tuple(map(valid_text, experiment or ())),
         cases=tuple(map(_as_stored, case or ())),
         crews=tuple(map(valid_text, crew or ())),
         runs=tuple(typed_id(text, "run") for text in run or ()),
-        since=None if since is None else _moment(since),
+        since=start,
         last=last,
+        until=end,
     )
 
 
@@ -114,9 +131,9 @@ def typed_id(text: str, noun: str) -> str:
     return digits
 
 
-def _moment(text: str) -> datetime:
+def _moment(text: str, option: str) -> datetime:
     typed = " ".join(text.lower().split())
-    where = f"--since '{one_line(text)}'"
+    where = f"{option} '{one_line(text)}'"
     if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", typed):
         raise CrewtraceError(
             f"{where} is ambiguous: the day or the month may come first. {_SINCE_FORMS}"

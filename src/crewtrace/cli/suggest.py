@@ -18,6 +18,7 @@ def suggest(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
 ) -> None:
@@ -28,7 +29,7 @@ def suggest(
     from crewtrace.suggest.pipeline import mine
     from crewtrace.suggest.rule_file import rule_file
 
-    mined = mine(store, options.selection(experiment, case, crew, since, last, run))
+    mined = mine(store, options.selection(experiment, case, crew, since, last, run, until))
     for note in mined.notes:
         print(f"note: {note}.", file=sys.stderr)
     if not mined.rules:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,9 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.text import count, listing, one_line, printable, short_id
 
 if TYPE_CHECKING:
+    from crewtrace.evaluation.repeats import Look
+    from crewtrace.model.case_results import SuiteReport
+    from crewtrace.model.overview import Overview
     from crewtrace.suites.job import Recordings
     from crewtrace.suites.runner import Runner
     from crewtrace.suites.suite import Suite
@@ -38,8 +42,17 @@ def test(
         ),
     ] = None,
     repeat: Annotated[
-        int, typer.Option(metavar="N", min=1, max=1000, help="Run each case N times.")
-    ] = 1,
+        str,
+        typer.Option(
+            metavar="N|auto", help="Run each case N times, or until the verdict is settled."
+        ),
+    ] = "1",
+    max_repeat: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=1000, help="The most runs of a case for auto. Default: 12."
+        ),
+    ] = None,
     jobs: Annotated[
         int, typer.Option("--jobs", "-j", metavar="N", min=1, max=64, help="Run N at once.")
     ] = 1,
@@ -64,6 +77,7 @@ def test(
     baseline: Annotated[
         str | None, typer.Option(metavar="FILE|EXPERIMENT", help="What to compare the runs with.")
     ] = None,
+    unpaired: options.Unpaired = False,
     save_baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save these runs as a baseline.")
     ] = None,
@@ -84,17 +98,18 @@ def test(
     """
     from crewtrace.judges.spend import paid_by
     from crewtrace.rules import quantity
-    from crewtrace.suites import baselines, loader, runner, spend_limit, suite_check
+    from crewtrace.suites import auto_repeat, baselines, loader, runner, spend_limit, suite_check
     from crewtrace.suites.suite import chooses
 
     baseline = baseline and options.valid_text(baseline)
     targets = report_output.targets(format, output, baseline)
+    first_runs, most_runs = auto_repeat.parse(repeat, max_repeat)
     suite = _chosen(loader.load(path), patterns)
     recordings = _recordings(record, replay)
     asked = runner.RunnerOptions(
         store=store,
         experiment=experiment and options.valid_text(experiment),
-        repeat=repeat,
+        repeat=first_runs,
         jobs=jobs,
         timeout_s=spend_limit.limit("--timeout", timeout, quantity.SECONDS),
         recordings=recordings,
@@ -116,16 +131,27 @@ def test(
 
     # Runs that are about to become the baseline have nothing else to be compared with.
     judged = suite_check.without_baseline(suite) if save_baseline and not baseline else suite
-    with _resumable(running.progress), paid_by(budget), suite_check.judges_kept(recordings):
-        progress = _run(running, suite, resume)
-        report, overview = suite_check.check_suite(
+    progress = running.progress
+
+    def check(look: Look | None) -> tuple[SuiteReport, Overview]:
+        return suite_check.check_suite(
             judged,
             progress,
             store,
             baseline=baseline,
             strict=strict,
             is_wanted=is_wanted if patterns else None,
+            unpaired=unpaired,
+            look=look,
         )
+
+    imprecise = partial(baselines.imprecise_cases, suite, progress, store)
+    auto = most_runs and auto_repeat.AutoRepeat(
+        most_runs, progress, recordings, check, imprecise if save_baseline else None
+    )
+    with _resumable(progress), paid_by(budget), suite_check.judges_kept(recordings):
+        _run(running, suite, resume, auto.next_round if auto else tuple)
+        report, overview = check(auto.look if auto else None)
         report_output.publish(report, overview, store, targets)
         if save_baseline:
             is_saved, notes = baselines.save(suite, progress, store, save_baseline)
@@ -187,7 +213,9 @@ def _recordings(record: Path | None, replay: Path | None) -> Recordings | None:
     return Recordings(folder.expanduser().resolve(), replay=bool(replay)) if folder else None
 
 
-def _run(running: Runner, suite: Suite, resume: bool) -> SuiteProgress:
+def _run(
+    running: Runner, suite: Suite, resume: bool, next_round: Callable[[], Collection[str]]
+) -> None:
     from crewtrace.suites.progress import progress_bar
 
     progress = running.progress
@@ -197,7 +225,7 @@ def _run(running: Runner, suite: Suite, resume: bool) -> SuiteProgress:
     cases = count(len(suite.cases), "case")
     _note(f"Running {cases} of {suite.path} as experiment {one_line(progress.experiment)}.")
     with progress_bar(suite, progress) as on_job_end:
-        return running.run(on_job_end)
+        running.run(on_job_end, next_round)
 
 
 @contextmanager

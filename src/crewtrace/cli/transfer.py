@@ -131,6 +131,7 @@ def export(
     case: options.Case = None,
     crew: options.Crew = None,
     since: options.Since = None,
+    until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
 ) -> None:
@@ -154,7 +155,7 @@ def export(
         and sys.stdout.isatty()
     ):
         raise CrewtraceError(f"{form.value} is not text. Name a file with -o")
-    selection = options.selection(experiment, case, crew, since, last, run)
+    selection = options.selection(experiment, case, crew, since, last, run, until)
     selected = Export(store, selection)
     if selected.is_empty:
         print(f"Nothing was exported: there are none of {selection.describe()}.", file=sys.stderr)

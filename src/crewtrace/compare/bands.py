@@ -1,22 +1,34 @@
-"""Tests whether a figure has left its band around the baseline, given how noisy crews are.
-
-Noise in tokens and time is multiplicative, so the tests here are on logarithms.
-"""
+"""Tests whether a figure has left its band around the baseline, given how noisy the crew is."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
+from crewtrace.compare import noise, power
+from crewtrace.compare.levels import Level
+from crewtrace.compare.noise import ROUNDING, CaseChange, Noise, Sample, Scale, Spread
+from crewtrace.compare.power import MoreRuns
+from crewtrace.evaluation.repeats import STEADY_RUNS
+from crewtrace.model.overview import NO_CASE
 from crewtrace.rules.quantity import Band
 
-ALPHA = 0.05
-_ROUNDING = 1e-9
-_SMALL_COUNT = 100
+_CASES_SHARE = 0.25  # of a band's level, for single cases. The total has the rest
+_WALDS_ODDS = 0.05  # of twice the band's change against none, at which no more runs are needed
+_WORTH_ANOTHER_RUN = 0.02  # a single case's p-value
+_CONFIDENCE = 0.95
+_UNEXPLAINED = 1.3  # times the noise that repeats show, past which cases differ for another reason
+_LOOP, _STEADY_CASES = 3, 8  # one count must jump this far, beside this many that stand still
 
-Sample = Sequence[float]
+Pairs = Mapping[str, tuple[Sample, Sample]]  # each case's baseline runs and candidate runs
+
+
+@dataclass(frozen=True)
+class Figure:
+    band: Band
+    is_count: bool = False  # so runs may agree by chance, as tokens and times never do
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,11 @@ class Totals:
     is_inside: bool
     is_confirmed: bool = False  # outside the band, and not by chance
     p_value: float | None = None
+    interval: tuple[float, float] | None = None  # of candidate over baseline
     outliers: tuple[str, ...] = ()
+    suspects: tuple[str, ...] = ()  # as far out as outliers, on too few runs to be sure
+    unsettled: tuple[str, ...] = ()  # cases whose next run could change the verdict
+    more_runs: MoreRuns | None = None  # that would settle a total which is outside but unconfirmed
 
 
 def ratio(baseline: float, candidate: float) -> float:
@@ -34,145 +50,162 @@ def ratio(baseline: float, candidate: float) -> float:
 
 
 def is_inside(baseline: float, candidate: float, band: Band) -> bool:
-    return band.low - _ROUNDING <= ratio(baseline, candidate) <= band.high + _ROUNDING
+    return band.low - ROUNDING <= ratio(baseline, candidate) <= band.high + ROUNDING
 
 
-def compare_paired(pairs: Mapping[str, tuple[Sample, Sample]], band: Band) -> Totals:
-    """Compare totals case by case. `pairs` gives each case's baseline runs and candidate runs."""
-    if len(pairs) == 1:
-        return compare_groups(*next(iter(pairs.values())), band)
+def compare_paired(
+    pairs: Pairs, figure: Figure, level: Level, twinned: Collection[str] = ()
+) -> Totals:
+    """Compare totals case by case. A `twinned` case has a baseline run for each run, in order."""
+    band = figure.band
     means = {case: (fmean(before), fmean(after)) for case, (before, after) in pairs.items()}
     baseline, candidate = (fmean(side) for side in zip(*means.values(), strict=True))
-    if all(is_inside(*pair, band) for pair in means.values()):
-        return Totals(baseline, candidate, is_inside=True)
+    totals = Totals(baseline, candidate, is_inside(baseline, candidate, band))
+    outside = [case for case, pair in means.items() if not is_inside(*pair, band)]
+    outside = outside if len(pairs) > 1 else []
+    if _is_noiseless(pairs, figure, bool(twinned)):
+        exact = (ratio(baseline, candidate),) * 2 if baseline else None
+        is_confirmed = not totals.is_inside
+        return replace(totals, is_confirmed=is_confirmed, interval=exact, outliers=tuple(outside))
 
-    shift = _shift([sample for pair in pairs.values() for sample in pair])
-    changes = {case: math.log((a + shift) / (b + shift)) for case, (b, a) in means.items()}
-    level = ALPHA / len(pairs) / ((band.low > 0) + (band.high < math.inf))  # Bonferroni's
-    outliers = _outliers(pairs, means, changes, band, shift, level)
-    if outliers and _are_small_counts(pairs):
-        outliers = _beyond_counting_noise(outliers, pairs, band, level)
-    if is_inside(baseline, candidate, band):
-        return Totals(baseline, candidate, is_inside=True, outliers=outliers)
-    change, n = fmean(changes.values()), len(changes)
-    error = math.sqrt(_squares(list(changes.values())) / (n - 1) / n)
-    p_value = 2 * _tail(abs(change), error, n - 1)
-    is_confirmed = p_value < ALPHA and (change > 0) == (candidate > baseline)
-    return Totals(baseline, candidate, False, is_confirmed, p_value, outliers)
+    scale = Scale.of(sample for pair in pairs.values() for sample in pair)
+    cases = [
+        (CaseChange.of_twins if case in twinned else CaseChange.of_runs)(*map(scale.logs, pair))
+        for case, pair in pairs.items()
+    ]
+    if (found := _noise(cases, figure)) is None:  # one case, with one run a side
+        if level.can_wait and baseline != candidate:
+            return replace(totals, unsettled=tuple(pairs))
+        if twinned and not totals.is_inside:
+            return replace(totals, more_runs=MoreRuns(STEADY_RUNS - 1, 0))
+        return replace(totals, is_confirmed=not totals.is_inside)
+
+    sizes = [before + after for before, after in means.values()]
+    whole = math.fsum(sizes)
+    weighted = found.spread(weights=[size / whole for size in sizes] if whole else ())
+    change, spread = fmean(case.change for case in cases), found.spread()
+    totals = _tested(totals, change, spread, weighted, band, level)
+    if not (totals.is_inside or totals.is_confirmed):
+        distance = max(abs(change), power.margin(band))
+        totals = replace(totals, more_runs=power.to_confirm(found, distance, one_way(band, level)))
+    totals = _with_single_cases(totals, pairs, cases, outside, scale, figure, level)
+    if totals.is_confirmed or totals.outliers:
+        return replace(totals, unsettled=())
+    if level.can_wait and not (
+        totals.is_inside and _is_ruled_out(pairs, scale, band, change, spread)
+    ):
+        return replace(totals, unsettled=tuple(pairs))
+    return totals
 
 
-def compare_groups(before: Sample, after: Sample, band: Band) -> Totals:
+def compare_groups(before: Sample, after: Sample, figure: Figure, level: Level) -> Totals:
     """Compare two groups of runs with nothing to pair them by."""
-    baseline, candidate = fmean(before), fmean(after)
-    if is_inside(baseline, candidate, band):
-        return Totals(baseline, candidate, is_inside=True)
-    if len(before) == len(after) == 1:  # nothing to estimate noise from
-        return Totals(baseline, candidate, is_inside=False, is_confirmed=True)
-    shift = _shift([before, after])
-    groups = [_logs(before, shift), _logs(after, shift)]
-    change = fmean(groups[1]) - fmean(groups[0])
-    p_value = 2 * _tail(abs(change), *_error_of_difference(groups))
-    is_confirmed = p_value < ALPHA and (change > 0) == (candidate > baseline)
-    return Totals(baseline, candidate, False, is_confirmed, p_value)
+    as_one_case = compare_paired({NO_CASE: (before, after)}, figure, level)
+    if min(len(before), len(after)) == 1 or len({*before}) == len({*after}) == 1:
+        return as_one_case
+    scale = Scale.of([before, after])
+    old, new = scale.logs(before), scale.logs(after)
+    spread = noise.between_groups(old, new)
+    totals = _tested(as_one_case, fmean(new) - fmean(old), spread, spread, figure.band, level)
+    if totals.is_confirmed:
+        return replace(totals, unsettled=(), more_runs=None)
+    if totals.is_inside or totals.more_runs:
+        return totals
+    unsettled = (NO_CASE,) if level.can_wait else ()
+    return replace(totals, more_runs=MoreRuns(len(after), 0), unsettled=unsettled)
 
 
-def _outliers(
-    pairs: Mapping[str, tuple[Sample, Sample]],
-    means: Mapping[str, tuple[float, float]],
-    changes: Mapping[str, float],
-    band: Band,
-    shift: float,
-    level: float,
-) -> tuple[str, ...]:
-    """Find the cases that are further outside the band than noise explains."""
-    samples = [_logs(sample, shift) for pair in pairs.values() for sample in pair]
-    repeats = sum(len(sample) - 1 for sample in samples)
-    pooled = sum(map(_squares, samples)) / repeats if repeats else 0
-    n, centre, spread = len(changes), fmean(changes.values()), _squares(list(changes.values()))
-    found = []
-    for case, (baseline, candidate) in means.items():
-        if is_inside(baseline, candidate, band):
+def _tested(
+    totals: Totals, change: float, spread: Spread, weighted: Spread, band: Band, level: Level
+) -> Totals:
+    """Add the interval and, outside the band, the test. Large cases weigh more in the interval."""
+    if totals.baseline and totals.candidate:
+        width = math.exp(min(weighted.reach((1 - _CONFIDENCE) / 2), 100))
+        seen = totals.candidate / totals.baseline
+        totals = replace(totals, interval=(seen / width, seen * width))
+    if totals.is_inside:
+        return totals
+    tail = spread.tail(change if totals.candidate > totals.baseline else -change)
+    is_confirmed = tail <= one_way(band, level)
+    return replace(totals, is_confirmed=is_confirmed, p_value=min(2 * tail, 1))
+
+
+def _with_single_cases(
+    totals: Totals,
+    pairs: Pairs,
+    cases: Sequence[CaseChange],
+    outside: Collection[str],
+    scale: Scale,
+    figure: Figure,
+    level: Level,
+) -> Totals:
+    """Add the cases that are further outside the band than noise explains."""
+    if not outside:
+        return totals
+    band = figure.band
+    each = _CASES_SHARE / len(pairs) / power.edges(band)  # Bonferroni's
+    outliers, suspects, unsettled = [], [], []
+    for name, case, spread in zip(pairs, cases, noise.of_each_case(cases), strict=True):
+        if name not in outside or spread is None:
             continue
-        edge = band.high if candidate > baseline else band.low
-        excess = abs(math.log((candidate + shift) / (baseline * edge + shift)))
-        if repeats < n - 2:  # with few repeats, the other cases' changes show the noise better
-            others = max(spread - (changes[case] - centre) ** 2 * n / (n - 1), 0)
-            variance, freedom = others / (n - 2), n - 2
-        else:
-            variance, freedom = pooled * sum(1 / len(sample) for sample in pairs[case]), repeats
-        if freedom and _tail(excess, math.sqrt(variance), freedom) < level:
-            found.append(case)
-    return tuple(found)
+        before, after = pairs[name]
+        sign, edge = (1, band.high) if fmean(after) > fmean(before) else (-1, band.low)
+        tail = spread.tail(sign * (case.change - scale.distance(before, edge)))
+        if min(case.baseline_runs, case.runs) >= STEADY_RUNS and tail <= level.now * each:
+            outliers.append(name)
+        elif level.can_wait and tail <= _WORTH_ANOTHER_RUN:
+            unsettled.append(name)
+        elif min(case.baseline_runs, case.runs) < STEADY_RUNS and tail <= level.chance * each:
+            suspects.append(name)
+    return replace(
+        totals, outliers=tuple(outliers), suspects=tuple(suspects), unsettled=tuple(unsettled)
+    )
 
 
-def _are_small_counts(pairs: Mapping[str, tuple[Sample, Sample]]) -> bool:
-    values = [value for pair in pairs.values() for sample in pair for value in sample]
-    return fmean(values) < _SMALL_COUNT and all(value == int(value) for value in values)
+def _noise(cases: Sequence[CaseChange], figure: Figure) -> Noise | None:
+    within = noise.within_cases(cases)
+    if within and all(min(case.baseline_runs, case.runs) >= STEADY_RUNS for case in cases):
+        return within
+    if within and len(cases) == 1 and figure.is_count and not cases[0].squares:
+        return replace(within, variances=[cases[0].change ** 2])
+    # A rare loop may come in a new run and in none of the few repeats. It sets its case apart.
+    between = noise.between_cases(cases)
+    if within and between and between.spread().error > _UNEXPLAINED * within.spread().error:
+        return replace(between, freedom=max(between.freedom, within.freedom))
+    return within or between
 
 
-def _beyond_counting_noise(
-    suspects: Sequence[str], pairs: Mapping[str, tuple[Sample, Sample]], band: Band, level: float
-) -> tuple[str, ...]:
-    """Keep the suspects that also stand out as Poisson counts, scaled by this crew's variance.
-
-    On logarithms, 0 calls becoming 3 is enormous, though a crew may do so all the time.
-    """
-    samples = [sample for pair in pairs.values() for sample in pair if any(sample)]
-    repeats = sum(len(sample) - 1 for sample in samples)
-    within = math.fsum(_squares(sample) / fmean(sample) for sample in samples)
-    moves = {case: _residual(*pair, 1) ** 2 for case, pair in pairs.items() if any(map(any, pair))}
-    between = math.fsum(moves.values())
-    found = []
-    for case in suspects:
-        before, after = pairs[case]
-        squares, freedom = within, repeats
-        if repeats < len(moves) - 1:
-            squares, freedom = max(between - moves[case], 0), len(moves) - 1
-        edge = band.high if fmean(after) > fmean(before) else band.low
-        error = math.sqrt(squares / freedom) if freedom else 0
-        if _tail(abs(_residual(before, after, edge)), error, freedom) < level:
-            found.append(case)
-    return tuple(found)
+def _is_noiseless(pairs: Pairs, figure: Figure, has_twins: bool) -> bool:
+    """Tell whether the runs show, beyond chance, that the crew always does the same."""
+    if any(len({*sample}) > 1 for pair in pairs.values() for sample in pair):
+        return False
+    moved = [(before, after) for before, after in pairs.values() if before[0] != after[0]]
+    jumps = [after[0] - before[0] for before, after in moved]
+    is_alone = len(moved) == 1 and not has_twins  # twins agree however noisy the crew is
+    if not figure.is_count:
+        is_repeated = all(len(before) + len(after) > 2 for before, after in moved)
+        return is_repeated or (is_alone and len(pairs) > 2)
+    repeats = sum(len(before) + len(after) - 2 for before, after in moved)
+    steady = sum(bool(before[0]) for before, _ in pairs.values())  # zeros say little of rare events
+    is_one_way = len(moved) == len(pairs) and min(jumps) * max(jumps) > 0
+    return (
+        all(min(map(len, pair)) >= STEADY_RUNS for pair in moved)
+        or (is_one_way and repeats >= 2 * STEADY_RUNS)
+        or (is_alone and abs(jumps[0]) >= _LOOP and steady > _STEADY_CASES)
+    )
 
 
-def _residual(before: Sample, after: Sample, expected_ratio: float) -> float:
-    """Compute Pearson's residual for the candidate's share of the two sides' total."""
-    share = len(after) * expected_ratio / (len(after) * expected_ratio + len(before))
-    total = sum(before) + sum(after)
-    return (sum(after) - total * share) / math.sqrt(total * share * (1 - share))
+def _is_ruled_out(pairs: Pairs, scale: Scale, band: Band, change: float, spread: Spread) -> bool:
+    """Apply Wald's test of no change against twice the band's, in each direction it limits."""
+    for edge in (band.low, band.high):
+        if 0 < edge < math.inf:
+            supposed = power.worth_catching(edge, is_rise=edge is band.high)
+            distance = fmean(scale.distance(before, supposed) for before, _ in pairs.values())
+            if distance and spread.odds(change, distance) > _WALDS_ODDS:
+                return False
+    return True
 
 
-def _error_of_difference(groups: Sequence[Sample]) -> tuple[float, float]:
-    """Return the standard error and degrees of freedom: Welch's, or pooled for a single run."""
-    sizes = [len(group) for group in groups]
-    if min(sizes) == 1:
-        freedom = sum(sizes) - 2
-        pooled = sum(map(_squares, groups)) / freedom
-        return math.sqrt(pooled * sum(1 / size for size in sizes)), freedom
-    shares = [_squares(group) / (len(group) - 1) / len(group) for group in groups]
-    weight = sum(share**2 / (size - 1) for share, size in zip(shares, sizes, strict=True))
-    return math.sqrt(sum(shares)), sum(shares) ** 2 / weight if weight else 1
-
-
-def _tail(distance: float, error: float, freedom: float) -> float:
-    """Return the chance that noise alone goes this far in one direction."""
-    if error < _ROUNDING:
-        return 0.0 if distance > _ROUNDING else 0.5
-    from scipy.special import stdtr
-
-    return float(stdtr(freedom, -distance / error))
-
-
-def _shift(samples: Sequence[Sample]) -> float:
-    """Return what to add before taking logarithms, when a figure can be zero."""
-    values = [value for sample in samples for value in sample]
-    return 0.0 if all(values) else min(filter(None, values), default=1) / 2
-
-
-def _logs(sample: Sample, shift: float) -> list[float]:
-    return [math.log(value + shift) for value in sample]
-
-
-def _squares(sample: Sample) -> float:
-    mean = fmean(sample)
-    return math.fsum((value - mean) ** 2 for value in sample)
+def one_way(band: Band, level: Level) -> float:
+    """Give the total's chance of a false failure, in each direction that the band limits."""
+    return level.now * (1 - _CASES_SHARE) / power.edges(band)

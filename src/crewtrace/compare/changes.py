@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from crewtrace.compare import definition_changes
+from crewtrace.compare.pairs import shared_cases
 from crewtrace.evaluation.profile import CaseProfile, Profile, Spender
 from crewtrace.model.results import Changes, Departure, TokenShift
 from crewtrace.text import listing, one_line
@@ -15,8 +16,8 @@ _NOTABLE_SHARE = 0.01  # of a run's tokens
 
 
 def between(before: Profile, after: Profile) -> Changes:
-    """Compare the cases that are on both sides, or all of them when none is."""
-    shared = sorted(before.cases.keys() & after.cases.keys() - {""})
+    """Compare the cases that pair up, or else all of them."""
+    shared = shared_cases(before.cases, after.cases)
     if shared:
         before, after = before.only(set(shared)), after.only(set(shared))
     return Changes(

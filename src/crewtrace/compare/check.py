@@ -9,8 +9,9 @@ from pathlib import Path
 from crewtrace.compare import overview, snapshot, sources
 from crewtrace.compare.baseline import SnapshotBaseline
 from crewtrace.compare.snapshot import Snapshot
-from crewtrace.evaluation import notices, verdicts
+from crewtrace.evaluation import notices, reuse, verdicts
 from crewtrace.evaluation.profile import tools_by_alias
+from crewtrace.evaluation.repeats import Look
 from crewtrace.evaluation.results import evaluate
 from crewtrace.judges.batch import Connect
 from crewtrace.judges.session import with_judges
@@ -39,6 +40,8 @@ class CheckRequest:
     strict: bool = False
     is_wanted: Callable[[str], bool] | None = None  # chooses cases by name, on both sides
     with_overview: bool = False
+    unpaired: bool = False
+    look: Look | None = None  # under `--repeat auto`
 
 
 def check_store(
@@ -67,7 +70,8 @@ def _check(
             reason = _ONLY_THE_BASELINE
         return _without_runs(request, selection, reason)
 
-    taken = overview.figures if request.with_overview else None
+    reused = {} if request.baseline is None else reuse.of(plan)
+    taken = overview.figures if request.with_overview or reused else None
     results = evaluate(plan, request.rules, measures=taken)
     baseline = None
     if request.baseline is not None:
@@ -79,8 +83,8 @@ def _check(
             )
         )
         before = before.only(request.is_wanted) if request.is_wanted else before
-        baseline = SnapshotBaseline(before, snapshot.of(results))
-    decision = verdicts.decide(results, baseline, strict=request.strict)
+        baseline = SnapshotBaseline(before, snapshot.of(results), reused, request.unpaired)
+    decision = verdicts.decide(results, baseline, strict=request.strict, look=request.look)
     is_older = saved and not (asked.experiments or asked.runs) and _is_older(db, selection, saved)
     report = replace(
         decision.report,
@@ -119,7 +123,7 @@ def _is_older(db: Store, selection: Selection, saved: Snapshot) -> bool:
 
 
 def _changes(baseline: SnapshotBaseline, report: Report, plan: Plan) -> Changes | None:
-    if baseline.is_empty:
+    if not baseline.before.cases:
         return None
     from crewtrace.compare import changes  # slow to import
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from crewtrace.compare import changes, rates
+from crewtrace.compare.pairs import shared_cases
 from crewtrace.compare.snapshot import Snapshot
 from crewtrace.evaluation.measures import STANDARD
-from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Changes
 
 
@@ -40,7 +40,7 @@ class Difference:
 
 
 def between(before: Snapshot, after: Snapshot) -> Difference:
-    shared = before.cases.keys() & after.cases.keys() - {NO_CASE}
+    shared = set(shared_cases(before.cases, after.cases))
     by_rule = rates.case_changes(before, after)
     turned = (RuleChange(name, own.broken, own.fixed) for name, own in by_rule.items())
     return Difference(

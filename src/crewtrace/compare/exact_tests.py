@@ -7,10 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from crewtrace.compare.bands import ALPHA
-
-# Eight cases broken and none fixed (p = 1/256) must fail, however many rules they break.
-_MOST_SHARES = 12
+_ROUNDING = 1 + 1e-9
 
 
 class Stratum(NamedTuple):
@@ -24,7 +21,7 @@ class Stratum(NamedTuple):
 
 class Chances(NamedTuple):
     observed: float
-    least: float  # the smallest p-value that these runs could have given
+    possible: Sequence[float]  # every p-value that these runs could have given
 
 
 def is_worse(strata: Iterable[Stratum]) -> bool:
@@ -56,17 +53,31 @@ def chances(strata: Iterable[Stratum]) -> Chances:
         seen += (stratum.failures - possible.start) * cases
         for _ in range(cases):
             weights = numpy.convolve(weights, own)
-    return Chances(min(1.0, float(weights[seen:].sum())), float(weights[-1]))
+    tails = numpy.minimum(weights[::-1].cumsum()[::-1], 1).tolist()
+    return Chances(tails[seen], tails)
 
 
-def tarone_level(least_chances: Sequence[float]) -> float:
-    """Return bonferroni's level, shared only among the rules that could possibly reach it."""
-    for shares in range(1, _MOST_SHARES):
-        if sum(is_within(least, ALPHA / shares) for least in least_chances) <= shares:
-            return ALPHA / shares
-    return ALPHA / _MOST_SHARES
+def corrected(family: Sequence[Chances]) -> list[float]:
+    """Apply Holm's correction, counting for each rule only the p-values that it could have given.
+
+    So rules that nearly always hold, which could never fail by chance, cost the others nothing.
+    """
+    order = sorted(range(len(family)), key=lambda index: family[index].observed)
+    found, highest = [1.0] * len(family), 0.0
+    for rank, index in enumerate(order):
+        seen = family[index].observed
+        rivals = (family[each].possible for each in order[rank:])
+        total = sum(next((p for p in own if is_within(p, seen)), 0) for own in rivals)
+        found[index] = highest = min(max(highest, total), 1)
+    return found
+
+
+def chance_of_a_clean_fall(held: int, broke: int) -> float:
+    """Give the most that chance could make a rule hold in these runs and break in those."""
+    share = held / (held + broke)
+    return share**held * (1 - share) ** broke
 
 
 def is_within(p_value: float, level: float) -> bool:
     """Compare a p-value with a level that it may equal exactly, as 1/20 for three against three."""
-    return p_value <= level * (1 + 1e-9)
+    return p_value <= level * _ROUNDING

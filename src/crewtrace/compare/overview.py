@@ -30,6 +30,7 @@ def of(results: Results, decision: Decision, baseline: SnapshotBaseline | None) 
     measured = {case: results.measurements(units) for case, units in by_case.items()}
     return Overview(
         cells=decision.cells(),
+        unsettled=decision.unsettled,
         candidate={
             case: measures.case_means(len(by_case[case]), own) for case, own in measured.items()
         },

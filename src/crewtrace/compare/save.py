@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crewtrace.compare import baseline_file, snapshot, sources
+from crewtrace.compare import baseline_file, precision, snapshot, sources
 from crewtrace.compare.snapshot import Snapshot
 from crewtrace.evaluation import measures, notices
 from crewtrace.evaluation.results import Results, evaluate
@@ -31,17 +31,21 @@ class Saved:
     runs: int
     cases: int
     warnings: tuple[str, ...]
+    precision: tuple[str, ...]  # sentences on the noise, and on what the suite can detect
+    imprecise_cases: frozenset[str]
 
 
 def save_baseline(
     rules: Sequence[Rule],
     store: str | Path | None,
     selection: Selection,
-    path: Path,
+    path: Path | None,
     connect: Connect,
     *,
     every_experiment: bool = False,
 ) -> Saved:
+    """Save the selected runs. With no `path`, only say what would be saved."""
+
     def freeze(db: Store, judge: Judge) -> tuple[Snapshot, Saved]:
         chosen = selection if every_experiment else sources.newest_experiment(db, selection)
         plan = Plan.of(db, chosen, judge)
@@ -51,14 +55,22 @@ def save_baseline(
             )
         compared = [rule for rule in rules if not rule.is_for_one_case]
         results = evaluate(plan, compared, measures=measures.standard_and_scores)
-        frozen, warnings = snapshot.of(results), tuple(_warnings(results))
-        return frozen, Saved(chosen.describe(), plan.run_count, len(frozen.cases), warnings)
+        frozen = snapshot.of(results)
+        return frozen, Saved(
+            chosen.describe(),
+            plan.run_count,
+            len(frozen.cases),
+            tuple(_warnings(results)),
+            tuple(precision.sentences(frozen, results)),
+            precision.imprecise_cases(frozen, results),
+        )
 
     try:
         frozen, saved = with_judges(store, connect, freeze)
     except NoStore as error:
         raise NothingToSave(str(error)) from None
-    baseline_file.write(frozen, path)
+    if path:
+        baseline_file.write(frozen, path)
     return saved
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from itertools import chain
 from typing import Annotated, Literal, TypeVar
 
@@ -47,8 +47,11 @@ class CaseSnapshot(BaseModel):
         return self
 
     def of_crews(self, crews: Collection[str]) -> CaseSnapshot:
+        return self.at([index for index, crew in enumerate(self.crews) if crew in crews])
+
+    def at(self, indices: Sequence[int]) -> CaseSnapshot:
         def kept(items: list[_Item]) -> list[_Item]:
-            return [item for item, crew in zip(items, self.crews, strict=True) if crew in crews]
+            return [items[index] for index in indices]
 
         return CaseSnapshot(
             runs=kept(self.runs),
@@ -79,6 +82,10 @@ class Snapshot(BaseModel):
     @property
     def run_ids(self) -> list[str]:
         return [run for case in self.cases.values() for run in case.runs]
+
+    @property
+    def crews(self) -> set[str]:
+        return {crew for case in self.cases.values() for crew in case.crews if crew}
 
     def only(self, is_wanted: Callable[[str], bool], crews: Collection[str] = ()) -> Snapshot:
         cases = {name: case for name, case in self.cases.items() if is_wanted(name)}

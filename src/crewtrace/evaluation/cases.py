@@ -59,15 +59,16 @@ def decide_cases(
     reasons = _reasons_by_case(suite.cases, checked.rules, overview.cells, store)
     cases = tuple(_case(each, reasons[each.name], store) for each in suite.cases)
     ending = _ending(suite, checked.runs)
-    verdicts: list[Verdict] = [ending.verdict, *([checked.verdict] if checked.rules else [])]
+    # With no rule and no baseline, cases have still been held to running to their end.
+    is_checked = bool(checked.rules or checked.baseline)
+    verdicts: list[Verdict] = [ending.verdict, *([checked.verdict] if is_checked else [])]
     verdicts += [
         "undecided" if case.verdict == "skipped" else case.verdict
         for case in cases
         if not case.tolerated
     ]
     verdicts += ["undecided"] if suite.is_spend_unknown else []
-    # With no rule of their own, cases have still been held to running to their end.
-    messages = (*filter(None, [suite.stopped]), *(checked.messages if checked.rules else ()))
+    messages = (*filter(None, [suite.stopped]), *(checked.messages if is_checked else ()))
     fields: dict[str, Any] = vars(checked) | {
         "verdict": worst(verdicts),
         "rules": (ending, *checked.rules),
@@ -166,13 +167,13 @@ def _of_shared_rule(
     result: RuleResult, cells: Mapping[str, Cell], store: str | None
 ) -> Iterator[tuple[str, _Reason]]:
     broken, doubted = (_told(result.name, own, store) for own in (result.violations, result.doubts))
-    is_tolerated = result.verdict == "pass"
+    is_tolerated = result.verdict != "fail"  # then the rule's own verdict is what counts
     for case, cell in cells.items():
         yield from ((case, _Reason("fail", text, is_tolerated)) for text in broken[case])
         doubts = doubted[case]
         if cell.verdict == "undecided" and not doubts:
             doubts = [f"{result.name}: {_general(result)}"]
-        yield from ((case, _Reason("undecided", text, is_tolerated)) for text in doubts)
+        yield from ((case, _Reason("undecided", text, result.verdict == "pass")) for text in doubts)
 
 
 def _general(result: RuleResult) -> str:

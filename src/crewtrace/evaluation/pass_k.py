@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+
+from crewtrace.evaluation.engine import Counts
 
 _MOST_K = 10
 
 
-def pass_k(cases: Mapping[tuple[int, int], int]) -> tuple[float, ...]:
-    """Give the chance for k = 1, 2, ..., from the number of cases by (runs, passes).
+def pass_k(counts: Counts) -> tuple[float, ...]:
+    """Give the chance for k = 1, 2, ..., up to the number of runs that half of the cases have.
 
-    k goes up to the number of runs that half of the cases have. Cases with fewer are left out.
+    A case with fewer than k runs passes if all of them did, so that no broken run is left out.
     """
-    total = sum(cases.values())
-    for most in range(_MOST_K, 1, -1):
-        repeated = {shape: n for shape, n in cases.items() if shape[0] >= most}
-        if repeated and 2 * (size := sum(repeated.values())) >= total:
-            return tuple(
-                math.fsum(
-                    n * math.comb(passes, k) / math.comb(runs, k)
-                    for (runs, passes), n in repeated.items()
-                )
-                / size
-                for k in range(1, most + 1)
-            )
-    return ()
+    cases = Counter(counts.cases)
+    enough = (k for k in range(_MOST_K, 1, -1) if 2 * _with_runs(cases, k) >= cases.total() > 0)
+    most = next(enough, 0)
+    caseless_passes = counts.held - sum(passes * n for (_, passes), n in cases.items())
+    caseless = counts.applied - sum(runs * n for (runs, _), n in cases.items())
+    cases += Counter({(1, 1): caseless_passes, (1, 0): caseless - caseless_passes})
+    return tuple(
+        math.fsum(
+            n * math.comb(passes, min(k, runs)) / math.comb(runs, min(k, runs))
+            for (runs, passes), n in cases.items()
+        )
+        / cases.total()
+        for k in range(1, most + 1)
+    )
+
+
+def _with_runs(cases: Counter[tuple[int, int]], least: int) -> int:
+    return sum(n for (runs, _), n in cases.items() if runs >= least)

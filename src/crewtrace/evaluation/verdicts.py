@@ -9,6 +9,7 @@ from typing import Protocol
 
 from crewtrace.evaluation.engine import Counts
 from crewtrace.evaluation.pass_k import pass_k
+from crewtrace.evaluation.repeats import NOT_SETTLED, Look, is_share_settled
 from crewtrace.evaluation.results import Results, RuleResults, State, Unit
 from crewtrace.model.overview import Cell, Cells
 from crewtrace.model.results import Comparison, Report, RuleResult, Verdict, worst
@@ -17,7 +18,11 @@ from crewtrace.rules.rule import AS_BASELINE, Rule
 from crewtrace.text import count
 
 _NO_BASELINE = "there is no baseline to compare with. Name one with --baseline"
-_FILTERED_OUT = "the baseline has no run of the chosen cases and crews"
+_NOTHING_COMPARED = (
+    "nothing was compared with the baseline, as no rule that applied asks for it. Add one, such as "
+    "`tokens: within 20% of baseline` (a suite names its rule files under `rules:`), "
+    "or leave out --baseline"
+)
 _NOTHING_APPLIED = "no rule applied to any run, so nothing was checked"
 
 
@@ -31,13 +36,15 @@ class Compared:
     outside_bands: Sequence[Finding] = ()
     broken_cases: tuple[str, ...] = ()
     fixed_cases: tuple[str, ...] = ()
+    unsettled: frozenset[str] = frozenset()  # cases whose next run could change the verdict
 
 
 class Baseline(Protocol):
     @property
-    def is_empty(self) -> bool: ...
+    def problem(self) -> str | None:
+        """The reason why nothing can be compared with it, if there is one."""
 
-    def compare(self, results: Results) -> Mapping[str, Compared]:
+    def compare(self, results: Results, look: Look | None) -> Mapping[str, Compared]:
         """Compare the results with the baseline's own, and answer by the rule's name."""
 
 
@@ -70,23 +77,45 @@ class RuleDecision:
 class Decision:
     report: Report
     rules: Sequence[RuleDecision]
+    unsettled: frozenset[str] = frozenset()  # cases whose next run could change the verdict
 
     def cells(self) -> Cells:
         return {each.result.name: _cells(each) for each in self.rules}
 
 
-def decide(results: Results, baseline: Baseline | None = None, *, strict: bool = False) -> Decision:
-    """Give every verdict. With `strict`, a rule that applied to no run fails."""
-    compared = None if baseline is None or baseline.is_empty else baseline.compare(results)
+def decide(
+    results: Results,
+    baseline: Baseline | None = None,
+    *,
+    strict: bool = False,
+    look: Look | None = None,
+) -> Decision:
+    """Give every verdict. With `strict`, a rule that applied to no run fails.
+
+    At a `look` that is not the last, what more runs could still change is undecided.
+    """
+    problem = baseline.problem if baseline else _NO_BASELINE
+    compared = baseline.compare(results, look) if baseline and not problem else {}
+    unsettled = frozenset[str]().union(*(each.unsettled for each in compared.values()))
     decisions = []
     for each in results.rules:
-        result = _on_its_own(each, strict)
-        if compared is not None:
-            decisions.append(_with_baseline(each, result, compared.get(result.name, Compared())))
+        is_open = bool(look and not look.is_last and _is_share_open(each))
+        result = _on_its_own(each, strict, is_open)
+        if problem:
+            decisions.append(_without_baseline(each, result, problem))
         else:
-            reason = _NO_BASELINE if baseline is None else _FILTERED_OUT
-            decisions.append(_without_baseline(each, result, reason))
-    return Decision(_overall([each.result for each in decisions], results), decisions)
+            decisions.append(_with_baseline(each, result, compared.get(result.name, Compared())))
+        unsettled |= {unit.case for unit in each.units} if is_open else set()
+    if unsettled and any(_has_share(e) and e.rule.case is None for e in results.rules):
+        unsettled = frozenset(results.units_by_case)  # or some cases would weigh more in the share
+    report = _overall([each.result for each in decisions], results)
+    if baseline and not any(e.rule.needs_baseline and e.counts.applied for e in results.rules):
+        messages = (*(report.messages if results.rules else ()), problem or _NOTHING_COMPARED)
+        report = replace(report, verdict="undecided" if report.passed else report.verdict)
+        report = replace(report, messages=messages)
+    elif baseline and problem and report.passed:  # only warnings asked for it
+        report = replace(report, verdict="undecided", messages=(problem,))
+    return Decision(report, decisions, unsettled)
 
 
 def without_runs(rules: Sequence[Rule], reason: str) -> Report:
@@ -115,7 +144,19 @@ def _overall(rules: Sequence[RuleResult], results: Results) -> Report:
     return replace(report, verdict=verdict if binding else "pass")
 
 
-def _on_its_own(results: RuleResults, strict: bool) -> RuleResult:
+def _has_share(results: RuleResults) -> bool:
+    settings = results.rule.settings
+    return settings.severity == "error" and settings.holds not in (AS_BASELINE, 1)
+
+
+def _is_share_open(results: RuleResults) -> bool:
+    counts = results.counts
+    if not (_has_share(results) and counts.held + counts.violated):
+        return False
+    return not is_share_settled(float(results.rule.settings.holds), counts)
+
+
+def _on_its_own(results: RuleResults, strict: bool, is_open: bool) -> RuleResult:
     rule, counts = results.rule, results.counts
     messages = [*results.typos, *results.notes]
     verdicts: list[Verdict] = ["undecided"] if results.typos else []
@@ -126,8 +167,9 @@ def _on_its_own(results: RuleResults, strict: bool) -> RuleResult:
         verdicts.append("undecided" if counts.undecided else "pass")
     else:
         share = float(rule.settings.holds)
-        verdicts.append(_by_share(share, counts))
+        verdicts.append("undecided" if is_open else _by_share(share, counts))
         messages += [_rate(share, counts)] if share < 1 else []
+        messages += [NOT_SETTLED] if is_open else []
     return RuleResult(
         name=rule.name,
         severity=rule.settings.severity,
@@ -138,7 +180,7 @@ def _on_its_own(results: RuleResults, strict: bool) -> RuleResult:
         violations=tuple(results.violations),
         doubts=tuple(results.doubts),
         messages=tuple(dict.fromkeys(messages)),
-        pass_k=pass_k(counts.cases) if rule.decides_single_runs else (),
+        pass_k=pass_k(counts) if rule.decides_single_runs else (),
         source=rule.place,
     )
 
@@ -183,6 +225,7 @@ def _with_baseline(results: RuleResults, result: RuleResult, compared: Compared)
         comparisons=compared.comparisons,
         broken_cases=compared.broken_cases,
         fixed_cases=compared.fixed_cases,
+        pass_k=() if compared.outside_bands else result.pass_k,  # it knows nothing of bands
     )
     return RuleDecision(results, result, is_compared="undecided" not in verdicts)
 

@@ -55,3 +55,4 @@ class Overview:
     past_band: Mapping[str, frozenset[str]] = field(default_factory=dict)  # cases, by rule
     candidate_runs: Mapping[str, CaseSide] = field(default_factory=dict)  # by case
     baseline_runs: Mapping[str, CaseSide] = field(default_factory=dict)
+    unsettled: frozenset[str] = frozenset()  # cases whose next run could change the verdict

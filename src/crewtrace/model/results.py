@@ -51,6 +51,9 @@ class Comparison:
     p_value: float | None = None
     paired: bool = True
     cases: tuple[CaseFigures, ...] = ()
+    interval: tuple[float, float] | None = None  # 95%, of candidate over baseline
+    more_runs: int | None = None  # a case, that would settle it if noise left it undecided
+    more_baseline_runs: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,9 +57,14 @@ def notes(result: RuleResult) -> Iterator[str]:
     yield from changed_cases(result.broken_cases, result.fixed_cases)
     if result.pass_k and 0 < result.pass_k[0] < 1:
         chances = enumerate(result.pass_k[:_MOST_REPEATS], start=1)
-        yield ", ".join(f"pass^{k} {chance:.3f}" for k, chance in chances)
+        yield ", ".join(f"pass^{k} {pass_chance(chance)}" for k, chance in chances)
     elif result.pass_k:
-        yield f"pass^{len(result.pass_k)} {result.pass_k[0]:.3f}"
+        yield f"pass^{len(result.pass_k)} {pass_chance(result.pass_k[0])}"
+
+
+def pass_chance(chance: float) -> str:
+    """Show pass^k, which is 1.000 only if no run broke the rule."""
+    return f"{chance if chance == 1 else min(chance, 0.999):.3f}"
 
 
 def changed_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:

@@ -33,7 +33,7 @@ class Starter:
     tools: list[str]
     origin: str  # where the tools' names were read
     command: str  # how the crew is probably started
-    is_suite: bool  # the command is `crewtrace test`
+    recordings: str | None  # their folder, if the command is `crewtrace test`
     notes: list[str]  # about the stored runs
 
 
@@ -62,9 +62,9 @@ def prepare(packs: Iterable[str], store: str | None) -> Starter:
         rules / "starter.yaml": _HINT + starter,
         **{path: _HINT + pack.read_text("utf-8") for path, pack in chosen.items()},
         rules / _SCHEMA: files("crewtrace.rules").joinpath(_SCHEMA).read_text("utf-8"),
-        WORKFLOW: _workflow(command, bool(suite)),
+        WORKFLOW: _workflow(command, suite),
     }
-    return Starter(texts, sorted(tools), origin, command, bool(suite), mined.notes)
+    return Starter(texts, sorted(tools), origin, command, suite and _recordings(suite), mined.notes)
 
 
 def create(path: Path, text: str) -> bool:
@@ -91,11 +91,18 @@ def _pack(typed: str) -> str:
     return name
 
 
-def _workflow(command: str, is_suite: bool) -> str:
-    names = ("workflow.yml", "steps_for_a_suite.yml" if is_suite else "steps_for_a_command.yml")
+def _workflow(command: str, suite: str | None) -> str:
+    names = ("workflow.yml", "steps_for_a_suite.yml" if suite else "steps_for_a_command.yml")
     frame, steps = (files(__package__).joinpath(name).read_text("utf-8") for name in names)
     whole = frame.replace("      %STEPS%", textwrap.indent(steps, "      "))
-    return whole.replace("%INSTALL%", _install()).replace("%COMMAND%", command)
+    whole = whole.replace("%INSTALL%", _install()).replace("%RECORDINGS%", _recordings(suite))
+    return whole.replace("%COMMAND%", command)
+
+
+def _recordings(suite: str | None) -> str:
+    """Name the suite's recordings for a shell. They are where pytest looks for them too."""
+    path = Path(suite or "")
+    return shlex.quote((path.parent / "recordings" / path.stem.removesuffix(".suite")).as_posix())
 
 
 def _suite() -> str | None:

@@ -2,6 +2,8 @@
   id: crew
   env:
     OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+    # Repeats tell a regression from noise, and cost tokens.
+    REPEATS: ${{ github.event_name == 'pull_request' && 1 || 3 }}
   run: |
     for _ in $(seq "$REPEATS"); do
       crewtrace run --experiment "ci-$GITHUB_RUN_ID" -- %COMMAND%

@@ -3,6 +3,11 @@
   env:
     OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
   run: |
-    baseline=()
-    if [ -f baseline.json ]; then baseline=(--baseline baseline.json); fi
-    %COMMAND% --repeat "$REPEATS" "${baseline[@]}" -o report.html -o junit.xml
+    flags=()
+    if [ -f baseline.json ]; then flags+=(--baseline baseline.json); fi
+    # A pull request pays only for what it changed. Other runs are fresh, to see a provider's drift.
+    recordings=%RECORDINGS%
+    if [ "$GITHUB_EVENT_NAME" = pull_request ] && [ -d "$recordings" ]; then
+      flags+=(--reuse "$recordings")
+    fi
+    %COMMAND% --repeat auto "${flags[@]}" -o report.html -o junit.xml

@@ -28,8 +28,6 @@ jobs:
     env:
       CREWAI_DISABLE_TELEMETRY: "true"
       CREWAI_TRACING_ENABLED: "false"
-      # Repeats tell a regression from noise, and cost tokens.
-      REPEATS: ${{ github.event_name == 'pull_request' && 1 || 3 }}
       # .env is not in git, so copy its other settings here, such as MODEL.
     steps:
       - uses: actions/checkout@v4

@@ -24,6 +24,7 @@ class Selection:
     runs: tuple[str, ...] = ()  # ids, or their beginnings
     since: datetime | None = None  # UTC unless it has a zone
     last: int | None = None  # the newest runs that pass the other filters
+    until: datetime | None = None  # and not at that moment itself
     without_experiments: tuple[str, ...] = ()
     unlabelled: bool = False  # only runs with no experiment
     # These narrow it further for crewtrace's own ends, and its description leaves them out.
@@ -65,6 +66,8 @@ class Selection:
             phrase += " with " + _named("id", tuple(map(short_id, self.runs)))
         if self.since:
             phrase += f" since {_in_utc(self.since):%Y-%m-%d %H:%M:%S} UTC"
+        if self.until:
+            phrase += f" until {_in_utc(self.until):%Y-%m-%d %H:%M:%S} UTC"
         if self.unlabelled:
             phrase += " with no experiment"
         elif self.without_experiments and not (self.experiments or self.runs):
@@ -89,8 +92,9 @@ class Selection:
             beginnings = (is_in(f"substr(run_id, 1, {n})", tuple(ids)) for n, ids in by_length)
             conditions.append(f"({' OR '.join(beginnings)})")
         if self.since:
-            microseconds = (_in_utc(self.since) - _EPOCH) // timedelta(microseconds=1)
-            conditions.append(f"start_ns >= {microseconds * 1000}")
+            conditions.append(f"start_ns >= {_nanoseconds(self.since)}")
+        if self.until:
+            conditions.append(f"start_ns < {_nanoseconds(self.until)}")
         if self.unlabelled:
             conditions.append("experiment IS NULL")
         if self.without_experiments:
@@ -110,6 +114,10 @@ class Selection:
 
 def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return (_in_utc(moment) - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
 def _named(noun: str, values: tuple[str, ...]) -> str:

@@ -38,10 +38,7 @@ def save(
     suite: Suite, progress: SuiteProgress, store: str | None, path: Path
 ) -> tuple[bool, Sequence[str]]:
     """Save a baseline if every case finished. Return whether it was, and what to tell the user."""
-    whole = progress.finished() - {
-        each.case for each in progress.ended_jobs if crash_message(suite.cases[each.case], each)
-    }
-    if lacking := [one_line(name, 40) for name in suite.cases if name not in whole]:
+    if lacking := [one_line(name, 40) for name in _unfinished(suite, progress)]:
         return False, [
             f"No baseline was saved. These did not run to their end: {listing(lacking)}."
         ]
@@ -52,4 +49,22 @@ def save(
     except NothingToSave as reason:
         return False, [f"No baseline was saved: {reason}."]
     done = f"Saved {count(saved.runs, 'run')} of {count(saved.cases, 'case')} to {path}."
-    return True, [*(f"warning: {warning}." for warning in saved.warnings), done]
+    return True, [*(f"warning: {warning}." for warning in saved.warnings), done, *saved.precision]
+
+
+def imprecise_cases(suite: Suite, progress: SuiteProgress, store: str | None) -> frozenset[str]:
+    """Find the cases that a baseline needs more runs of: none if it could not be saved anyway."""
+    if _unfinished(suite, progress):
+        return frozenset()
+    try:
+        runs = Selection(runs=progress.run_ids)
+        return save_baseline(suite.all_rules, store, runs, None, connect).imprecise_cases
+    except NothingToSave:
+        return frozenset()
+
+
+def _unfinished(suite: Suite, progress: SuiteProgress) -> list[str]:
+    whole = progress.finished() - {
+        each.case for each in progress.ended_jobs if crash_message(suite.cases[each.case], each)
+    }
+    return [name for name in suite.cases if name not in whole]

@@ -32,10 +32,8 @@ def progress_bar(suite: Suite, progress: SuiteProgress) -> Iterator[Callable[[En
     )
 
     def on_job_end(ended_job: EndedJob) -> None:
-        done, total = (
-            len(progress.ended_jobs),
-            (len(suite.cases) - len(progress.skipped)) * progress.repeat,
-        )
+        done = len(progress.ended_jobs)
+        total = sum(progress.repeats(case) for case in suite.cases if case not in progress.skipped)
         bar.update(task, completed=done, total=total)
         job_error = crash_message(suite.cases[ended_job.case], ended_job)
         if job_error or not bar.live.is_started:

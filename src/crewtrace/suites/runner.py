@@ -6,7 +6,7 @@ import secrets
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,25 +57,30 @@ class Runner:
         self._is_resumed = last is not None and named in (None, last)
         experiment = named or last or new_experiment()
         self.progress = SuiteProgress(experiment, options.repeat)
-        if self._is_resumed:
-            self.progress.ended_jobs += [
-                each
-                for each in kept
-                if each.repeat <= options.repeat and not self._has_crashed(each)
-            ]
+        kept = [each for each in kept if self._is_resumed and not self._has_crashed(each)]
+        self.progress.ended_jobs += [each for each in kept if each.repeat <= options.repeat]
+        # Later rounds take these in place of new runs, and so decide as they did before.
+        self._later = {(e.case, e.repeat): e for e in kept if e.repeat > options.repeat}
         self._waiting = dict(suite.cases)
         self._queue: deque[tuple[Case, int]] = deque()
         self._verdicts: dict[str, str] = {}  # of the cases that others require
         self._paid_for: list[str] = []
         self._cap_checked = 0.0
 
-    def run(self, on_job_end: Callable[[EndedJob], None]) -> SuiteProgress:
+    def run(
+        self,
+        on_job_end: Callable[[EndedJob], None],
+        next_round: Callable[[], Collection[str]] = tuple,
+    ) -> SuiteProgress:
+        """Run every case, and then once more each case that `next_round` names, until none."""
         suite, options = self._suite, self._options
         pool = Pool(suite.target, suite.path.parent, self._store, options.recordings, options.jobs)
         with tempfile.TemporaryDirectory(prefix="crewtrace-", ignore_cleanup_errors=True) as notes:
             try:
                 self._release()
-                while (self._queue or pool.jobs) and not self.progress.stopped:
+                while not self.progress.stopped and (
+                    self._queue or pool.jobs or self._add_round(next_round)
+                ):
                     self._hand_out(pool, Path(notes))
                     ended = pool.ended(_TICK_S)
                     for ended_job in ended:
@@ -87,6 +92,20 @@ class Runner:
             finally:
                 pool.close()
         return self.progress
+
+    def _add_round(self, next_round: Callable[[], Collection[str]]) -> bool:
+        while not self._queue and (cases := next_round()):
+            self.progress.stopped = self._budget.stop()  # the round's judges may have used the rest
+            if self.progress.stopped:
+                return False
+            self.progress.added.update(cases)
+            for name in cases:
+                repeat = self.progress.repeats(name)
+                if kept := self._later.get((name, repeat)):
+                    self.progress.ended_jobs.append(kept)
+                else:
+                    self._queue.append((self._suite.cases[name], repeat))
+        return bool(self._queue)
 
     def _hand_out(self, pool: Pool, notes: Path) -> None:
         while self._queue:
@@ -116,7 +135,7 @@ class Runner:
         self._paid_for += ended_job.run_ids
         self._journal.add(ended_job)
         recordings = self._options.recordings
-        if recordings and ended_job.repeat == self._options.repeat:
+        if recordings and ended_job.repeat == self.progress.repeats(ended_job.case):
             recordings.drop_repeats_after(ended_job.case, ended_job.repeat)
 
     def _has_crashed(self, ended_job: EndedJob) -> bool:

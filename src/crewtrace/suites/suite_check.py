@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from crewtrace.compare.check import CheckRequest, check_store
 from crewtrace.evaluation.cases import CaseRuns, Crash, SuiteRuns, decide_cases
+from crewtrace.evaluation.repeats import Look
 from crewtrace.integrations.judge_client import connect
 from crewtrace.judges.session import answers_in
 from crewtrace.model.case_results import CaseResult, SuiteReport, Untaken
@@ -31,18 +32,22 @@ class SuiteProgress:
     """The finished repeats and skipped cases of a suite, before any rule is checked."""
 
     experiment: str
-    repeat: int
+    repeat: int  # of every case, to begin with
     ended_jobs: list[EndedJob] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # case -> why
     stopped: Stop | None = None
+    added: Counter[str] = field(default_factory=Counter)  # repeats, by `--repeat auto`
 
     @property
     def run_ids(self) -> tuple[str, ...]:
         return tuple(run for ended_job in self.ended_jobs for run in ended_job.run_ids)
 
+    def repeats(self, case: str) -> int:
+        return self.repeat + self.added[case]
+
     def finished(self) -> set[str]:
         repeats = Counter(ended_job.case for ended_job in self.ended_jobs)
-        return {case for case, done in repeats.items() if done == self.repeat}
+        return {case for case, done in repeats.items() if done == self.repeats(case)}
 
 
 def crash_message(case: Case, ended_job: EndedJob) -> str | None:
@@ -93,6 +98,8 @@ def check_suite(
     baseline: str | None = None,
     strict: bool = False,
     is_wanted: Callable[[str], bool] | None = None,
+    unpaired: bool = False,
+    look: Look | None = None,
 ) -> tuple[SuiteReport, Overview]:
     ended_jobs = defaultdict(list)
     for ended_job in sorted(progress.ended_jobs, key=lambda each: each.repeat):
@@ -109,6 +116,8 @@ def check_suite(
             strict=strict,
             is_wanted=is_wanted,
             with_overview=True,
+            unpaired=unpaired,
+            look=look,
         )
         checked, overview = check_store(request, store, Selection(runs=tuple(runs)), connect)
     ran = SuiteRuns(
@@ -139,15 +148,16 @@ def _case(
         reason = progress.skipped.get(case.name) or f"it was not run: {stopped}"
         return CaseRuns(name=case.name, source=case.place, skipped=reason)
     run_ids = tuple(run for ended_job in ended_jobs for run in ended_job.run_ids if run in runs)
-    short = f"only {len(ended_jobs):,} of {count(progress.repeat, 'repeat')} ran: {stopped}"
+    repeats = progress.repeats(case.name)
+    short = f"only {len(ended_jobs):,} of {count(repeats, 'repeat')} ran: {stopped}"
     return CaseRuns(
         name=case.name,
         source=case.place,
         rules=tuple(rule.name for rule in case.rules),
         run_ids=run_ids,
         duration_s=sum(runs[run].duration_s for run in run_ids) if run_ids else None,
-        crashes=list(_crashes(case, ended_jobs, runs, progress.repeat)),
-        cut_short=short if len(ended_jobs) < progress.repeat else None,
+        crashes=list(_crashes(case, ended_jobs, runs, repeats)),
+        cut_short=short if len(ended_jobs) < repeats else None,
     )
 
 
