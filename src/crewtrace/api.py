@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -28,16 +29,30 @@ def check(
     strict: bool = False,
     until: datetime | None = None,
     unpaired: bool = False,
+    user: str | None = None,
+    session: str | None = None,
+    metadata: Mapping[str, object] | None = None,
 ) -> Report:
     """Judge stored runs, as `crewtrace check` does. Bad input raises CrewtraceError."""
-    if case:
-        from crewtrace.redaction import redact_case  # slow to import
-
-        case = redact_case(case)  # as it was stored
-    experiments, cases, crews, runs = ((v,) if v else () for v in (experiment, case, crew, run))
+    experiments, crews, runs = ((v,) if v else () for v in (experiment, crew, run))
+    cases, users, sessions = map(_as_stored, (case, user, session))
+    pairs = tuple(
+        (key, value if isinstance(value, str) else json.dumps(value))
+        for key, value in (metadata or {}).items()
+    )
     loaded = loader.load([rules] if isinstance(rules, str | Path) else rules)
     request = CheckRequest(
         loaded, all, None if baseline is None else str(baseline), strict, unpaired=unpaired
     )
-    selection = Selection(experiments, cases, crews, runs, since, last, until)
+    selection = Selection(
+        experiments, cases, crews, runs, since, last, until, users, sessions, pairs
+    )
     return check_store(request, store, selection, connect)[0]
+
+
+def _as_stored(label: str | None) -> tuple[str, ...]:
+    if not label:
+        return ()
+    from crewtrace.redaction import redact_case  # slow to import
+
+    return (redact_case(str(label)),)

@@ -31,6 +31,9 @@ CUT_MARK = "…[cut]"  # stands where part of a value was left out
 RUN_ID = "crewtrace.run.id"  # 32 hex digits; the trace id when the run starts the trace
 CASE = "crewtrace.case"
 EXPERIMENT = "crewtrace.experiment"
+USER = "user.id"
+SESSION = "session.id"
+CONVERSATION = "gen_ai.conversation.id"  # the session again, under the GenAI conventions' name
 
 # On every span that crewtrace makes.
 KIND = "crewtrace.kind"
@@ -44,6 +47,8 @@ RUN_ROOT = "crewtrace.run.root"
 RUN_SPANS = "crewtrace.run.spans"  # spans of the run ended by then, this one included
 RUN_BLIND = "crewtrace.run.blind"  # kinds that capture may have missed: "tool", "llm", ...
 GIT_COMMIT = "vcs.ref.head.revision"
+METADATA = "crewtrace.metadata"  # JSON
+FIRST_RUN_ID = "crewtrace.run.first_id"  # after a pause or a checkpoint: where the work began
 
 # On crew, flow, method, task, agent, guardrail, memory and knowledge spans.
 WORKFLOW_NAME = "gen_ai.workflow.name"

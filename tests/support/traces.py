@@ -41,6 +41,11 @@ class RunBuilder:
         kind="crew",
         started=None,  # a datetime
         run_id=None,
+        user=None,
+        session=None,
+        metadata=None,
+        paused=False,
+        continues=None,  # the RunBuilder that the work began in
     ):
         number = next(_made)
         self.id = run_id or _digest(f"run {number}", 32)
@@ -49,10 +54,13 @@ class RunBuilder:
             self.start_ns = round(started.timestamp() * 10**6) * 1000
         self.spans = []  # take one out to lose it; the top span still counts it
         self._labels = {c.RUN_ID: self.id, c.CASE: case, c.EXPERIMENT: experiment}
+        self._labels |= {c.USER: user, c.SESSION: session}
         self._now = 0.0
         self._made = 0
         self._open = []
         attributes = {c.RUN_ROOT: True, c.INPUTS: _json(inputs), c.DEFINITION: _json(definition)}
+        attributes |= {c.METADATA: _json(metadata), c.PAUSED: paused or None}
+        attributes |= {c.FIRST_RUN_ID: continues and continues.id}
         self._root = self._begin(kind, name, attributes)
         self._open.append(self._root)
         self.root_id = self._root["spanId"]

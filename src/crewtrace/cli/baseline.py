@@ -38,6 +38,9 @@ def save(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -53,7 +56,9 @@ def save(
     from crewtrace.integrations.judge_client import connect
     from crewtrace.suites.loader import rules_if_any
 
-    selection = options.selection(experiment, case, crew, since, last, run, until)
+    selection = options.selection(
+        experiment, case, crew, since, last, run, until, user, session, metadata
+    )
     loaded = rules_if_any(rules or [])
     try:
         saved = save_baseline(

@@ -40,6 +40,9 @@ def runs(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -52,7 +55,9 @@ def runs(
     from crewtrace.store.database import reading
     from crewtrace.store.runs import find
 
-    selection = options.selection(experiment, case, crew, since, last, run, until)
+    selection = options.selection(
+        experiment, case, crew, since, last, run, until, user, session, metadata
+    )
     if form != RowFormat.table:
         _print_query("SELECT * FROM runs ORDER BY start_time, run_id", store, selection, form)
         return
@@ -68,8 +73,9 @@ def runs(
 @app.command()
 def show(
     run_id: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run's id, its first digits, or `last`.")
-    ] = "last",
+        str | None,
+        typer.Argument(metavar="RUN", help="A run's id, its first digits, or `last`, the default."),
+    ] = None,
     span: Annotated[
         str | None,
         typer.Option(metavar="ID", help="Mark this span, and print all of it with its messages."),
@@ -79,6 +85,9 @@ def show(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -88,7 +97,10 @@ def show(
         typer.Option("--format", case_sensitive=False, help="json is an array of spans."),
     ] = TreeFormat.tree,
 ) -> None:
-    """Draw one run as a tree, with times, tokens and outcomes."""
+    """Draw one run as a tree, with times, tokens and outcomes.
+
+    With --session and no RUN, it draws each run of the session in order.
+    """
     from crewtrace.report import console, streams
     from crewtrace.report.span_details import span_details
     from crewtrace.report.table import json_array
@@ -96,8 +108,13 @@ def show(
     from crewtrace.store.database import reading
     from crewtrace.store.run_tree import load_run
 
-    selection = options.selection(experiment, case, crew, since, last, run, until)
-    prefix = None if run_id.lower() == "last" else options.typed_id(run_id, "run")
+    selection = options.selection(
+        experiment, case, crew, since, last, run, until, user, session, metadata
+    )
+    if session and run_id is None and span is None:
+        _show_sessions(store, selection, full, form)
+        return
+    prefix = options.typed_id(run_id, "run") if run_id and run_id.lower() != "last" else None
     with reading(store) as db:
         messages = span is not None or form == TreeFormat.json
         tree = load_run(db, selection, prefix, messages=messages)
@@ -113,6 +130,30 @@ def show(
         console.print_lines(out, [[], *span_details(marked, layout.width)])
 
 
+def _show_sessions(store: str | None, selection: Selection, full: bool, form: TreeFormat) -> None:
+    from crewtrace.report import console, streams
+    from crewtrace.report.session import session_lines
+    from crewtrace.report.table import json_array
+    from crewtrace.report.tree import Layout, span_object
+    from crewtrace.store.database import reading
+    from crewtrace.store.run_tree import load_trees
+    from crewtrace.store.runs import details, one
+
+    with reading(store) as db:
+        found = details(db, selection) or [
+            one(db, selection, None)
+        ]  # which says that there is none
+        trees = load_trees(db, found, messages=form == TreeFormat.json)
+    if form == TreeFormat.json:
+        streams.print_data(json_array(span_object(node) for tree in trees for node in tree.nodes))
+        return
+    out = console.stdout()
+    layout = Layout(min(out.width, 120), full, out.options.ascii_only)
+    for number, name in enumerate(dict.fromkeys(run.session_id for run in found)):
+        own = [tree for tree in trees if tree.run.session_id == name]
+        console.print_lines(out, [*[[]] * bool(number), *session_lines(own, layout)])
+
+
 @app.command()
 def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL, or - to read it from standard input.")],
@@ -120,6 +161,9 @@ def sql(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -128,10 +172,12 @@ def sql(
 ) -> None:
     """Query the stored runs with DuckDB SQL.
 
-    The views are runs, spans, llm_calls, embedding_calls, tool_calls and scores. The options that
-    select runs narrow them all.
+    The views are runs, sessions, spans, llm_calls, embedding_calls, tool_calls and scores. The
+    options that select runs narrow them all.
     """
-    selection = options.selection(experiment, case, crew, since, last, run, until)
+    selection = options.selection(
+        experiment, case, crew, since, last, run, until, user, session, metadata
+    )
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
     _print_query(options.valid_text(query), store, selection, form)

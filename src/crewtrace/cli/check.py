@@ -34,6 +34,9 @@ def check(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -45,7 +48,9 @@ def check(
 
     Exits 0 if they pass, 1 if a rule fails, 2 on bad input, and 3 if it cannot decide.
     """
-    selection = options.selection(experiment, case, crew, since, last, run, until)
+    selection = options.selection(
+        experiment, case, crew, since, last, run, until, user, session, metadata
+    )
     baseline = baseline and options.valid_text(baseline)
     targets = report_output.targets(format, output, baseline)
     raise typer.Exit(

@@ -41,6 +41,18 @@ Crew = Annotated[
     list[str] | None,
     typer.Option("--crew", metavar="NAME", help="Only runs of this crew or Flow. Repeatable."),
 ]
+User = Annotated[
+    list[str] | None,
+    typer.Option("--user", metavar="ID", help="Only runs for this user. Repeatable."),
+]
+Session = Annotated[
+    list[str] | None,
+    typer.Option("--session", metavar="ID", help="Only runs of this session. Repeatable."),
+]
+Metadata = Annotated[
+    list[str] | None,
+    typer.Option("--metadata", metavar="KEY=VALUE", help="Only runs labelled so. Repeatable."),
+]
 Since = Annotated[
     str | None,
     typer.Option(
@@ -89,6 +101,9 @@ def selection(
     last: int | None = None,
     run: list[str] | None = None,
     until: str | None = None,
+    user: list[str] | None = None,
+    session: list[str] | None = None,
+    metadata: list[str] | None = None,
 ) -> Selection:
     start = None if since is None else _moment(since, "--since")
     end = None if until is None else _moment(until, "--until")
@@ -105,13 +120,23 @@ def selection(
         since=start,
         last=last,
         until=end,
+        users=tuple(map(_as_stored, user or ())),
+        sessions=tuple(map(_as_stored, session or ())),
+        metadata=tuple(map(_pair, metadata or ())),
     )
 
 
-def _as_stored(case: str) -> str:
+def _pair(typed: str) -> tuple[str, str]:
+    key, is_pair, value = valid_text(typed).partition("=")
+    if not (is_pair and key.strip()):
+        raise CrewtraceError(f"--metadata '{one_line(typed)}' is not KEY=VALUE, such as plan=pro.")
+    return key.strip(), value.strip()
+
+
+def _as_stored(label: str) -> str:
     from crewtrace.redaction import redact_case  # slow to import
 
-    return redact_case(valid_text(case))
+    return redact_case(valid_text(label))
 
 
 def valid_text(argument: str) -> str:

@@ -17,6 +17,9 @@ def suggest(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -29,7 +32,10 @@ def suggest(
     from crewtrace.suggest.pipeline import mine
     from crewtrace.suggest.rule_file import rule_file
 
-    mined = mine(store, options.selection(experiment, case, crew, since, last, run, until))
+    mined = mine(
+        store,
+        options.selection(experiment, case, crew, since, last, run, until, user, session, metadata),
+    )
     for note in mined.notes:
         print(f"note: {note}.", file=sys.stderr)
     if not mined.rules:

@@ -130,6 +130,9 @@ def export(
     experiment: options.Experiment = None,
     case: options.Case = None,
     crew: options.Crew = None,
+    user: options.User = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
     since: options.Since = None,
     until: options.Until = None,
     last: options.Last = None,
@@ -155,7 +158,9 @@ def export(
         and sys.stdout.isatty()
     ):
         raise CrewtraceError(f"{form.value} is not text. Name a file with -o")
-    selection = options.selection(experiment, case, crew, since, last, run, until)
+    selection = options.selection(
+        experiment, case, crew, since, last, run, until, user, session, metadata
+    )
     selected = Export(store, selection)
     if selected.is_empty:
         print(f"Nothing was exported: there are none of {selection.describe()}.", file=sys.stderr)

@@ -121,7 +121,9 @@ def of(results: Results) -> Snapshot:
             runs=[unit.run_id for unit in units],
             crews=[unit.crew for unit in units],
             measurements=results.measurements(units),
-            results={each.rule.name: [_SAVED[each.state(unit)] for unit in units] for each in kept},
+            results={
+                each.rule.name: [_SAVED[each.sample(unit)] for unit in units] for each in kept
+            },
         )
         for case, units in results.units_by_case.items()
     }

@@ -77,7 +77,8 @@ def from_experiment(
     selection: Selection,
     taken: measures.Measures | None,
 ) -> Snapshot:
-    plan = Plan.of(db, Selection((name,), selection.cases, selection.crews), judge)
+    alike = Selection((name,), selection.cases, selection.crews, metadata=selection.metadata)
+    plan = Plan.of(db, alike, judge)
     compared = [rule for rule in rules if not rule.is_for_one_case]
     return snapshot.of(evaluate(plan, compared, measures=taken))
 

@@ -11,14 +11,14 @@ import duckdb
 from crewtrace.errors import CrewtraceError
 from crewtrace.evaluation.failing_spans import with_own_spans
 from crewtrace.model.results import Violation
-from crewtrace.rules import missing_data
+from crewtrace.rules import groups, missing_data
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold, compile_when
 from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
 from crewtrace.rules.vocabulary import Noun, Vocabulary
-from crewtrace.store.sql_text import literal, words_in
+from crewtrace.store.sql_text import is_among, literal, words_in
 from crewtrace.text import one_line, printable
 
 HELD, BROKEN, UNKNOWN = 1, 2, 3  # and NULL for a run that the rule does not apply to
@@ -68,6 +68,8 @@ def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
     parts = {noun: patterns for noun in _PARTS if (patterns := getattr(settings, noun))}
     scope = Scope(plan, vocabulary, name_check, parts)
     scope.trigger = scope.applies
+    if settings.metadata:
+        scope.trigger = f"{scope.has_metadata(settings.metadata)} AND {scope.trigger}"
     is_its_case = "TRUE"
     if rule.case is not None:
         is_its_case = f"coalesce(r.case_id = {literal(rule.case)}, FALSE)"
@@ -89,6 +91,11 @@ def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
         may_be_unseen = f"{is_its_case} AND {missing_data.any_of(unseen)}"
         state = f"CASE WHEN {may_be_unseen} THEN {UNKNOWN} ELSE {state} END"
         doubt = missing_data.first_message(unseen, doubt)
+    if gaps := [gap for word, gap in missing_data.OF_GROUPS.items() if word in plan.unseen_kinds]:
+        doubt = missing_data.first_message(gaps, doubt)
+        if not all(assertion.stays_true for assertion in rule.assertions):
+            held = f"{plan.column(state)} = {HELD} AND {missing_data.any_of(gaps)}"
+            state = f"CASE WHEN {held} THEN {UNKNOWN} ELSE {plan.column(state)} END"
     state, doubt = plan.column(state), plan.later(doubt)
     relatives = [each.relative for each in checks if each.relative]
     return Compiled(rule, state, replace(check, doubt=doubt), relatives, name_check)
@@ -151,11 +158,16 @@ class Executed:
         return self._located(self.runs, [list(findings)])[0]
 
     def _located(self, runs: Runs, lists: Sequence[Sequence[Finding]]) -> list[list[Violation]]:
+        """Name the stored run of each finding, which in a group is that of its span."""
+        stored = self.plan.members
+        lists = [[_in_member(each) for each in own] for own in lists]
+        if self.plan.is_grouped:
+            runs = Runs(stored.db, stored.runs, is_among({e.run_id for own in lists for e in own}))
         by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
         age = {run_id: n for n, run_id in enumerate(by_id)}
         span_ids = " ".join({each.span_id for own in lists for each in own if each.span_id})
         among = f"span_id IN (SELECT unnest(string_split({literal(span_ids)}, ' ')))"
-        spans = runs.rows_in(self.plan.spans(among), "task, agent, step") if span_ids else []
+        spans = runs.rows_in(stored.spans(among), "task, agent, step") if span_ids else []
         places = {(span["run_id"], span["span_id"]): span for span in spans}
         return [
             [
@@ -164,6 +176,10 @@ class Executed:
             ]
             for own in lists
         ]
+
+
+def _in_member(finding: Finding) -> Finding:
+    return Finding(*groups.in_member(finding.run_id, finding.span_id), finding.message)
 
 
 def _state(holds: str, applies: str, plan: Plan) -> str:

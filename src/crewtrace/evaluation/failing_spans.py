@@ -11,8 +11,8 @@ from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.store.sql_text import words_in
 
 _MOST_OF_THE_RUNS = 0.25  # a copy of more saves little, and takes memory
-_COPIED = """run_id, span_id, kind, subject, status, error, start_ns, end_ns, agent, task, step,
-    input_tokens, output_tokens, outcome, arguments, arguments_digest"""
+_COPIED = """run_id, span_id, parent_span_id, kind, subject, status, error, start_ns, end_ns,
+    agent, task, step, input_tokens, output_tokens, outcome, arguments, arguments_digest"""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def with_own_spans(runs: Runs, plan: Plan) -> Runs:
     [(count,)] = db.rows(f"SELECT count(*) FROM {runs.table} r WHERE {runs.condition}")
     if not db.is_snapshot or count > plan.run_count * _MOST_OF_THE_RUNS:
         return runs
-    copy = plan.table(f"SELECT {_COPIED} FROM {plan.spans(runs.membership)}")
+    copy = plan.table(f"SELECT {_COPIED} FROM {plan.stored_spans_of(runs.membership)}")
     not_copied = frozenset(row[0] for row in db.rows("DESCRIBE stored_spans")) - words_in(_COPIED)
     table = plan.table(f"SELECT * FROM {runs.table} r WHERE {runs.condition}")
     return _WithCopy(db, table, "TRUE", copy, not_copied)

@@ -47,7 +47,8 @@ def measure_name(rule: Rule, key: str) -> str:
     settings = rule.settings
     if any(assertion.trigger_tools for assertion in rule.assertions):
         return f"{key}@{rule.without_bands().fingerprint()}"
-    if settings.crew or settings.task or settings.agent or settings.when or rule.case:
+    parts = (settings.crew, settings.task, settings.agent, settings.when, settings.metadata)
+    if any(parts) or rule.case or settings.per != "run":
         return f"{key}@{rule.fingerprint(scope_only=True)}"
     return key
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from crewtrace.errors import CrewtraceError
@@ -15,8 +15,10 @@ from crewtrace.evaluation.engine import Compiled, Counts, Executed
 from crewtrace.evaluation.measures import NOT_APPLIED, Measurement, Measures, measure_name, rounded
 from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Violation
+from crewtrace.rules import groups
 from crewtrace.rules.assertions.base import Finding, Relative
-from crewtrace.rules.plan import Plan, Row
+from crewtrace.rules.groups import Per
+from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.vocabulary import StoredVocabulary, Vocabulary
 from crewtrace.store.selection import Selection
@@ -30,7 +32,7 @@ class State(Enum):
 
 
 class Unit(NamedTuple):
-    """The thing that a rule holds or breaks in: a run."""
+    """A selected run. It may be judged with others: those of its session, or around a pause."""
 
     run_id: str
     trace_id: str
@@ -58,41 +60,71 @@ def evaluate(
     Names in the rules are looked up in `vocabulary`, which by default has those of these runs.
     A rule that cannot be compiled raises CrewtraceError, or with `drop_invalid` is left out.
     """
-    vocabulary = vocabulary or StoredVocabulary(plan)
+    batches = partial(_batches, drop_invalid=drop_invalid)
+    pers: set[Per] = {"run", *(rule.settings.per for rule in rules)}
+    plans = {per: groups.grouped(plan, per) for per in pers}
+    vocabulary = vocabulary or StoredVocabulary(plans.get("session", plans["run"]).members)
     shared = [rule for rule in rules if not rule.is_for_one_case]
-    together = _Batch(plan, vocabulary, shared, measures, drop_invalid)
-    results = list(together.results())
+    together = batches(plan, plans, vocabulary, shared, measures)
+    results = list(_in_order(together, shared))
     # In one query with the rest, a few hundred cases' own rules would take minutes to plan.
     by_case: dict[str | None, list[Rule]] = defaultdict(list)
     for rule in rules:
         if rule.is_for_one_case:
             by_case[rule.case].append(rule)
     for case, own in by_case.items():
-        units = together.units_by_case.get(case or NO_CASE, ())
-        selection = Selection().among(unit.run_id for unit in units)
-        part = Plan.of(plan.db, selection, plan.judge)
-        results += _Batch(part, vocabulary, own, None, drop_invalid).results()
+        units = together[0].units_by_case.get(case or NO_CASE, ())
+        part = Plan.of(plan.db, Selection().among(unit.run_id for unit in units), plan.judge)
+        own_plans = {per: groups.grouped(part, per) for per in {r.settings.per for r in own}}
+        results += _in_order(batches(part, own_plans, vocabulary, own, None), own)
     return Results(plan, results, together)
+
+
+def _batches(
+    chosen: Plan,
+    plans: Mapping[Per, Plan],
+    vocabulary: Vocabulary,
+    rules: Sequence[Rule],
+    measures: Measures | None,
+    drop_invalid: bool,
+) -> list[_Batch]:
+    """Evaluate the rules about runs, with the measures, and then those about sessions."""
+    return [
+        _Batch(
+            chosen, plans[per], vocabulary, own, measures if per == "run" else None, drop_invalid
+        )
+        for per in sorted(plans)
+        for own in [[rule for rule in rules if rule.settings.per == per]]
+    ]
+
+
+def _in_order(batches: Sequence[_Batch], rules: Sequence[Rule]) -> Iterator[RuleResults]:
+    found = {id(each.rule): each for batch in batches for each in batch.results()}
+    return (found[id(rule)] for rule in rules if id(rule) in found)
 
 
 class Results:
     """Every rule's results. They stay in the database until they are asked for."""
 
-    def __init__(self, plan: Plan, rules: Sequence[RuleResults], together: _Batch) -> None:
+    def __init__(self, plan: Plan, rules: Sequence[RuleResults], together: list[_Batch]) -> None:
         self.plan, self.rules, self._together = plan, rules, together
 
     @property
     def units_by_case(self) -> dict[str, list[Unit]]:
         """Cases by name, each with its runs from the oldest."""
-        return self._together.units_by_case
+        return self._together[0].units_by_case
 
     def measurements(self, units: Sequence[Unit]) -> dict[str, list[Measurement]]:
         """Give each measure's value for each of these runs, the rules' own bands included."""
-        rows = [self._together.rows[unit.run_id] for unit in units]
-        return {
-            name: [NOT_APPLIED if row[applies] is None else rounded(row[value]) for row in rows]
-            for name, (value, applies) in sorted(self._together.measures.items())
-        }
+        found: dict[str, list[Measurement]] = {}
+        for batch in self._together:
+            rows = [batch.row(unit) if batch.counts_for(unit) else None for unit in units]
+            for name, (value, applies) in batch.measures.items():
+                found[name] = [
+                    rounded(row[value]) if row and row[applies] is not None else NOT_APPLIED
+                    for row in rows
+                ]
+        return dict(sorted(found.items()))
 
 
 class RuleResults:
@@ -109,17 +141,35 @@ class RuleResults:
     def __iter__(self) -> Iterator[Result]:
         """Yield a result for each run, from the oldest."""
         reasons = defaultdict(list)
+        of_group = defaultdict(list)
         for reason in (*self.violations, *self.doubts):
             reasons[reason.run_id].append(reason)
+            of_group[self._batch.group_of(reason.run_id)].append(reason)
         for unit in self.units:
-            yield Result(unit, self.state(unit), reasons[unit.run_id])
+            state = self.state(unit)
+            shared = () if state is State.HELD else of_group[self._batch.group_of(unit.run_id)]
+            yield Result(unit, state, reasons[unit.run_id] or shared)
 
     @property
     def units(self) -> Sequence[Unit]:
         return self._batch.units
 
     def state(self, unit: Unit) -> State:
-        return State(self._batch.rows[unit.run_id][self._compiled.state])
+        """Give a run's result. Of a session that broke the rule, only the runs at fault did."""
+        state = State(self._batch.row(unit)[self._compiled.state])
+        if state is State.BROKEN and self.rule.settings.per == "session":
+            return state if unit.run_id in self._at_fault else State.HELD
+        return state
+
+    def sample(self, unit: Unit) -> State:
+        """Give a run's result as evidence for a rate, in which a group of runs counts once."""
+        if self._batch.counts_for(unit):
+            return State(self._batch.row(unit)[self._compiled.state])
+        return State.NOT_APPLICABLE
+
+    @cached_property
+    def _at_fault(self) -> set[str]:
+        return {violation.run_id for violation in self.violations}
 
     @property
     def counts(self) -> Counts:
@@ -144,12 +194,15 @@ class _Batch:
 
     def __init__(
         self,
+        chosen: Plan,
         plan: Plan,
         vocabulary: Vocabulary,
         rules: Sequence[Rule],
         measures: Measures | None,
         drop_invalid: bool,
     ) -> None:
+        """`plan` has the groups of the `chosen` runs."""
+        self._chosen = chosen
         self.compiled: list[Compiled] = []
         for rule in rules:
             try:
@@ -168,18 +221,36 @@ class _Batch:
     def results(self) -> Iterator[RuleResults]:
         return (RuleResults(self, number) for number in range(len(self.compiled)))
 
+    def row(self, unit: Unit) -> Row:
+        return self._rows[self.group_of(unit.run_id)]
+
+    def group_of(self, run_id: str) -> str:
+        return self._group_ids.get(run_id, run_id)
+
+    def counts_for(self, unit: Unit) -> bool:
+        """Tell whether a run stands for its group, as the last of those selected."""
+        return not self._group_ids or self._lasts[self.group_of(unit.run_id)] == unit.run_id
+
     @cached_property
-    def rows(self) -> dict[str, Row]:
+    def _group_ids(self) -> dict[str, str]:
+        return self.executed.plan.group_ids()
+
+    @cached_property
+    def _lasts(self) -> dict[str, str]:
+        return {self.group_of(unit.run_id): unit.run_id for unit in self.units}
+
+    @cached_property
+    def _rows(self) -> dict[str, Row]:
         columns = {column for pair in self.measures.values() for column in pair}
         columns |= {each.state for each in self.compiled}
-        rows = self.executed.runs.rows("trace_id", "case_id", "name", *columns - {"run_id"})
-        return {row["run_id"]: row for row in rows}
+        return {row["run_id"]: row for row in self.executed.runs.rows(*columns - {"run_id"})}
 
     @cached_property
     def units(self) -> list[Unit]:
+        rows = Runs(self._chosen.db, self._chosen.runs, "TRUE").rows("trace_id", "case_id", "name")
         return [
-            Unit(run_id, row["trace_id"], row["case_id"] or NO_CASE, row["name"])
-            for run_id, row in self.rows.items()
+            Unit(row["run_id"], row["trace_id"], row["case_id"] or NO_CASE, row["name"])
+            for row in rows
         ]
 
     @cached_property

@@ -8,6 +8,7 @@ from crewtrace.evaluation.results import evaluate
 from crewtrace.evaluation.verdicts import RuleDecision, decide
 from crewtrace.model.results import Verdict, worst
 from crewtrace.model.run import RunVerdict
+from crewtrace.rules import groups
 from crewtrace.rules.judge_question import Judge
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.rule import Rule
@@ -41,6 +42,12 @@ def try_out(db: Store, rules: Sequence[Rule]) -> None:
     """Raise CrewtraceError for a mistake, such as bad SQL, that shows only against a database."""
     checkable = [rule.run_by_run() for rule in rules if rule.decides_single_runs]
     evaluate(Plan.of(db, Selection().among(())), checkable)
+
+
+def with_company(db: Store, rules: Sequence[Rule], run_ids: list[str]) -> list[str]:
+    """Add the runs whose verdicts these can change: their earlier parts, and their sessions."""
+    by_session = any(rule.settings.per == "session" for rule in rules)
+    return groups.company(db, run_ids, "session" if by_session else "run")
 
 
 def of_runs(

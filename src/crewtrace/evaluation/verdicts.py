@@ -168,7 +168,7 @@ def _on_its_own(results: RuleResults, strict: bool, is_open: bool) -> RuleResult
     else:
         share = float(rule.settings.holds)
         verdicts.append("undecided" if is_open else _by_share(share, counts))
-        messages += [_rate(share, counts)] if share < 1 else []
+        messages += [_rate(share, counts, rule.settings.per)] if share < 1 else []
         messages += [NOT_SETTLED] if is_open else []
     return RuleResult(
         name=rule.name,
@@ -182,6 +182,7 @@ def _on_its_own(results: RuleResults, strict: bool, is_open: bool) -> RuleResult
         messages=tuple(dict.fromkeys(messages)),
         pass_k=pass_k(counts) if rule.decides_single_runs else (),
         source=rule.place,
+        per=rule.settings.per,
     )
 
 
@@ -192,8 +193,8 @@ def _by_share(share: float, counts: Counts) -> Verdict:
     return "pass" if counts.held >= needed else "undecided"
 
 
-def _rate(share: float, counts: Counts) -> str:
-    rate = f"{counts.held:,} of {count(counts.applied, 'run')} ({counts.held / counts.applied:.1%})"
+def _rate(share: float, counts: Counts, noun: str) -> str:
+    rate = f"{counts.held:,} of {count(counts.applied, noun)} ({counts.held / counts.applied:.1%})"
     rate += f", and may have in {counts.undecided:,} more" if counts.undecided else ""
     return f"held in {rate}; expected {share * 100:g}%"
 

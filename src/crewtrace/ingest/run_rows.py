@@ -10,11 +10,14 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from crewtrace import conventions as names
-from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed
+from crewtrace.ingest import audience
+from crewtrace.ingest.audience import Audience
+from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
 from crewtrace.ingest.deduplicate import total_of
 from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.ingest.span_rows import SpanRow, error_of
 from crewtrace.ingest.tree import Node
+from crewtrace.model.span import Attributes
 from crewtrace.model.usage import Usage
 
 _KICKOFFS = ("crew", "flow", "agent")
@@ -57,6 +60,12 @@ class RunRow(NamedTuple):
     git_commit: str | None
     definition_digest: str | None
     unseen: str
+    user_id: str | None
+    session_id: str | None
+    session_digest: int | None
+    metadata: str | None
+    paused: bool
+    first_run_id: str | None
 
 
 class RunSpans:
@@ -112,6 +121,8 @@ class RunSpans:
         flow = next((node for node in nodes if node.fields.kind == "flow"), None)
         state = text_of(flow.span.attributes, names.FLOW_STATE) if flow else None
         steps = len(self._of_kind("step"))
+        top = (root or nodes[0]).span.attributes
+        served = self._audience(top)
         return RunRow(
             run_id=self.id,
             trace_id=nodes[0].span.trace_id,
@@ -147,7 +158,18 @@ class RunSpans:
             git_commit=self._label(names.GIT_COMMIT),
             definition_digest=self._definition(definitions),
             unseen=" ".join(sorted(unseen.intersection(names.KINDS))),
+            user_id=served.user,
+            session_id=served.session,
+            session_digest=None if served.session is None else value_digest(served.session),
+            metadata=served.metadata,
+            paused=top.get(names.PAUSED) is True,
+            first_run_id=text_of(top, names.FIRST_RUN_ID),
         )
+
+    def _audience(self, top: Attributes) -> Audience:
+        if self.own:
+            return audience.of_own(top)
+        return audience.of_foreign(top, (node.span.attributes for node in self.nodes))
 
     def _head(self) -> Node | None:
         """Find the span with the run's name and result. A top span may be just the HTTP request."""

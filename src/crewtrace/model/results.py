@@ -100,7 +100,7 @@ class RuleResult:
     name: str
     severity: Literal["error", "warn"]
     verdict: Verdict
-    applied: int  # these three count runs
+    applied: int
     violated: int
     undecided: int
     violations: tuple[Violation, ...] = ()
@@ -111,6 +111,7 @@ class RuleResult:
     fixed_cases: tuple[str, ...] = ()
     pass_k: tuple[float, ...] = ()  # where cases repeat: the chance that 1, 2, ... runs all pass
     source: str = ""  # file and line
+    per: Literal["run", "session"] = "run"  # what `applied`, `violated` and `undecided` count
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,10 +29,18 @@ class Run:
     cost_usd: float | None
     usage_complete: bool
     cost_complete: bool
+    user_id: str | None
+    session_id: str | None
+    waiting: bool  # for a person, and not resumed yet
+    first_run_id: str | None
 
     @property
     def duration_s(self) -> float:
         return (self.end_ns - self.start_ns) / 1e9
+
+    @property
+    def shown_status(self) -> str:
+        return "waiting" if self.waiting else self.status
 
     @property
     def has_ended(self) -> bool:
@@ -54,6 +62,7 @@ class RunDetails(Run):
     llm_complete: bool
     tools_complete: bool
     unseen: str
+    metadata: str | None
 
 
 class RunVerdict(NamedTuple):

@@ -135,11 +135,19 @@ def secrets_in(text: str) -> list[str]:
     return found
 
 
+_IDENTIFIERS = (
+    *("crewtrace.run.id", "crewtrace.run.first_id"),
+    *("crewtrace.kind", "vcs.ref.head.revision"),
+)
+# Runs are grouped by these, so two that hold different secrets must stay different.
+_LABELS = ("crewtrace.case", "user.id", "session.id", "gen_ai.conversation.id")
+
+
 @lru_cache(maxsize=4096)
 def _role(key: str) -> str:
-    if key in ("crewtrace.run.id", "crewtrace.kind", "vcs.ref.head.revision"):
+    if key in _IDENTIFIERS:
         return "identifier"
-    if key == "crewtrace.case":
+    if key in _LABELS:
         return "case"
     if key.endswith(("arguments", "tool.parameters", "input.value", "entity.input")):
         return "arguments"

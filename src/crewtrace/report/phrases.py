@@ -44,7 +44,7 @@ def summary(report: Report) -> str:
 
 
 def extent(result: RuleResult) -> str:
-    runs = count(result.applied, "run")
+    runs = count(result.applied, result.per)
     if result.violated:
         return f"broken in {result.violated:,} of {runs}"
     return f"undecided in {result.undecided:,} of {runs}" if result.undecided else runs

@@ -19,6 +19,7 @@ STATUS_STYLES = {
     "skipped": "dim",
     "blocked": "yellow",
     "incomplete": "yellow",
+    "waiting": "yellow",
     "error": "red",
 }
 UNKNOWN = ("-", "dim")
@@ -32,18 +33,24 @@ def run_table(runs: Sequence[Run], margin: int | None) -> Iterator[Line]:
         Column("CREW", [_name(run.name) for run in runs]),
         Column("EXPERIMENT", [_name(run.experiment) for run in runs]),
         Column("CASE", [_name(run.case_id) for run in runs]),
-        Column("STATUS", [(run.status, STATUS_STYLES[run.status]) for run in runs]),
+        Column("STATUS", [(run.shown_status, STATUS_STYLES[run.shown_status]) for run in runs]),
         Column("TIME", [(run_duration(run), "") for run in runs], numeric=True),
         Column("TOKENS", [run_tokens(run) for run in runs], numeric=True),
         Column("COST", [run_cost(run) for run in runs], numeric=True),
         Column("LLM", [(f"{run.llm_calls:,}", "") for run in runs], numeric=True),
         Column("TOOLS", [(f"{run.tool_calls:,}", "") for run in runs], numeric=True),
     ]
+    for title, cells in (
+        ("SESSION", [r.session_id for r in runs]),
+        ("USER", [r.user_id for r in runs]),
+    ):
+        if any(cells):
+            listed.insert(5, Column(title, list(map(_name, cells))))
     return table(listed if margin is None else _fitted(listed, runs, margin), margin)
 
 
 def run_summary(runs: Sequence[Run]) -> str:
-    statuses = Counter(run.status for run in runs)
+    statuses = Counter(run.shown_status for run in runs)
     parts = [f"{number:,} {status}" for status, number in statuses.most_common()]
     return f"{count(len(runs), 'run')}: {', '.join(parts)}"
 
@@ -93,7 +100,7 @@ def _fitted(listed: list[Column], runs: Sequence[Run], margin: int) -> list[Colu
     for title in ["LLM", "TOOLS", *alike]:
         if not fits(listed, margin):
             listed = [column for column in listed if column.title != title]
-    for title in ["COST", "TIME", "STARTED", "CREW"]:
+    for title in ["COST", "TIME", "USER", "STARTED", "CREW"]:
         if not fits(listed, margin, shortened=True):
             listed = [column for column in listed if column.title != title]
     return listed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ from crewtrace.report.run_list import (
 from crewtrace.report.table import Column, clipped, flat, table
 from crewtrace.store.run_tree import RunTree, TreeSpan
 from crewtrace.store.user_query import parsed
-from crewtrace.text import count, dollars, seconds
+from crewtrace.text import count, dollars, seconds, short_id
 
 _SPAN_ID_DIGITS = 6
 _KIND_STYLES = {"llm": "magenta", "embedding": "magenta", "tool": "blue", "step": "", "other": ""}
@@ -40,8 +40,8 @@ class Layout:
     ascii_only: bool = False
 
 
-def run_header(run: RunDetails, layout: Layout) -> Iterator[Line]:
-    title, status = f"Run {run.run_id}", run.status
+def run_header(run: RunDetails, layout: Layout, without: Collection[str] = ()) -> Iterator[Line]:
+    title, status = f"Run {run.run_id}", run.shown_status
     name = clipped(flat(run.name or ""), max(layout.width - len(title + status) - 4, 12))
     yield [(title, "bold"), (f"  {name}  ", ""), (status, STATUS_STYLES[status])]
     used = [run_duration(run), count(run.llm_calls, "model call")]
@@ -51,6 +51,10 @@ def run_header(run: RunDetails, layout: Layout) -> Iterator[Line]:
     fields = {
         "experiment": run.experiment,
         "case": run.case_id,
+        "user": run.user_id,
+        "session": run.session_id,
+        "metadata": unescaped(run.metadata),
+        "continues": run.first_run_id and f"run {short_id(run.first_run_id)}",
         "started": f"{utc_time(run.start_ns)} UTC",
         "commit": run.git_commit,
         "used": ", ".join(used),
@@ -60,8 +64,8 @@ def run_header(run: RunDetails, layout: Layout) -> Iterator[Line]:
         "error": run.error,
     }
     for name, value in fields.items():
-        style = "red" if name == "error" else ""
-        yield from field_lines("  ", name.ljust(11), value, layout.width, layout.full, style)
+        style, shown = "red" if name == "error" else "", None if name in without else value
+        yield from field_lines("  ", name.ljust(11), shown, layout.width, layout.full, style)
     for note in missing_data_notes(run):
         yield from field_lines("  ", "missing".ljust(11), note, layout.width, True, "yellow")
 

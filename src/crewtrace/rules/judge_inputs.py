@@ -10,6 +10,7 @@ from typing import Any
 from crewtrace import conventions
 from crewtrace.model.score import WHOLE_RUN
 from crewtrace.rules import missing_data, outputs
+from crewtrace.rules.conversation import earlier_turns
 from crewtrace.rules.judge_question import NoJudgement, Section
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
@@ -45,6 +46,7 @@ class JudgeInput:
     part: Row
     tasks: list[Row]
     tool_calls: list[Row] | None  # None when the judge is to see no evidence
+    earlier_turns: list[Row]
 
     def sections(self) -> tuple[Section, ...]:
         """Build the sections of the judge's prompt. Raises NoJudgement if any is missing."""
@@ -57,13 +59,32 @@ class JudgeInput:
             raise NoJudgement(missing_data.why_lost("the output", part["text"], part["cut"]))
         if run["inputs_cut"]:
             raise NoJudgement(missing_data.why_lost("an input", run["inputs"], True))
-        sections = (*self._request(), *self._evidence(), Section("OUTPUT", part["text"]))
+        sections = (
+            *self._conversation(),
+            *self._request(),
+            *self._evidence(),
+            Section("OUTPUT", part["text"]),
+        )
         if (size := sum(len(text) for _, text in sections)) > MOST_CHARACTERS:
             raise NoJudgement(
                 f"there are {size:,} characters to judge, and the limit is {MOST_CHARACTERS:,}. "
                 "Judge less with `task`, or set `evidence: false`"
             )
         return sections
+
+    def _conversation(self) -> Iterator[Section]:
+        for number, turn in enumerate(self.earlier_turns, start=1):
+            if turn["inputs"] is None or turn["inputs_cut"]:
+                label = "an earlier turn's input"
+                raise NoJudgement(missing_data.why_lost(label, turn["inputs"], True))
+            if turn["output_cut"] or (turn["output"] is None and turn["status"] == "ok"):
+                label = "an earlier turn's output"
+                raise NoJudgement(missing_data.why_lost(label, turn["output"], True))
+            answer = turn["output"] or "(none)"
+            yield Section(
+                f"EARLIER TURN {number}",
+                _shown({"asked": parsed(turn["inputs"]), "replied": answer}),
+            )
 
     def _request(self) -> Iterator[Section]:
         if inputs := parsed(self.run["inputs"]):
@@ -112,7 +133,8 @@ def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Ju
         f"JOIN {outputs.outputs(scope)} o "
         "ON p.run_id = o.run_id AND p.span_id IS NOT DISTINCT FROM o.span_id)"
     )
-    stored = f"(SELECT *, root_span_id AS span_id FROM stored_runs WHERE {scope.plan.selected})"
+    stored = f"(SELECT *, root_span_id AS span_id FROM {scope.plan.kickoffs()})"
+    columns = "status, inputs, inputs_cut, tools_complete, session_id, first_ns"
     tasks = scope.spans("kind = 'task' AND status != 'skipped'")
     call_columns = (
         "start_ns, task, step, subject, arguments, arguments_cut, outcome, output, output_cut"
@@ -121,10 +143,11 @@ def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Ju
         own = runs.grouped(parts, "start_ns, end_ns, kind, subject, brief, text, cut, status")
         briefs = runs.grouped(tasks, f"{_INPUTS} AS brief")
         calls = runs.grouped(scope.tool_calls, call_columns) if evidence else None
-        for run in runs.rows_in(stored, "status, inputs, inputs_cut, tools_complete"):
-            id_ = run["run_id"]
+        lasts = {run["run_id"]: run for run in runs.rows_in(stored, columns)}
+        turns = earlier_turns(scope.plan, list(lasts.values()))
+        for id_, run in lasts.items():
             seen = None if calls is None else calls[id_]
-            yield id_, [JudgeInput(run, part, briefs[id_], seen) for part in own[id_]]
+            yield id_, [JudgeInput(run, part, briefs[id_], seen, turns[id_]) for part in own[id_]]
 
 
 def _without_context(brief: Any) -> Any:

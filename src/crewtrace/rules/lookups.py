@@ -30,6 +30,7 @@ class Timing(NamedTuple):
 _END = "greatest(end_ns, start_ns)"  # a call that never ended did not end before it began
 BEFORE = Timing(_END, "start_ns")
 AFTER = Timing("-start_ns", f"-{_END}", "end_ns IS NOT NULL")
+BEGUN = Timing("start_ns", "start_ns")
 ALWAYS = Timing("0", "0")
 
 

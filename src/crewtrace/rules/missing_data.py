@@ -71,6 +71,20 @@ NO_CONTENT = (
     "or left out by CREWTRACE_CONTENT"
 )
 
+# Words that a group of runs has among its `unseen`.
+WAITING, LOST = "waiting", "lost"
+OF_GROUPS = {
+    WAITING: MissingData(
+        f"contains(r.unseen, '{WAITING}')",
+        "the run is waiting for a person. Check again once it has been resumed",
+    ),
+    LOST: MissingData(
+        f"contains(r.unseen, '{LOST}')",
+        "earlier runs of this session, or the part before its pause, are not in the store. "
+        "Keep runs for longer, or import the rest",
+    ),
+}
+
 OF_RUN = (NO_ROOT, UNFINISHED)
 OF_TOOLS = (*OF_RUN, TOOLS_UNSEEN)
 OF_MODELS = (*OF_RUN, MODELS_UNSEEN)

@@ -41,7 +41,7 @@ def outputs(scope: Scope) -> str:
         ended = "CASE WHEN output IS NOT NULL THEN 'ok' ELSE status END AS status"
         return (
             f"(SELECT run_id, root_span_id AS span_id, {columns.replace('status', ended)}, "
-            f"'the output' AS label FROM stored_runs WHERE {scope.plan.selected})"
+            f"'the output' AS label FROM {scope.plan.kickoffs()})"
         )
     # An agent that tried again replaced its earlier answer.
     attempts = "PARTITION BY run_id, parent_span_id, subject ORDER BY start_ns, span_id"

@@ -22,7 +22,7 @@ _KEPT = """run_id, trace_id, root_span_id, name, case_id, experiment, status, er
     usage_complete, tools_complete, unseen"""
 _FIGURES = """end_ns, input_tokens, output_tokens, cost_usd, cost_complete, llm_complete, llm_calls,
     tool_calls, steps"""
-_FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns"
+_FOR_PLANNING = "git_commit, definition_digest, first_ns, last_ns, session_id, paused, first_run_id"
 _BATCH = 2000
 _JOINS = 12
 _table_numbers = itertools.count()
@@ -37,6 +37,7 @@ class RunSet:
     count: int = 0
     left_out: int = 0
     unseen_kinds: frozenset[str] = frozenset()  # of span, in any of the runs
+    excluded: str = "FALSE"  # stored runs that are no part of any session here: the baseline's
 
 
 class Plan:
@@ -45,8 +46,10 @@ class Plan:
     Expressions see the run as `r`, and may use any tally or column that was made before.
     """
 
+    is_grouped = False  # so a run may stand for several stored ones: see `groups`
+
     def __init__(self, db: SqlRunner, runs: RunSet, judge: Judge | None = None) -> None:
-        self.db, self.judge = db, judge or NoJudge()
+        self.db, self.run_set, self.judge = db, runs, judge or NoJudge()
         self.runs, self.selected, self.unseen_kinds = runs.table, runs.condition, runs.unseen_kinds
         self.run_count, self.left_out = runs.count, runs.left_out
         self.membership = f"run_id IN (SELECT run_id FROM {self.runs})"
@@ -71,7 +74,8 @@ class Plan:
         among = f"{period} AND run_id IN (SELECT run_id FROM {table})"
         condition = "run_id IS NOT NULL" if is_whole_store else among
         kinds = frozenset(" ".join(unseen or ()).split())
-        return cls(db, RunSet(table, condition, count, stored - count, kinds), judge)
+        runs = RunSet(table, condition, count, stored - count, kinds, selection.excluded())
+        return cls(db, runs, judge)
 
     def table(self, query: str) -> str:
         return _table(self.db, query)
@@ -90,6 +94,35 @@ class Plan:
     def spans(self, condition: str) -> str:
         """Give a subquery for those spans of the selected runs."""
         return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
+
+    def stored_spans_of(self, membership: str) -> str:
+        """Give a subquery for some runs' spans, as they are stored."""
+        return self.spans(membership)
+
+    def kickoffs(self, *, with_earlier_parts: bool = False) -> str:
+        """Give a subquery for the runs with their content. A session has a row for each turn.
+
+        The part of a run before a pause has inputs, but no result.
+        """
+        return f"(SELECT * FROM stored_runs WHERE {self.selected})"
+
+    @property
+    def roots(self) -> str:
+        """A query for the top span of each of the `kickoffs`."""
+        return f"SELECT root_span_id FROM {self.runs}"
+
+    @property
+    def members(self) -> Plan:
+        """A plan of the stored runs that these stand for."""
+        return self
+
+    def regrouped(self, source: str) -> str:
+        """Give a subquery for the rows of `source` about `members`, under this plan's run ids."""
+        return f"(SELECT * FROM {source} s WHERE {self.membership})"
+
+    def group_ids(self) -> dict[str, str]:
+        """Give the id that each member is judged under, where runs are grouped."""
+        return {}
 
     def tally(self, source: str, aggregate: str, otherwise: str = "0") -> str:
         """Give SQL for the aggregate over the run's own rows in `source`."""

@@ -14,6 +14,7 @@ from crewtrace.rules import quantity
 from crewtrace.rules.assertions.base import Assertion
 from crewtrace.rules.assertions.registry import Assertions, written
 from crewtrace.rules.fields import Model, Names
+from crewtrace.rules.groups import Per
 from crewtrace.text import one_line
 
 Severity = Literal["error", "warn"]
@@ -28,7 +29,7 @@ def _share(value: object) -> Share:
     if re.fullmatch("(at least )?as often as (the )?baseline", text):
         return AS_BASELINE
     if match := re.fullmatch(
-        r"(?:in )?(?:at least )?(.+?) ?(?:%|per ?cent)(?: of (?:the )?runs)?", text
+        r"(?:in )?(?:at least )?(.+?) ?(?:%|per ?cent)(?: of (?:the )?(?:runs|sessions))?", text
     ):
         if 0 < (share := quantity.percentage(match[1])) <= 1:
             return share
@@ -38,9 +39,21 @@ def _share(value: object) -> Share:
     )
 
 
+def _lower(value: object) -> str:
+    return str(value).strip().lower()
+
+
 def _severity(value: object) -> str:
-    text = str(value).strip().lower()
-    return "warn" if text == "warning" else text
+    return "warn" if _lower(value) == "warning" else _lower(value)
+
+
+def _as_text(value: object) -> object:
+    """Write the values of metadata as they are compared: `true` and `3` are text too."""
+    if isinstance(value, dict):
+        return {str(key): _as_text(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
 
 
 class RuleSettings(Model):
@@ -59,6 +72,13 @@ class RuleSettings(Model):
     crew: Names = Field(default=(), description="Only these crews or Flows, nested ones too.")
     task: Names = Field(default=(), description="Only what happened within these tasks.")
     agent: Names = Field(default=(), description="Only what these agents did or delegated.")
+    metadata: Annotated[dict[str, Names], BeforeValidator(_as_text)] = Field(
+        default={}, description="Only runs whose metadata has one of these values for each key."
+    )
+    per: Annotated[Per, BeforeValidator(_lower)] = Field(
+        default="run",
+        description="`run` (the default), or `session`, to judge a session's runs in order as one.",
+    )
     when: Assertions = Field(
         default=(), description="Only runs for which these assertions hold, within the scope."
     )
@@ -114,7 +134,7 @@ class Rule:
     def fingerprint(self, *, scope_only: bool = False) -> str:
         """Hash the parts of the rule that could change its result in a run."""
         scope = self.settings.model_dump(
-            include={"crew", "task", "agent", "when"}, exclude_unset=True
+            include={"crew", "task", "agent", "when", "metadata", "per"}, exclude_unset=True
         )
         meaning = [scope, {} if scope_only else written(self.assertions)]
         meaning += [] if self.case is None else [{"case": self.case}]

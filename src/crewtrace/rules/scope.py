@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from crewtrace.rules.field_names import Keys, Path, unknown_fields
 from crewtrace.rules.lookups import Lookup
 from crewtrace.rules.plan import Plan, Runs
 from crewtrace.rules.vocabulary import Noun, Vocabulary
+from crewtrace.store.selection import metadata_value
 from crewtrace.store.sql_text import is_in
 from crewtrace.text import one_line
 
@@ -194,7 +195,7 @@ class Scope:
     @property
     def tops(self) -> str:
         """A subquery for the spans of the named agent, or else task, or else crew or run."""
-        is_root = f"span_id IN (SELECT root_span_id FROM {self.plan.runs})"
+        is_root = f"span_id IN ({self.plan.roots})"
         if not self._parts:
             return self.spans(is_root)
         noun, subjects = list(self._parts.items())[-1]
@@ -223,6 +224,27 @@ class Scope:
             may_come += f" AND (r.name IS NULL OR {is_in('r.name', self._parts['crew'])})"
         seen = self.plan.count(self.spans("status != 'skipped'"))
         return f"CASE WHEN {seen} > 0 THEN TRUE WHEN NOT ({may_come}) THEN FALSE END"
+
+    def has_metadata(self, wanted: Mapping[str, Sequence[str]]) -> str:
+        """Give SQL for whether a run is labelled so. A session is if any of its turns is."""
+        kickoffs = self.plan.kickoffs(with_earlier_parts=True)
+        for key, values in wanted.items():
+            self._check_metadata(key, values, kickoffs)
+        tests = " AND ".join(is_in(metadata_value(key), values) for key, values in wanted.items())
+        found, unread = self.plan.count(kickoffs, tests), missing_data.NO_ROOT.present
+        return f"CASE WHEN {found} > 0 THEN TRUE WHEN NOT ({unread}) THEN FALSE END"
+
+    def _check_metadata(self, key: str, values: Sequence[str], kickoffs: str) -> None:
+        def distinct(column: str) -> set[str]:
+            query = f"SELECT DISTINCT {column} FROM {kickoffs} WHERE metadata IS NOT NULL"
+            return {value for (value,) in self.plan.db.rows(query)} - {None}
+
+        if not (known := distinct(metadata_value(key))):
+            self.name_check.unknown(key, "metadata key", distinct("unnest(json_keys(metadata))"))
+        # Values such as tenant-1 and tenant-2 are alike on purpose, so only their case is doubted.
+        for value in {*values} - known:
+            if alike := {each for each in known if each.casefold() == value.casefold()}:
+                self.name_check.unknown(value, one_line(key), alike)
 
     def _inside(self, noun: Noun) -> str:
         subjects = self._parts[noun]

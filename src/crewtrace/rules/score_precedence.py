@@ -19,18 +19,16 @@ _COLUMNS = ", ".join(Score._fields)
 def known(plan: Plan) -> str:
     """Give a subquery for the selected runs' scores, with those that this check has yet to save."""
     table = plan.table_of(plan.judge.unsaved_scores(), **_TYPES)
-    return (
-        f"(SELECT * FROM (SELECT {_COLUMNS} FROM stored_scores ANTI JOIN {table} "
-        f"USING ({', '.join(IDENTITY)}) UNION ALL FROM {table}) WHERE {plan.membership})"
+    return plan.regrouped(
+        f"(SELECT {_COLUMNS} FROM stored_scores ANTI JOIN {table} "
+        f"USING ({', '.join(IDENTITY)}) UNION ALL FROM {table})"
     )
 
 
 def people_and(plan: Plan, judged: Iterable[Score]) -> str:
     """Give a subquery for people's stored scores, and the model's scores in `judged`."""
-    return (
-        f"(SELECT {_COLUMNS} FROM stored_scores WHERE source = 'person' AND {plan.membership} "
-        f"UNION ALL FROM {plan.table_of(judged, **_TYPES)})"
-    )
+    people = plan.regrouped("(SELECT * FROM stored_scores WHERE source = 'person')")
+    return f"(SELECT {_COLUMNS} FROM {people} UNION ALL FROM {plan.table_of(judged, **_TYPES)})"
 
 
 def effective_scores(scope: Scope, scores: str, name: str) -> str:

@@ -67,12 +67,12 @@ class Run:
 
     @property
     def inputs(self) -> Any:
-        [content] = self._load("content")
+        content = self._load("content")[-1]
         return json.loads(_whole("an input", content["inputs"], content["inputs_cut"]))
 
     @property
     def state(self) -> Any:
-        [content] = self._load("content")
+        content = self._load("content")[-1]
         return json.loads(_whole("the state", content["state"], content["state_cut"]))
 
     @property
@@ -116,7 +116,7 @@ def _batch(scope: Scope, runs: Runs) -> Iterator[Run]:
     roots = f"span_id IN (SELECT root_span_id FROM {scope.plan.runs})"
     sources = {
         "content": (
-            f"(SELECT *, root_span_id AS span_id FROM stored_runs WHERE {scope.plan.selected})",
+            f"(SELECT *, root_span_id AS span_id FROM {scope.plan.kickoffs()})",
             "inputs, inputs_cut, state, state_cut",
         ),
         "outputs": (outputs.outputs(scope), "status, text, cut"),

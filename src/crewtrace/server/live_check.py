@@ -119,8 +119,10 @@ class LiveCheck(BackgroundTask):
         self, db: Store, judge: Judge, due: list[RunState]
     ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
         stored = find(db, Selection().among(run.run_id for run in due))
-        runs = set(due).intersection(map(RunState.of, stored))
-        run_ids = [run.run_id for run in runs]
+        run_ids = [run.run_id for run in set(due).intersection(map(RunState.of, stored))]
+        run_ids = run_verdicts.with_company(db, self._files.rules, run_ids)
+        stored = find(db, Selection().among(run_ids))
+        runs = set(map(RunState.of, stored))
         found = run_verdicts.of_runs(db, self._files.rules, run_ids, judge)
         by_run = defaultdict(list)
         for verdict in found:

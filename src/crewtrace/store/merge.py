@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import starmap
+from typing import NamedTuple
 
+from crewtrace.ingest.run_rows import RunRow
 from crewtrace.model.span import Span, fuller
 
 
@@ -22,6 +25,19 @@ class Added:
         self.runs += other.runs
         self.offered += other.offered
         return self
+
+
+class SessionStart(NamedTuple):
+    session_digest: int
+    first_ns: int
+
+
+def session_starts(runs: Iterable[RunRow]) -> list[SessionStart]:
+    firsts: dict[int, int] = {}
+    for run in runs:
+        if (digest := run.session_digest) is not None:
+            firsts[digest] = min(run.start_ns, firsts.get(digest, run.start_ns))
+    return list(starmap(SessionStart, firsts.items()))
 
 
 def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:

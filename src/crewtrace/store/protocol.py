@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 Rows = Sequence[Mapping[str, Any]]
-VIEWS = ("runs", "spans", "llm_calls", "embedding_calls", "tool_calls", "scores")
+VIEWS = ("runs", "sessions", "spans", "llm_calls", "embedding_calls", "tool_calls", "scores")
 
 
 class ViewFilter(NamedTuple):
@@ -27,9 +27,10 @@ class ViewFilter(NamedTuple):
     spans: str
 
     def selects(self, schema: str = "") -> dict[str, str]:
+        sessions = f"session_id IN (SELECT session_id FROM {schema}runs WHERE {self.runs})"
+        conditions = {"runs": self.runs, "scores": self.runs, "sessions": sessions}
         return {
-            view: f"SELECT * FROM {schema}{view}"
-            f" WHERE {self.spans if view == 'spans' or view.endswith('_calls') else self.runs}"
+            view: f"SELECT * FROM {schema}{view} WHERE {conditions.get(view, self.spans)}"
             for view in VIEWS
         }
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.model.run import Run, RunDetails
 from crewtrace.store.protocol import SqlRunner, select
 from crewtrace.store.selection import Selection
-from crewtrace.store.sql_text import literal, prefixes
+from crewtrace.store.sql_text import is_among, literal, prefixes
 from crewtrace.text import count, listing
 
 Label = Literal["experiment", "case_id", "name"]
+_Run = TypeVar("_Run", bound=Run)
 
 
 class Period(NamedTuple):
@@ -32,7 +33,7 @@ class Health(NamedTuple):
 
 def find(db: SqlRunner, selection: Selection) -> list[Run]:
     """List the selected runs, oldest first."""
-    return select(db, Run, f"({selection.sql()}) ORDER BY start_ns, run_id")
+    return read(db, Run, f"({selection.sql()}) ORDER BY start_ns, run_id")
 
 
 def details(
@@ -40,7 +41,20 @@ def details(
 ) -> list[RunDetails]:
     """List the selected runs with their content, oldest first."""
     texts = prefixes(most_characters, inputs="inputs", output="output", state="state")
-    return select(db, RunDetails, f"({selection.sql()}) ORDER BY start_ns, run_id", **texts)
+    return read(db, RunDetails, f"({selection.sql()}) ORDER BY start_ns, run_id", **texts)
+
+
+def read(db: SqlRunner, record: type[_Run], source: str, **expressions: str) -> list[_Run]:
+    """Read rows of `stored_runs` as records."""
+    found = select(db, record, source, waiting="paused", **expressions)
+    if paused := [run for run in found if run.waiting]:
+        query = (
+            f"SELECT run_id FROM runs WHERE waiting AND {is_among(run.run_id for run in paused)}"
+        )
+        waiting = {run_id for (run_id,) in db.rows(query)}
+        for run in paused:
+            run.waiting = run.run_id in waiting
+    return found
 
 
 def one(db: SqlRunner, selection: Selection, prefix: str | None) -> RunDetails:
@@ -55,7 +69,7 @@ def one(db: SqlRunner, selection: Selection, prefix: str | None) -> RunDetails:
         matching = f"{selected} WHERE starts_with({column}, {literal(prefix)})"
         found = [run_id for (run_id,) in db.rows(f"SELECT run_id FROM {matching} ORDER BY 1")]
         if len(found) == 1:
-            return select(db, RunDetails, matching)[0]
+            return read(db, RunDetails, matching)[0]
         if found:
             raise ambiguous("run", prefix, found)
     raise CrewtraceError(f"There is no run {prefix} {among}. `crewtrace runs` lists their ids.")

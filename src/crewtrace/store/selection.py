@@ -25,6 +25,9 @@ class Selection:
     since: datetime | None = None  # UTC unless it has a zone
     last: int | None = None  # the newest runs that pass the other filters
     until: datetime | None = None  # and not at that moment itself
+    users: tuple[str, ...] = ()
+    sessions: tuple[str, ...] = ()
+    metadata: tuple[tuple[str, str], ...] = ()  # each key must have one of the values given for it
     without_experiments: tuple[str, ...] = ()
     unlabelled: bool = False  # only runs with no experiment
     # These narrow it further for crewtrace's own ends, and its description leaves them out.
@@ -50,12 +53,22 @@ class Selection:
             query += f" ORDER BY start_ns DESC, run_id DESC LIMIT {self.last:d}"
         return query
 
+    def excluded(self) -> str:
+        """Give the condition for a run to be left out by name, as a baseline's own are."""
+        conditions = [is_among(self.without_run_ids)] if self.without_run_ids else []
+        if self.without_experiments:
+            conditions.append(f"coalesce({is_in('experiment', self.without_experiments)}, FALSE)")
+        return " OR ".join(conditions) or "FALSE"
+
     def describe(self) -> str:
         """Give the selection as a phrase: "all runs", "the last 5 runs of experiment v2"."""
         filters = [
             _named("experiment", self.experiments),
             _named("case", self.cases),
             _named("crew", self.crews),
+            _named("user", self.users),
+            _named("session", self.sessions),
+            *(f"{one_line(key)}={one_line(value)}" for key, value in self.metadata),
         ]
         phrase = "runs"
         if self.last is not None:
@@ -76,6 +89,9 @@ class Selection:
 
     def _conditions(self, period: str) -> list[str]:
         named = {"experiment": self.experiments, "case_id": self.cases, "name": self.crews}
+        named |= {"user_id": self.users, "session_id": self.sessions}
+        for key, value in self.metadata:
+            named[metadata_value(key)] = (*named.get(metadata_value(key), ()), value)
         conditions = [self._one_of(column, values) for column, values in named.items() if values]
         for verdict, rules in (("fail", self.failed_rules), ("undecided", self.undecided_rules)):
             if rules:
@@ -97,19 +113,22 @@ class Selection:
             conditions.append(f"start_ns < {_nanoseconds(self.until)}")
         if self.unlabelled:
             conditions.append("experiment IS NULL")
-        if self.without_experiments:
-            left_out = is_in("experiment", self.without_experiments)
-            conditions.append(f"(experiment IS NULL OR NOT ({left_out}))")
+        if self.without_experiments or self.without_run_ids:
+            conditions.append(f"NOT ({self.excluded()})")
         if self.only_run_ids is not None:
             conditions.append(is_among(self.only_run_ids))
-        if self.without_run_ids:
-            conditions.append(f"NOT {is_among(self.without_run_ids)}")
         if self.only_cases is not None:
             conditions.append(is_in("coalesce(case_id, '')", self.only_cases))
         return conditions
 
     def _one_of(self, column: str, values: tuple[str, ...]) -> str:
         return f"{column} IS NOT NULL" if self.wildcard and ANY in values else is_in(column, values)
+
+
+def metadata_value(key: str, column: str = "metadata") -> str:
+    """Give SQL for one key of a run's metadata, as text."""
+    pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+    return f"json_extract_string({column}, {literal(pointer)})"
 
 
 def _in_utc(moment: datetime) -> datetime:

@@ -8,9 +8,32 @@ SELECT
     input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd,
     usage_complete, cost_complete, llm_calls, tool_calls, steps,
     inputs, output, state, error, git_commit, definition,
-    tools_complete, llm_complete, nullif(unseen, '') AS unseen
+    tools_complete, llm_complete, nullif(unseen, '') AS unseen,
+    user_id, session_id, metadata, first_run_id,
+    paused AND coalesce(resumed_ns <= start_ns, TRUE) AS waiting
 FROM stored_runs
-LEFT JOIN stored_definitions ON digest = definition_digest;
+LEFT JOIN stored_definitions ON digest = definition_digest
+LEFT JOIN (
+    SELECT first_run_id AS resumed_id, max(start_ns) AS resumed_ns
+    FROM stored_runs WHERE first_run_id IS NOT NULL GROUP BY first_run_id
+) resumed ON resumed_id = coalesce(first_run_id, run_id);
+
+CREATE OR REPLACE VIEW sessions AS
+SELECT
+    session_id,
+    arg_min(user_id, start_ns) FILTER (user_id IS NOT NULL) AS user_id,
+    count(*) AS runs,
+    make_timestamp(min(start_ns) // 1000) AS start_time,
+    make_timestamp(max(end_ns) // 1000) AS end_time,
+    (max(end_ns) - min(start_ns)) / 1e9 AS duration_s,
+    CAST(sum(input_tokens) AS BIGINT) AS input_tokens,
+    CAST(sum(output_tokens) AS BIGINT) AS output_tokens,
+    sum(cost_usd) AS cost_usd,
+    bool_and(usage_complete) AS usage_complete,
+    bool_and(cost_complete) AS cost_complete
+FROM stored_runs
+WHERE session_id IS NOT NULL
+GROUP BY session_id;
 
 CREATE OR REPLACE VIEW spans AS
 SELECT

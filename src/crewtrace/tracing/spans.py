@@ -330,6 +330,8 @@ def _begin_run(root: LiveSpan) -> None:
     root.is_root = True
     root.run.missed_kinds.update(context.present().get(_MISSED_KINDS) or ())  # type: ignore[arg-type]
     open_runs[root.run.id] = root.run
+    for block in labels.current().blocks:
+        block.run_ids.append(root.run.id)
     workers.begin(root.run)
     root.run.guards = tuple(make(root) for make in hooks.makers)
 
@@ -346,10 +348,14 @@ def _heading(kind: Kind, subject: str) -> tuple[str, trace.SpanKind, Attributes]
 
 def _label(root: SpanRecord, run: LiveRun, inputs: object) -> None:
     case = labels.case() or values.case_digest(str(root.attributes[names.SUBJECT]), inputs)
+    given = labels.current()
     run.labels = root.safe(
         {names.RUN_ID: run.id, names.CASE: case, names.EXPERIMENT: labels.experiment()}
+        | {names.USER: given.user or None}
+        | dict.fromkeys((names.SESSION, names.CONVERSATION), given.session or None)
     )
     root.set({names.RUN_ROOT: True, names.GIT_COMMIT: labels.git_commit()})
+    root.set({names.METADATA: given.metadata or None})
     root.attributes |= run.labels
 
 

@@ -29,7 +29,7 @@ _BULK_KEYS = frozenset(
     {names.DEFINITION, names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
 )
 _ARGUMENT_KEYS = {names.TOOL_ARGUMENTS, names.TOOL_TYPED_ARGUMENTS}
-_JSON_KEYS = _BULK_KEYS | _ARGUMENT_KEYS | {names.INPUTS, names.FLOW_STATE}
+_JSON_KEYS = _BULK_KEYS | _ARGUMENT_KEYS | {names.INPUTS, names.FLOW_STATE, names.METADATA}
 _MESSAGE_KEYS = names.MESSAGE_CONTENT | {names.DEFINITION}
 _CONTENT_KEYS = _MESSAGE_KEYS | names.TOOL_CONTENT
 _spaced = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode

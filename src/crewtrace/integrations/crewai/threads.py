@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from contextvars import Context
+from dataclasses import replace
 from functools import partial
 from threading import Thread
 from types import BuiltinMethodType
@@ -26,14 +27,15 @@ class _Here:
 
     def __init__(self) -> None:
         self.context = context.present()
-        self.case, self.experiment = labels.case(), labels.experiment()
+        case, experiment = labels.case() or "", labels.experiment() or ""
+        self.labels = replace(labels.current(), case=case, experiment=experiment)
 
 
 class _Resumed(CallScope):
     def __init__(self, here: _Here) -> None:
         self.context = here.context
         self._labelled = ExitStack()
-        self._labelled.enter_context(labels.label(case=here.case, experiment=here.experiment))
+        self._labelled.enter_context(labels.taken_up(here.labels))
 
     def close(self, result: Any, error: BaseException | None) -> None:
         self._labelled.close()

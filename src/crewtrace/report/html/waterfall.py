@@ -182,7 +182,9 @@ def _fields(run: RunDetails) -> list[tuple[str, str]]:
     fields = {
         "crew": run.name,
         "experiment": run.experiment,
-        "status": run.status,
+        "status": run.shown_status,
+        "user": run.user_id,
+        "session": run.session_id,
         "started": f"{utc_time(run.start_ns)} UTC",
         "took": run_duration(run),
         "tokens": tokens,

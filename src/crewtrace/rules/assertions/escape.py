@@ -102,39 +102,43 @@ class Sql(Assertion):
             raise CrewtraceError(
                 "the query has no run_id column. Select the runs that break the rule"
             )
-        known = f"SELECT run_id FROM {scope.plan.runs}"
+        known = f"SELECT run_id FROM {scope.plan.members.runs}"
         if db.rows(
             f"SELECT 1 FROM {table} WHERE coalesce(run_id::VARCHAR NOT IN ({known}), TRUE) LIMIT 1"
         ):
             raise CrewtraceError("the query gave a run_id that is not one of the selected runs")
 
+        ids = "run_id::VARCHAR AS run_id, run_id::VARCHAR AS own_id"
+        rows = scope.plan.regrouped(f"(SELECT {ids}, to_json({table}) AS whole FROM {table})")
+
         def explain(runs: Runs) -> Iterator[Finding]:
-            query = f"SELECT to_json({table}) FROM {table} WHERE {runs.membership}"
-            for (text,) in db.rows(query):
+            for own_id, text in db.rows(
+                f"SELECT own_id, whole FROM {rows} WHERE {runs.membership}"
+            ):
                 row = {key.lower(): value for key, value in json.loads(text).items()}
-                run_id, span_id = row.pop("run_id"), row.pop("span_id", None)
+                _, span_id = row.pop("run_id"), row.pop("span_id", None)
                 found = ", ".join(f"{key}={value_text(value)}" for key, value in row.items())
                 message = row.get("message") or f"the query found {found or 'this run'}"
-                yield Finding(run_id, span_id and str(span_id), one_line(str(message), 300))
+                yield Finding(own_id, span_id and str(span_id), one_line(str(message), 300))
 
         missing = list(self._missing_data(scope))
-        rows = scope.plan.count(f"(SELECT run_id::VARCHAR AS run_id FROM {table})")
-        holds = (
-            f"CASE WHEN {rows} > 0 THEN FALSE WHEN NOT {missing_data.any_of(missing)} THEN TRUE END"
-        )
+        found, unsure = scope.plan.count(rows), missing_data.any_of(missing)
+        holds = f"CASE WHEN {found} > 0 THEN FALSE WHEN NOT {unsure} THEN TRUE END"
         return Check(holds, missing_data.first_message(missing), explain)
 
     def _violations(self, scope: Scope) -> tuple[str, list[str]]:
-        within = f"span_id IN (SELECT span_id FROM {scope.spans()})"
-        spans = scope.plan.membership + ("" if scope.is_whole_run else f" AND {within}")
-        table, views = scratch_name(), ViewFilter(scope.plan.membership, spans)
+        own_id = "regexp_extract(span_id, '[^/]*$')" if scope.plan.is_grouped else "span_id"
+        within = f"span_id IN (SELECT {own_id} FROM {scope.spans()})"
+        runs = scope.plan.members.membership
+        spans = runs + ("" if scope.is_whole_run else f" AND {within}")
+        table, views = scratch_name(), ViewFilter(runs, spans)
         return table, scope.plan.db.user_table(table, self.sql, views, MOST_ROWS + 1, MOST_SECONDS)
 
     def _missing_data(self, scope: Scope) -> Iterator[MissingData]:
         def names(words: str) -> bool:
             return bool(re.search(rf"\b({words})\b", self.sql, re.IGNORECASE))
 
-        runs = f"(SELECT * FROM stored_runs WHERE {scope.plan.selected})"
+        runs = scope.plan.kickoffs()
         calls, models = scope.tool_calls, scope.spans("kind = 'llm'")
         # For each name in a query: what it is, where it is stored, and when it ought to be there.
         content = {

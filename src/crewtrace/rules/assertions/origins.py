@@ -16,7 +16,7 @@ from crewtrace.rules.assertions.values import Value, field_conditions, field_pat
 from crewtrace.rules.content import Content, exact_pattern, key_spellings
 from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.rules.field_names import EVERY, json_path
-from crewtrace.rules.lookups import ALWAYS, BEFORE, Lookup, PhraseLookup
+from crewtrace.rules.lookups import ALWAYS, BEFORE, BEGUN, Lookup, PhraseLookup
 from crewtrace.rules.missing_data import UNENDED_CALL
 from crewtrace.rules.scope import SUCCEEDED, Scope
 from crewtrace.store.sql_text import literal
@@ -62,11 +62,13 @@ def _gave(table: CallTable, origin: str, value: Content) -> _Gave:
         raise CrewtraceError(f"`from` has an empty step in '{one_line(path)}'. Write tool.field")
     paths = [(path,)] if path else []
     if name.lower() == _INPUTS:
-        runs = f"(SELECT *, '' AS span_id FROM stored_runs WHERE {scope.plan.selected})"
-        rows = DerivedTable(runs, "run_id, span_id, inputs, inputs_cut")
+        kickoffs = scope.plan.kickoffs(with_earlier_parts=True)
+        runs = f"(SELECT *, coalesce(root_span_id, '') AS span_id FROM {kickoffs})"
+        rows = DerivedTable(runs, "run_id, span_id, start_ns, inputs, inputs_cut")
         source = Content.of_text(rows, "inputs", "inputs_cut")
         scope.check_fields(paths, "input", source)
-        tool, timing, succeeded, label = None, ALWAYS, "TRUE", "an input"
+        timing = BEGUN if scope.plan.is_grouped else ALWAYS  # a later turn's inputs came too late
+        tool, succeeded, label = None, "TRUE", "an input"
     else:
         source = Content.of_result(table.calls_of(name))
         scope.check_results(paths, [name])

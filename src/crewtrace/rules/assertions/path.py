@@ -122,7 +122,7 @@ class FlowState(Assertion):
     def compile(self, scope: Scope) -> Check:
         states = (
             "(SELECT run_id, root_span_id AS span_id, start_ns, state, state_cut, "
-            f"'state.' AS label FROM stored_runs WHERE {scope.plan.selected})"
+            f"'state.' AS label FROM {scope.plan.kickoffs()})"
         )
         table = DerivedTable(states, f"{_ROW}, state, state_cut")
         state = Content.of_text(table, "state", "state_cut", scope.is_banning)

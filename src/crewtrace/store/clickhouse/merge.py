@@ -27,7 +27,7 @@ from crewtrace.model.span import Span, fullness
 from crewtrace.store.clickhouse import schema
 from crewtrace.store.clickhouse.session import ClickHouseSession
 from crewtrace.store.clickhouse.sql.terms import quoted
-from crewtrace.store.merge import Added, by_trace, keep
+from crewtrace.store.merge import Added, SessionStart, by_trace, keep, session_starts
 from crewtrace.text import count
 
 _WEIGHT_BITS = 76
@@ -51,6 +51,7 @@ class _Changes:
     ranges: list[tuple[str, int, int]] = field(default_factory=list)
     spans: list[tuple[Any, ...]] = field(default_factory=list)
     runs: list[tuple[Any, ...]] = field(default_factory=list)
+    sessions: list[SessionStart] = field(default_factory=list)
     weights: dict[str, int] = field(default_factory=dict)  # of the traces that are written to
 
 
@@ -134,6 +135,7 @@ def _work_out(
         changes.weights[rows[0].trace_id] = known
         changes.spans += span_rows
         changes.runs += run_rows
+        changes.sessions += session_starts(new_runs)
     return Added(spans=len(changed), runs=len({run.run_id for run in runs} - stored.runs.keys()))
 
 
@@ -149,6 +151,7 @@ def _write(session: ClickHouseSession, changes: _Changes, known: Collection[str]
         ("stored_definitions", ("digest", "definition"), new if changes.spans else []),
         ("stored_traces", (*ranged, "changed_ns"), [(*each, 0) for each in changes.ranges]),
         ("stored_spans", (*SpanRow._fields, *versioned), changes.spans),
+        ("stored_sessions", SessionStart._fields, changes.sessions),
         ("stored_runs", (*RunRow._fields, *versioned), changes.runs),
         ("stored_traces", ranged, changes.ranges),  # changed only now, by the server's clock
     ):

@@ -17,7 +17,7 @@ from crewtrace.ingest.rows import trace_rows
 from crewtrace.ingest.run_rows import RunRow
 from crewtrace.ingest.span_rows import SpanRow, span_from
 from crewtrace.model.span import Span
-from crewtrace.store.merge import Added, by_trace, keep
+from crewtrace.store.merge import Added, by_trace, keep, session_starts
 from crewtrace.store.sql_text import is_among, is_in
 
 _ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
@@ -85,6 +85,7 @@ def merge(connection: DuckDBPyConnection, spans: Iterable[Span]) -> Added:
             connection.execute(f"DELETE FROM {table} WHERE {is_in('trace_id', redone)}")
     _insert(connection, "stored_spans", span_rows)
     _insert(connection, "stored_runs", run_rows)
+    _insert(connection, "stored_sessions", session_starts(run_rows))
     _insert(connection, "stored_traces", trace_ranges)
     known = _definitions(connection, definitions.by_digest) if definitions.by_digest else {}
     new = [_Definition(*pair) for pair in definitions.by_digest.items() if pair[0] not in known]

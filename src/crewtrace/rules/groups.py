@@ -1,0 +1,157 @@
+"""Plans rules over runs that are judged as one: a session, or the parts of one resumed run.
+
+A group passes for a single run, under the id of its last member, so that no assertion need know.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from crewtrace import conventions as names
+from crewtrace.rules.missing_data import LOST, WAITING
+from crewtrace.rules.plan import Plan, RunSet
+from crewtrace.store.protocol import SqlRunner
+from crewtrace.store.sql_text import is_among
+
+Per = Literal["run", "session"]
+
+_WORK = "coalesce(first_run_id, run_id)"  # the same for all parts of a resumed run
+_KEYS = {"run": _WORK, "session": f"coalesce('session ' || session_id, {_WORK})"}
+_SEPARATOR = "/"  # between an earlier member's id and its span's, which need not be unique
+_OF_THE_LAST = "run_id trace_id root_span_id name case_id experiment git_commit definition_digest"
+_SUMMED = "input_tokens output_tokens llm_calls tool_calls"
+_OF_ALL = "usage_complete cost_complete tools_complete llm_complete"
+_READ = f"""{_OF_THE_LAST} {_SUMMED} {_OF_ALL} status error start_ns end_ns first_ns last_ns
+    cost_usd steps unseen paused first_run_id session_digest"""
+
+
+def company(db: SqlRunner, run_ids: list[str], per: Per) -> list[str]:
+    """List these runs with all those that they are judged with."""
+    keys = f"SELECT {_KEYS[per]} FROM stored_runs WHERE {is_among(run_ids)}"
+    rows = db.rows(f"SELECT run_id FROM stored_runs WHERE {_KEYS[per]} IN ({keys})")
+    return [run_id for (run_id,) in rows]
+
+
+def grouped(plan: Plan, per: Per) -> Plan:
+    """Give a plan for the groups of a plan's runs, or a new one like it if each stands alone."""
+    resumed = "SELECT first_run_id FROM stored_runs WHERE first_run_id IS NOT NULL"
+    is_part = f"paused OR first_run_id IS NOT NULL OR run_id IN ({resumed})"
+    is_part += " OR session_id IS NOT NULL" if per == "session" else ""
+    if plan.db.rows(f"SELECT 1 FROM {plan.runs} WHERE {is_part} LIMIT 1"):
+        return GroupPlan(plan, per)
+    return Plan(plan.db, plan.run_set, plan.judge)
+
+
+class GroupPlan(Plan):
+    """A plan whose runs are groups. Members that were not selected are part of them too."""
+
+    is_grouped = True
+
+    def __init__(self, chosen: Plan, per: Per) -> None:
+        db, members = chosen.db, chosen.table(_members(chosen, per))
+        groups = chosen.table(_groups(members, per))
+        self._members = chosen.table(
+            "SELECT m.run_id AS member_id, g.run_id AS group_id, m.is_end AS member_is_end, "
+            f"CASE WHEN m.is_last THEN '' ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
+            f"FROM {members} m JOIN {groups} g ON g.group_key = m.group_key"
+        )
+        [(count, first, last, unseen)] = db.rows(
+            f"SELECT count(*), min(first_ns), max(last_ns), list(DISTINCT unseen) FROM {groups}"
+        )
+        period = f"start_ns BETWEEN {first or 0} AND {last or 0}"
+        kinds = frozenset(" ".join(unseen or ()).split())
+        own = replace(chosen.run_set, table=groups, condition=period, count=count)
+        super().__init__(db, replace(own, unseen_kinds=kinds), chosen.judge)
+        among = f"{period} AND run_id IN (SELECT run_id FROM {members})"
+        self._of_members = Plan(db, RunSet(members, among), chosen.judge)
+
+    @property
+    def members(self) -> Plan:
+        return self._of_members
+
+    def spans(self, condition: str) -> str:
+        ids = "run_id, span_id, parent_span_id"
+        return (
+            f"(SELECT * FROM (SELECT s.* EXCLUDE ({ids}), group_id AS run_id, "
+            "member_mark || span_id AS span_id, member_mark || parent_span_id AS parent_span_id "
+            f"FROM (SELECT * FROM stored_spans WHERE {self.selected}) s "
+            f"JOIN {self._members} m ON member_id = s.run_id) WHERE ({condition}))"
+        )
+
+    def stored_spans_of(self, membership: str) -> str:
+        members = f"SELECT member_id, group_id AS run_id FROM {self._members}"
+        return self.members.spans(
+            f"run_id IN (SELECT member_id FROM ({members}) WHERE {membership})"
+        )
+
+    def kickoffs(self, *, with_earlier_parts: bool = False) -> str:
+        return (
+            "(SELECT s.* EXCLUDE (run_id, root_span_id, start_ns), group_id AS run_id, "
+            "member_mark || root_span_id AS root_span_id, first_ns AS start_ns "
+            f"FROM stored_runs s JOIN {self._members} m ON member_id = s.run_id "
+            f"WHERE {'TRUE' if with_earlier_parts else 'member_is_end'})"
+        )
+
+    @property
+    def roots(self) -> str:
+        return f"SELECT root_span_id FROM {self.kickoffs()}"
+
+    def regrouped(self, source: str) -> str:
+        return (
+            "(SELECT s.* EXCLUDE (run_id), group_id AS run_id "
+            f"FROM {source} s JOIN {self._members} m ON member_id = s.run_id)"
+        )
+
+    def group_ids(self) -> dict[str, str]:
+        return dict(self.db.rows(f"SELECT member_id, group_id FROM {self._members}"))
+
+
+def in_member(group_id: str, span_id: str | None) -> tuple[str, str | None]:
+    """Give the ids of the stored run and span that a group's span stands for."""
+    run_id, is_earlier, own = (span_id or "").partition(_SEPARATOR)
+    return (run_id, own) if is_earlier else (group_id, span_id)
+
+
+def _members(chosen: Plan, per: Per) -> str:
+    key, left_out = _KEYS[per], chosen.run_set.excluded
+    is_first = "CASE WHEN first_run_id IS NULL THEN 1 ELSE 0 END"
+    newest = "row_number() OVER (PARTITION BY {} ORDER BY start_ns DESC, run_id DESC) = 1"
+    return (
+        f"SELECT {', '.join(_READ.split())}, {key} AS group_key, "
+        f"{newest.format(key)} AS is_last, {newest.format(_WORK)} AS is_end, "
+        f"max({is_first}) OVER (PARTITION BY {_WORK}) AS has_start "
+        f"FROM stored_runs WHERE {key} IN (SELECT {key} FROM {chosen.runs}) AND NOT ({left_out})"
+    )
+
+
+def _groups(members: str, per: Per) -> str:
+    """Sum each group up as a run. A part that was continued need not have ended well."""
+    source, lost = members, "bool_or(has_start = 0)"
+    if per == "session":
+        began = "SELECT session_digest AS began_digest, min(first_ns) AS began_ns"
+        began += " FROM stored_sessions GROUP BY session_digest"
+        source = f"{members} LEFT JOIN ({began}) b ON began_digest = session_digest"
+        lost += " OR coalesce(min(began_ns) < min(start_ns), FALSE)"
+    waiting = "bool_or(is_end AND paused)"
+    is_open = "bool_or((is_end AND status = 'incomplete') OR root_span_id IS NULL)"
+    missing = {WAITING: waiting, LOST: lost}
+    missing |= {kind: f"bool_or(contains(unseen, '{kind}'))" for kind in names.KINDS}
+    columns = [
+        *(f"max(CASE WHEN is_last THEN {name} END) AS {name}" for name in _OF_THE_LAST.split()),
+        *(f"CAST(sum({name}) AS BIGINT) AS {name}" for name in _SUMMED.split()),
+        *(f"bool_and({name}) AND NOT ({lost}) AS {name}" for name in _OF_ALL.split()),
+        f"CASE WHEN {lost} OR {waiting} OR {is_open} THEN 'incomplete' "
+        "WHEN bool_or(is_end AND status = 'error') THEN 'error' ELSE 'ok' END AS status",
+        "max(CASE WHEN is_end THEN error END) AS error",
+        "min(start_ns) AS start_ns",
+        # The time between its runs is a person's, and counts toward no limit.
+        "CAST(min(start_ns) + sum(end_ns - start_ns) AS BIGINT) AS end_ns",
+        "min(first_ns) AS first_ns, max(last_ns) AS last_ns, sum(cost_usd) AS cost_usd",
+        "CASE WHEN count(steps) = count(*) THEN CAST(sum(steps) AS BIGINT) END AS steps",
+        " || ".join(
+            f"CASE WHEN {is_so} THEN '{word} ' ELSE '' END" for word, is_so in missing.items()
+        )
+        + " AS unseen",
+    ]
+    return f"SELECT group_key, {', '.join(columns)} FROM {source} GROUP BY group_key"

@@ -1,0 +1,17 @@
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    user_id Nullable(String) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    session_id Nullable(String) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    session_digest Nullable(Int64) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    metadata Nullable(String) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    paused UInt8 CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    first_run_id Nullable(String) CODEC(ZSTD);
+-- It has no TTL, since it is there to show that a session's first runs have expired.
+CREATE TABLE IF NOT EXISTS stored_sessions (
+    session_digest Int64 CODEC(ZSTD),
+    first_ns SimpleAggregateFunction(min, Int64) CODEC(ZSTD)
+) ENGINE = AggregatingMergeTree() ORDER BY session_digest;

@@ -1,0 +1,15 @@
+ALTER TABLE stored_runs ADD COLUMN user_id VARCHAR;
+ALTER TABLE stored_runs ADD COLUMN session_id VARCHAR;
+ALTER TABLE stored_runs ADD COLUMN session_digest BIGINT;
+-- A JSON object.
+ALTER TABLE stored_runs ADD COLUMN metadata VARCHAR;
+-- It stopped to wait for a person.
+ALTER TABLE stored_runs ADD COLUMN paused BOOLEAN DEFAULT FALSE;
+-- Of a run that resumes a pause or restores a checkpoint: the run that the work began in.
+ALTER TABLE stored_runs ADD COLUMN first_run_id VARCHAR;
+
+-- When each session began, as the least of its rows. It outlives the runs, to show that some are gone.
+CREATE TABLE stored_sessions (
+    session_digest BIGINT NOT NULL,
+    first_ns BIGINT NOT NULL
+);
