@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from crewtrace.model.run import Run, RunVerdict
-from crewtrace.store import runs
 from crewtrace.store.protocol import Store, select
+from crewtrace.store.runs import read
 
 _TRACES = ("stored_traces", "changed_ns", 1000)  # the number is a batch's size
 _VERDICTS = ("stored_verdicts", "checked_ns", 10_000)
@@ -49,5 +49,5 @@ def runs(db: Store, after: Cursor, upto: Cursor) -> list[tuple[Run, int]]:
     changed = f"changed_ns > {after.traces_ns} AND changed_ns <= {upto.traces_ns}"
     moments = dict(db.rows(f"SELECT trace_id, changed_ns FROM stored_traces WHERE {changed}"))
     among = f"trace_id IN (SELECT trace_id FROM stored_traces WHERE {changed})"
-    found = runs.read(db, Run, f"stored_runs WHERE {among}") if moments else []
+    found = read(db, Run, f"stored_runs WHERE {among}") if moments else []
     return [(run, moments[run.trace_id]) for run in found]
