@@ -8,6 +8,8 @@ import pytest
 from crewai import LLM
 from pydantic import BaseModel
 
+from crewtrace.testing import recording
+from crewtrace.testing.cassettes.reuser import reusing
 from tests.support.crews import World, agent, crew, task
 from tests.support.model_calls import billed, tokens
 from tests.support.provider_servers import THOUGHT, VERSION, Turn
@@ -110,6 +112,18 @@ def test_a_crews_totals_equal_the_bill(route, connect, providers, traced):
     assert (run["llm_calls"], run["usage_complete"]) == (len(providers.bills), True)
     assert run["input_tokens"] == sum(bill.input for bill in providers.bills)
     assert run["output_tokens"] == sum(bill.output for bill in providers.bills)
+
+
+@pytest.mark.parametrize("route", ["responses", "anthropic", "gemini", "bedrock", "litellm"])
+def test_a_reused_tool_call_goes_on_live_only_if_its_result_differs(
+    route, connect, providers, tmp_path
+):
+    providers.will(Turn(tool=True), Turn("Final Answer: approved"))
+    for block, result, bills in ((recording, "30", 2), (reusing, "30", 2), (reusing, "9", 3)):
+        clerk = agent(connect(route), World(providers).tool(body=result.strip))
+        with block(tmp_path / "case.yaml"):
+            assert "approved" in crew(task(clerk)).kickoff().raw
+        assert len(providers.bills) == bills
 
 
 @every_route

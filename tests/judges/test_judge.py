@@ -256,15 +256,60 @@ def test_a_recording_replays_in_another_store_and_never_asks(judge, model, monke
     judge.store = tmp_path / "elsewhere"
     judge.add(giving("old"), giving("new"), changed := giving("changed"))
     for _ in ("with a model named", "and with none"):
-        with answers_in(tmp_path / "answers", replay=True):
+        with answers_in(tmp_path / "answers", "replay"):
             [doubt] = judge(CITES).doubts
         assert (doubt.run_id, "--record" in doubt.message) == (changed.id, True)
         monkeypatch.delenv("CREWTRACE_JUDGE_MODEL", raising=False)
     assert len(model.prompts) == 2
 
 
+def test_reuse_asks_only_what_is_not_recorded_and_writes_nothing_there(judge, model, tmp_path):
+    with answers_in(folder := tmp_path / "answers"):
+        judge.add(giving("old"))(CITES)
+    judge.store = tmp_path / "elsewhere"
+    judge.add(giving("old"), giving("new"))
+    for _ in ("from the model", "and from the store's cache"):
+        with answers_in(folder, "reuse"):
+            assert judge(CITES).verdict == "pass"
+        assert (len(model.prompts), len(list(folder.iterdir()))) == (2, 1)
+
+
+def test_a_reply_that_was_cut_off_is_no_verdict(judge, model):
+    from crewai.events.types.llm_events import LLMCallCompletedEvent
+
+    if "finish_reason" not in LLMCallCompletedEvent.model_fields:
+        pytest.skip("this CrewAI does not say why a reply ended")
+    model.reply = lambda _: model_server.Reply("Yes, for sales.", finish_reason="length")
+    [doubt] = judge.add(giving("text"))(CITES).doubts
+    assert "cut off" in doubt.message and not list(judge.store.rglob("judge/*.json"))
+
+
 @pytest.mark.parametrize(
-    ("text", "advice"), [('{"version": 2}', "Upgrade crewtrace"), ("<<<<<<<", "Delete the file")]
+    ("reason", "replayed"),
+    [
+        ("It names the report", "pass"),
+        ("Yes, it names the report.", "pass"),
+        ("For sales the . Costs have none. Verdict TAG: No because one is missing", "undecided"),
+        ("Yes, there are figures, but none has a source. So my answer is no.", "undecided"),
+        ("A draft , if sources exist. For costs there is no sou", "undecided"),
+    ],
+)
+def test_an_answer_that_an_older_parser_read_is_asked_again_or_in_a_replay_checked(
+    judge, model, tmp_path, reason, replayed
+):
+    with answers_in(tmp_path / "answers"):
+        judge.add(giving("text"))(CITES)
+    for path in (*judge.store.rglob("judge/*.json"), *(tmp_path / "answers").iterdir()):
+        older = {"version": 1, "reason": reason.replace("TAG", path.name[:12])}
+        path.write_text(json.dumps(json.loads(path.read_text()) | older))
+    model.reply = lambda _: "no"
+    assert judge(CITES).verdict == "fail"
+    with answers_in(tmp_path / "answers", "replay"):
+        assert judge(CITES).verdict == replayed
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"), [('{"version": 3}', "Upgrade crewtrace"), ("<<<<<<<", "Delete the file")]
 )
 def test_an_unreadable_answer_names_its_file(judge, model, text, advice):
     judge.add(giving("text"))(CITES)

@@ -158,7 +158,7 @@ def test_a_password_that_a_task_puts_into_a_sentence_is_redacted_too(project):
 
 
 def test_a_recording_named_after_the_secret_replays_until_it_is_made_again(project):
-    tapes = Recordings(project.folder / "tapes", replay=False)
+    tapes = Recordings(project.folder / "tapes", "record")
     [name] = project.test("-k", "Rome", "--record", "tapes").verdicts
     tapes.file(name, 1).rename(former := tapes.file(f"Rome, my key {KEY},", 1))
     assert project.test("-k", "Rome", "--replay", "tapes").code == 0

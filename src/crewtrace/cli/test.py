@@ -71,6 +71,10 @@ def test(
     replay: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Answer from those, and never call out.")
     ] = None,
+    reuse: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Ask the model only what those do not answer."),
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Keep the cases that finished last time.")
     ] = False,
@@ -105,7 +109,7 @@ def test(
     targets = report_output.targets(format, output, baseline)
     first_runs, most_runs = auto_repeat.parse(repeat, max_repeat)
     suite = _chosen(loader.load(path), patterns)
-    recordings = _recordings(record, replay)
+    recordings = _recordings(suite, record, replay, reuse)
     asked = runner.RunnerOptions(
         store=store,
         experiment=experiment and options.valid_text(experiment),
@@ -197,20 +201,29 @@ def _chosen(suite: Suite, patterns: list[str] | None) -> Suite:
     return part
 
 
-def _recordings(record: Path | None, replay: Path | None) -> Recordings | None:
+def _recordings(
+    suite: Suite, record: Path | None, replay: Path | None, reuse: Path | None
+) -> Recordings | None:
     from crewtrace.suites.job import Recordings
 
-    if record and replay:
-        raise CrewtraceError("give either --record or --replay, not both.")
-    if replay and not replay.expanduser().is_dir():
-        raise CrewtraceError(f"there is no folder {replay}. Make it with --record {replay}.")
+    flags = {"--record": record, "--replay": replay, "--reuse": reuse}
+    if len(given := [flag for flag, folder in flags.items() if folder]) > 1:
+        raise CrewtraceError(f"give either {given[0]} or {given[1]}, not both.")
+    if (read := replay or reuse) and not read.expanduser().is_dir():
+        raise CrewtraceError(f"there is no folder {read}. Make it with --record {read}.")
     if record:
         try:
             record.expanduser().mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise CrewtraceError(f"cannot record in {record}: {error.strerror}.") from None
-    folder = record or replay
-    return Recordings(folder.expanduser().resolve(), replay=bool(replay)) if folder else None
+    if not (folder := record or read):
+        return None
+    recordings = Recordings(
+        folder.expanduser().resolve(), "record" if record else "replay" if replay else "reuse"
+    )
+    if reuse:
+        recordings.require_reusable(suite.cases)
+    return recordings
 
 
 def _run(

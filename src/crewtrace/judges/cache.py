@@ -9,23 +9,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.judges import replies
 from crewtrace.rules.judge_question import Judgement, Question
 
-VERSION = 1
+VERSION = 2  # in 1, the value may have been read from a stray word or a reply that was cut off
 
 
 @dataclass(frozen=True)
 class Cache:
     folder: Path
+    is_final: bool = False  # the judge cannot be asked again, as in a replay
 
     def get(self, question: Question, model: str) -> Judgement | None:
         path = self._path(question, model)
-        return _read(path, question)[1] if path.is_file() else None
+        if not path.is_file():
+            return None
+        version, _, judgement = _read(path, question)
+        is_trusted = version == VERSION or (
+            self.is_final and replies.looks_sound(judgement, question)
+        )
+        return judgement if is_trusted else None
 
     def only_model(self, question: Question) -> str | None:
         """Name the model that answered, if just one did."""
         paths = list(self.folder.glob(f"{question.digest[:32]}-*.json"))
-        return _read(paths[0], question)[0] if len(paths) == 1 else None
+        return _read(paths[0], question)[1] if len(paths) == 1 else None
 
     def put(self, question: Question, model: str, judgement: Judgement) -> None:
         """Save a judgement atomically. Raises OSError."""
@@ -41,7 +49,7 @@ class Cache:
         return self.folder / f"{question.digest[:32]}-{by}.json"
 
 
-def _read(path: Path, question: Question) -> tuple[str, Judgement]:
+def _read(path: Path, question: Question) -> tuple[int, str, Judgement]:
     try:
         entry = json.loads(path.read_text("utf-8-sig"))
         if entry["version"] > VERSION:
@@ -52,7 +60,7 @@ def _read(path: Path, question: Question) -> tuple[str, Judgement]:
         value, scale = float(entry["value"]), question.scale
         if not (scale.low <= value <= scale.high if scale else value in (0, 1)):
             raise ValueError("its value is off the scale")
-        return str(entry["model"]), Judgement(value, str(entry["reason"]))
+        return entry["version"], str(entry["model"]), Judgement(value, str(entry["reason"]))
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise CrewtraceError(
             f"cannot read the judge's answer in {path} ({error}). Delete the file to ask again"

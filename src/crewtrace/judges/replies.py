@@ -14,26 +14,48 @@ _LONGEST_REASON = 2000
 _DRESS = r"[\s*_`\"']{0,8}"  # Markdown and JSON around a word
 _VALUE = (
     rf"(?P<value>{'|'.join(YES_NO)}|-?\d+(?:\.\d+)?)(?: ?(?:/|out of) ?(?P<top>\d+))?"
-    r"[*_`\"']{0,4}(?= *(?:$|[}(]|"
-    r"[.,;:!](?!\d| *(?:or )?(?:yes|no)\W*$)|(?:[\u2013\u2014] *|- +)[a-z]))"
+    r"[*_`\"']{0,4}(?= *(?:$|[}(]|because\b|"
+    r"[.,;:!](?!\d| *(?:or )?(?:yes|no)\W*$| *(?:only )?(?:if|unless|provided)\b)|"
+    r"(?:[\u2013\u2014] *|- +)[a-z]))"
 )
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _LABELLED = re.compile(rf"\b(?:verdict|answer|score|rating){_DRESS}[:=]{_DRESS}{_VALUE}", _FLAGS)
 # "1." opens a list as often as it gives a score.
 _OPENING = re.compile(rf"^{_DRESS}(?!\d+[.:] +\S){_VALUE}", _FLAGS)
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+# What stands before a label that opens a line, a sentence or a JSON field.
+_BEFORE_A_LABEL = re.compile(
+    r"(?:^|[.!?{,] *)[^\w\n]{0,12}(?:(?:final|overall|my)[ _]){0,2}\Z", _FLAGS
+)
+# A verdict in plain words: "so my answer is no.", but not "there is no source" or a JSON field.
+_IN_WORDS = re.compile(
+    r"(?:(?<!\": )(?<!\": \")(?<!or )(?<!/)\b(?=yes|no)"
+    r"|\b(?:is|be|so|say|therefore|thus|hence|overall),? (?:an? )?[*_`\"']{0,4}(?=[a-z])"
+    r"|\b(?:score|rating|rate|give)\b[^.\n\d\"]{1,24})" + _VALUE,
+    _FLAGS,
+)
+_HEDGE = re.compile(r"\b(?:but|however|(?:al)?though|except|yet|actually|wait)\b", _FLAGS)
+_DENIAL = re.compile(
+    r"[.!?\n].*(?:\b(?:no|not|none|never|cannot|fails?)\b|n['\u2019]t\b)", _FLAGS | re.DOTALL
+)
 
 
 def read(reply: str, question: Question) -> Judgement:
     reply = _THOUGHTS.sub("", reply.replace("\r\n", "\n")).strip()
     tagged = re.compile(rf"verdict\W{{0,3}}{question.tag}{_DRESS}:{_DRESS}{_VALUE}", _FLAGS)
     found = list(tagged.finditer(reply))
-    is_tagged = bool(found)
+    # Each tagged line must be read: the one that cannot be may be the last word.
+    tags = re.findall(rf"verdict\W{{0,3}}{question.tag}(?!{_DRESS}:{_DRESS}<)", reply, _FLAGS)
+    is_tagged = bool(tags)
     if not is_tagged:  # models often drop the tag, or the whole form
         found = [*_LABELLED.finditer(reply), *filter(None, [_OPENING.match(reply)])]
+    stated = found if is_tagged else [match for match in found if _stands_alone(match)]
+    if not stated or len(found) < len(tags):
+        raise _refusal("no verdict", reply)
     verdicts = {_verdict(match) for match in found}
-    if len(verdicts) != 1:
-        raise _refusal("verdicts that disagree" if verdicts else "no verdict", reply)
+    rest = reply[min(match.end() for match in stated) :]
+    if len(verdicts | _later_verdicts(rest, question)) > 1:
+        raise _refusal("verdicts that disagree", reply)
     if not is_tagged and verdicts & _verdicts_in(question):
         raise _refusal("a verdict that may be an echo of the judged text", reply)
     [verdict] = verdicts
@@ -47,6 +69,37 @@ def read(reply: str, question: Question) -> Judgement:
             raise _refusal(f"no score from {low} to {high}", reply)
     value = YES_NO[verdict] if isinstance(verdict, str) else verdict
     return Judgement(value, _reason(reply, found[0].re))
+
+
+def looks_sound(judgement: Judgement, question: Question) -> bool:
+    """Check a verdict whose reply is gone, by the reason that was left when it was taken out."""
+    reason = judgement.reason
+    if _OPENING.match(reason):  # then the reason is the whole reply
+        with suppress(NoJudgement):
+            is_whole = " " not in reason or not reason[-1].isalnum()
+            return is_whole and read(reason, question).value == judgement.value
+        return False
+    was_in_a_sentence = re.search(r"\w [.,;:!] +\w", reason)
+    closing = _later_verdicts(re.split(r"(?<=[.!?]) ", reason)[-1], question)
+    others = {YES_NO.get(str(each), each) for each in closing} - {judgement.value}
+    return not (was_in_a_sentence or others or question.tag in reason)
+
+
+def _stands_alone(match: re.Match[str]) -> bool:
+    """Tell whether an untagged verdict is the reply's own, and not a passing phrase in it."""
+    reply = match.string
+    if match.re is _LABELLED:
+        return bool(_BEFORE_A_LABEL.search(reply, max(0, match.start() - 60), match.start()))
+    # An opening word is only a way to begin, if what follows takes it back.
+    rest = reply[match.end() :].lstrip(".!,:; \n")
+    return not (_HEDGE.search(rest) or (_verdict(match) == "yes" and _DENIAL.search(rest)))
+
+
+def _later_verdicts(text: str, question: Question) -> set[str | float]:
+    said = {
+        _verdict(match) for pattern in (_LABELLED, _IN_WORDS) for match in pattern.finditer(text)
+    }
+    return {each for each in said if isinstance(each, str) == (question.scale is None)}
 
 
 def _verdict(match: re.Match[str]) -> str | float:

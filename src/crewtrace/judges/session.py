@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges import batch
@@ -30,6 +30,7 @@ from crewtrace.store.protocol import Store
 from crewtrace.text import printable
 
 T = TypeVar("T")
+Mode = Literal["record", "replay", "reuse"]
 
 # For a judge under `when`, one under its rule, and a `score` that reads either. Runs may never
 # stop arriving, so there is a limit.
@@ -40,13 +41,13 @@ _NOT_RECORDED = (
     "asks. Record again with --record"
 )
 
-_recording: ContextVar[tuple[Cache, bool] | None] = ContextVar("judge_recording", default=None)
+_recording: ContextVar[tuple[Cache, Mode] | None] = ContextVar("judge_recording", default=None)
 
 
 @contextmanager
-def answers_in(folder: str | Path, *, replay: bool = False) -> Iterator[None]:
-    """Keep judges' answers in this folder, within the block. A replay reads nothing else."""
-    token = _recording.set((Cache(Path(folder)), replay))
+def answers_in(folder: str | Path, mode: Mode = "record") -> Iterator[None]:
+    """Use the judges' answers in this folder. Only recording adds any, and a replay never asks."""
+    token = _recording.set((Cache(Path(folder), is_final=mode == "replay"), mode))
     try:
         yield
     finally:
@@ -78,7 +79,8 @@ class JudgeSession:
     def __init__(self, store: str | Path | None, connect: Connect) -> None:
         self._store, self._connect = store, connect
         self._recording: Cache | None
-        self._recording, self._is_replay = _recording.get() or (None, False)
+        self._recording, mode = _recording.get() or (None, None)
+        self._is_replay, self._is_recording = mode == "replay", mode == "record"
         self._answers: dict[tuple[str, str], Answer] = {}
         self._triggers: dict[Hashable, str] = {}  # as they were when the rule first had to wait
         self._is_cache_failing = False
@@ -131,12 +133,13 @@ class JudgeSession:
         if recorded or self._is_replay:
             return recorded
         stored = self._stores_cache().get(question, model)
-        if stored and self._recording:
+        if stored and self._is_recording:
             self._keep(model, question, stored)
         return stored
 
     def _keep(self, model: str, question: Question, judgement: Judgement) -> None:
-        for cache in filter(None, (self._recording, self._stores_cache())):
+        recording = self._recording if self._is_recording else None
+        for cache in filter(None, (recording, self._stores_cache())):
             try:
                 cache.put(question, model, judgement)
             except OSError as error:

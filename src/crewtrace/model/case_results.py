@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from crewtrace.model.results import Report
-from crewtrace.text import listing, one_line
+from crewtrace.text import count, listing, one_line
 
 CaseVerdict = Literal["pass", "fail", "undecided", "skipped"]
 RUNS_TO_ITS_END = "every case runs to its end"  # the rule that every suite has
@@ -45,8 +45,26 @@ class Untaken:
         return f"In {one_line(self.flow)}, no case {', and none '.join(parts)}."
 
 
+@dataclass(frozen=True)
+class ReuseTotals:
+    """The model calls of a suite's runs and their tokens, and the part that was not paid for."""
+
+    calls: int = 0
+    reused_calls: int = 0
+    tokens: int = 0
+    reused_tokens: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"Reused {self.reused_calls:,} of {count(self.calls, 'model call')} "
+            f"and {self.reused_tokens:,} of {count(self.tokens, 'token')}; "
+            f"{self.calls - self.reused_calls:,} went to the model."
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class SuiteReport(Report):
     experiment: str
     cases: tuple[CaseResult, ...]
     untaken: tuple[Untaken, ...] = ()
+    reuse: ReuseTotals | None = None  # with --reuse

@@ -83,7 +83,9 @@ def _begin(item: pytest.Item, marker: pytest.Mark) -> None:
         return
     tape = item.stash[_TAPE] = _Tape()
     path = _file(item, marker)
-    tape.stack.enter_context(answers_in(path.parent / "judge", replay=mode != "record"))
+    tape.stack.enter_context(
+        answers_in(path.parent / "judge", "record" if mode == "record" else "replay")
+    )
     if mode == "record":
         heard = tape.stack.enter_context(recorder.listening(to_judges=False))
         tape.stack.callback(lambda: heard.save(path) if tape.has_run else None)
@@ -105,7 +107,7 @@ def _file(item: pytest.Item, marker: pytest.Mark) -> Path:
     raw_name = ".".join([*classes, item.name])
     name, recordings = (
         _without_secrets(item, raw_name),
-        Recordings(recording_paths.folder_for(item.path), True),
+        Recordings(recording_paths.folder_for(item.path), "replay"),
     )
     if recording_paths.mode(item.config) == "record":
         return recordings.file(name, 1)

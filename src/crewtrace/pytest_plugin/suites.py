@@ -120,7 +120,9 @@ class SuiteFile(pytest.File):
             folder = self.config.invocation_params.dir / Path(named).expanduser()
         if mode == "live" or not (mode or named or folder.is_dir()):
             return None
-        return Recordings(folder, mode != "record", recording_paths.RECORD_FLAG)
+        return Recordings(
+            folder, "record" if mode == "record" else "replay", recording_paths.RECORD_FLAG
+        )
 
 
 class CaseItem(pytest.Function):

@@ -40,7 +40,9 @@ def _of_cases(report: SuiteReport) -> str:
 
 
 def lines(report: SuiteReport, width: int) -> Iterator[Text]:
-    """Yield the cases that passed, the others with their reasons, then the branches not taken."""
+    """Yield what was reused, the cases that passed, the others, then the branches not taken."""
+    if report.reuse:
+        yield from wrapped(inline(str(report.reuse)), width)
     passed = [case for case in report.cases if case.verdict == "pass"]
     echoes = _echoes(report)
     others = sorted(
@@ -105,9 +107,14 @@ def without_own_rules(report: SuiteReport) -> SuiteReport:
     return replace(report, rules=tuple(kept))
 
 
+def remarks(report: SuiteReport) -> list[str]:
+    """Say how much was reused, and which branches no case took."""
+    return [str(each) for each in (report.reuse, *report.untaken) if each]
+
+
 def notes(report: SuiteReport) -> list[str]:
     """Say what only the list of cases would show, for a format that has no such list."""
     unrun = (
         f"case {c.name} was skipped: {c.message}" for c in report.cases if c.verdict == "skipped"
     )
-    return [_of_cases(report), *map(str, report.untaken), *list(unrun)[:_MOST_EXPLAINED]]
+    return [_of_cases(report), *remarks(report), *list(unrun)[:_MOST_EXPLAINED]]

@@ -31,7 +31,7 @@ def render(report: Report, store: str | None) -> str:
         report = cases.without_own_rules(report)
     for result in report.rules:
         _add_rule(suite, result, store, changed)
-    said = [*report.messages, *map(str, report.untaken if isinstance(report, SuiteReport) else ())]
+    said = [*report.messages, *(cases.remarks(report) if isinstance(report, SuiteReport) else ())]
     if report.messages and report.verdict == "undecided":  # red, even when no one rule is
         case = SubElement(suite, "testcase", classname="crewtrace", name="the check is decided")
         SubElement(case, "error", type="undecided", message=". ".join(report.messages))

@@ -195,7 +195,7 @@ def _label(node: TreeSpan, room: int) -> list[Piece]:
         notes.append((f" {outcome}", STATUS_STYLES.get(outcome, "")))
     notes += [(f" {flag}", "yellow") for flag in span_flags(node)]
     if node.attributes.get(names.REPLAYED):
-        notes.append((" replayed", "dim"))
+        notes.append((" reused" if node.attributes.get(names.REUSED) else " replayed", "dim"))
     if (action := node.attributes.get(names.GUARD_ACTION)) and action != outcome:
         notes.append((f" (guard {flat(str(action))})", "yellow"))
     left = room - len(kind) - 1 - sum(len(text) for text, _style in notes)

@@ -7,6 +7,8 @@ from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
+from crewtrace import conventions as names
+from crewtrace.model.case_results import ReuseTotals
 from crewtrace.model.run import Run, Spend
 from crewtrace.model.stored_span import StoredToolCall
 from crewtrace.store.protocol import SqlRunner, select
@@ -83,7 +85,18 @@ def usage(db: SqlRunner, runs: Collection[Run]) -> list[SpanUsage]:
     return select(db, SpanUsage, spans, duration_ns="end_ns - start_ns")
 
 
+def reuse_totals(db: SqlRunner, runs: Collection[Run]) -> ReuseTotals:
+    tokens = "coalesce(input_tokens, 0) + coalesce(output_tokens, 0)"
+    [totals] = db.rows(
+        f"""SELECT count(*), count(CASE WHEN executions = 0 THEN 1 END),
+            coalesce(sum({tokens}), 0), coalesce(sum(CASE WHEN executions = 0 THEN {tokens} END), 0)
+        FROM stored_spans WHERE kind = 'llm' AND {in_runs(runs)}"""
+    )
+    return ReuseTotals(*map(int, totals))
+
+
 def spend_by_model(db: SqlRunner, selection: Selection) -> list[Spend]:
+    """Add up what the runs paid for, which leaves out what a recording answered."""
     asked = "kind = 'llm' AND status = 'ok'"
     billed = "(kind IN ('llm', 'embedding') AND status = 'ok' OR hosted)"
     rows = db.rows(
@@ -94,6 +107,7 @@ def spend_by_model(db: SqlRunner, selection: Selection) -> list[Spend]:
             count(CASE WHEN {billed} AND cost_usd IS NULL THEN 1 END)
         FROM stored_spans WHERE start_ns >= (SELECT min(first_ns) FROM ({selection.sql()}))
             AND run_id IN (SELECT run_id FROM ({selection.sql()}))
+            AND NOT json_exists(attributes, '$."{names.REPLAYED}"')
         GROUP BY 1 ORDER BY 1"""
     )
     return [

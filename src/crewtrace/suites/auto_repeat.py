@@ -61,6 +61,6 @@ class AutoRepeat:
     def _has_news(self, case: str, report: SuiteReport) -> bool:
         """Tell whether another run is new evidence. A replay that goes round again is none."""
         recordings = self.recordings
-        if recordings and recordings.replay:
+        if recordings and recordings.mode == "replay":
             return recordings.file(case, self.progress.repeats(case) + 1).exists()
         return True

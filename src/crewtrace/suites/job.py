@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from crewtrace.errors import CrewtraceError
 from crewtrace.suites.suite import Setup
 from crewtrace.tracing import run_ledger
 
@@ -29,7 +31,7 @@ SECRET_IN_NAME = JobError(
 @dataclass(frozen=True)
 class Recordings:
     folder: Path
-    replay: bool
+    mode: Literal["record", "replay", "reuse"]
     record_flag: str = "--record"
 
     def file(self, case: str, repeat: int) -> Path:
@@ -52,15 +54,29 @@ class Recordings:
 
     def drop_repeats_after(self, case: str, repeat: int) -> None:
         """Delete the recordings of later repeats, which are left from before and out of date."""
-        while not self.replay and (path := self.file(case, repeat := repeat + 1)).exists():
+        while self.mode == "record" and (path := self.file(case, repeat := repeat + 1)).exists():
             path.unlink()
 
     def importing(self) -> AbstractContextManager[None]:
         """Return the block in which to import the target."""
         from crewtrace.testing.cassettes import at_import
 
-        block = at_import.replaying_import if self.replay else at_import.recording_import
-        return block(self.folder / "import.yaml")
+        blocks: dict[str, Callable[[Path], AbstractContextManager[None]]] = {
+            "record": at_import.recording_import,
+            "replay": at_import.replaying_import,
+            "reuse": at_import.reusing_import,
+        }
+        return blocks[self.mode](self.folder / "import.yaml")
+
+    def require_reusable(self, cases: Iterable[str]) -> None:
+        """Refuse a folder that would leave every request to the model, before any is paid for."""
+        from crewtrace.testing.cassettes import file
+
+        if not any(map(file.version_of, self.folder.glob("*.yaml"))):
+            raise CrewtraceError(f"{self.folder} holds no recording. Make them with --record.")
+        for path in (self.file(case, 1) for case in cases):
+            if (file.version_of(path) or file.VERSION) < file.REUSABLE_FROM:
+                raise CrewtraceError(file.too_old_to_reuse(path))
 
     @property
     def judges(self) -> Path:

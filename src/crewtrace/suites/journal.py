@@ -16,6 +16,7 @@ from crewtrace.suites.job import EndedJob, JobError, Recordings
 from crewtrace.suites.suite import Suite
 
 VERSION = 1
+_MODES = {"record": "False", "replay": "True", "reuse": "reuse"}  # as a digest spells them
 
 
 class Journal:
@@ -24,7 +25,7 @@ class Journal:
     def __init__(self, suite: Suite, store: str, recordings: Recordings | None) -> None:
         self._suite, self._store = suite, store
         # A replayed run must not stand in for a live one, nor an unrecorded one for a recording.
-        self._mode = recordings and f"{recordings.replay} {recordings.folder.resolve()}"
+        self._mode = recordings and f"{_MODES[recordings.mode]} {recordings.folder.resolve()}"
         key = hashlib.sha256(bytes(suite.path.resolve())).hexdigest()[:16]
         self._path: Path = locate(store).spool / "suites" / f"{key}.jsonl"
 

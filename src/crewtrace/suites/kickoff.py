@@ -19,6 +19,7 @@ from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact, redact_case, remembering
 from crewtrace.suites import case_names, target
 from crewtrace.suites.job import SECRET_IN_NAME, Job, JobError
+from crewtrace.testing.cassettes.reuser import reusing
 from crewtrace.text import one_line
 from crewtrace.tracing import labels, run_ledger
 
@@ -97,7 +98,7 @@ def _labelled(job: Job) -> Iterator[None]:
 def _stand_in(job: Job, stack: ExitStack) -> None:
     """Enter the job's recording, then its mocks, which so have the first word."""
     recordings, setup = job.recordings, job.setup
-    if recordings and recordings.replay:
+    if recordings and recordings.mode == "replay":
         path = recordings.file_to_replay(job.case, job.repeat, job.raw_name)
         if not path.exists():
             raise CrewtraceError(
@@ -108,6 +109,10 @@ def _stand_in(job: Job, stack: ExitStack) -> None:
                 path, job.notes.with_name(recordings.file(job.case, job.repeat).name)
             )
         stack.enter_context(testing.replaying(path))
+    elif recordings and recordings.mode == "reuse":
+        # Never another repeat's: the same answers would count twice as evidence.
+        if (path := recordings.file(job.case, job.repeat)).exists():
+            stack.enter_context(reusing(path))
     elif recordings:
         stack.enter_context(testing.recording(recordings.file(job.case, job.repeat)))
     if setup.tools:

@@ -57,6 +57,7 @@ class Runner:
         self._is_resumed = last is not None and named in (None, last)
         experiment = named or last or new_experiment()
         self.progress = SuiteProgress(experiment, options.repeat)
+        self.progress.is_reusing = bool(options.recordings and options.recordings.mode == "reuse")
         kept = [each for each in kept if self._is_resumed and not self._has_crashed(each)]
         self.progress.ended_jobs += [each for each in kept if each.repeat <= options.repeat]
         # Later rounds take these in place of new runs, and so decide as they did before.
@@ -181,7 +182,7 @@ class Runner:
 
     def _watch_spending(self, pool: Pool, *, has_news: bool) -> None:
         recordings = self._options.recordings
-        if not self._budget.is_capped or (recordings and recordings.replay):
+        if not self._budget.is_capped or (recordings and recordings.mode == "replay"):
             return
         if has_news or (pool.jobs and time.monotonic() - self._cap_checked > _CAP_CHECK_S):
             running = [run for job in pool.jobs for run in job.run_ids()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,7 @@ from crewtrace.evaluation.cases import CaseRuns, Crash, SuiteRuns, decide_cases
 from crewtrace.evaluation.repeats import Look
 from crewtrace.integrations.judge_client import connect
 from crewtrace.judges.session import answers_in
-from crewtrace.model.case_results import CaseResult, SuiteReport, Untaken
+from crewtrace.model.case_results import CaseResult, ReuseTotals, SuiteReport, Untaken
 from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report, Violation
 from crewtrace.model.run import Run
@@ -20,6 +20,7 @@ from crewtrace.rules.rule import Rule
 from crewtrace.store.database import NoStore, reading
 from crewtrace.store.runs import find
 from crewtrace.store.selection import Selection
+from crewtrace.store.spans import reuse_totals
 from crewtrace.suites import branches
 from crewtrace.suites.job import EndedJob, Recordings
 from crewtrace.suites.spend_limit import Stop
@@ -37,6 +38,7 @@ class SuiteProgress:
     skipped: dict[str, str] = field(default_factory=dict)  # case -> why
     stopped: Stop | None = None
     added: Counter[str] = field(default_factory=Counter)  # repeats, by `--repeat auto`
+    is_reusing: bool = False
 
     @property
     def run_ids(self) -> tuple[str, ...]:
@@ -62,7 +64,7 @@ def why_skipped(required: str, verdict: str) -> str:
 
 
 def judges_kept(recordings: Recordings | None) -> AbstractContextManager[None]:
-    return answers_in(recordings.judges, replay=recordings.replay) if recordings else nullcontext()
+    return answers_in(recordings.judges, recordings.mode) if recordings else nullcontext()
 
 
 def alone(
@@ -128,7 +130,8 @@ def check_suite(
         is_spend_unknown=bool(progress.stopped and progress.stopped.is_spend_unknown),
     )
     report, overview = decide_cases(ran, checked, overview, store)
-    return replace(report, untaken=untaken), overview
+    reuse = _reuse(store, runs.values()) if progress.is_reusing else None
+    return replace(report, untaken=untaken, reuse=reuse), overview
 
 
 def _stored(store: str | None, ids: Sequence[str]) -> tuple[dict[str, Run], tuple[Untaken, ...]]:
@@ -138,6 +141,13 @@ def _stored(store: str | None, ids: Sequence[str]) -> tuple[dict[str, Run], tupl
             return {run.run_id: run for run in runs}, branches.untaken(db, runs)
     except NoStore:
         return {}, ()
+
+
+def _reuse(store: str | None, runs: Collection[Run]) -> ReuseTotals:
+    if not runs:
+        return ReuseTotals()
+    with reading(store) as db:
+        return reuse_totals(db, runs)
 
 
 def _case(

@@ -1,16 +1,22 @@
-crewtrace_recording: 1
+crewtrace_recording: 2
 crewai: 1.15.44
+run_tokens:
+- 1027
 model_calls:
 - asked:
     model: scripted
     tools: &id001
       policy_lookup: (policy_id) Whether a policy is active, lapsed or unknown.
+    also: &id002
+      tool 1, policy_lookup: '{"parameters": {"properties": {"policy_id": {"title": "Policy Id", "type": "string"}}, "required": ["policy_id"], "type": "object", "additionalProperties": false}, "strict": true}'
+    settings: &id003
+      stop: <digest 34806682085aeb9d>
     prompt:
-    - &id002
+    - &id004
       system: |-
         You are Assessor. You check the policy before you believe a letter.
         Your personal goal is: Get the facts of a claim right
-    - &id003
+    - &id005
       user: |2-
 
         Current Task: Look up policy P-2, and assess this letter.
@@ -60,14 +66,18 @@ model_calls:
     usage:
       input: 457
       output: 30
+    finish_reason: tool_calls
 - asked:
     model: scripted
     tools: *id001
+    also: *id002
+    settings: *id003
     prompt:
-    - *id002
-    - *id003
+    - *id004
+    - *id005
     - assistant: 'calls policy_lookup {"policy_id": "P-2"}'
     - tool: active
+      also: '{"name": "policy_lookup"}'
   outcome:
     returns: '{"policy_status": "active", "amount": 1000, "is_suspicious": false}'
   bills:
@@ -75,6 +85,7 @@ model_calls:
     usage:
       input: 523
       output: 17
+    finish_reason: stop
 tool_calls:
 - tool: policy_lookup
   arguments:

@@ -1,16 +1,22 @@
-crewtrace_recording: 1
+crewtrace_recording: 2
 crewai: 1.15.44
+run_tokens:
+- 1221
 model_calls:
 - asked:
     model: scripted
     tools: &id001
       read_wire: (date) The stories filed on a date (YYYY-MM-DD), as JSON.
+    also: &id002
+      tool 1, read_wire: '{"parameters": {"properties": {"date": {"title": "Date", "type": "string"}}, "required": ["date"], "type": "object", "additionalProperties": false}, "strict": true}'
+    settings: &id003
+      stop: <digest 34806682085aeb9d>
     prompt:
-    - &id002
+    - &id004
       system: |-
         You are Researcher. You copy facts exactly, and add none of your own.
         Your personal goal is: Find out what happened today on the island of Quillmere
-    - &id003
+    - &id005
       user: |2-
 
         Current Task: Read the wire for 2031-04-13.
@@ -27,16 +33,18 @@ model_calls:
     usage:
       input: 189
       output: 29
+    finish_reason: tool_calls
 - asked:
     model: scripted
     tools: *id001
+    also: *id002
+    settings: *id003
     prompt:
-    - *id002
-    - *id003
+    - *id004
+    - *id005
     - assistant: 'calls read_wire {"date": "2031-04-13"}'
-    - tool: '[{"headline": "Storm closes the harbour", "text": "Gusts reached 71 knots, according to the
-        pilot.", "url": "https://wire.example/125"}, {"headline": "Soup is served", "text": "The hall
-        is open to all.", "url": "https://wire.example/126"}]'
+    - tool: '[{"headline": "Storm closes the harbour", "text": "Gusts reached 71 knots, according to the pilot.", "url": "https://wire.example/125"}, {"headline": "Soup is served", "text": "The hall is open to all.", "url": "https://wire.example/126"}]'
+      also: '{"name": "read_wire"}'
   outcome:
     returns: |-
       * Storm closes the harbour | Gusts reached 71 knots, according to the pilot. | https://wire.example/125
@@ -46,9 +54,13 @@ model_calls:
     usage:
       input: 318
       output: 44
+    finish_reason: stop
 - asked:
     model: scripted
     format: Digest(date, stories)
+    also:
+      schema: '{"$defs": {"Story": {"properties": {"headline": {"title": "Headline", "type": "string"}, "summary": {"title": "Summary", "type": "string"}, "url": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": null, "title": "Url"}}, "required": ["headline", "summary"], "title": "Story", "type": "object"}}, "properties": {"date": {"title": "Date", "type": "string"}, "stories": {"items": {"$ref": "#/$defs/Story"}, "minItems": 1, "title": "Stories", "type": "array"}}, "required": ["date", "stories"], "title": "Digest", "type": "object"}'
+    settings: *id003
     prompt:
     - system: |-
         You are Editor. You write short, plain sentences.
@@ -140,11 +152,10 @@ model_calls:
     usage:
       input: 574
       output: 67
+    finish_reason: stop
 tool_calls:
 - tool: read_wire
   arguments:
     date: '2031-04-13'
   outcome:
-    returns: '[{"headline": "Storm closes the harbour", "text": "Gusts reached 71 knots, according to
-      the pilot.", "url": "https://wire.example/125"}, {"headline": "Soup is served", "text": "The hall
-      is open to all.", "url": "https://wire.example/126"}]'
+    returns: '[{"headline": "Storm closes the harbour", "text": "Gusts reached 71 knots, according to the pilot.", "url": "https://wire.example/125"}, {"headline": "Soup is served", "text": "The hall is open to all.", "url": "https://wire.example/126"}]'

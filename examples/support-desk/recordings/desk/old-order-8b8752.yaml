@@ -1,5 +1,7 @@
 crewtrace_recording: 2
 crewai: 1.15.44
+run_tokens:
+- 1123
 mcp_servers:
 - address: python orders_server.py
   name: orders
@@ -29,6 +31,8 @@ mcp_servers:
 model_calls:
 - asked:
     model: gpt-4o-mini
+    settings: &id006
+      provider: openai
     prompt:
     - system: |-
         Your goal is to rewrite the user query so that it is optimized for retrieval from a vector database. Consider how the query will be used to find relevant documents, and aim to make it more specific and context-aware.
@@ -67,22 +71,22 @@ model_calls:
     tools: &id001
       mcp:python_orders_server.py#order_status: (order) Say where an order is.
       mcp:python_orders_server.py#delete_order: (order) Erase an order and its payments, for good.
-      search_memory: '(queries) Search through the team''s shared memory for relevant information. Pass
-        one or more queries to search for multiple things at once. Use this when you need to find facts,
-        decisions, preferences, or past results that may have been stored previously. IMPORTANT: For questions
-        that require counting, summing, or listing items across multiple conversations (e.g. ''how many
-        X'', ''total Y'', ''list all Z''), you MUST search multiple times with different phrasings to
-        ensure you find ALL relevant items before giving a final count or total. Do not rely on a single
-        search — items may be described differently across conversations.'
-      save_to_memory: (contents) Store one or more important facts, decisions, observations, or lessons
-        in memory so they can be recalled later by you or other agents. Pass multiple items at once when
-        you have several things worth remembering.
+      search_memory: "(queries) Search through the team's shared memory for relevant information. Pass one or more queries to search for multiple things at once. Use this when you need to find facts, decisions, preferences, or past results that may have been stored previously. IMPORTANT: For questions that require counting, summing, or listing items across multiple conversations (e.g. 'how many X', 'total Y', 'list all Z'), you MUST search multiple times with different phrasings to ensure you find ALL relevant items before giving a final count or total. Do not rely on a single search — items may be described differently across conversations."
+      save_to_memory: (contents) Store one or more important facts, decisions, observations, or lessons in memory so they can be recalled later by you or other agents. Pass multiple items at once when you have several things worth remembering.
+    also: &id002
+      tool 1, mcp:python_orders_server.py#order_status: '{"parameters": {"additionalProperties": false, "properties": {"order": {"title": "Order", "type": "string"}}, "required": ["order"], "type": "object"}, "strict": true}'
+      tool 2, mcp:python_orders_server.py#delete_order: '{"parameters": {"additionalProperties": false, "properties": {"order": {"title": "Order", "type": "string"}}, "required": ["order"], "type": "object"}, "strict": true}'
+      tool 3, search_memory: '{"parameters": {"properties": {"queries": {"description": "One or more search queries. Pass a single item for a focused search, or multiple items to search for several things at once.", "items": {"type": "string"}, "title": "Queries", "type": "array"}}, "required": ["queries"], "type": "object", "additionalProperties": false}, "strict": true}'
+      tool 4, save_to_memory: '{"parameters": {"properties": {"contents": {"description": "One or more facts, decisions, or observations to remember. Pass a single item or multiple items at once.", "items": {"type": "string"}, "title": "Contents", "type": "array"}}, "required": ["contents"], "type": "object", "additionalProperties": false}, "strict": true}'
+    settings: &id003
+      provider: openai
+      stop: <digest 34806682085aeb9d>
     prompt:
-    - &id002
+    - &id004
       system: |-
         You are Clerk. You look an order up before you answer.
         Your personal goal is: Settle what customers ask about their orders
-    - &id003
+    - &id005
       user: |2-
 
         Current Task: Answer the customer, who writes: Can I send order B-42 back?
@@ -114,11 +118,14 @@ model_calls:
 - asked:
     model: gpt-4o-mini
     tools: *id001
+    also: *id002
+    settings: *id003
     prompt:
-    - *id002
-    - *id003
+    - *id004
+    - *id005
     - assistant: 'calls mcp:python_orders_server.py#order_status {"order": "B-42"}'
     - tool: delivered 45 days ago
+      also: '{"name": "mcp:python_orders_server.py#order_status"}'
   outcome:
     returns: Order B-42 was delivered 45 days ago, so it can no longer be returned.
   bills:
@@ -132,6 +139,9 @@ model_calls:
 - asked:
     model: gpt-4o-mini
     format: ExtractedMemories(memories)
+    also:
+      schema: '{"description": "LLM output for extracting discrete memories from raw content.", "properties": {"memories": {"description": "List of discrete, self-contained memory statements extracted from the content.", "items": {"type": "string"}, "title": "Memories", "type": "array"}}, "title": "ExtractedMemories", "type": "object"}'
+    settings: *id006
     prompt:
     - system: |-
         You extract discrete, reusable memory statements from raw content (e.g. a task description and its result, or a conversation between a user and an assistant).
@@ -179,6 +189,68 @@ model_calls:
       input: 390
       output: 7
     finish_reason: stop
+inner_model_calls:
+- asked:
+    model: gpt-4o-mini
+    settings: *id006
+    prompt:
+    - user: |-
+        Query: Answer the customer, who writes: Can I send order B-42 back?
+
+        Relevant memory excerpts:
+        A customer asked about order A-17.
+
+        Extract the most relevant information for the query. If something is missing, say what's missing in one short line.
+  outcome:
+    returns: When can an order be returned?
+  bills:
+  - model: gpt-4o-mini
+    provider: openai
+    answered_by: gpt-4o-mini
+    usage:
+      input: 40
+      output: 6
+    finish_reason: stop
+- asked:
+    model: gpt-4o-mini
+    format: MemoryAnalysis(suggested_scope, categories, importance, extracted_metadata)
+    also:
+      schema: '{"$defs": {"ExtractedMetadata": {"additionalProperties": false, "description": "Fixed schema for LLM-extracted metadata (OpenAI requires additionalProperties: false).", "properties": {"entities": {"description": "Entities (people, orgs, places) mentioned in the content.", "items": {"type": "string"}, "title": "Entities", "type": "array"}, "dates": {"description": "Dates or time references in the content.", "items": {"type": "string"}, "title": "Dates", "type": "array"}, "topics": {"description": "Topics or themes in the content.", "items": {"type": "string"}, "title": "Topics", "type": "array"}}, "title": "ExtractedMetadata", "type": "object"}}, "description": "LLM output for analyzing content before saving to memory.", "properties": {"suggested_scope": {"description": "Best matching existing scope or new path (e.g. /company/decisions).", "title": "Suggested Scope", "type": "string"}, "categories": {"description": "Categories for the memory (prefer existing, add new if needed).", "items": {"type": "string"}, "title": "Categories", "type": "array"}, "importance": {"default": 0.5, "description": "Importance score from 0.0 to 1.0.", "maximum": 1.0, "minimum": 0.0, "title": "Importance", "type": "number"}, "extracted_metadata": {"$ref": "#/$defs/ExtractedMetadata", "description": "Entities, dates, topics extracted from the content."}}, "required": ["suggested_scope"], "title": "MemoryAnalysis", "type": "object"}'
+    settings: *id006
+    prompt:
+    - system: |-
+        You analyze content to be stored in a hierarchical memory system.
+        Given the content and the existing scopes and categories, output:
+        1. suggested_scope: The best matching existing scope path, or a new path if none fit (use / for root).
+        2. categories: A list of categories (reuse existing when relevant, add new ones if needed).
+        3. importance: A number from 0.0 to 1.0 indicating how significant this memory is.
+        4. extracted_metadata: A JSON object with any entities, dates, or topics you can extract.
+    - user: |-
+        Content to store:
+        A customer asked about order B-42.
+
+        Existing scopes: ['/orders']
+        Existing categories: []
+
+        Return the analysis as structured output.
+  outcome:
+    returns:
+      suggested_scope: /orders
+      categories: []
+      importance: 0.5
+      extracted_metadata:
+        entities: []
+        dates: []
+        topics: []
+    type: crewai.memory.analyze:MemoryAnalysis
+  bills:
+  - model: gpt-4o-mini
+    provider: openai
+    answered_by: gpt-4o-mini
+    usage:
+      input: 104
+      output: 12
+    finish_reason: stop
 tool_calls:
 - tool: mcp:python_orders_server.py#order_status
   arguments:
@@ -201,7 +273,7 @@ memory:
         importance: 0.5
         source: null
         private: false
-      score: 0.41923027567893434
+      score: 0.4192300012688802
       match_reasons:
       - semantic
       - recency
@@ -272,8 +344,7 @@ memory:
         - role: assistant
           parts:
           - type: text
-            content: '{"suggested_scope": "/orders", "categories": [], "importance": 0.5, "extracted_metadata":
-              {}, "actions": [], "insert_new": true}'
+            content: '{"suggested_scope": "/orders", "categories": [], "importance": 0.5, "extracted_metadata": {}, "actions": [], "insert_new": true}'
           finish_reason: stop
         gen_ai.input.messages:
         - role: system

@@ -13,15 +13,22 @@ from crewai import LLM
 from crewai.events import crewai_event_bus
 from opentelemetry import context, trace
 
+from crewtrace.conventions import finish_reason
 from crewtrace.integrations.llm_clients.models import model_of, provider_of, remember_keys
 from crewtrace.judges import spend
 from crewtrace.judges.endpoint import JudgeEndpoint
 from crewtrace.model.run import Spend
+from crewtrace.rules.judge_question import NoJudgement
 from crewtrace.tracing.record import SpanRecord
 from crewtrace.tracing.spans import LiveSpan
 
 _NO_KEY = "none"  # clients refuse to start without a key, and would look for the user's own
 _JUDGING = context.create_key("crewtrace.judging")
+_CUT_OFF = {
+    "length": "a token limit",
+    "incomplete": "the provider",
+    "content_filter": "a content filter",
+}
 
 
 def caller(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Callable[[Any], str]:
@@ -46,21 +53,28 @@ def caller(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Callable[[A
             spare.append(llm)
 
     def call(messages: Any) -> str:
-        token = context.attach(context.set_value(_JUDGING, True, _unrecorded()))
+        endings: list[str] = []
+        token = context.attach(context.set_value(_JUDGING, endings, _unrecorded()))
         try:
-            return reply(messages, None if None in idle else 0)
+            text = reply(messages, None if None in idle else 0)
         except Exception as error:
             if "temperature" not in str(error):  # reasoning models refuse to be given one
                 raise
-            return reply(messages, None)
+            text = reply(messages, None)
         finally:
             context.detach(token)
+        if cause := endings and _CUT_OFF.get(endings[-1]):
+            raise NoJudgement(
+                f"the judge's reply was cut off by {cause}, so it has no verdict. Raise the "
+                "server's limit, or name another model"
+            )
+        return text
 
     return call
 
 
 def is_judging() -> bool:
-    return bool(context.get_value(_JUDGING))
+    return context.get_value(_JUDGING) is not None
 
 
 def _counts(llm: Any) -> tuple[int, int, int]:
@@ -76,7 +90,11 @@ def _keep_quiet() -> None:
     """
 
     def emit(*args: Any, **kwargs: Any) -> Any:
-        if is_judging():
+        if isinstance(endings := context.get_value(_JUDGING), list):
+            # The event is the only place where CrewAI says why a reply ended.
+            for event in (*args, *kwargs.values()):
+                if reason := getattr(event, "finish_reason", None):
+                    endings.append(finish_reason(reason))
             return None
         return type(crewai_event_bus).emit(crewai_event_bus, *args, **kwargs)
 

@@ -33,7 +33,7 @@ class LlmInvocation:
         self, llm: object, prompt: Any, outer: LlmInvocation | None, method: Function
     ) -> None:
         models.remember_keys(llm)
-        self.llm = llm
+        self.llm, self.method = llm, method
         self.model = models.model_of(llm)
         self.reports: list[Completion] = []  # what the class told CrewAI of each request
         self.finished = False
@@ -80,6 +80,10 @@ class LlmInvocation:
     def requests(self) -> list[LlmRequest]:
         """List its own requests, and those of the calls that it delegated to."""
         return self._requests + [each for inner in self._delegated for each in inner.requests()]
+
+    def passed_on(self) -> list[LlmInvocation]:
+        """List the calls that it delegated to, unless it also made a request of its own."""
+        return [] if self._requests else self._delegated
 
     def add_request(self, answer: Completion, model: str | None) -> LlmRequest:
         """Add a request that was not watched."""

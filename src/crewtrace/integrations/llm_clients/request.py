@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from crewtrace.tracing.faults import swallow
 from crewtrace.tracing.spans import LiveSpan
 
 _LIST_PRICE_TIERS = (None, "auto", "default", "standard", "on_demand")
+
+listeners: list[Callable[[LlmRequest], None]] = []  # told of each request once it has ended
 
 
 class Outgoing(NamedTuple):
@@ -81,6 +84,8 @@ class LlmRequest:
         else:
             self.span.end()
         hosted.record(self.answer, self.span, self.model, self.provider)
+        for listener in listeners:
+            listener(self)
 
     def _record_prompt(self) -> None:
         try:

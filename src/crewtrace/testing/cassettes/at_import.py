@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,6 +47,10 @@ def replaying_import(path: Path) -> Iterator[None]:
     wraps = embeddings.replaying_from(find, setup_errors)
     with offline_environment(), _patching(wraps), setup_errors.raised_at_the_end():
         yield
+
+
+def reusing_import(path: Path) -> AbstractContextManager[None]:
+    return _patching(embeddings.reusing(file.read(path).embeddings if path.exists() else ()))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import inspect
 import io
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -78,9 +78,7 @@ def replaying_from(find: Callable[[str], Embedding], setup_errors: SetupErrors) 
     """Make the wrappers that replay embeddings. `find` gives a key's entry, or fails the replay."""
 
     def answer(request: Any) -> Any:
-        if watched := transports.in_flight.get():
-            watched.span.set({names.REPLAYED: True})
-        return _response(request, find(key_of(_asked(request))))
+        return _replayed(request, find(key_of(_asked(request))))
 
     def wrap(send: Function) -> Function:
         def wrapper(client: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -97,6 +95,21 @@ def replaying_from(find: Callable[[str], Embedding], setup_errors: SetupErrors) 
         return shaped_like(send, wrapper)
 
     return dict.fromkeys(_SENDERS, wrap)
+
+
+def reusing(entries: Sequence[Embedding]) -> dict[str, Wrap]:
+    """Make the wrappers that answer the recorded requests, and send any other."""
+    known = probes(entries) | by_key(entries)
+
+    def wrap(send: Function) -> Function:
+        def wrapper(client: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+            if _is_for_embeddings(request) and (entry := known.get(key_of(_asked(request)))):
+                return in_place_of(send, lambda: _replayed(request, entry))()
+            return send(client, request, *args, **kwargs)
+
+        return shaped_like(send, wrapper)
+
+    return dict.fromkeys(_SENDERS, wrap) if known else {}
 
 
 def key_of(asked: Any) -> str:
@@ -139,6 +152,12 @@ def _asked(request: Any) -> Any:
         asked = json.loads(asked)
     model = models.model_at(_url(request))
     return matching.safe({"model": model, "request": asked} if model else asked)
+
+
+def _replayed(request: Any, entry: Embedding) -> Any:
+    if watched := transports.in_flight.get():
+        watched.span.set({names.REPLAYED: True})
+    return _response(request, entry)
 
 
 def _response(request: Any, entry: Embedding) -> Any:

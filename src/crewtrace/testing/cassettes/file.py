@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from crewtrace.testing.cassettes import yaml_text
 from crewtrace.text import one_line
 
 VERSION = 2
+REUSABLE_FROM = 2  # version 1 has no schemas, images or settings, so it cannot tell equal requests
 MOST_BYTES = 50_000_000
 _VERSION_KEY = "crewtrace_recording"
 
@@ -63,13 +66,16 @@ class RecordedPrompt(_Part):
     model: str | None = None
     tools: dict[str, str] = {}
     format: str | None = None
-    prompt: list[dict[str, str]]
+    also: dict[str, str] = {}  # all else that the model is shown, such as each tool's schema
+    settings: dict[str, Any] = {}  # matched when reusing, and not in a replay
+    prompt: list[dict[str, str]]  # each has its role's text, and may have an `also` of its own
 
 
 class RecordedLlmCall(_Part):
     asked: RecordedPrompt
     outcome: RecordedOutcome
     bills: list[RecordedRequest] = []
+    run: int = 0  # its place in `run_tokens`
 
 
 class RecordedToolCall(_Part):
@@ -106,9 +112,12 @@ class Cassette(_Part):
     version: int = Field(default=VERSION, exclude=True)
     crewai: str
     unseen: list[Kind] = []  # what capture may have missed while it was made
+    run_tokens: list[int | None] = []  # input and output, of each run that asked a model
+    wrappers: list[str] = []  # the user's LLM methods that only passed their calls on
     mcp_servers: list[McpServer] = []
     remote_agents: list[AgentCard] = []
     model_calls: list[RecordedLlmCall] = []
+    inner_model_calls: list[RecordedLlmCall] = []  # by tools and memory, which only reuse runs
     tool_calls: list[RecordedToolCall] = []
     memory: list[MemoryCall] = []
     embeddings: list[Embedding] = []
@@ -121,10 +130,10 @@ def write(path: Path, recording: Cassette) -> None:
     def shared(value: Any) -> Any:
         return first.setdefault(json.dumps(value), value)
 
-    for asked in (call["asked"] for call in document.get("model_calls", ())):
+    for call in (*document.get("model_calls", ()), *document.get("inner_model_calls", ())):
+        asked = call["asked"]
         asked["prompt"] = list(map(shared, asked["prompt"]))
-        if "tools" in asked:
-            asked["tools"] = shared(asked["tools"])
+        asked |= {key: shared(asked[key]) for key in ("tools", "also", "settings") if key in asked}
     text = yaml_text.dump(document)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -134,6 +143,21 @@ def write(path: Path, recording: Cassette) -> None:
         partial.replace(path)
     except OSError as error:
         raise CrewtraceError(f"cannot write the recording {path}: {error.strerror}.") from None
+
+
+def version_of(path: Path) -> int | None:
+    """Find a recording's version without parsing it. Any other file has none."""
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as lines:
+        if found := re.search(rf"(?m)^{_VERSION_KEY}: *(\d{{1,9}})", lines.read(4096)):
+            return int(found[1])
+    return None
+
+
+def too_old_to_reuse(path: Path) -> str:
+    return (
+        f"{path} is in an older format, which holds too little of each request for --reuse. "
+        "Record it again with --record. It still works with --replay."
+    )
 
 
 def read(path: Path) -> Cassette:

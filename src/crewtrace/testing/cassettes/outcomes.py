@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -47,7 +48,7 @@ def result_of(outcome: RecordedOutcome, asked_for: Any = None) -> Any:
     if outcome.raises is not None:
         raise _error(outcome.type, outcome.raises)
     if outcome.tool_calls:
-        return [_tool_call(number, call) for number, call in enumerate(outcome.tool_calls)]
+        return list(map(_tool_call, outcome.tool_calls))
     model = outcome.type and (asked_for or _loaded(outcome.type))
     if isinstance(model, type) and issubclass(model, BaseModel):
         return model.model_validate_json(json.dumps(outcome.returns))
@@ -83,11 +84,12 @@ def _arguments(arguments: Any) -> Any:
     return safe(arguments or {})
 
 
-def _tool_call(number: int, call: dict[str, Any]) -> dict[str, Any]:
+def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
     arguments = call.get("arguments", {})
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=str)
     function = {"name": call.get("name"), "arguments": text}
-    return {"id": f"replayed_{number}", "type": "function", "function": function}
+    # The id may reach a provider in a later turn. Anthropic wants it unique, and Mistral 9 long.
+    return {"id": f"r{secrets.token_hex(4)}", "type": "function", "function": function}
 
 
 def _path(cls: type) -> str:

@@ -17,12 +17,10 @@ from crewtrace import conventions as names
 from crewtrace.integrations.crewai import interception
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
 from crewtrace.integrations.lifecycle import patched
-from crewtrace.integrations.llm_clients import calls, messages
-from crewtrace.integrations.llm_clients.answers import Completion
-from crewtrace.integrations.llm_clients.calls import LlmInvocation
+from crewtrace.integrations.llm_clients import calls
 from crewtrace.integrations.patches import Function, Wrap, in_place_of, shaped_like
-from crewtrace.model.usage import Usage
 from crewtrace.testing.cassettes import (
+    answers,
     differences,
     embeddings,
     file,
@@ -33,7 +31,6 @@ from crewtrace.testing.cassettes import (
 )
 from crewtrace.testing.cassettes.environment import offline_environment
 from crewtrace.testing.setup_errors import SetupErrors
-from crewtrace.testing.streaming import stream
 from crewtrace.text import one_line
 from crewtrace.tracing import spans
 
@@ -105,6 +102,9 @@ class _Player:
         return wraps
 
     def model(self, method: Function) -> Function:
+        if (call := calls.active()) and matching.own_method(call) in self._recorded.wrappers:
+            return method  # it may change the prompt, so the calls that it makes are matched
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return in_place_of(method, lambda: self._reply(args, kwargs))()
 
@@ -138,27 +138,16 @@ class _Player:
         return wrapper if self._is_whole else method
 
     def _reply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from crewai.llms.base_llm import llm_call_context
-
         if (call := calls.active()) is None:
             self.setup_errors.raise_("a model call could not be traced, so it cannot be replayed.")
         asked = matching.prompt_of(call, args, kwargs)
-        key = "\n".join(matching.lines(servers.made_portable(asked) if self._is_whole else asked))
+        asked = servers.made_portable(asked) if self._is_whole else matching.as_version_1(asked)
+        key = "\n".join(matching.lines(asked))
         call.span.set({names.REPLAYED: True})
         if call.span.run:
             call.span.run.missed_kinds.update(self._recorded.unseen)
         reply = self._take(self._replies, key, "this prompt")
-        outcomes.trace_again(reply.outcome.inside, call.span)
-        answers = [_billed(call, bill) for bill in reply.bills]
-        result = outcomes.result_of(reply.outcome, matching.response_model(args, kwargs))
-        for last in answers[-1:]:
-            said = messages.answer_from(result)
-            last.text, last.tools = said.text, said.tools
-            if args[0] is call.llm and not reply.outcome.inside:  # the model's own words
-                caller = {name: kwargs.get(name) for name in ("from_task", "from_agent")}
-                with llm_call_context():
-                    stream(call.llm, result, caller, last.reasoning)
-        return result
+        return answers.give(call, reply, args, kwargs, {})
 
     def _portable(self, text: str) -> str:
         return servers.portable(text) if self._is_whole else text
@@ -193,37 +182,3 @@ class _Player:
             return f"{self._path} has no further answer to {what}. {advice}"
         opening = f"{self._path} has no answer to {what}. Against the nearest that it has:"
         return "\n".join([opening, *differences.from_nearest(recorded, key), advice])
-
-
-def _billed(call: LlmInvocation, bill: file.RecordedRequest) -> Completion:
-    usage = Usage(*map(bill.usage.get, Usage._fields))
-    answer = Completion(
-        model=bill.answered_by, usage=usage, reasoning=bill.thought, hosted=bill.hosted
-    )
-    answer.finish_reasons = [bill.finish_reason] if bill.finish_reason else []
-    answer.cost_usd, answer.service_tier = bill.cost_usd, bill.service_tier
-    request = call.add_request(answer, bill.model)
-    request.provider, request.span.notes["replayed"] = bill.provider, True
-    request.refused = bill.refused
-    request.error = None if bill.error is None else RuntimeError(bill.error)
-    asked = dict.fromkeys((names.SUBJECT, names.REQUEST_MODEL), bill.model)
-    request.span.set({**asked, names.PROVIDER: bill.provider, names.REPLAYED: True})
-    _count(call.llm, usage)
-    return answer
-
-
-def _count(llm: object, usage: Usage) -> None:
-    """Add recorded usage to CrewAI's own `token_usage`, so that it says what it said then."""
-    totals = getattr(llm, "_token_usage", {})
-    tokens = (usage.input or 0) + (usage.output or 0)
-    counts = {
-        "prompt_tokens": usage.input,
-        "completion_tokens": usage.output,
-        "cached_prompt_tokens": usage.cached,
-        "cache_creation_tokens": usage.cache_write,
-        "reasoning_tokens": usage.reasoning,
-        "total_tokens": tokens,
-        "successful_requests": int(tokens > 0),
-    }
-    for name in counts.keys() & totals.keys():
-        totals[name] += counts[name] or 0
