@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from crewtrace.report.html.direction import line
 
-_LONGEST = 2_000
+_LONGEST = 500  # characters of a name that are looked at
 _WIDE = "\u2e80-\u9fff\uac00-\ud7af"  # scripts with no spaces, where each sign is a word
 _WORD = re.compile(rf"(?:[{_WIDE}]|\d{{1,10}}|[^\d\s_/.:,{_WIDE}-]{{1,10}})[ _/.:,-]?|.")
 

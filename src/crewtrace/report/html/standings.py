@@ -108,7 +108,8 @@ def _history(cell: Cell, old: Cell, is_broken: bool, is_fixed: bool) -> Tag | No
         return NEWLY_BROKEN if is_broken or not old.applied else None
     if is_broken or is_fixed:
         return MORE_OFTEN if is_broken else LESS_OFTEN
-    return ALWAYS_FAILING if old.violated == old.applied else FAILED_BEFORE
+    is_always = all(each.violated == each.applied for each in (old, cell))
+    return ALWAYS_FAILING if is_always else FAILED_BEFORE
 
 
 def _band_figures(rule: RuleResult) -> dict[str | None, list[tuple[str, str]]]:

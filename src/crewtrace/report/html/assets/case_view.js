@@ -32,13 +32,19 @@ const tags = (owner) => owner.tags.flatMap((each) => [" ", tag(each)]);
 const ruleName = (rule, data) => element("bdi", data.rules[rule - 1]);
 const findingText = (finding, data) => [ruleName(finding.rule, data), ": ", finding.message];
 
+// The rule's own entry says what no single run does, such as that a name is misspelt.
+function ruleLink(rule, data) {
+  const name = ruleName(rule, data);
+  return document.getElementById(`rule-${rule}`) ? withProperties(element("a", name), { href: `#rule-${rule}` }) : name;
+}
+
 function besideBaseline(entry, data) {
   const heading = (scope) => (text) => withProperties(element("th", text), { scope });
   const sides = (pair) => (entry.is_paired ? pair : pair.slice(1));
   const row = (title, pair) => element("tr", heading("row")(title), sides(pair).map((side) => element("td", side)));
   const outcome = ({ verdict, text }) => element(`span.outcome.${verdict}`, verdict && `${SIGNS[verdict]} `, text);
   const ruleRow = (each) =>
-    row(ruleName(each.rule, data), [outcome(each.before), [outcome(each.now), ...tags(each)]]);
+    row(ruleLink(each.rule, data), [outcome(each.before), [outcome(each.now), ...tags(each)]]);
 
   const isQuiet = (each) => each.verdict === "pass" && !each.tags.length;
   const quiet = entry.rules.filter(isQuiet);
