@@ -113,9 +113,10 @@ class Installation:
         if seam.reach == "subclasses":
             self._patch_subclasses(owner, seam.name, seam.wrap)
         elif seam.reach == "importers":
+            name = seam.name
             for module in self._crewai_modules():
-                if seam.name in getattr(module, "__dict__", ()):
-                    self._patches.wrap(module, seam.name, seam.wrap)
+                if name in getattr(module, "__dict__", ()):
+                    self._patches.wrap(module, name, seam.wrap)
         elif self._patches.holds(found):
             return seam.name in vars(owner)
         elif not getattr(found, "__isabstractmethod__", False):
