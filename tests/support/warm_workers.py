@@ -6,16 +6,17 @@ They are real processes still, with the folder and environment of the test that 
 import multiprocessing
 import os
 from contextlib import contextmanager
+from functools import cache
+from multiprocessing import forkserver
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
+
 from crewtrace.suites import pool
 
-# What is imported only when capture starts, or CrewAI first meets a Flow or an OpenAI model.
-_LATE = (
-    *("crewtrace.integrations.installation", "crewtrace.ingest.rows", "genai_prices.data", "mcp"),
-    *("crewai.project", "crewai.memory.storage.lancedb_storage", "openai.resources"),
-)
+_ROOT = Path(__file__).parents[2]
 
 
 def _start(environment, target, args):
@@ -24,14 +25,20 @@ def _start(environment, target, args):
     target(*args)
 
 
+@cache
+def _start_the_server():
+    forkserver.set_forkserver_preload(["tests.support.preloaded"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(_ROOT)  # it imports from its folder, as it does not get our sys.path
+        forkserver.ensure_running()
+
+
 @contextmanager
 def warm_workers():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["crewai", "crewtrace.suites.kickoff", "crewtrace.testing.scripted_llm", *_LATE]
-    )
 
     def process(target, args):
+        _start_the_server()
         return context.Process(target=_start, args=(dict(os.environ), target, args))
 
     warm = SimpleNamespace(Pipe=context.Pipe, Process=process)
