@@ -85,6 +85,7 @@ def test_a_method_that_a_mixin_supplies_is_traced(traced):
     assert len(traced.sql("select 1 from llm_calls")) == 1
 
 
+@pytest.mark.faulty
 def test_each_distinct_fault_is_logged_once_with_its_traceback(world, traced, monkeypatch, caplog):
     secret = "sk-proj-" + "Ab1" * 12
 
@@ -101,14 +102,14 @@ def test_each_distinct_fault_is_logged_once_with_its_traceback(world, traced, mo
     ]
     assert len(logged) == 2 and all("Traceback" in each for each in logged)
     assert "in unreadable" in logged[1] and secret not in logged[1]
-    faults.counts.clear()
 
 
+@pytest.mark.faulty
 def test_a_kickoff_that_could_not_be_traced_marks_the_runs_inside_it(world, traced, monkeypatch):
     monkeypatch.setattr(crews, "_start", lambda *_: 1 / 0)
     assert "approved" in crew(task(agent(world.llm(by_turn(DONE))))).kickoff().raw
     assert ["crew" in run["unseen"] for run in traced.sql("select unseen from runs")] == [True]
-    assert faults.counts.pop("fault") == 1
+    assert faults.counts["fault"] == 1
 
 
 @pytest.mark.parametrize(

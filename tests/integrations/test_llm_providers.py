@@ -13,7 +13,7 @@ from crewtrace.testing.cassettes.reuser import reusing
 from tests.support.crews import World, agent, crew, task
 from tests.support.model_calls import billed, tokens
 from tests.support.provider_servers import THOUGHT, VERSION, Turn
-from tests.support.tracing import tracing
+from tests.support.tracing import tracing, without_faults
 
 pytest_plugins = ["tests.support.model_calls", "tests.support.provider_servers"]
 
@@ -48,9 +48,15 @@ class Decision(BaseModel):
 
 
 @pytest.fixture(scope="module")
-def traced(tmp_path_factory):
+def shared_session(tmp_path_factory):
     with tracing(tmp_path_factory.mktemp("providers") / "store") as session:
         yield session
+
+
+@pytest.fixture
+def traced(shared_session):
+    with without_faults():  # for each test, so that the one at fault is named
+        yield shared_session
 
 
 @pytest.fixture

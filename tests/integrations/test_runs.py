@@ -178,13 +178,13 @@ def test_a_crewbase_crew_and_its_copies_are_named_after_the_class(world, traced)
     assert outlines == [["crew Claims", "  task assess"]] * 2
 
 
+@pytest.mark.faulty
 def test_a_fault_in_capture_leaves_the_result_alone(world, traced, monkeypatch):
     def broken(*_):
         raise ZeroDivisionError
 
     monkeypatch.setattr(definition, "of_crew", broken)
     monkeypatch.setattr(call_spans, "output_of", broken)
-    monkeypatch.setattr(faults, "counts", type(faults.counts)())
 
     assert crew(task(writer(world))).kickoff().raw == "approved"
     assert root(traced).outline(*SHAPE) == ["crew support", "  task decide", "    agent Writer"]

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import crewtrace
 from crewtrace.integrations.crewai.tools.call import LiveToolCall
-from crewtrace.tracing import faults, spans
+from crewtrace.tracing import spans
 from tests.support.crews import LOOKUP
 from tests.support.tool_calls import both_protocols, outcomes, run
 
@@ -108,6 +108,7 @@ def test_any_value_passes_through_untouched(traced, value):
 
 @both_protocols
 @pytest.mark.parametrize("broken", ["__init__", "enter", "finish"])
+@pytest.mark.faulty
 def test_a_fault_of_ours_blinds_the_run_and_spares_the_crew(
     world, traced, monkeypatch, model, broken
 ):
@@ -115,15 +116,12 @@ def test_a_fault_of_ours_blinds_the_run_and_spares_the_crew(
     assert "approved" in run(world, [LOOKUP], world.tool(), model=model).raw
     assert world.executed == ["policy_lookup"]
     assert blind_runs(traced) == [True]
-    faults.counts.clear()
 
 
 def test_a_missing_seam_warns_once_and_blinds_every_run(world, monkeypatch, caplog, request):
-    faults.counts.clear()
     monkeypatch.delattr(CacheHandler, "read")
     traced = request.getfixturevalue("traced")
     run(world, [], world.tool())
     run(world, [], world.tool())
     assert blind_runs(traced) == [True, True]
     assert caplog.text.count("CacheHandler.read") == 1
-    faults.counts.clear()

@@ -1,5 +1,6 @@
 import errno
 import gc
+import multiprocessing
 import threading
 import weakref
 
@@ -10,8 +11,33 @@ from crewtrace.integrations.patches import Patches
 from crewtrace.store import spool
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
-from crewtrace.tracing import auto_fold, losses, span_writer, spans
+from crewtrace.tracing import auto_fold, faults, losses, span_writer, spans
+from tests.support.tracing import tracing
 from tests.tracing.runs import small_run
+
+
+def fault():
+    with faults.shielded("dividing"):
+        raise ZeroDivisionError
+
+
+def fault_and_forget():
+    fault()
+    faults.counts.clear()
+
+
+def fault_in_a_fork():
+    child = multiprocessing.get_context("fork").Process(target=fault)
+    child.start()
+    child.join()
+
+
+@pytest.mark.parametrize("cause", [fault, fault_and_forget, fault_in_a_fork])
+def test_a_swallowed_fault_fails_the_test_that_traced_it(tmp_path, cause):
+    with pytest.raises(AssertionError, match="failed while dividing"), tracing(tmp_path):
+        cause()
+    with tracing(tmp_path, faulty=True):
+        cause()
 
 
 def test_a_store_that_cannot_be_made_costs_one_warning(traced, tmp_path, warnings):
