@@ -50,9 +50,9 @@ settings.load_profile("seeded")
 
 pytest_plugins = [
     "tests.support.browser",
-    "tests.support.judging",
     "tests.support.scheduling",
-    "tests.support.warm_store",
+    "tests.support.warm_store",  # before those that import it, or pytest cannot rewrite it
+    "tests.support.judging",
     "tests.support.tracing",
 ]
 

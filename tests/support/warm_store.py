@@ -1,7 +1,7 @@
 """Spares each write a start of DuckDB, and each new store its migrations.
 
-Together they take longer than most tests. The files, locks and SQL are the real ones, and crewtrace
-reads on new, confined connections. The store's own tests do without this, as subprocesses do.
+Together they take longer than most tests. The files, locks and SQL are the real ones. The store's
+own tests do without this, as subprocesses do.
 """
 
 import os
@@ -60,7 +60,7 @@ def _copy_empty(path):
 
 @contextmanager
 def unconfined():
-    """For a test's own queries. A DuckDB that has been confined can never open another store."""
+    """Read on a running DuckDB too. One that has been confined can never open another store."""
     connect = connection.connect
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(connection, "connect", lambda write: connect(write) if write else _Borrowed())
