@@ -20,6 +20,7 @@ WRITING = {
 READING = {
     "check.three": checking.three_rules,
     "check.ten": checking.ten_rules,
+    "check.session": checking.session_rules,
     "check.small": checking.small_store,
     "size.rules": growing.ten_rules,
     "size.last": growing.last_ten,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.measuring import CREWTRACE, PROGRAMS, Cost, Figure, agree, cost, in_turn
@@ -20,6 +21,11 @@ _READ = {
     "arguments_digest error agent task step input_tokens output_tokens",
     "stored_runs": "run_id trace_id root_span_id case_id experiment status start_ns end_ns "
     "input_tokens output_tokens usage_complete tools_complete llm_complete output output_cut",
+}
+_BY_SESSION = {
+    "a lookup": "each_call: issue_refund, preceded_by: {tool: policy_lookup, same: policy_id}",
+    "a count": "calls: {tool: issue_refund, times: at most 4}",
+    "a budget": "tokens: at most 600k",
 }
 _SCAN = """
 import duckdb, sys
@@ -66,6 +72,18 @@ def ten_rules(folder: Path) -> Iterator[Figure]:
     ratio = ours.wall_s / floor.wall_s
     yield Figure(work, str(ours), f"one scan {floor}", ratio, at_most=3)
     yield Figure("their peak memory", f"{ours.peak_mb:.0f} MB", "1 GB", ours.peak_mb / 1e3, 1)
+
+
+def session_rules(folder: Path) -> Iterator[Figure]:
+    store = store_of(folder, RUNS)
+    for kind, rule in _BY_SESSION.items():
+        files = {per: folder / f"{kind} per {per}.yaml" for per in ("session", "run")}
+        for per, file in files.items():
+            file.write_text(f"rules:\n  {kind}: {{per: {per}, {rule}}}\n")
+        ours, by_run = in_turn(5, *(partial(check, store, [file]) for file in files.values()))
+        agree("the runs checked", crewtrace=json.loads(ours.output)["runs"], stored=RUNS)
+        ratio = ours.wall_s / by_run.wall_s
+        yield Figure(f"{kind} by session, {RUNS:,} runs", str(ours), f"by run {by_run}", ratio, 2)
 
 
 def small_store(folder: Path) -> Iterator[Figure]:

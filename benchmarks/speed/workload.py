@@ -52,6 +52,7 @@ class _Run:
         answers = [self.task(root, *each) for each in conversations.conversation(number).items()]
         inputs = json.dumps({"claim": number})
         facts = {"crewtrace.run.root": True, "crewtrace.run.spans": len(self.spans) + 1}
+        facts["session.id"] = _session(number)
         self.end(root, {**facts, "crewtrace.inputs": inputs, "crewtrace.output": answers[-1]})
 
     def begin(self, parent, kind, subject, operation=None, subject_key=None) -> Span:
@@ -127,6 +128,11 @@ class _Run:
         part = {"type": "tool_call_response", "id": call_id, "response": result}
         self.history.append({"role": "tool", "parts": [part]})
         self.characters += len(result)
+
+
+def _session(number: int) -> str:
+    """Share each 20 runs among 8 conversations at random, so that they have 1 to 8 turns or so."""
+    return f"chat {number // 20}-{random.Random(-number).randrange(8)}"
 
 
 def _said(role: str, text: str) -> dict:

@@ -20,6 +20,12 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
+def case_name(case: str | None) -> str:
+    """Shorten a case's name from the middle, since names often differ only at their ends."""
+    name = one_line(case or "(none)", 1000)
+    return name if len(name) <= 40 else f"{name[:15]}…{name[-24:]}"
+
+
 def one_line(text: str, width: int = 80) -> str:
     flat = " ".join(text[: width * 8].split())
     return printable(flat if len(flat) <= width else flat[: width - 1] + "…")

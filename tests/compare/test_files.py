@@ -158,7 +158,7 @@ def test_a_name_like_a_path_is_an_experiment_if_one_has_it(judge):
     ("edit", "message"),
     [
         (lambda text: f"<<<<<<< HEAD\n{text}=======\n", r"baseline\.json:1: .* merge conflict"),
-        (lambda text: text.replace('"schema": 1', '"schema": 2'), "newer crewtrace"),
+        (lambda text: text.replace('"schema": 1', '"schema": 3'), "newer crewtrace"),
         (lambda text: '{"schema": 1, "verdict": "pass"}', "not a baseline file"),
         (lambda text: text[:200], "it is not JSON"),
         (lambda text: "", "it is empty"),

@@ -108,6 +108,29 @@ def test_no_run_is_added_once_the_build_has_failed_or_for_a_warning(gate):
     assert gate(f"{BAND}, severity: warn", [[1190]] * 3, *COMPARE).runs == [1, 1, 1]
 
 
+def test_an_unchanged_crew_reuses_its_way_to_a_pass_however_noisy(gate):
+    wild = [[300, 3000], [3000, 300], [300, 3000]]
+    rule = f"{BAND}}}\n  share: {{tokens: at most 9000, holds: in 90% of runs"
+    gate(rule, wild, *SAVE, "--record", "tapes", repeat="2")
+    reused = gate(rule, [STEADY] * 3, *COMPARE, "--reuse", "tapes")
+    assert (reused.code, reused.runs) == (0, [2, 2, 2])
+    assert reused.report["reuse"]["reused_calls"] == reused.report["reuse"]["calls"]
+    assert reused.rule["comparisons"][0]["interval"] == [1, 1]
+
+
+def test_the_baseline_keeps_what_each_case_expected(gate):
+    saved = gate(BAND, [STEADY] * 3, repeat="1")
+    saved.write("""
+        target: listed:crew
+        rules: r.yaml
+        cases: {a: {inputs: {case: a}, expect: {tokens: at most 1100}}}
+    """).test(*SAVE)
+    document = json.loads((saved.folder / "b.json").read_text())
+    assert (document["schema"], [*document["cases"]["a"]["expected"].values()]) == (2, [["pass"]])
+    broken = gate(BAND, [[1150]] * 3, *COMPARE, repeat="1")
+    assert broken.code == 1 and broken.report["rules"][2]["broken_cases"] == ["a"]
+
+
 def test_a_suite_with_no_rules_does_not_pass_against_a_baseline(gate):
     saved = gate(BAND, [STEADY] * 3, *SAVE, repeat="1")
     assert "noise is not known" in saved.stderr

@@ -51,7 +51,11 @@ class SnapshotBaseline:
         # A warning must not make a blocking rule more lenient, and is not worth more runs.
         blocking = [each for each in shared if each.rule.settings.severity == "error"]
         warning = [each for each in shared if each.rule.settings.severity == "warn"]
-        return self._family(blocking, look) | self._family(warning, None)
+        compared = self._family(blocking, look) | self._family(warning, None)
+        for rule in (each.rule for each in results.rules if each.rule.is_for_one_case):
+            broken, fixed = rates.of_own_case(rule, self.sides)
+            compared[rule.name] = Compared(broken_cases=broken, fixed_cases=fixed)
+        return compared
 
     def _family(self, family: Sequence[RuleResults], look: Look | None) -> dict[str, Compared]:
         pairings = {

@@ -16,7 +16,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.text import one_line
 
 FORMAT = "crewtrace baseline"
-SCHEMA = 1
+SCHEMA = 2  # adds `expected`. A baseline that has none is written as 1, which is the same otherwise
 MOST_MEGABYTES = 200
 _SAVE_AGAIN = "Restore it from git, or write it again with `crewtrace baseline save`."
 _CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
@@ -24,7 +24,10 @@ _CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
 
 def write(snapshot: Snapshot, path: Path) -> None:
     """Write a baseline atomically: readers see the old file or the new one, never a part."""
-    document = {"format": FORMAT, "schema": SCHEMA, **snapshot.model_dump(mode="json")}
+    bare = {name: {"expected"} for name, case in snapshot.cases.items() if not case.expected}
+    schema = 1 if len(bare) == len(snapshot.cases) else SCHEMA
+    saved = snapshot.model_dump(mode="json", exclude={"cases": bare})
+    document = {"format": FORMAT, "schema": schema, **saved}
     content = f"{_laid_out(document)}\n".encode(errors="backslashreplace")
     if len(content) > MOST_MEGABYTES * 10**6:
         raise CrewtraceError(f"a baseline is at most {MOST_MEGABYTES} MB. Select fewer runs.")
@@ -54,10 +57,10 @@ def read(path: Path) -> Snapshot:
     if isinstance(schema, int) and schema > SCHEMA:
         raise CrewtraceError(
             f"{path} was saved by a newer crewtrace: its schema is {schema}, and this version "
-            f"reads {SCHEMA}. Upgrade crewtrace, or save the baseline again."
+            f"reads up to {SCHEMA}. Upgrade crewtrace, or save the baseline again."
         )
-    if schema != SCHEMA:
-        raise _damaged(path, f'"schema" should be {SCHEMA}')
+    if schema not in (1, SCHEMA):
+        raise _damaged(path, f'"schema" should be 1 or {SCHEMA}')
     try:
         snapshot = Snapshot.model_validate(document)
     except ValidationError as error:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from crewtrace.compare import bands
 from crewtrace.compare.baseline import SnapshotBaseline
-from crewtrace.compare.snapshot import CaseSnapshot, Snapshot, fingerprint
+from crewtrace.compare.snapshot import CaseSnapshot, Snapshot
 from crewtrace.evaluation import measures
 from crewtrace.evaluation.measures import NOT_APPLIED, Measurement
 from crewtrace.evaluation.profile import Profile, tools_by_alias
@@ -67,21 +67,21 @@ def _side(
 
 def _best(case: CaseSnapshot) -> str:
     def rank(place: int) -> tuple[int, int]:
-        return sum(own[place] == "fail" for own in case.results.values()), -place
+        results = (*case.results.values(), *case.expected.values())
+        return sum(own[place] == "fail" for own in results), -place
 
     return case.runs[min(range(len(case.runs)), key=rank)]
 
 
 def _baseline_cells(results: Results, before: Snapshot) -> Cells:
-    rules = (each.rule for each in results.rules if before.rules)
+    rules = (each.rule for each in results.rules if each.rule.decides_single_runs)
     return {
         rule.name: {
             case: Cell(len(own) - own.count(NOT_APPLIED), own.count("fail"), own.count("undecided"))
             for case, own in saved.items()
         }
         for rule in rules
-        if rule.decides_single_runs and not rule.is_for_one_case
-        if (saved := before.results(fingerprint(rule))) is not None
+        if before.cases and (saved := before.results_of(rule)) is not None
     }
 
 

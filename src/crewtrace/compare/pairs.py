@@ -12,7 +12,7 @@ from crewtrace.compare.snapshot import Snapshot
 from crewtrace.evaluation.measures import NOT_APPLIED, rounded
 from crewtrace.evaluation.reuse import Reuse
 from crewtrace.model.overview import NO_CASE
-from crewtrace.text import count, listing, one_line
+from crewtrace.text import case_name, count, listing
 
 _Value = TypeVar("_Value")
 # Every case, with a value for each run that the rule applied to: None where it is not known.
@@ -127,7 +127,7 @@ def applied_only(measured: Mapping[str, Sequence[float | str | None]]) -> Side[f
 
 
 def cases_named(cases: Sequence[str]) -> str:
-    names = listing([one_line(case or "(none)", 40) for case in cases])
+    names = listing([case_name(case) for case in cases])
     return f"case{'s' if len(cases) > 1 else ''} {names}"
 
 

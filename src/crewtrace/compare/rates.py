@@ -16,6 +16,7 @@ from crewtrace.evaluation.measures import NOT_APPLIED
 from crewtrace.evaluation.repeats import NOT_SETTLED, STEADY_RUNS
 from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Verdict
+from crewtrace.rules.rule import Rule
 from crewtrace.text import count
 
 _HELD = {"pass": True, "fail": False}
@@ -41,6 +42,14 @@ def paired_up(fingerprint: str, sides: Sides) -> Pairing[bool] | None:
     if baseline is None or candidate is None:
         return None
     return Pairing(_side(baseline), _side(candidate), "result of this rule", sides.is_paired)
+
+
+def of_own_case(rule: Rule, sides: Sides) -> CaseChanges:
+    """Tell whether a case's own `expect` broke or was fixed."""
+    baseline, candidate = sides.before.results_of(rule), sides.after.results_of(rule)
+    if baseline is None or candidate is None:
+        return CaseChanges()
+    return changed(Pairing(_side(baseline), _side(candidate), ""))
 
 
 def case_changes(before: Snapshot, after: Snapshot) -> dict[str, CaseChanges]:

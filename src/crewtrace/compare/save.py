@@ -53,8 +53,7 @@ def save_baseline(
             raise NothingToSave(
                 f"nothing matches: {chosen.describe()}. `crewtrace runs` lists what is stored"
             )
-        compared = [rule for rule in rules if not rule.is_for_one_case]
-        results = evaluate(plan, compared, measures=measures.standard_and_scores)
+        results = evaluate(plan, rules, measures=measures.standard_and_scores)
         frozen = snapshot.of(results)
         return frozen, Saved(
             chosen.describe(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from itertools import chain
 from typing import Annotated, Literal, TypeVar
@@ -35,11 +36,15 @@ class CaseSnapshot(BaseModel):
     crews: list[str | None]
     measurements: dict[str, list[_Measurement]]
     results: dict[str, list[SavedResult]]  # by rule
+    expected: dict[str, list[SavedResult]] = {}  # results of its own `expect`, by fingerprint
 
     @model_validator(mode="after")
     def _one_item_a_run(self) -> CaseSnapshot:
         lists: Iterable[tuple[str, Sized]] = chain(
-            [("crews", self.crews)], self.measurements.items(), self.results.items()
+            [("crews", self.crews)],
+            self.measurements.items(),
+            self.results.items(),
+            self.expected.items(),
         )
         for name, items in lists:
             if len(items) != len(self.runs):
@@ -58,6 +63,7 @@ class CaseSnapshot(BaseModel):
             crews=kept(self.crews),
             measurements={name: kept(items) for name, items in self.measurements.items()},
             results={name: kept(items) for name, items in self.results.items()},
+            expected={name: kept(items) for name, items in self.expected.items()},
         )
 
 
@@ -102,6 +108,13 @@ class Snapshot(BaseModel):
                 return {case: each.results[name] for case, each in self.cases.items()}
         return None
 
+    def results_of(self, rule: Rule) -> dict[str, list[SavedResult]] | None:
+        if not rule.is_for_one_case:
+            return self.results(fingerprint(rule))
+        case = self.cases.get(name := rule.case or "")
+        saved = case and case.expected.get(fingerprint(rule))
+        return {name: saved} if saved else None
+
     def measured(self, measure: str) -> dict[str, list[_Measurement]] | None:
         if any(measure not in case.measurements for case in self.cases.values()):
             return None
@@ -116,6 +129,10 @@ def fingerprint(rule: Rule) -> str:
 def of(results: Results) -> Snapshot:
     rules = (each for each in results.rules if not each.rule.is_for_one_case)
     kept = sorted((r for r in rules if r.rule.decides_single_runs), key=lambda r: r.rule.name)
+    own = defaultdict(list)
+    for each in results.rules:
+        if each.rule.is_for_one_case:
+            own[each.rule.case].append(each)
     cases = {
         case: CaseSnapshot(
             runs=[unit.run_id for unit in units],
@@ -123,6 +140,10 @@ def of(results: Results) -> Snapshot:
             measurements=results.measurements(units),
             results={
                 each.rule.name: [_SAVED[each.sample(unit)] for unit in units] for each in kept
+            },
+            expected={
+                fingerprint(each.rule): [_SAVED[each.sample(unit)] for unit in units]
+                for each in own[case]
             },
         )
         for case, units in results.units_by_case.items()

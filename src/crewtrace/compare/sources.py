@@ -79,8 +79,7 @@ def from_experiment(
 ) -> Snapshot:
     alike = Selection((name,), selection.cases, selection.crews, metadata=selection.metadata)
     plan = Plan.of(db, alike, judge)
-    compared = [rule for rule in rules if not rule.is_for_one_case]
-    return snapshot.of(evaluate(plan, compared, measures=taken))
+    return snapshot.of(evaluate(plan, rules, measures=taken))
 
 
 def require_experiment(db: Store, name: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from crewtrace.model import results
 from crewtrace.model.results import Report, RuleResult
-from crewtrace.text import count, listing, one_line
+from crewtrace.text import case_name, count, listing
 
 _MOST_CASES = 10
 _MOST_REPEATS = 8
@@ -74,4 +74,4 @@ def changed_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:
 
 
 def case_names(cases: Sequence[str], most: int) -> str:
-    return listing([one_line(case or "(none)", 40) for case in cases], most)
+    return listing([case_name(case) for case in cases], most)

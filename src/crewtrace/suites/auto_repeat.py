@@ -59,8 +59,12 @@ class AutoRepeat:
         return cases
 
     def _has_news(self, case: str, report: SuiteReport) -> bool:
-        """Tell whether another run is new evidence. A replay that goes round again is none."""
-        recordings = self.recordings
-        if recordings and recordings.mode == "replay":
+        """Tell whether another run is new evidence. A replay that goes round again is none.
+
+        Nor is a run worth paying for when the recordings answered everything so far.
+        """
+        recordings, reuse = self.recordings, report.reuse
+        is_unchanged = reuse and reuse.reused_calls == reuse.calls > 0
+        if recordings and (recordings.mode == "replay" or is_unchanged):
             return recordings.file(case, self.progress.repeats(case) + 1).exists()
         return True

@@ -58,7 +58,8 @@ def imprecise_cases(suite: Suite, progress: SuiteProgress, store: str | None) ->
         return frozenset()
     try:
         runs = Selection(runs=progress.run_ids)
-        return save_baseline(suite.all_rules, store, runs, None, connect).imprecise_cases
+        compared = [rule for rule in suite.all_rules if rule.needs_baseline]
+        return save_baseline(compared, store, runs, None, connect).imprecise_cases
     except NothingToSave:
         return frozenset()
 

@@ -137,7 +137,8 @@ class Runner:
         self._journal.add(ended_job)
         recordings = self._options.recordings
         if recordings and ended_job.repeat == self.progress.repeats(ended_job.case):
-            recordings.drop_repeats_after(ended_job.case, ended_job.repeat)
+            kept = (repeat for case, repeat in self._later if case == ended_job.case)
+            recordings.drop_repeats_after(ended_job.case, max([ended_job.repeat, *kept]))
 
     def _has_crashed(self, ended_job: EndedJob) -> bool:
         return suite_check.crash_message(self._suite.cases[ended_job.case], ended_job) is not None
