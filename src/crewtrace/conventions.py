@@ -34,6 +34,8 @@ EXPERIMENT = "crewtrace.experiment"
 USER = "user.id"
 SESSION = "session.id"
 CONVERSATION = "gen_ai.conversation.id"  # the session again, under the GenAI conventions' name
+# After a pause or a checkpoint: the run that the work began in, or its own id if that is unknown.
+FIRST_RUN_ID = "crewtrace.run.first_id"
 
 # On every span that crewtrace makes.
 KIND = "crewtrace.kind"
@@ -48,7 +50,6 @@ RUN_SPANS = "crewtrace.run.spans"  # spans of the run ended by then, this one in
 RUN_BLIND = "crewtrace.run.blind"  # kinds that capture may have missed: "tool", "llm", ...
 GIT_COMMIT = "vcs.ref.head.revision"
 METADATA = "crewtrace.metadata"  # JSON
-FIRST_RUN_ID = "crewtrace.run.first_id"  # after a pause or a checkpoint: where the work began
 
 # On crew, flow, method, task, agent, guardrail, memory and knowledge spans.
 WORKFLOW_NAME = "gen_ai.workflow.name"

@@ -17,6 +17,7 @@ from crewtrace.conventions import Kind
 from crewtrace.integrations.call_scopes import scoped
 from crewtrace.integrations.crewai import (
     agents,
+    checkpoints,
     crews,
     flows,
     llm_classes,
@@ -40,7 +41,7 @@ from crewtrace.integrations.llm_clients import streams, transports
 from crewtrace.integrations.patches import Wrap
 from crewtrace.tracing import application_spans
 
-Need = Kind | Literal["replay", "isolation"]
+Need = Kind | Literal["replay", "isolation", "linking a checkpoint to its run"]
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,27 @@ def _kickoffs() -> Iterator[Seam]:
     yield from _on("crewai.lite_agent:LiteAgent", "agent", *_RUN)(
         kickoff=scoped(agents.kickoff), kickoff_async=scoped(agents.kickoff)
     )
+
+
+def _checkpoints() -> Iterator[Seam]:
+    # Without these, a restored run would pass for a whole one.
+    for owner, era in (
+        ("crew:Crew", {"since": "1.14"}),
+        ("agents.agent_builder.base_agent:BaseAgent", {"since": "1.14"}),
+        ("flow.flow:Flow", {"since": "1.14", "until": "1.14.7"}),
+        ("flow.runtime:Flow", {"since": "1.14.7"}),
+    ):
+        yield from _on(f"crewai.{owner}", *_CALLS, **era)(
+            from_checkpoint=scoped(checkpoints.restore)
+        )
+    for provider in ("json_provider:JsonProvider", "sqlite_provider:SqliteProvider"):
+        yield from _on(
+            f"crewai.state.provider.{provider}", "linking a checkpoint to its run", since="1.14"
+        )(
+            checkpoint=checkpoints.note_run,
+            acheckpoint=checkpoints.note_run,
+            from_checkpoint=scoped(checkpoints.read),
+        )
 
 
 def _tasks_and_agents() -> Iterator[Seam]:
@@ -376,6 +398,7 @@ def _models() -> Iterator[Seam]:
 
 SEAMS: tuple[Seam, ...] = (
     *_kickoffs(),
+    *_checkpoints(),
     *_tasks_and_agents(),
     *_executors(),
     *_services(),

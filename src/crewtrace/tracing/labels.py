@@ -32,6 +32,8 @@ class Labels:
     session: str = ""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     blocks: tuple[Labelled, ...] = ()
+    is_continuation: bool = False  # of a run that paused or wrote a checkpoint
+    first_run_id: str | None = None
 
 
 _NONE = Labels()

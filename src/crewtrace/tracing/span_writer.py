@@ -30,19 +30,19 @@ class SpanWriter:
         self.store_path = store
         self.settings = chosen
         self.tracer_provider = tracer_provider
-        self._location = locate(store)
+        self.location = locate(store)
         self._resource = _resource()
         self._own_envelope = Envelope(_safe(self._resource), names.SCOPE_NAME)
         self._is_handing_on = tracer_provider is not None or bool(chosen.endpoint)
         self._envelopes: dict[tuple[int, str], tuple[Resource, Envelope]] = {}
-        self._spool = SpoolWriter(self._location)
+        self._spool = SpoolWriter(self.location)
         self.start_afresh()
 
     def start_afresh(self) -> None:
         """Reset locks, threads and counts, as a forked child must."""
         self._lock = threading.RLock()
         self._export: export.OtlpExport | None = None
-        self._folder = auto_fold.AutoFold(self._location)
+        self._folder = auto_fold.AutoFold(self.location)
         self._unreported: Counter[str] = Counter()
         self._closed = False
 
@@ -56,7 +56,7 @@ class SpanWriter:
                 self._report_losses()
             else:
                 run_id = str(record.attributes.get(names.RUN_ID))
-                run_ledger.note(run=run_id, store=str(self._location))
+                run_ledger.note(run=run_id, store=str(self.location))
         return is_stored
 
     def store_foreign(self, record: SpanRecord, resource: Resource) -> None:
@@ -73,7 +73,7 @@ class SpanWriter:
             reason = described(error)
             warn_once(
                 "spool",
-                f"spans cannot be written to {self._location} ({reason}). The crew is not "
+                f"spans cannot be written to {self.location} ({reason}). The crew is not "
                 "affected, but its runs will be missing or incomplete. Try `crewtrace doctor`.",
             )
             if record.end_ns is not None:
@@ -132,7 +132,7 @@ class SpanWriter:
 
     def _report_losses(self) -> None:
         for reason, spans in list(self._unreported.items()):
-            if losses.note(self._location.folder, spans, reason):
+            if losses.note(self.location.folder, spans, reason):
                 self._unreported -= Counter({reason: spans})
 
 

@@ -353,6 +353,7 @@ def _label(root: SpanRecord, run: LiveRun, inputs: object) -> None:
         {names.RUN_ID: run.id, names.CASE: case, names.EXPERIMENT: labels.experiment()}
         | {names.USER: given.user or None}
         | dict.fromkeys((names.SESSION, names.CONVERSATION), given.session or None)
+        | {names.FIRST_RUN_ID: (given.first_run_id or run.id) if given.is_continuation else None}
     )
     root.set({names.RUN_ROOT: True, names.GIT_COMMIT: labels.git_commit()})
     root.set({names.METADATA: given.metadata or None})

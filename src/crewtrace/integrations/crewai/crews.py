@@ -9,7 +9,7 @@ from crewai import Crew
 from crewtrace.integrations.call_scopes import CallScope
 from crewtrace.integrations.crewai import definition
 from crewtrace.integrations.crewai.call_spans import CallSpan
-from crewtrace.integrations.crewai.kickoff import Kickoff, SideTable, hands_over
+from crewtrace.integrations.crewai.kickoff import Kickoff, SideTable, hands_over, restored
 
 PLANNING = "planning"
 _DEFAULT_NAME = "crew"
@@ -24,7 +24,11 @@ def kickoff(
     *_: Any,
     **__: Any,
 ) -> Kickoff | None:
-    return None if hands_over(crew, from_checkpoint) else _start(crew, inputs)
+    if hands_over(crew, from_checkpoint):
+        return None
+    if inputs is None and restored.get(crew):
+        inputs = crew.checkpoint_inputs  # even a checkpoint that was made untraced has these
+    return _start(crew, inputs)
 
 
 def replay(crew: Any, task_id: str, inputs: Any = None, *_: Any, **__: Any) -> Kickoff:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import Enum
 from functools import lru_cache, wraps
 from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace.integrations.call_scopes import Opener, scoped
-from crewtrace.integrations.crewai import definition
+from crewtrace.integrations.crewai import definition, pauses
 from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span, output_of
-from crewtrace.integrations.crewai.kickoff import Kickoff, hands_over
+from crewtrace.integrations.crewai.kickoff import Kickoff, hands_over, restored
 from crewtrace.integrations.patches import Function, Wrap
+from crewtrace.tracing import labels, values
+from crewtrace.tracing.continuation import Continuation
 from crewtrace.tracing.faults import shielded
 
 _INTERNAL_MODULES = (
@@ -44,10 +47,8 @@ class _UsersOnly:
 
 
 class _FlowRun(Kickoff):
-    def __init__(self, flow: Any, inputs: Any) -> None:
-        declared = getattr(flow, "_definition", None)
-        name = flow.name or getattr(declared, "name", None) or type(flow).__name__
-        super().__init__("flow", name, flow, inputs, definition.of_flow)
+    def __init__(self, flow: Any, inputs: Any, continues: Continuation | None = None) -> None:
+        super().__init__("flow", _name_of(flow), flow, inputs, definition.of_flow, continues)
         self.paused_at: Any = None
 
     def attributes_of(self, result: Any) -> Mapping[str, Any]:
@@ -57,6 +58,21 @@ class _FlowRun(Kickoff):
         with shielded("reading a Flow's state"):
             self.span.set({names.FLOW_STATE: self.owner._state})
         super().close(result, error)
+
+
+class _Resumed(_FlowRun):
+    def __init__(self, flow: Any, feedback: str) -> None:
+        pending = getattr(flow, "pending_feedback", None)  # without it, CrewAI refuses to resume
+        self._flow_id = str(pending.flow_id) if pending else None
+        continues = pauses.find(self._flow_id) if self._flow_id else None
+        super().__init__(flow, {"feedback": feedback}, continues)
+        self.paused_at = pending
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        super().close(result, error)
+        is_still_pending = _is_pause(result) or self.owner.pending_feedback is not None
+        if self._flow_id and not is_still_pending:
+            pauses.forget(self.span, self._flow_id)
 
 
 class _Method(CallSpan):
@@ -71,6 +87,8 @@ class _Method(CallSpan):
         if _is_pause(error):
             self.span.set({names.PAUSED: True})
             self.end(None)
+            pending: Any = error
+            pauses.note(self.span, str(pending.context.flow_id))  # before anyone can resume it
         else:
             super().close(result, error)
 
@@ -85,16 +103,26 @@ def kickoff(
 ) -> CallSpan | None:
     if _is_internal(flow.__class__) or hands_over(flow, from_checkpoint):
         return None
+    if (message := getattr(flow, "_pending_user_message", None)) is not None:
+        return _turn(flow, inputs or {}, message)
     return _FlowRun(flow, inputs)
+
+
+def _turn(flow: Any, inputs: Mapping[str, Any], message: object) -> _FlowRun:
+    """Open a turn of a conversation. CrewAI gives the session as `id`, and the message apart."""
+    given, continues = labels.current(), restored.get(flow)
+    # The same message is the same case, whichever session it comes in.
+    case = labels.case() or values.case_digest(_name_of(flow), {"message": message})
+    session = given.session or str(inputs.get("id") or "")
+    with labels.taken_up(replace(given, case=given.case if continues else case, session=session)):
+        return _FlowRun(flow, {**inputs, "message": message})
 
 
 def resume(flow: Any, feedback: str = "", *_: Any, **__: Any) -> CallSpan | None:
     work = current_call_span()
     if isinstance(work, _FlowRun) and work.owner is flow:
         return None
-    resumed = _FlowRun(flow, {"feedback": feedback})
-    resumed.paused_at = getattr(flow, "pending_feedback", None)
-    return resumed
+    return _Resumed(flow, feedback)
 
 
 def listeners(flow: Any, trigger_method: str, *_: Any, **__: Any) -> None:
@@ -112,6 +140,11 @@ def method(flow: Any, name: str, _body: Any, /, *args: Any, **kwargs: Any) -> Ca
     given = {str(position): value for position, value in enumerate(args)} | kwargs
     inputs = {key: output_of(value) for key, value in given.items()}
     return _Method("method", str(name), {names.INPUTS: inputs or None}, owner=flow)
+
+
+def _name_of(flow: Any) -> str:
+    declared = getattr(flow, "_definition", None)
+    return str(flow.name or getattr(declared, "name", None) or type(flow).__name__)
 
 
 @lru_cache(maxsize=64)

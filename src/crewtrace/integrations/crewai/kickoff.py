@@ -10,6 +10,8 @@ from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.integrations.crewai.call_spans import CallSpan, current_call_span
 from crewtrace.integrations.crewai.definition import Json
+from crewtrace.tracing import labels
+from crewtrace.tracing.continuation import Continuation
 from crewtrace.tracing.faults import shielded
 
 T = TypeVar("T")
@@ -24,6 +26,9 @@ class SideTable(Generic[T]):
     def get(self, owner: object) -> T | None:
         return self._values.get(id(owner))
 
+    def pop(self, owner: object) -> T | None:
+        return self._values.pop(id(owner), None)
+
     def put(self, owner: object, value: T) -> None:
         if id(owner) not in self._values:
             weakref.finalize(owner, self._values.pop, id(owner), None)
@@ -33,12 +38,22 @@ class SideTable(Generic[T]):
 # A kickoff rewrites its crew: it appends plans to descriptions and gives tasks to the manager.
 # A crew that is still as the last kickoff left it keeps the definition that it had before.
 _rewritten: SideTable[tuple[Json, Json]] = SideTable()
+# What has been restored from a checkpoint, and not kicked off since.
+restored: SideTable[Continuation] = SideTable()
 
 
 class Kickoff(CallSpan):
     def __init__(
-        self, kind: Kind, name: str, owner: object, inputs: Any, describe: Callable[[Any], Json]
+        self,
+        kind: Kind,
+        name: str,
+        owner: object,
+        inputs: Any,
+        describe: Callable[[Any], Json],
+        continues: Continuation | None = None,
     ) -> None:
+        if continues := continues or restored.pop(owner):
+            inputs = continues.beneath(inputs)
         self._describe = describe
         self.definition: Json = {}
         with shielded("reading a definition"):
@@ -48,7 +63,10 @@ class Kickoff(CallSpan):
         attributes = {names.INPUTS: {} if inputs is None else inputs}
         if self.definition:
             attributes[names.DEFINITION] = {"kind": kind, "name": name, **self.definition}
-        super().__init__(kind, name, attributes, owner=owner)
+        with labels.taken_up(continues.labels() if continues else labels.current()):
+            super().__init__(kind, name, attributes, owner=owner)
+        if continues:
+            continues.mark(self.span)
 
     def close(self, result: Any, error: BaseException | None) -> None:
         super().close(result, error)
