@@ -50,10 +50,10 @@ settings.load_profile("seeded")
 
 pytest_plugins = [
     "tests.support.browser",
-    "tests.support.scheduling",
-    "tests.support.warm_store",  # before those that import it, or pytest cannot rewrite it
     "tests.support.judging",
+    "tests.support.scheduling",
     "tests.support.tracing",
+    "tests.support.warm_store",
 ]
 
 

@@ -154,6 +154,11 @@ class Trial:
 
 
 @pytest.fixture(scope="module")
+def warm_store():
+    """Off here, so that every kind of rule runs on a confined connection."""
+
+
+@pytest.fixture(scope="module")
 def trial(tmp_path_factory):
     return Trial(tmp_path_factory.mktemp("trial"))
 

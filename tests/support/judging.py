@@ -1,13 +1,11 @@
 """Rules written inline, checked against hand-made runs through the public API."""
 
 import textwrap
-from contextlib import nullcontext
 
 import pytest
 
 import crewtrace
 from tests.support.traces import RunBuilder, save
-from tests.support.warm_store import unconfined
 
 
 class Judge:
@@ -33,9 +31,7 @@ class Judge:
         return self.file("rules:\n" + "".join(blocks))
 
     def report(self, *bodies, **options):
-        # Confinement is for users' SQL. rules/test_properties.py runs the other rules under it.
-        with nullcontext() if any("sql" in body for body in bodies) else unconfined():
-            return crewtrace.check(self.rules(*bodies), store=self.store, **options)
+        return crewtrace.check(self.rules(*bodies), store=self.store, **options)
 
     def __call__(self, body, **options):
         return self.report(body, **options).rules[0]

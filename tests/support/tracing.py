@@ -11,7 +11,6 @@ import pytest
 import crewtrace
 from crewtrace.store.database import reading
 from crewtrace.tracing import faults
-from tests.support.warm_store import unconfined
 
 
 @dataclass
@@ -20,7 +19,7 @@ class Traced:
 
     def sql(self, query):
         crewtrace.flush()
-        with unconfined(), reading(str(self.store)) as db:
+        with reading(str(self.store)) as db:
             return db.dicts(query)
 
 
