@@ -266,7 +266,7 @@ def test_sql_prints_a_table_and_csv_in_the_query_s_order(store):
     ("query", "said"),
     [
         ("selec 1", "syntax error"),
-        ("from run", "The views are runs, spans"),
+        ("from run", "The views are runs, sessions, spans"),
         ("select 'x'::int", "Could not convert"),
         ("delete from stored_runs", "only reads"),
         ("copy runs to 'runs.csv'", "use --format csv"),
