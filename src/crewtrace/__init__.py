@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from crewtrace.api import check
     from crewtrace.errors import BudgetExceeded, CrewtraceError, ToolBlocked
+    from crewtrace.integrations.feedback import score
     from crewtrace.integrations.lifecycle import flush, instrument, uninstrument
     from crewtrace.rules.traced_run import Run
     from crewtrace.tracing.labels import label
@@ -24,6 +25,7 @@ __all__ = [
     "flush",
     "instrument",
     "label",
+    "score",
     "uninstrument",
 ]
 
@@ -37,6 +39,7 @@ _HOMES = {
     "flush": "crewtrace.integrations.lifecycle",
     "instrument": "crewtrace.integrations.lifecycle",
     "label": "crewtrace.tracing.labels",
+    "score": "crewtrace.integrations.feedback",
     "uninstrument": "crewtrace.integrations.lifecycle",
 }
 

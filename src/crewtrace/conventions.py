@@ -124,6 +124,12 @@ EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"  # may quote content
 RULE_SEVERITY = "crewtrace.rule.severity"  # also tells our verdicts from other evaluators'
 RULE_SPAN_ID = "crewtrace.rule.span_id"  # the first offending span
 
+# On the span that carries a person's score, with EVALUATION_NAME and EVALUATION_VALUE.
+SCORE_SPAN = "crewtrace score"
+SCORED_ID = "crewtrace.score.run_id"  # or the id of the run's trace
+SCORER = "crewtrace.score.scorer"
+SCORE_REASON = EVALUATION_EXPLANATION
+
 # On a tool call that the guard objected to, and on the top span of a run that passed a budget.
 GUARD_ACTION = "crewtrace.guard.action"  # blocked, stopped; in a dry run, would block, would stop
 GUARD_RULES = "crewtrace.guard.rules"  # their sentences

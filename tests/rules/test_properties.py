@@ -111,7 +111,7 @@ def random_rules(rng):
     scopes = [{"task": "triage"}, {"task": "*"}, {"agent": "clerk"}, {"crew": "claims"}]
     scopes.append({"task": "settle", "agent": "auditor"})
     # The others are answered from outside the trace, or by code that their author wrote.
-    for key in sorted(owners().keys() - {"each_call", "sql", "python", "judge", "score"}):
+    for key in sorted(owners().keys() - {"each_call", "sql", "python", "judge", "score", "scored"}):
         for number in range(RULES_A_KEY):
             rule = random_assertion(rng, key)
             if number % 5 > 1:

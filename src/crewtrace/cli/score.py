@@ -16,7 +16,8 @@ from crewtrace.text import count, one_line, short_id
 @app.command()
 def score(
     run: Annotated[
-        str | None, typer.Argument(metavar="RUN", help="A run's id, or its beginning.")
+        str | None,
+        typer.Argument(metavar="RUN", help="The id of a run or its trace, or the beginning."),
     ] = None,
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="What is scored, such as accuracy.")

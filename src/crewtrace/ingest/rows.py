@@ -41,7 +41,7 @@ def _runs(nodes: list[Node]) -> list[RunSpans]:
     for node in nodes:
         inherited = node.parent.run_id if node.parent else None
         stated = text_of(node.span.attributes, names.RUN_ID)
-        node.run_id = _run_id(stated) if stated else inherited
+        node.run_id = run_id_of(stated) if stated else inherited
     named = {node.run_id for node in nodes} - {None}
     # Around runs of ours, another tool's agent span only describes the same kickoff again.
     makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")
@@ -63,7 +63,8 @@ def _runs(nodes: list[Node]) -> list[RunSpans]:
     ]
 
 
-def _run_id(stated: str) -> str:
+def run_id_of(stated: str) -> str:
+    """Give the id that the store has for a run that a span names."""
     if _RUN_ID.fullmatch(stated.lower()):
         return stated.lower()
     return hashlib.sha256(stated.encode()).hexdigest()[:32]

@@ -147,7 +147,7 @@ def _unpatch_if_unused() -> None:
 
 def flush() -> None:
     """Send what is waiting to be exported, and fold the spool into the database if it is free."""
-    if _is_recording:
+    if "crewtrace.tracing.span_writer" in sys.modules:  # by capture, or by a score
         from crewtrace.tracing import span_writer
 
         span_writer.flush()

@@ -18,7 +18,7 @@ from crewtrace.rules.judge_question import YES_NO
 from crewtrace.store import scores
 from crewtrace.store.database import reading
 from crewtrace.store.protocol import Store
-from crewtrace.store.runs import ids
+from crewtrace.store.runs import ids, ids_by_trace
 from crewtrace.store.selection import Selection
 from crewtrace.text import count, encodable, listing, one_line, short_id
 from crewtrace.yaml_file import normalise_key
@@ -108,6 +108,7 @@ class _Runs:
     def __init__(self, db: Store) -> None:
         self._db = db
         self._ids = sorted(ids(db, Selection()))
+        self._by_trace = ids_by_trace(db)
         self._parts: dict[tuple[str, str], list[str]] = {}
 
     def one(self, typed: str) -> str:
@@ -119,11 +120,20 @@ class _Runs:
             )
         start = bisect_left(self._ids, digits)
         found = [id_ for id_ in self._ids[start : start + 2] if id_.startswith(digits)]
+        found = found or self._in_trace(digits)
         if not found:
             raise ValueError(f"there is no run {digits[:32]}. `crewtrace runs` lists their ids")
         if len(found) > 1:
             raise ValueError(f"{digits} matches several runs. Give more of the id")
         return found[0]
+
+    def _in_trace(self, digits: str) -> list[str]:
+        start = bisect_left(self._by_trace, (digits, ""))
+        found = [pair for pair in self._by_trace[start : start + 2] if pair[0].startswith(digits)]
+        if len(found) > 1 and found[0][0] == found[1][0]:
+            own = [short_id(run) for trace, run in self._by_trace if trace == found[0][0]]
+            raise ValueError(f"trace {digits} has several runs: {listing(own)}. Name one of them")
+        return [run_id for _, run_id in found]
 
     def part(self, run_id: str, kind: str, typed: str) -> str:
         if not self._parts:

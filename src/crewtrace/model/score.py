@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 Source = Literal["person", "model"]
 WHOLE_RUN = "run"
+LARGEST_VALUE = 1e15  # either side of zero, so that no sum of scores overflows
 IDENTITY = ("run_id", "kind", "subject", "span_id", "name", "source", "scorer")
 
 

@@ -136,7 +136,7 @@ def secrets_in(text: str) -> list[str]:
 
 
 _IDENTIFIERS = (
-    *("crewtrace.run.id", "crewtrace.run.first_id"),
+    *("crewtrace.run.id", "crewtrace.run.first_id", "crewtrace.score.run_id"),
     *("crewtrace.kind", "vcs.ref.head.revision"),
 )
 # Runs are grouped by these, so two that hold different secrets must stay different.

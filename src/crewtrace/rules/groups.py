@@ -49,6 +49,7 @@ class GroupPlan(Plan):
     is_grouped = True
 
     def __init__(self, chosen: Plan, per: Per) -> None:
+        self.per = per
         db, members = chosen.db, chosen.table(_members(chosen, per))
         groups = chosen.table(_groups(members, per))
         self._members = chosen.table(

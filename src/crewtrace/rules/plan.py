@@ -47,6 +47,7 @@ class Plan:
     """
 
     is_grouped = False  # so a run may stand for several stored ones: see `groups`
+    per = "run"  # what to call one
 
     def __init__(self, db: SqlRunner, runs: RunSet, judge: Judge | None = None) -> None:
         self.db, self.run_set, self.judge = db, runs, judge or NoJudge()

@@ -25,6 +25,12 @@ def known(plan: Plan) -> str:
     )
 
 
+def names_in_use(plan: Plan) -> set[str]:
+    """Name every score in the store, since the selected runs may be too few to have any."""
+    stored = {name for (name,) in plan.db.rows("SELECT DISTINCT name FROM stored_scores")}
+    return stored | {score.name for score in plan.judge.unsaved_scores()}
+
+
 def people_and(plan: Plan, judged: Iterable[Score]) -> str:
     """Give a subquery for people's stored scores, and the model's scores in `judged`."""
     people = plan.regrouped("(SELECT * FROM stored_scores WHERE source = 'person')")

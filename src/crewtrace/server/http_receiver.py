@@ -1,15 +1,16 @@
-"""Receives OTLP over HTTP, as protobuf or JSON, and answers in the same encoding."""
+"""Receives OTLP over HTTP, as protobuf or JSON, and answers in kind. Scores come as JSON."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from crewtrace.server.intake import LARGEST_REQUEST, READ_WITHIN_S, Intake, too_large, too_slow
@@ -20,27 +21,44 @@ _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _ENCODINGS = {"": False, "identity": False, "gzip": True, "x-gzip": True, "deflate": True}
 
 
-async def _export(request: Request) -> Response:
+async def _receive(request: Request) -> Response:
     intake: Intake = request.app.state.intake
+    handle = _scores if request.scope["path"].endswith("/scores") else _traces
     try:
-        return _in_kind(await _received(request, intake), request.headers)
+        return await handle(request, intake)
     except Refusal as refusal:
         intake.activity.refused(refusal.reason)
         return refused(refusal, request.headers)
 
 
-async def _received(request: Request, intake: Intake) -> Message:
-    headers = request.headers
+async def _traces(request: Request, intake: Intake) -> Response:
     if not request.scope["path"].endswith("/traces"):
         raise Refusal(
             "other_signal",
             "the sidecar takes only traces. Set OTEL_METRICS_EXPORTER and OTEL_LOGS_EXPORTER"
             " to none, or send those elsewhere",
         )
+    is_json = _media_type(request.headers) == _JSON
+    async with _posted(request, intake, "OTLP", _PROTOBUF, _JSON) as (body, is_packed):
+        answer = await intake.take(body, is_json=is_json, is_packed=is_packed)
+    return _in_kind(answer, request.headers)
+
+
+async def _scores(request: Request, intake: Intake) -> Response:
+    async with _posted(request, intake, "scores", _JSON) as (body, is_packed):
+        return JSONResponse({"accepted": await intake.take_scores(body, is_packed=is_packed)})
+
+
+@asynccontextmanager
+async def _posted(
+    request: Request, intake: Intake, what: str, *media_types: str
+) -> AsyncIterator[tuple[bytes, bool]]:
+    """Give the body, and whether it is compressed. It counts as in flight within the block."""
+    headers = request.headers
     if request.method != "POST":
-        raise Refusal("wrong_method", "send OTLP here with POST")
-    if (media_type := _media_type(headers)) not in (_PROTOBUF, _JSON):
-        raise Refusal("unsupported_type", f"Content-Type must be {_PROTOBUF} or {_JSON}")
+        raise Refusal("wrong_method", f"send {what} here with POST")
+    if _media_type(headers) not in media_types:
+        raise Refusal("unsupported_type", f"Content-Type must be {' or '.join(media_types)}")
     if (is_packed := _ENCODINGS.get(headers.get("content-encoding", "").lower())) is None:
         raise Refusal("unsupported_type", "Content-Encoding must be gzip, deflate or absent")
     if int(headers.get("content-length", 0)) > LARGEST_REQUEST:
@@ -50,7 +68,7 @@ async def _received(request: Request, intake: Intake) -> Message:
             body = await asyncio.wait_for(_body(request, hold), READ_WITHIN_S)
         except (asyncio.TimeoutError, ClientDisconnect):
             raise too_slow() from None
-        return await intake.take(body, is_json=media_type == _JSON, is_packed=is_packed)
+        yield body, is_packed
 
 
 async def _body(request: Request, hold: Callable[[int], None]) -> bytes:
@@ -87,6 +105,6 @@ def _media_type(headers: Headers) -> str:
 
 
 ROUTES = [
-    Route(f"/v1/{signal}", _export, methods=["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
-    for signal in ("traces", "metrics", "logs")
+    Route(f"/v1/{signal}", _receive, methods=["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
+    for signal in ("traces", "scores", "metrics", "logs")
 ]

@@ -16,6 +16,7 @@ from crewtrace.ingest import otlp_json
 from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.model.span import Span, Unreadable
 from crewtrace.redaction import redact
+from crewtrace.server import score_requests
 from crewtrace.server.activity import Activity
 from crewtrace.server.log import RecurringProblem
 from crewtrace.server.refusal import Refusal
@@ -91,6 +92,11 @@ class Intake:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._worker, self._take, body, is_json, is_packed)
 
+    async def take_scores(self, body: bytes, *, is_packed: bool) -> int:
+        """Spool scores as `take` does spans, and count them."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._worker, self._take_scores, body, is_packed)
+
     def close(self) -> None:
         self._worker.shutdown()
 
@@ -109,6 +115,15 @@ class Intake:
             response.partial_success.rejected_spans = rejected
             response.partial_success.error_message = redact(problems[0]) if problems else _INVALID
         return response
+
+    def _take_scores(self, body: bytes, is_packed: bool) -> int:
+        try:
+            spans = score_requests.as_spans(_unpacked(body) if is_packed else body)
+        except Unreadable as error:
+            raise Refusal("undecodable", redact(str(error))) from None
+        if spans:
+            self._write(cleaned(to_protobuf(spans), self._content))
+        return len(spans)
 
     def _write(self, request: Cleaned) -> None:
         try:

@@ -118,11 +118,11 @@ class LiveCheck(BackgroundTask):
     def _evaluate(
         self, db: Store, judge: Judge, due: list[RunState]
     ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
-        stored = find(db, Selection().among(run.run_id for run in due))
-        run_ids = [run.run_id for run in set(due).intersection(map(RunState.of, stored))]
+        unchanged = verdicts.states(db, (run.run_id for run in due)).intersection(due)
+        run_ids = [run.run_id for run in unchanged]
         run_ids = run_verdicts.with_company(db, self._files.rules, run_ids)
         stored = find(db, Selection().among(run_ids))
-        runs = set(map(RunState.of, stored))
+        runs = verdicts.states(db, run_ids)
         found = run_verdicts.of_runs(db, self._files.rules, run_ids, judge)
         by_run = defaultdict(list)
         for verdict in found:

@@ -85,6 +85,11 @@ def ids(db: SqlRunner, selection: Selection) -> list[str]:
     return [run_id for (run_id,) in db.rows(f"SELECT run_id FROM ({selection.sql()})")]
 
 
+def ids_by_trace(db: SqlRunner) -> list[tuple[str, str]]:
+    """List the runs that began inside a larger trace, each as that trace's id and its own."""
+    return sorted(db.rows("SELECT trace_id, run_id FROM stored_runs WHERE trace_id != run_id"))
+
+
 def total(db: SqlRunner, selection: Selection) -> int:
     return int(db.rows(f"SELECT count(*) FROM ({selection.sql()})")[0][0])
 

@@ -39,7 +39,13 @@ def save(store: str | Path | None, scores: Collection[Score]) -> int:
     with writing(store) as db:
         if not (fresh := changed(db, scores)):
             return 0
-        now = time.time_ns()
+        of_runs = is_in("run_id", {score.run_id for score in fresh})
+        [(latest,)] = db.rows(f"SELECT max(scored_ns) FROM stored_scores WHERE {of_runs}")
+        now = max(time.time_ns(), (latest or 0) + 1)  # another machine's clock may be ahead
+        rows = [score._asdict() | {"scored_ns": now + n} for n, score in enumerate(fresh)]
         with db.transaction():
-            db.put("stored_scores", [s._asdict() | {"scored_ns": now} for s in fresh], key=IDENTITY)
+            db.put("stored_scores", rows, key=IDENTITY)
+            # The live check watches only people's scores, or its own judges would set it off.
+            if by_models := {score.run_id for score in fresh if score.source == "model"}:
+                db.put("stored_checks", [], within=is_in("run_id", by_models))
         return len(fresh)

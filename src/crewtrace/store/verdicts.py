@@ -9,28 +9,36 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crewtrace import conventions as names
-from crewtrace.model.run import Run, RunVerdict
+from crewtrace.model.run import RunVerdict
 from crewtrace.store.database import writing
 from crewtrace.store.protocol import Store, select
 from crewtrace.store.sql_text import is_in
 
+_STATES = """(
+SELECT run_id, spans, status, end_ns, coalesce(checksum, 0) AS scores FROM stored_runs LEFT JOIN (
+    SELECT run_id AS scored_id, CAST(sum(scored_ns % 1000000007 + 1) AS BIGINT) AS checksum
+    FROM stored_scores WHERE source = 'person' GROUP BY run_id
+) given ON scored_id = run_id
+) states"""
+
 
 class RunState(NamedTuple):
-    """A run as the live check saw it, which changes when more of the run arrives."""
+    """A run as the live check saw it, which changes when more of it, or a score, arrives."""
 
     run_id: str
     spans: int
     status: str
     end_ns: int
+    scores: int = 0  # a checksum of people's
 
-    @classmethod
-    def of(cls, run: Run) -> RunState:
-        return cls(run.run_id, run.spans, run.status, run.end_ns)
+
+def states(db: Store, run_ids: Iterable[str]) -> set[RunState]:
+    return set(select(db, RunState, f"{_STATES} WHERE {is_in('run_id', run_ids)}"))
 
 
 def unchecked(db: Store, most: int) -> list[RunState]:
     """List the runs that were never judged, or have changed since, newest first."""
-    unjudged = f"stored_runs ANTI JOIN stored_checks USING ({', '.join(RunState._fields)})"
+    unjudged = f"{_STATES} ANTI JOIN stored_checks USING ({', '.join(RunState._fields)})"
     return select(db, RunState, f"{unjudged} ORDER BY end_ns DESC LIMIT {most:d}")
 
 

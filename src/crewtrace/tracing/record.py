@@ -106,6 +106,8 @@ class SpanRecord:
         shown = dict(self.attributes)
         if content != self.content:
             shown = {key: value for key, value in shown.items() if values.is_allowed(key, content)}
+            if names.SCORED_ID in shown:  # a person's own words, which may say anything
+                shown.pop(names.SCORE_REASON, None)
         if self.cut and (cut := tuple(key for key in self.cut if key in shown)):
             shown[names.CUT] = cut
         return shown

@@ -170,11 +170,14 @@ def flush() -> None:
         writer.flush()
 
 
-def current() -> SpanWriter | None:
-    """Return the writer for a run that starts now, or None when capture is off."""
+def current(otherwise: TracingOptions | None = None) -> SpanWriter | None:
+    """Return the writer for a span that starts now, or None when capture is off.
+
+    `otherwise` has the options to use if capture was never turned on.
+    """
     global _writer
     with shielded("reading its settings"), _lock:
-        if _options is None:
+        if (options := _options or otherwise) is None:
             return None
         chosen = settings.read()
         for problem in chosen.problems:
@@ -182,8 +185,8 @@ def current() -> SpanWriter | None:
         if chosen.disabled:
             return None
         try:
-            redaction.configure(_options.redact)
-            wanted = (_options.store_path(), chosen, _options.tracer_provider)
+            redaction.configure(options.redact)
+            wanted = (options.store_path(), chosen, options.tracer_provider)
             last = _writer
             if last is None or wanted != (last.store_path, last.settings, last.tracer_provider):
                 _writer = SpanWriter(*wanted)

@@ -15,7 +15,7 @@ from crewtrace.rules import missing_data, names, score_precedence
 from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.python_checks import Answer, answered
-from crewtrace.rules.fields import Name
+from crewtrace.rules.fields import Name, Names
 from crewtrace.rules.judge_inputs import JudgeInput, judge_inputs
 from crewtrace.rules.judge_question import JudgeRequest, NoJudgement, Question
 from crewtrace.rules.judge_settings import NO, POINTS, YES, JudgeSettings, Limits
@@ -24,7 +24,7 @@ from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
-from crewtrace.text import listing, one_line, printable
+from crewtrace.text import count, listing, one_line, printable
 from crewtrace.yaml_file import normalise_key
 
 
@@ -130,9 +130,10 @@ def _by_name(limits: dict[str, Bounds | Band]) -> dict[str, Bounds | Band]:
 class ScoreAssertion(Assertion):
     """Limits on stored scores, by name: a quantity, or `yes` or `no`.
 
-    Scores come from `crewtrace score` and from `judge` rules. Where people scored an output, their
-    mean counts, and otherwise the models' mean. With `task` or `agent`, it reads the scores given
-    to those. A run with no such score is undecided. See [Judges](judges.md).
+    Scores come from `crewtrace score`, from feedback and from `judge` rules. Where people scored an
+    output, their mean counts, and otherwise the models' mean. With `task` or `agent`, it reads the
+    scores given to those. A run with no such score is undecided, unless `when: {scored: NAME}`
+    leaves it out. See [Judges](judges.md).
 
     ```yaml
     score: {accuracy: at least 4, approved: yes}
@@ -150,6 +151,50 @@ class ScoreAssertion(Assertion):
         known = score_precedence.known(scope.plan)
         checks = [_bounded(scope, known, name, limits) for name, limits in self.score.items()]
         return replace(all_hold(checks, scope), relative=checks[0].relative)
+
+
+class Scored(Assertion):
+    """The run has a score of each of these names, whatever its value.
+
+    Under `when`, it narrows a rule to the runs that were rated, and the result says how many those
+    are. See [Collect feedback](sessions.md#collect-feedback).
+
+    ```yaml
+    when: {scored: thumbs}
+    score: {thumbs: yes}
+    holds: in 90% of runs
+    ```
+    """
+
+    family = "quality"
+    scored: Annotated[Names, Field(min_length=1)]
+
+    def compile(self, scope: Scope) -> Check:
+        known = score_precedence.known(scope.plan)
+        return all_hold([_rated(scope, known, normalise_key(name)) for name in self.scored], scope)
+
+
+def _rated(scope: Scope, known: str, name: str) -> Check:
+    plan, shown = scope.plan, one_line(name, 40)
+    table = score_precedence.effective_scores(scope, known, name)
+    in_use = score_precedence.names_in_use(plan)
+    if name not in in_use and names.closest_name(name, in_use):
+        scope.name_check.unknown(name, "score", in_use)
+    runs = scope.candidates()
+    [(total,)] = plan.db.rows(f"SELECT count(*) FROM {runs.table} r WHERE {runs.condition}")
+    [(rated,)] = plan.db.rows(
+        f"SELECT count(DISTINCT run_id) FROM {table} WHERE value IS NOT NULL AND {runs.membership}"
+    )
+    note = f"rated for '{shown}': {rated:,} of {count(total, plan.per)}"
+    scope.name_check.notes[note] = note
+
+    def explain(runs: Runs) -> Iterator[Finding]:
+        return (Finding(row["run_id"], None, f"there is no score '{shown}'") for row in runs.rows())
+
+    has_one = f"{plan.count(table, 'value IS NOT NULL')} > 0"
+    lost = missing_data.OF_GROUPS[missing_data.LOST]
+    holds = f"CASE WHEN {has_one} THEN TRUE WHEN NOT {lost.present} THEN FALSE END"
+    return Check(holds, literal(lost.message), explain)
 
 
 def measures(scope: Scope) -> dict[str, str]:
@@ -194,7 +239,10 @@ def _unscored(scope: Scope, known: str, name: str) -> str:
         absent += " for the part that the rule names"
     elif kinds.get(name, WHOLE_RUN) != WHOLE_RUN:
         absent += f" for the whole run (`{kinds[name]}` in the rule reads those given to one)"
-    return f"{absent}. Give one with `crewtrace score`, or with a `judge` rule of that name"
+    return (
+        f"{absent}. Give one with `crewtrace score`, or with a `judge` rule of that name. "
+        f"To judge only the rated runs, add `when: {{scored: {one_line(name, 40)}}}`"
+    )
 
 
 def _once_ended(scope: Scope, check: Check) -> Check:

@@ -81,6 +81,12 @@ class ClickHouseStore(Store):
         given = {tuple(row[name] for name in key) for row in rows}
         stored = self.dicts(f"SELECT * FROM {table} WHERE {within}") if within else []
         stale = [row for row in stored if tuple(row[name] for name in key) not in given]
+        if table == "stored_scores":  # the later score wins, whichever writer is the slower
+            names.append("row_version")
+            rows, stale = (
+                [{**row, "row_version": max(0, row["scored_ns"])} for row in each]
+                for each in (rows, stale)
+            )
         self.session.insert(
             table,
             {name: schema.types()[table][name] for name in [*names, "row_deleted"]},

@@ -53,7 +53,8 @@ def prune(
     before = after = location.database.stat().st_size
     limit = retention.max_bytes
     is_over = limit is not None and before > limit
-    if is_over or keep < len(traces):
+    has_stale_scores = db.rows(f"SELECT 1 FROM stored_scores WHERE {_never_met(cutoff_ns)} LIMIT 1")
+    if is_over or keep < len(traces) or has_stale_scores:
         with closing(Draft(db, location.database)) as draft:
             after = draft.write(_removals(db, traces[keep:], cutoff_ns))
             if limit is not None and after > limit * (fill if is_over else 1):
@@ -105,6 +106,8 @@ def _removals(db: DuckDBStore, traces: list[_Trace], cutoff_ns: int) -> dict[str
     )
     goes = "trace_id IN (SELECT id FROM going)"
     run_goes = f"run_id NOT IN (SELECT run_id FROM stored_runs WHERE NOT ({goes}))"
+    run_was_stored = "run_id IN (SELECT run_id FROM stored_runs)"
+    oldest_ns = max(cutoff_ns, traces[0].seen_ns if traces else 0)
     in_use = " UNION ALL ".join(
         f"SELECT definition_digest FROM {table}"
         f" WHERE definition_digest IS NOT NULL AND NOT ({goes})"
@@ -113,9 +116,15 @@ def _removals(db: DuckDBStore, traces: list[_Trace], cutoff_ns: int) -> dict[str
     return {
         "stored_definitions": f"digest NOT IN ({in_use})",
         "stored_damage": f"found_ns < {cutoff_ns}",
-        **dict.fromkeys(("stored_scores", "stored_verdicts", "stored_checks"), run_goes),
+        "stored_scores": f"({run_goes} AND {run_was_stored}) OR ({_never_met(oldest_ns)})",
+        **dict.fromkeys(("stored_verdicts", "stored_checks"), run_goes),
         **dict.fromkeys(("stored_spans", "stored_runs", "stored_traces"), goes),
     }
+
+
+def _never_met(cutoff_ns: int) -> str:
+    """Give the condition for a score that has waited too long for its run."""
+    return f"scored_ns < {cutoff_ns} AND run_id NOT IN (SELECT run_id FROM stored_runs)"
 
 
 class Draft:

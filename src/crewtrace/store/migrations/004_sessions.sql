@@ -13,3 +13,6 @@ CREATE TABLE stored_sessions (
     session_digest BIGINT NOT NULL,
     first_ns BIGINT NOT NULL
 );
+
+-- A checksum of the scores that people had given the run by then.
+ALTER TABLE stored_checks ADD COLUMN scores BIGINT DEFAULT 0;

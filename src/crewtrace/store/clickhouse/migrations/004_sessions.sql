@@ -15,3 +15,5 @@ CREATE TABLE IF NOT EXISTS stored_sessions (
     session_digest Int64 CODEC(ZSTD),
     first_ns SimpleAggregateFunction(min, Int64) CODEC(ZSTD)
 ) ENGINE = AggregatingMergeTree() ORDER BY session_digest;
+ALTER TABLE stored_checks ADD COLUMN IF NOT EXISTS
+    scores Int64 CODEC(ZSTD);
