@@ -239,8 +239,9 @@ def span_from(row: SpanRow, definitions: Mapping[str, str]) -> Span:
         (row.output_key, row.output),
     )
     attributes.update({key: text for key, text in moved if key and text is not None})
-    if row.definition_digest:
-        attributes[names.DEFINITION] = definitions[row.definition_digest][1:-1]
+    # ClickHouse deletes an expired span later than its definition.
+    if array := definitions.get(row.definition_digest or ""):
+        attributes[names.DEFINITION] = array[1:-1]
     return Span(
         row.trace_id,
         row.span_id,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.judges import replies
 from crewtrace.rules.judge_question import Judgement, Question
+from crewtrace.store import judge_answers
 
 VERSION = 2  # in 1, the value may have been read from a stray word or a reply that was cut off
 
@@ -21,7 +22,7 @@ class Cache:
     is_final: bool = False  # the judge cannot be asked again, as in a replay
 
     def get(self, question: Question, model: str) -> Judgement | None:
-        path = self._path(question, model)
+        path = self._path(question.digest, model)
         if not path.is_file():
             return None
         version, _, judgement = _read(path, question)
@@ -35,18 +36,22 @@ class Cache:
         paths = list(self.folder.glob(f"{question.digest[:32]}-*.json"))
         return _read(paths[0], question)[1] if len(paths) == 1 else None
 
-    def put(self, question: Question, model: str, judgement: Judgement) -> None:
-        """Save a judgement atomically. Raises OSError."""
-        entry = {"version": VERSION, "model": model, "asked": question.asked}
-        text = json.dumps(entry | judgement._asdict(), indent=2, ensure_ascii=False)
+    def put(
+        self, question: Question, model: str, judgement: Judgement, runs: Collection[str] = ()
+    ) -> None:
+        """Save a judgement atomically, with the runs that it is about. Raises OSError."""
+        entry = {"version": VERSION, "model": model, "asked": question.asked} | judgement._asdict()
+        if runs:
+            entry["runs"] = sorted(runs)[: judge_answers.MOST_RUNS]
         self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f".{secrets.token_hex(8)}.tmp"
-        draft.write_text(text + "\n", "utf-8", newline="\n")
-        draft.replace(self._path(question, model))
+        judge_answers.write(self._path(question.digest, model), entry)
 
-    def _path(self, question: Question, model: str) -> Path:
+    def add_runs(self, digest: str, model: str, runs: Collection[str]) -> None:
+        judge_answers.add_runs(self._path(digest, model), runs)
+
+    def _path(self, digest: str, model: str) -> Path:
         by = hashlib.sha256(model.encode(errors="replace")).hexdigest()[:12]
-        return self.folder / f"{question.digest[:32]}-{by}.json"
+        return self.folder / f"{digest[:32]}-{by}.json"
 
 
 def _read(path: Path, question: Question) -> tuple[int, str, Judgement]:

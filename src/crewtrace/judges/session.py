@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -23,10 +23,11 @@ from crewtrace.judges.cache import Cache
 from crewtrace.judges.endpoint import NO_MODEL, JudgeEndpoint, endpoint, model_named
 from crewtrace.model.score import Score
 from crewtrace.rules.judge_question import Judge, Judgement, JudgeRequest, NoJudgement, Question
-from crewtrace.store import scores
+from crewtrace.store import judge_answers, runs, scores
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.protocol import Store
+from crewtrace.store.selection import Selection
 from crewtrace.text import printable
 
 T = TypeVar("T")
@@ -62,6 +63,7 @@ def with_judges(
     for round_ in range(1, _ROUNDS + 1):
         with reading(store) as db:
             result = evaluate(db, session)
+            session.tie_answers_to_runs(db)
             unsaved = scores.changed(db, session.given)
         is_stale = session.are_scores_read and unsaved != session.unsaved
         if round_ == _ROUNDS or not (session.pending or is_stale):
@@ -84,6 +86,8 @@ class JudgeSession:
         self._answers: dict[tuple[str, str], Answer] = {}
         self._triggers: dict[Hashable, str] = {}  # as they were when the rule first had to wait
         self._is_cache_failing = False
+        self._runs: dict[tuple[str, str], set[str]] = defaultdict(set)  # that need each answer
+        self._asked_about: set[str] = set()
         self.pending: dict[JudgeEndpoint, dict[str, Question]] = defaultdict(dict)
         self.given: list[Score] = []  # in this pass
         self.unsaved: list[Score] = []  # from the pass before, where the store has other values
@@ -105,6 +109,7 @@ class JudgeSession:
             model = self._recording.only_model(question)
         if not model:
             raise NoJudgement(_NOT_RECORDED if self._is_replay else NO_MODEL)
+        self._runs[question.digest, model].add(request.run_id)
         answer = self._answers.get((question.digest, model)) or self._cached(question, model)
         if isinstance(answer, Judgement):
             return model, answer
@@ -116,16 +121,31 @@ class JudgeSession:
             self.pending[where][question.digest] = question
         raise NoJudgement(_NOT_YET)
 
+    def tie_answers_to_runs(self, db: Store) -> None:
+        """Note in the store's cache which runs use each answer, so that it goes when they do."""
+
+        def stored(run_ids: set[str]) -> set[str]:
+            return set(runs.ids(db, Selection().among(run_ids)))
+
+        cache = self._stores_cache()
+        for (digest, model), run_ids in self._runs.items():
+            cache.add_runs(digest, model, run_ids)
+        if self._asked_about and stored(self._asked_about) != self._asked_about:
+            with suppress(OSError):  # a run was erased while the judge was being asked
+                judge_answers.remove(locate(self._store), stored, lambda *_: False)
+
     def next_round(self, unsaved: list[Score]) -> None:
         for where, questions in self.pending.items():
             model = where.model
             if new := [
                 q for digest, q in questions.items() if (digest, model) not in self._answers
             ]:
+                self._asked_about.update(*(self._runs[each.digest, model] for each in new))
                 answers = batch.ask(self._connect, where, new, partial(self._keep, model))
                 self._answers |= {(digest, model): each for digest, each in answers.items()}
         self.pending.clear()
         self._triggers.clear()
+        self._runs.clear()
         self.given, self.unsaved = [], unsaved
 
     def _cached(self, question: Question, model: str) -> Judgement | None:
@@ -138,18 +158,18 @@ class JudgeSession:
         return stored
 
     def _keep(self, model: str, question: Question, judgement: Judgement) -> None:
+        about = set(self._runs.get((question.digest, model), ()))
         recording = self._recording if self._is_recording else None
         for cache in filter(None, (recording, self._stores_cache())):
             try:
-                cache.put(question, model, judgement)
+                cache.put(question, model, judgement, () if cache is self._recording else about)
             except OSError as error:
                 if not self._is_cache_failing:
                     self._is_cache_failing = True
                     _warn(f"cannot keep the judge's answers in {cache.folder}: {error}")
 
     def _stores_cache(self) -> Cache:
-        # The spool is private and ignored by git, even beside a lone database file.
-        return Cache(locate(self._store).spool / "judge")
+        return Cache(locate(self._store).judge_cache)
 
 
 def _warn(message: str) -> None:

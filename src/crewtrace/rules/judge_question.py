@@ -98,6 +98,7 @@ class JudgeRequest(NamedTuple):
     timeout_s: float
     rule: Hashable
     trigger: str  # the SQL that says which runs the rule applies to, so far
+    run_id: str
 
 
 class Judge(Protocol):

@@ -12,7 +12,6 @@ import threading
 from collections import deque
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
@@ -27,7 +26,7 @@ from crewtrace.server.endpoint import Endpoint, Refused, TooLarge, Unavailable
 from crewtrace.server.live_check import Judged
 from crewtrace.server.log import RecurringProblem
 from crewtrace.server.sanitize import Cleaned, span_count
-from crewtrace.store import spool
+from crewtrace.store import forward_queue, spool
 from crewtrace.store.evaluation_events import verdict_event
 from crewtrace.store.frames import pieces
 from crewtrace.store.location import Location
@@ -52,11 +51,12 @@ class Forwarder(BackgroundTask):
         )
         self._endpoint = endpoint
         self._activity = activity
-        self._queue = replace(location, spool=location.spool / "forward")
+        self._queue = forward_queue.queue_of(location)
         self._writer = spool.SpoolWriter(self._queue)
-        self._traces = ForwardedTraces(self._queue.spool / "traces.v1")
+        self._traces = ForwardedTraces(self._queue.spool / forward_queue.TRACES_NAME)
         self._adding = threading.Lock()
         self._file: Path | None = None
+        self._file_bytes: int | None = None
         self._batches: deque[list[bytes]] = deque()  # what is left of that file
         activity.forward_queue = self._queue
 
@@ -84,6 +84,9 @@ class Forwarder(BackgroundTask):
             self.add(Cleaned(to_protobuf(spans), len(spans), 0, set()))
 
     def step(self) -> float:
+        if self._file and _size(self._file) != self._file_bytes:  # a prune has taken spans out
+            self._file = None
+            self._batches.clear()
         if self._file is None and not self._open_next():
             return POLL_S
         if self._batches:
@@ -104,16 +107,20 @@ class Forwarder(BackgroundTask):
 
     def _open_next(self) -> bool:
         oldest = spool.pending_files(self._queue)[:1]
-        if not oldest or not spool.is_sealed(path := spool.seal(oldest[0])):
+        try:
+            if not oldest or not spool.is_sealed(path := spool.seal(oldest[0])):
+                return False
+            data = path.read_bytes()
+        except FileNotFoundError:  # a prune has it
             return False
         size = _BATCH_BYTES
-        for piece in pieces(path.read_bytes()):
+        for piece in pieces(data):
             if piece.payload:  # a damaged frame was never acknowledged, or was counted as dropped
                 if (size := size + piece.size) > _BATCH_BYTES:
                     self._batches.append([])
                     size = piece.size
                 self._batches[-1].append(piece.payload)
-        self._file = path
+        self._file, self._file_bytes = path, len(data)
         return True
 
     def _send_first(self) -> None:
@@ -138,6 +145,12 @@ class Forwarder(BackgroundTask):
         self._batches.extendleft([each] for each in reversed(smaller))
 
 
+def _size(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return None
+
+
 class ForwardedTraces:
     """The traces forwarded lately, kept in a file: a verdict on any other has no run to join."""
 
@@ -159,7 +172,9 @@ class ForwardedTraces:
                 with self._path.open("a", encoding="ascii") as file:
                     file.write("\n" + "\n".join(new))
                 return
-            self._ids = dict.fromkeys(list(self._ids)[-MOST_TRACES:])
+            # From the file, which an erasure may have taken ids out of.
+            listed = self._path.read_text("ascii", "ignore").split() if self._path.exists() else []
+            self._ids = dict.fromkeys([*listed, *new][-MOST_TRACES:])
             draft = self._path.with_suffix(".new")
             draft.write_text("\n".join(self._ids), "ascii")
             draft.replace(self._path)

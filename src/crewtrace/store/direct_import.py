@@ -13,7 +13,7 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.formats import read_file
 from crewtrace.model.span import Span, Unreadable
-from crewtrace.store import evaluation_events, feedback
+from crewtrace.store import erased, evaluation_events, feedback
 from crewtrace.store.database import writing
 from crewtrace.store.location import ROW_GROUP_SPANS
 from crewtrace.store.merge import Added
@@ -83,8 +83,9 @@ def _store(
     with writing(store) as db:
         for batch in _batches(spans):
             with db.transaction():
-                evaluation_events.restore(db, batch)
-                added += feedback.merge(db, batch)
+                wanted = erased.left_out(db, batch)
+                evaluation_events.restore(db, wanted)
+                added += feedback.merge(db, wanted)
             progress()
 
 

@@ -29,13 +29,13 @@ _log = logging.getLogger("crewtrace")
 
 def fold(db: Store, location: Location) -> None:
     for paths, size in _commits([spool.seal(path) for path in spool.pending_files(location)]):
-        from crewtrace.store import feedback  # slow to import, and often nothing waits
+        from crewtrace.store import erased, feedback  # slow to import, and often nothing waits
 
         damage: dict[Path, list[Piece]] = {path: [] for path in paths}
         finished = list(filter(spool.is_sealed, paths))  # an open file may end in a write under way
         with db.transaction(is_bulk=size >= _BULK_BYTES):
             for spans in _batches(damage):
-                feedback.merge(db, spans)
+                feedback.merge(db, erased.left_out(db, spans))
                 spans.clear()  # before the next is read
             for path in finished:
                 _record(db, path, damage[path])

@@ -91,6 +91,15 @@ class Location:
             return str(self.server or f"chdb://{self.folder}")
         return str(self.database if self.lone else self.folder)
 
+    @property
+    def judge_cache(self) -> Path:
+        # The spool is private and ignored by git, even beside a lone database file.
+        return self.spool / "judge"
+
+    @property
+    def journals(self) -> Path:
+        return self.spool / "suites"
+
     def environment(self) -> dict[str, str]:
         """Give the variables that another process needs, besides that text, to open it."""
         password = self.server and self.server.password

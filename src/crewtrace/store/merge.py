@@ -40,6 +40,11 @@ def session_starts(runs: Iterable[RunRow]) -> list[SessionStart]:
     return list(starmap(SessionStart, firsts.items()))
 
 
+def cut_short(session_digests: Iterable[int]) -> list[SessionStart]:
+    """Give rows that show these sessions to have lost runs, by starting before any that is left."""
+    return [SessionStart(digest, 0) for digest in session_digests]
+
+
 def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:

@@ -7,7 +7,7 @@ Its name is the id of the run that paused and a digest of the Flow's id.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,11 +41,12 @@ def run_ids(location: Location) -> set[str]:
     return {path.name.partition(".")[0] for path in _notes(location)}
 
 
-def remove(location: Location, runs: Collection[str]) -> None:
-    """Remove these runs' notes, which hold their inputs and labels."""
+def remove(location: Location, goes: Callable[[str, Path], bool]) -> None:
+    """Remove notes, which hold inputs and labels. `goes` is given each one's run and path."""
     for path in _notes(location):
-        if path.name.partition(".")[0] in runs:
-            path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # its Flow was resumed meanwhile
+            if goes(path.name.partition(".")[0], path):
+                path.unlink()
 
 
 def _folder(location: Location) -> Path:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from crewtrace.model.span import Span
     from crewtrace.store.merge import Added
-    from crewtrace.store.retention import Pruned, Retention
+    from crewtrace.store.retention import Erased, Person, Pruned, Retention
 
 R = TypeVar("R")
 Rows = Sequence[Mapping[str, Any]]
@@ -83,6 +83,9 @@ class Backend(Protocol):
 
     def prune(self, retention: Retention, *, dry_run: bool = False, fill: float = 1.0) -> Pruned:
         """Remove the oldest traces. A store over its size is cut to the share `fill` of it."""
+
+    def erase(self, person: Person, *, dry_run: bool = False) -> Erased:
+        """Remove a person's runs and all that only they used. If cut short, it can be run again."""
 
 
 def select(db: SqlRunner, record: Callable[..., R], source: str, **expressions: str) -> list[R]:

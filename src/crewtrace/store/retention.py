@@ -1,12 +1,10 @@
-"""Defines the limits that a prune keeps and what it reports, for both engines."""
+"""Defines what a prune or an erasure is asked for and what it reports, for both engines."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from crewtrace.store.location import Location
 from crewtrace.text import count, megabytes
 
 NEVER = timedelta.max  # as an age, it lifts the retention of a ClickHouse store
@@ -40,13 +38,22 @@ class Pruned:
         return text
 
 
-def remove_judge_answers(location: Location, before_ns: int, dry_run: bool) -> int:
-    """Remove old cached answers, which quote their runs. One still needed is asked for again."""
-    removed = 0
-    for path in (location.spool / "judge").glob("*"):
-        with suppress(OSError):
-            if path.stat().st_mtime_ns < before_ns:
-                if not dry_run:
-                    path.unlink()
-                removed += 1
-    return removed
+@dataclass(frozen=True)
+class Person:
+    """Whom to erase, by ids as they are stored."""
+
+    users: frozenset[str] = frozenset()
+    sessions: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Erased:
+    runs: int
+    kept_runs: int
+    scores: int
+    judge_answers: int
+
+    def describe(self, verb: str = "Erased") -> str:
+        parts = count(self.runs, "run"), count(self.scores, "score")
+        answers = count(self.judge_answers, "cached judge answer")
+        return f"{verb} {', '.join(parts)} and {answers}, leaving {count(self.kept_runs, 'run')}."

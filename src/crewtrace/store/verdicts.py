@@ -72,6 +72,10 @@ def save(
     """Replace these runs' earlier verdicts: all of them, or none."""
     of_runs = is_in("run_id", {run.run_id for run in runs})
     with writing(store) as db, db.transaction():
+        # A run may have been erased or pruned while it was being judged.
+        left = {run_id for (run_id,) in db.rows(f"SELECT run_id FROM stored_runs WHERE {of_runs}")}
+        runs = [run for run in runs if run.run_id in left]
+        verdicts = [each for each in verdicts if each.run_id in left]
         now = {"checked_ns": time.time_ns()}
         db.put("stored_verdicts", [each._asdict() | now for each in verdicts], within=of_runs)
         db.put("stored_checks", [run._asdict() for run in runs], key=["run_id"])

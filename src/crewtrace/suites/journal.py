@@ -27,7 +27,7 @@ class Journal:
         # A replayed run must not stand in for a live one, nor an unrecorded one for a recording.
         self._mode = recordings and f"{_MODES[recordings.mode]} {recordings.folder.resolve()}"
         key = hashlib.sha256(bytes(suite.path.resolve())).hexdigest()[:16]
-        self._path: Path = locate(store).spool / "suites" / f"{key}.jsonl"
+        self._path: Path = locate(store).journals / f"{key}.jsonl"
 
     def earlier(self) -> tuple[str | None, list[EndedJob]]:
         """Return the last experiment, and those of its repeats that are still valid."""

@@ -98,7 +98,12 @@ class JudgeAssertion(Assertion):
         asked = settings.question or settings.built_in or settings.rubric or ""
         question = Question(asked, None if settings.question else settings.scale, judged.sections())
         asking = JudgeRequest(
-            settings.model, settings.base_url, settings.timeout, scope, scope.trigger
+            settings.model,
+            settings.base_url,
+            settings.timeout,
+            scope,
+            scope.trigger,
+            part["run_id"],
         )
         model, (value, reason) = scope.plan.judge.answer(question, asking)
         span_id = "" if part["kind"] == WHOLE_RUN else part["span_id"]

@@ -13,7 +13,7 @@ from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, NoStore
 from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.store.protocol import Backend, Store
-from crewtrace.store.retention import NEVER, Pruned, Retention, remove_judge_answers
+from crewtrace.store.retention import NEVER, Erased, Person, Pruned, Retention
 from crewtrace.store.spool import pending_files
 
 if TYPE_CHECKING:
@@ -42,6 +42,9 @@ class ClickHouseBackend(Backend):
         _keep_ns(retention)
 
     def prune(self, retention: Retention, *, dry_run: bool = False, fill: float = 1.0) -> Pruned:
+        from crewtrace.store import leftovers
+        from crewtrace.store.clickhouse import erase
+
         keep_ns = _keep_ns(retention)
         with _opened(self._location, create=False) as db:
             cutoff_ns = 0 if keep_ns is None else max(0, db.state.now_ns - keep_ns)
@@ -49,11 +52,38 @@ class ClickHouseBackend(Backend):
             [(runs, all_runs)] = db.rows(
                 f"SELECT count(*) FILTER (first_ns < {cutoff_ns}), count(*) FROM stored_runs"
             )
+            with _own_files(self._location):
+                answers = leftovers.prune(
+                    db,
+                    self._location,
+                    f"first_ns < {cutoff_ns}",
+                    cutoff_ns=cutoff_ns,
+                    stale_ns=cutoff_ns,
+                    dry_run=dry_run,
+                )
             if not dry_run:
-                db.keep_for(keep_ns)
-        answers = remove_judge_answers(self._location, cutoff_ns, dry_run)
+                erase.expire(db, keep_ns, cutoff_ns)
         goes_on = keep_ns is not None and not dry_run
         return Pruned(traces, runs, all_runs - runs, answers, goes_on=goes_on)
+
+    def erase(self, person: Person, *, dry_run: bool = False) -> Erased:
+        from crewtrace.store import leftovers
+        from crewtrace.store.clickhouse import erase
+
+        spooled = pending_files(self._location)
+        with _opened(self._location, create=False) as db, _own_files(self._location):
+            result = erase.erase(db, person, dry_run)
+            if not dry_run:
+                fold(db, self._location)  # which drops what their runs have spooled meanwhile
+                leftovers.require_taken(spooled)
+        return result
+
+
+def _own_files(location: Location, *, wait: bool = True) -> AbstractContextManager[None]:
+    """Lock this machine's spool, if it has one. The embedded engine has the lock already."""
+    if location.server and location.spool.is_dir():
+        return store_lock(location, True, OWN_WAIT_S * wait)
+    return nullcontext()
 
 
 def _keep_ns(retention: Retention) -> int | None:
@@ -79,9 +109,7 @@ def _opened(location: Location, *, create: bool, wait: bool = True) -> Iterator[
                 raise NoStore(location)
             with closing(ClickHouseStore(opened, schema.migrate(opened, state))) as db:
                 if has_spooled:
-                    # The embedded engine has taken this lock already.
-                    lock = store_lock(location, True, OWN_WAIT_S * wait)
-                    with lock if location.server else nullcontext():
+                    with _own_files(location, wait=wait):
                         fold(db, location)
                 yield db
     except OSError as error:

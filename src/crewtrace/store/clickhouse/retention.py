@@ -35,12 +35,12 @@ def keep_for(session: ClickHouseSession, state: schema.SchemaState, keep_ns: int
     for table, time in _TIMES.items():
         if keep_ns is not None:
             second = f"least(intDiv({time}, 1000000000) + {grace_s}, {_LAST_SECOND})"
-            _alter(session, state, table, f"MODIFY TTL toDateTime({second}, 'UTC')")
+            alter(session, state, table, f"MODIFY TTL toDateTime({second}, 'UTC')")
         elif "\nTTL " in session.rows(f"SHOW CREATE TABLE {_own(session, state, table)}")[0][0]:
-            _alter(session, state, table, "REMOVE TTL")
+            alter(session, state, table, "REMOVE TTL")
         if not is_shorter:
             # Or a run would come back into view without the spans that the TTL has taken.
-            _alter(session, state, table, f"DELETE WHERE {time} < {state.oldest_ns}")
+            alter(session, state, table, f"DELETE WHERE {time} < {state.oldest_ns}")
     if not is_shorter:
         _note(session, keep_ns)
 
@@ -54,6 +54,7 @@ def _own(session: ClickHouseSession, state: schema.SchemaState, table: str) -> s
     return session.named(table) + (schema.LOCAL if state.cluster else "")
 
 
-def _alter(session: ClickHouseSession, state: schema.SchemaState, table: str, change: str) -> None:
+def alter(session: ClickHouseSession, state: schema.SchemaState, table: str, change: str) -> None:
+    """Change a table on every shard, and wait for every replica."""
     name = _own(session, state, table) + schema.on_cluster(state.cluster)
     session.command(f"ALTER TABLE {name} {change}", mutations_sync=2)

@@ -12,14 +12,14 @@ from pathlib import Path
 import duckdb
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.duckdb import prune, schema
+from crewtrace.store.duckdb import schema
 from crewtrace.store.duckdb.connection import CONFINE, connected
 from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, NoStore, locate
 from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.store.protocol import Backend
-from crewtrace.store.retention import Pruned, Retention
+from crewtrace.store.retention import Erased, Person, Pruned, Retention
 from crewtrace.store.spool import pending_files
 
 
@@ -47,10 +47,26 @@ class DuckDBBackend(Backend):
         """Accept any limit: a file can be kept by age and by size."""
 
     def prune(self, retention: Retention, *, dry_run: bool = False, fill: float = 1.0) -> Pruned:
+        from crewtrace.store.duckdb import prune  # slow to import, as is erase
+
         if not self._location.exists():
             raise NoStore(self._location)
         with self.writing() as db:
             return prune.prune(db, self._location, retention, dry_run, fill)
+
+    def erase(self, person: Person, *, dry_run: bool = False) -> Erased:
+        from crewtrace.store import leftovers
+        from crewtrace.store.duckdb import erase
+
+        if not self._location.exists():
+            raise NoStore(self._location)
+        spooled = pending_files(self._location)
+        with self.writing() as db:
+            result = erase.erase(db, self._location, person, dry_run)
+        if not dry_run:
+            with self.writing():  # the fold drops what their runs have spooled meanwhile
+                leftovers.require_taken(spooled)
+        return result
 
 
 def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnection:

@@ -17,11 +17,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.store import leftovers
 from crewtrace.store.duckdb.connection import FOR_WRITING, discard_draft, draft_of
 from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.location import Location
-from crewtrace.store.retention import Pruned, Retention, remove_judge_answers
-from crewtrace.store.sql_text import identifier, literal
+from crewtrace.store.retention import Pruned, Retention
+from crewtrace.store.sql_text import identifier, is_among, literal
 from crewtrace.text import megabytes
 
 _TRACES = """
@@ -54,20 +55,27 @@ def prune(
     limit = retention.max_bytes
     is_over = limit is not None and before > limit
     has_stale_scores = db.rows(f"SELECT 1 FROM stored_scores WHERE {_never_met(cutoff_ns)} LIMIT 1")
-    if is_over or keep < len(traces) or has_stale_scores:
-        with closing(Draft(db, location.database)) as draft:
+    with closing(Draft(db, location.database)) as draft:
+        if is_rewritten := is_over or keep < len(traces) or bool(has_stale_scores):
             after = draft.write(_removals(db, traces[keep:], cutoff_ns))
             if limit is not None and after > limit * (fill if is_over else 1):
                 keep, after = _fit(db, draft, traces, keep, after, limit, fill)
-            if not dry_run:
-                draft.put_in_place()
-    removed = traces[keep:]
-    stale_ns = max(cutoff_ns, removed[0].seen_ns if removed else 0)
+        removed = traces[keep:]
+        answers = leftovers.prune(
+            db,
+            location,
+            is_among((trace.id for trace in removed), "trace_id"),
+            cutoff_ns=cutoff_ns,
+            stale_ns=max(cutoff_ns, removed[0].seen_ns if removed else 0),
+            dry_run=dry_run,
+        )
+        if is_rewritten and not dry_run:
+            draft.put_in_place()
     return Pruned(
         traces=len(removed),
         runs=sum(trace.runs for trace in removed),
         kept_runs=sum(trace.runs for trace in traces[:keep]),
-        judge_answers=remove_judge_answers(location, stale_ns, dry_run),
+        judge_answers=answers,
         bytes_before=before,
         bytes_after=after,
     )
@@ -108,18 +116,23 @@ def _removals(db: DuckDBStore, traces: list[_Trace], cutoff_ns: int) -> dict[str
     run_goes = f"run_id NOT IN (SELECT run_id FROM stored_runs WHERE NOT ({goes}))"
     run_was_stored = "run_id IN (SELECT run_id FROM stored_runs)"
     oldest_ns = max(cutoff_ns, traces[0].seen_ns if traces else 0)
-    in_use = " UNION ALL ".join(
-        f"SELECT definition_digest FROM {table}"
-        f" WHERE definition_digest IS NOT NULL AND NOT ({goes})"
-        for table in ("stored_runs", "stored_spans")
-    )
     return {
-        "stored_definitions": f"digest NOT IN ({in_use})",
+        "stored_definitions": unused_definitions({"stored_runs": goes, "stored_spans": goes}),
         "stored_damage": f"found_ns < {cutoff_ns}",
         "stored_scores": f"({run_goes} AND {run_was_stored}) OR ({_never_met(oldest_ns)})",
         **dict.fromkeys(("stored_verdicts", "stored_checks"), run_goes),
         **dict.fromkeys(("stored_spans", "stored_runs", "stored_traces"), goes),
     }
+
+
+def unused_definitions(removals: Mapping[str, str]) -> str:
+    """Give the condition for a definition that nothing will use once these rows have gone."""
+    in_use = " UNION ALL ".join(
+        f"SELECT definition_digest FROM {table}"
+        f" WHERE definition_digest IS NOT NULL AND NOT ({removals.get(table, 'FALSE')})"
+        for table in ("stored_runs", "stored_spans")
+    )
+    return f"digest NOT IN ({in_use})"
 
 
 def _never_met(cutoff_ns: int) -> str:
@@ -147,7 +160,10 @@ class Draft:
         ):
             name = f"{identifier(schema)}.{identifier(table)}"
             goes = removals.get(table, "FALSE") if schema == "main" else "FALSE"
-            self._db.execute(f"INSERT INTO draft.{name} FROM store.{name} WHERE NOT ({goes})")
+            rows = f"FROM store.{name} WHERE NOT ({goes})"
+            if (schema, table) == ("main", "stored_sessions"):  # a row is added for every run
+                rows = f"SELECT session_digest, min(first_ns) {rows} GROUP BY session_digest"
+            self._db.execute(f"INSERT INTO draft.{name} {rows}")
         self._db.execute("CHECKPOINT draft; DETACH draft")
         return self._path.stat().st_size
 

@@ -16,3 +16,9 @@ CREATE TABLE stored_sessions (
 
 -- A checksum of the scores that people had given the run by then.
 ALTER TABLE stored_checks ADD COLUMN scores BIGINT DEFAULT 0;
+
+-- A digest of the id of each run and trace that was erased. What arrives for one later is left out.
+CREATE TABLE stored_erased (
+    digest VARCHAR NOT NULL,
+    erased_ns BIGINT NOT NULL
+);

@@ -17,3 +17,9 @@ CREATE TABLE IF NOT EXISTS stored_sessions (
 ) ENGINE = AggregatingMergeTree() ORDER BY session_digest;
 ALTER TABLE stored_checks ADD COLUMN IF NOT EXISTS
     scores Int64 CODEC(ZSTD);
+CREATE TABLE IF NOT EXISTS stored_erased (
+    digest String,
+    erased_ns Int64 CODEC(ZSTD),
+    row_version UInt64 DEFAULT toUnixTimestamp64Nano(now64(9)) CODEC(ZSTD),
+    row_deleted UInt8
+) ENGINE = ReplacingMergeTree(row_version, row_deleted) ORDER BY digest;
