@@ -50,6 +50,7 @@ RUN_SPANS = "crewtrace.run.spans"  # spans of the run ended by then, this one in
 RUN_BLIND = "crewtrace.run.blind"  # kinds that capture may have missed: "tool", "llm", ...
 GIT_COMMIT = "vcs.ref.head.revision"
 METADATA = "crewtrace.metadata"  # JSON
+TURN = "crewtrace.turn"  # a key of the metadata: which turn of a suite's conversation a run is
 
 # On crew, flow, method, task, agent, guardrail, memory and knowledge spans.
 WORKFLOW_NAME = "gen_ai.workflow.name"

@@ -33,7 +33,15 @@ def command(folder, line):
 
 
 @pytest.mark.parametrize(
-    "page", ["scripted-model.md", "replay.md", "isolation.md", "golden-sets.md", "pytest.md"]
+    "page",
+    [
+        "scripted-model.md",
+        "replay.md",
+        "isolation.md",
+        "golden-sets.md",
+        "conversations.md",
+        "pytest.md",
+    ],
 )
 def test_the_page_runs_as_written(page, tmp_path):
     (folder := tmp_path / "project").mkdir()

@@ -60,7 +60,7 @@ def test(
         str | None, typer.Option(metavar="TIME", help="Stop and fail a run after 90s, 5m, ...")
     ] = None,
     max_cost: Annotated[
-        str | None, typer.Option(metavar="USD", help="Stop once crews and judges have spent this.")
+        str | None, typer.Option(metavar="USD", help="Stop once the suite's models cost this.")
     ] = None,
     max_tokens: Annotated[
         str | None, typer.Option(metavar="N", help="Stop once they have used these.")
@@ -172,11 +172,11 @@ def add_case(
         str | None, typer.Option("--name", metavar="NAME", help="Default: after the run's id.")
     ] = None,
     mock_tools: Annotated[
-        bool, typer.Option("--mock-tools", help="Freeze the run's tool results as mocks.")
+        bool, typer.Option("--mock-tools", help="Mock its tool results, and run no real tool.")
     ] = False,
     store: options.Store = None,
 ) -> None:
-    """Turn a stored run into a new case of a golden set."""
+    """Turn a stored run, or a conversation up to it, into a new case of a golden set."""
     from crewtrace.suites import from_run
     from crewtrace.suites.add_case import add_case as add_to_suite
     from crewtrace.suites.suite import tidy_name
@@ -229,6 +229,7 @@ def _recordings(
 def _run(
     running: Runner, suite: Suite, resume: bool, next_round: Callable[[], Collection[str]]
 ) -> None:
+    from crewtrace.judges.spend import summary
     from crewtrace.suites.progress import progress_bar
 
     progress = running.progress
@@ -239,6 +240,8 @@ def _run(
     _note(f"Running {cases} of {suite.path} as experiment {one_line(progress.experiment)}.")
     with progress_bar(suite, progress) as on_job_end:
         running.run(on_job_end, next_round)
+    if running.user_bills:
+        _note(f"The simulated user {summary(running.user_bills)}.")
 
 
 @contextmanager

@@ -51,7 +51,9 @@ class Sides:
         twinned = {}
         for name in shared if reused else ():
             old, new = before.cases[name], after.cases[name]
-            recorded = [reused[run].recorded_tokens if run in reused else None for run in new.runs]
+            recorded = [
+                reused[run].recorded_tokens if run in reused else None for run in new.repeats
+            ]
             if twins := _twins(old.measurements.get("tokens", ()), recorded):
                 twinned[name] = old.at(twins)
         if twinned:

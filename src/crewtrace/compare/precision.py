@@ -60,7 +60,7 @@ def imprecise_for_band(snapshot: Snapshot, measure: str, band: Band) -> set[str]
 
 
 def _seldom_run(snapshot: Snapshot) -> set[str]:
-    return {name for name, case in snapshot.cases.items() if len(case.runs) < STEADY_RUNS}
+    return {name for name, case in snapshot.cases.items() if len(case.repeats) < STEADY_RUNS}
 
 
 def _bands(results: Results) -> Iterator[tuple[str, str, Band, float]]:

@@ -51,6 +51,12 @@ class CaseSnapshot(BaseModel):
                 raise ValueError(f"'{name}' does not have one item for each run")
         return self
 
+    @property
+    def repeats(self) -> list[str]:
+        """The run that ends each repeat. It has the figures of a whole conversation."""
+        tokens = self.measurements.get("tokens", self.runs)
+        return [run for run, own in zip(self.runs, tokens, strict=True) if own != NOT_APPLIED]
+
     def of_crews(self, crews: Collection[str]) -> CaseSnapshot:
         return self.at([index for index, crew in enumerate(self.crews) if crew in crews])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from crewtrace.model.case_results import RUNS_TO_ITS_END, CaseResult, SuiteReport
@@ -30,9 +30,11 @@ class CaseRuns:
     name: str
     source: str
     rules: tuple[str, ...] = ()  # the names of its own, from `expect`
+    turns: Mapping[str, str] = field(default_factory=dict)  # by rule, the turn that it is about
     run_ids: tuple[str, ...] = ()
     duration_s: float | None = None
     crashes: Sequence[Crash] = ()
+    warnings: tuple[str, ...] = ()
     skipped: str | None = None  # why it was not run at all
     cut_short: str | None = None  # why only some of its repeats ran
 
@@ -123,6 +125,7 @@ def _case(case: CaseRuns, reasons: Sequence[_Reason], store: str | None) -> Case
         duration_s=case.duration_s,
         source=case.source,
         rules=case.rules,
+        warnings=case.warnings,
     )
 
 
@@ -137,13 +140,16 @@ def _reasons_by_case(
     cases: Sequence[CaseRuns], results: Sequence[RuleResult], cells: Cells, store: str | None
 ) -> dict[str, list[_Reason]]:
     owners = {rule: case.name for case in cases for rule in case.rules}
+    turns = {rule: turn for case in cases for rule, turn in case.turns.items()}
     triggered = {owners.get(result.name) for result in results if result.applied}
     found: dict[str, list[_Reason]] = defaultdict(list)
     for result in results:
         if result.severity == "warn":
             continue
         if (owner := owners.get(result.name)) is not None:
-            found[owner] += _of_own_rule(result, owner, owner in triggered, store)
+            found[owner] += _of_own_rule(
+                result, owner, turns.get(result.name), owner in triggered, store
+            )
         else:
             for case, reason in _of_shared_rule(result, cells.get(result.name, {}), store):
                 found[case].append(reason)
@@ -151,7 +157,7 @@ def _reasons_by_case(
 
 
 def _of_own_rule(
-    result: RuleResult, case: str, is_any_triggered: bool, store: str | None
+    result: RuleResult, case: str, turn: str | None, is_any_triggered: bool, store: str | None
 ) -> list[_Reason]:
     is_idle = result.verdict == "untriggered" and not is_any_triggered
     verdict: Verdict = "undecided" if is_idle else result.verdict
@@ -159,8 +165,9 @@ def _of_own_rule(
         return []
     texts = _told("expect", result.violations, store)[case]
     texts += _told("expect", result.doubts, store)[case]
-    texts += [f"expect: {general}"] if (general := _general(result)) else []
-    return [_Reason(verdict, text) for text in texts or ["expect"]]
+    where = f" (turn {turn})" if turn else ""
+    texts += [f"expect: {general}{where}"] if (general := _general(result)) else []
+    return [_Reason(verdict, text) for text in texts or [f"expect{where}"]]
 
 
 def _of_shared_rule(

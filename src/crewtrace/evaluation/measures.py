@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Literal
@@ -51,6 +53,18 @@ def measure_name(rule: Rule, key: str) -> str:
     if any(parts) or rule.case or settings.per != "run":
         return f"{key}@{rule.fingerprint(scope_only=True)}"
     return key
+
+
+def of_repeat(measure: str, values: Sequence[float | None]) -> Measurement:
+    """Give a repeat's figure from its runs'. Amounts add up over turns, and scores do not."""
+    if len(values) < 2:
+        return rounded(values[0]) if values else NOT_APPLIED
+    if len(known := [value for value in values if value is not None]) < len(values):
+        return None
+    if (key := re.sub("@[0-9a-f]{12}$", "", measure)) == "identical_calls":
+        return rounded(max(known))
+    # An amount goes by its rule's key, and a score by a phrase.
+    return rounded(math.fsum(known) if key.isidentifier() else fmean(known))
 
 
 def rounded(value: float | None) -> float | None:

@@ -29,9 +29,12 @@ class Look:
         return _EARLY_SHARE / (self.number * (self.number + 1))
 
 
-def is_share_settled(share: float, counts: Counts) -> bool:
-    """Apply Wald's test to `in N% of runs`: twice the odds of N% against half of them."""
-    shapes = counts.cases.keys()
+def is_share_settled(share: float, counts: Counts, of_repeats: Counts | None = None) -> bool:
+    """Apply Wald's test to `in N% of runs`: twice the odds of N% against half of them.
+
+    `of_repeats` counts each conversation once. Its turns weigh as one, as they are not independent.
+    """
+    shapes = (of_repeats or counts).cases.keys()
     if shapes and all(runs >= STEADY_RUNS and passes in (0, runs) for runs, passes in shapes):
         return True
     if not share:
@@ -40,5 +43,6 @@ def is_share_settled(share: float, counts: Counts) -> bool:
     high, low = (each / (1 + each) for each in (odds * _ODDS_THAT_MATTER, odds / _ODDS_THAT_MATTER))
     evidence = counts.held * math.log(high / low)
     evidence += counts.violated * math.log((1 - high) / (1 - low))
+    evidence *= of_repeats.applied / counts.applied if of_repeats else 1
     is_met = counts.held >= round(share * (counts.held + counts.violated), 9)
     return (evidence if is_met else -evidence) >= math.log(_WALDS_ODDS)

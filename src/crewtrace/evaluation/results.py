@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -12,7 +12,8 @@ from typing import NamedTuple
 from crewtrace.errors import CrewtraceError
 from crewtrace.evaluation import engine
 from crewtrace.evaluation.engine import Compiled, Counts, Executed
-from crewtrace.evaluation.measures import NOT_APPLIED, Measurement, Measures, measure_name, rounded
+from crewtrace.evaluation.measures import Measurement, Measures, measure_name, of_repeat
+from crewtrace.evaluation.turns import Turns
 from crewtrace.model.overview import NO_CASE
 from crewtrace.model.results import Violation
 from crewtrace.rules import groups
@@ -29,6 +30,9 @@ class State(Enum):
     BROKEN = engine.BROKEN
     UNKNOWN = engine.UNKNOWN
     NOT_APPLICABLE = None
+
+
+_WORST_FIRST = (State.BROKEN, State.UNKNOWN, State.HELD)
 
 
 class Unit(NamedTuple):
@@ -60,7 +64,7 @@ def evaluate(
     Names in the rules are looked up in `vocabulary`, which by default has those of these runs.
     A rule that cannot be compiled raises CrewtraceError, or with `drop_invalid` is left out.
     """
-    batches = partial(_batches, drop_invalid=drop_invalid)
+    batches = partial(_batches, turns=Turns(plan), drop_invalid=drop_invalid)
     pers: set[Per] = {"run", *(rule.settings.per for rule in rules)}
     plans = {per: groups.grouped(plan, per) for per in pers}
     vocabulary = vocabulary or StoredVocabulary(plans.get("session", plans["run"]).members)
@@ -86,12 +90,19 @@ def _batches(
     vocabulary: Vocabulary,
     rules: Sequence[Rule],
     measures: Measures | None,
+    turns: Turns,
     drop_invalid: bool,
 ) -> list[_Batch]:
     """Evaluate the rules about runs, with the measures, and then those about sessions."""
     return [
         _Batch(
-            chosen, plans[per], vocabulary, own, measures if per == "run" else None, drop_invalid
+            chosen,
+            plans[per],
+            vocabulary,
+            own,
+            measures if per == "run" else None,
+            turns,
+            drop_invalid,
         )
         for per in sorted(plans)
         for own in [[rule for rule in rules if rule.settings.per == per]]
@@ -118,11 +129,11 @@ class Results:
         """Give each measure's value for each of these runs, the rules' own bands included."""
         found: dict[str, list[Measurement]] = {}
         for batch in self._together:
-            rows = [batch.row(unit) if batch.counts_for(unit) else None for unit in units]
+            repeats = [batch.rows_of_repeat(unit) for unit in units]
             for name, (value, applies) in batch.measures.items():
                 found[name] = [
-                    rounded(row[value]) if row and row[applies] is not None else NOT_APPLIED
-                    for row in rows
+                    of_repeat(name, [row[value] for row in rows if row[applies] is not None])
+                    for rows in repeats
                 ]
         return dict(sorted(found.items()))
 
@@ -162,10 +173,9 @@ class RuleResults:
         return state
 
     def sample(self, unit: Unit) -> State:
-        """Give a run's result as evidence for a rate, in which a group of runs counts once."""
-        if self._batch.counts_for(unit):
-            return State(self._batch.row(unit)[self._compiled.state])
-        return State.NOT_APPLICABLE
+        """Give a run's result as evidence for a rate, in which a repeat of a case counts once."""
+        states = [row[self._compiled.state] for row in self._batch.rows_of_repeat(unit)]
+        return next((each for each in _WORST_FIRST if each.value in states), State.NOT_APPLICABLE)
 
     @cached_property
     def _at_fault(self) -> set[str]:
@@ -175,6 +185,22 @@ class RuleResults:
     def counts(self) -> Counts:
         return self._batch.counts[self._number]
 
+    @cached_property
+    def repeat_counts(self) -> Counts:
+        """The `counts` with a suite's conversation as one result, that of its worst turn."""
+        if not self._batch.turns.by_run:
+            return self.counts
+        counts = Counts()
+        for case, units in self._batch.units_by_case.items():
+            states = Counter(map(self.sample, units))
+            applied = len(units) - states[State.NOT_APPLICABLE]
+            counts.applied += applied
+            counts.violated += states[State.BROKEN]
+            counts.undecided += states[State.UNKNOWN]
+            if applied and case != NO_CASE:
+                counts.cases[applied, states[State.HELD]] += 1
+        return counts
+
     @property
     def violations(self) -> Sequence[Violation]:
         return self._batch.violations.get(self._number, ())
@@ -182,7 +208,8 @@ class RuleResults:
     @cached_property
     def doubts(self) -> Sequence[Violation]:
         """The reason why each unknown result is unknown, and the remedy."""
-        return self._batch.executed.doubts(self._compiled) if self.counts.undecided else ()
+        doubts = self._batch.executed.doubts(self._compiled) if self.counts.undecided else ()
+        return self._batch.turns.named_in(doubts)
 
     def located(self, findings: Iterable[Finding]) -> list[Violation]:
         """Turn findings in this rule's runs into violations."""
@@ -199,10 +226,11 @@ class _Batch:
         vocabulary: Vocabulary,
         rules: Sequence[Rule],
         measures: Measures | None,
+        turns: Turns,
         drop_invalid: bool,
     ) -> None:
         """`plan` has the groups of the `chosen` runs."""
-        self._chosen = chosen
+        self._chosen, self.turns = chosen, turns
         self.compiled: list[Compiled] = []
         for rule in rules:
             try:
@@ -227,7 +255,22 @@ class _Batch:
     def group_of(self, run_id: str) -> str:
         return self._group_ids.get(run_id, run_id)
 
-    def counts_for(self, unit: Unit) -> bool:
+    def rows_of_repeat(self, unit: Unit) -> list[Row]:
+        """Give the rows of the repeat that a run ends: its own, or one for each turn."""
+        if turn := self.turns.by_run.get(unit.run_id):
+            turns = self._conversations[turn.session]
+            return list(map(self.row, turns)) if turns[-1:] == [unit] else []
+        return [self.row(unit)] if self._counts_for(unit) else []
+
+    @cached_property
+    def _conversations(self) -> dict[str, list[Unit]]:
+        by_session = defaultdict(list)
+        for unit in self.units:
+            if (turn := self.turns.by_run.get(unit.run_id)) and self._counts_for(unit):
+                by_session[turn.session].append(unit)
+        return by_session
+
+    def _counts_for(self, unit: Unit) -> bool:
         """Tell whether a run stands for its group, as the last of those selected."""
         return not self._group_ids or self._lasts[self.group_of(unit.run_id)] == unit.run_id
 
@@ -268,4 +311,4 @@ class _Batch:
     def violations(self) -> dict[int, list[Violation]]:
         broken = [number for number, counts in enumerate(self.counts) if counts.violated]
         explained = self.executed.violations([self.compiled[number] for number in broken])
-        return dict(zip(broken, explained, strict=True))
+        return dict(zip(broken, map(self.turns.named_in, explained), strict=True))

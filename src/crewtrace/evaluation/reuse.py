@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from crewtrace import conventions as names
+from crewtrace.evaluation.turns import Turns
 from crewtrace.rules.plan import Plan
 
 
@@ -25,4 +26,15 @@ def of(plan: Plan) -> dict[str, Reuse]:
             FROM {reused} GROUP BY run_id
         ) s ON s.run_id = r.run_id"""
     )
-    return {run_id: Reuse(*figures) for run_id, *figures in rows}
+    found = {run_id: Reuse(*figures) for run_id, *figures in rows}
+    return _with_later_parts(plan, found) | found if found else {}
+
+
+def _with_later_parts(plan: Plan, found: dict[str, Reuse]) -> dict[str, Reuse]:
+    """Describe the other runs of the same repeats, since a repeat's last run may reuse nothing."""
+    repeat_of = dict(
+        plan.db.rows(f"SELECT run_id, coalesce(first_run_id, run_id) FROM {plan.runs}")
+    )
+    repeat_of |= {run_id: turn.session for run_id, turn in Turns(plan).by_run.items()}
+    tokens = {repeat_of[run_id]: each.recorded_tokens for run_id, each in found.items()}
+    return {run: Reuse(0, 0, tokens[own]) for run, own in repeat_of.items() if own in tokens}

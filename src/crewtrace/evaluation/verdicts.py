@@ -153,7 +153,7 @@ def _is_share_open(results: RuleResults) -> bool:
     counts = results.counts
     if not (_has_share(results) and counts.held + counts.violated):
         return False
-    return not is_share_settled(float(results.rule.settings.holds), counts)
+    return not is_share_settled(float(results.rule.settings.holds), counts, results.repeat_counts)
 
 
 def _on_its_own(results: RuleResults, strict: bool, is_open: bool) -> RuleResult:
@@ -180,7 +180,7 @@ def _on_its_own(results: RuleResults, strict: bool, is_open: bool) -> RuleResult
         violations=tuple(results.violations),
         doubts=tuple(results.doubts),
         messages=tuple(dict.fromkeys(messages)),
-        pass_k=pass_k(counts) if rule.decides_single_runs else (),
+        pass_k=pass_k(results.repeat_counts) if rule.decides_single_runs else (),
         source=rule.place,
         per=rule.settings.per,
     )

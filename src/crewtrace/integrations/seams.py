@@ -41,7 +41,7 @@ from crewtrace.integrations.llm_clients import streams, transports
 from crewtrace.integrations.patches import Wrap
 from crewtrace.tracing import application_spans
 
-Need = Kind | Literal["replay", "isolation", "linking a checkpoint to its run"]
+Need = Kind | Literal["replay", "isolation", "linking a checkpoint to its run", "human input"]
 
 
 @dataclass(frozen=True)
@@ -180,6 +180,19 @@ def _tasks_and_agents() -> Iterator[Seam]:
     )
     yield from _on("crewai.a2a.wrapper", "replay", library="a2a")(
         _fetch_agent_cards_concurrently=None, _afetch_agent_cards_concurrently=None
+    )
+
+
+def _questions() -> Iterator[Seam]:
+    for module, era in (("flow", {"until": "1.14.7"}), ("runtime", {"since": "1.14.7"})):
+        yield from _on(f"crewai.flow.{module}:Flow", "human input", **era)(
+            _request_human_feedback=None
+        )
+    yield from _on("crewai.flow.async_feedback.providers:ConsoleProvider", "human input")(
+        request_feedback=None, request_input=None
+    )
+    yield from _on("crewai.core.providers.human_input:SyncHumanInputProvider", "human input")(
+        handle_feedback=None, handle_feedback_async=None
     )
 
 
@@ -400,6 +413,7 @@ SEAMS: tuple[Seam, ...] = (
     *_kickoffs(),
     *_checkpoints(),
     *_tasks_and_agents(),
+    *_questions(),
     *_executors(),
     *_services(),
     *_work_elsewhere(),

@@ -22,6 +22,7 @@ class CaseResult:
     duration_s: float | None = None  # of all its runs together
     source: str = ""  # file and line
     rules: tuple[str, ...] = ()  # the names of those in the report that are its `expect`
+    warnings: tuple[str, ...] = ()  # which do not change its verdict
 
     @property
     def message(self) -> str:

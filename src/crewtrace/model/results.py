@@ -29,6 +29,7 @@ class Violation:
     task: str | None = None
     agent: str | None = None
     step: int | None = None
+    turn: int | None = None  # of a suite's conversation
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ def describe_place(violation: Violation) -> str:
     """Describe a violation's place, as in `case P-1, task assess, agent Underwriter, step 3`."""
     parts = {
         "case": violation.case,
+        "turn": violation.turn,
         "task": violation.task,
         "agent": violation.agent,
         "step": violation.step,

@@ -31,12 +31,14 @@ class Once:
 
     def keep(self, key: str, result: CaseResult) -> None:
         draft = self._file(key).with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps([result.name, result.verdict, result.reasons]))
+        draft.write_text(json.dumps([result.name, result.verdict, result.reasons, result.warnings]))
         draft.replace(self._file(key))
 
     def known(self, key: str) -> CaseResult:
-        name, verdict, reasons = json.loads(self._file(key).read_text())
-        return CaseResult(name=name, verdict=verdict, reasons=tuple(reasons))
+        name, verdict, reasons, warnings = json.loads(self._file(key).read_text())
+        return CaseResult(
+            name=name, verdict=verdict, reasons=tuple(reasons), warnings=tuple(warnings)
+        )
 
     def _file(self, key: str) -> Path:
         return self._folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,8 @@ class SuiteFile(pytest.File):
                 result = self._result(name, tmp_path_factory, afresh=runs > 1)
             except CrewtraceError as error:
                 raise pytest.fail.Exception(str(error), pytrace=False) from None
+            for text in result.warnings:
+                warnings.warn(pytest.PytestWarning(text), stacklevel=1)
             if result.verdict == "skipped" and self._shows_all_required(name):
                 raise pytest.skip.Exception(result.message, _use_item_location=True)
             if result.verdict != "pass":

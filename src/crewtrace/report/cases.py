@@ -63,7 +63,7 @@ def lines(report: SuiteReport, width: int) -> Iterator[Text]:
             yield from reasons(case, width)
     if len(others) > _MOST_NAMED:
         yield Text(f"and {count(len(others) - _MOST_NAMED, 'more case')}; --format json lists all")
-    for each in report.untaken:
+    for each in (*_warnings(report), *report.untaken):
         yield from wrapped(inline(str(each), "yellow"), width)
 
 
@@ -108,8 +108,15 @@ def without_own_rules(report: SuiteReport) -> SuiteReport:
 
 
 def remarks(report: SuiteReport) -> list[str]:
-    """Say how much was reused, and which branches no case took."""
-    return [str(each) for each in (report.reuse, *report.untaken) if each]
+    """Say how much was reused, what cases warn of, and which branches no case took."""
+    return [str(each) for each in (report.reuse, *_warnings(report), *report.untaken) if each]
+
+
+def _warnings(report: SuiteReport) -> list[str]:
+    found = [f"Case {one_line(c.name)}: {text}." for c in report.cases for text in c.warnings]
+    more = len(found) - _MOST_EXPLAINED
+    rest = [f"And {count(more, 'more warning')}; --format json lists all."] if more > 0 else []
+    return [*found[:_MOST_EXPLAINED], *rest]
 
 
 def notes(report: SuiteReport) -> list[str]:

@@ -55,6 +55,8 @@ def _address(url: str) -> str:
     return url
 
 
+ModelName = Annotated[Name, AfterValidator(_model_name)]
+Address = Annotated[Name, AfterValidator(_address)]
 Limits = Annotated[
     Bounds | Band,
     PlainValidator(_limits, json_schema_input_type=str | float | bool),
@@ -69,9 +71,9 @@ class JudgeSettings(Model):
     scale: Annotated[Scale, PlainValidator(_scale, json_schema_input_type=str)] = _USUAL_SCALE
     name: Name | None = None
     evidence: bool | None = None
-    model: Annotated[Name, AfterValidator(_model_name)] | None = None
+    model: ModelName | None = None
     # These two cannot change an answer, so they are left out of the rule's fingerprint.
-    base_url: Annotated[Name, AfterValidator(_address)] | None = Field(None, exclude=True)
+    base_url: Address | None = Field(None, exclude=True)
     timeout: Annotated[float, PlainValidator(_timeout, json_schema_input_type=str | float)] = Field(
         120.0, exclude=True
     )

@@ -99,6 +99,14 @@ def period(db: SqlRunner, selection: Selection) -> Period | None:
     return None if first is None else Period(first, last)
 
 
+def session_start_ns(db: SqlRunner, run_id: str) -> int | None:
+    """Say when a run's session began, even if its first runs have been pruned."""
+    digest = f"SELECT session_digest FROM stored_runs WHERE run_id = {literal(run_id)}"
+    query = f"SELECT min(first_ns) FROM stored_sessions WHERE session_digest IN ({digest})"
+    start: int | None = db.rows(query)[0][0]
+    return start
+
+
 def cases(db: SqlRunner) -> list[str]:
     """List every case, with "" if some run has none."""
     return [case for (case,) in db.rows("SELECT DISTINCT coalesce(case_id, '') FROM stored_runs")]

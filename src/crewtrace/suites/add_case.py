@@ -63,11 +63,20 @@ def _require_loads(draft: Path, path: Path, name: str, body: dict[str, Any]) -> 
             f"(--name gives another name):\n{problems}"
         ) from None
     added = next(case for case in cases if case.raw_name == name)
-    for key, value in body.get("inputs", {}).items():
-        if added.setup.inputs.get(key) != value:
+    loaded: list[Any] = [added.setup, *(added.setup.turns or ())]
+    for typed, own in zip([body, *body.get("turns", ())], loaded, strict=True):
+        keys = typed if isinstance(typed, dict) else {"message": typed}
+        for key, value in keys.get("inputs", {}).items():
+            if own.inputs.get(key) != value:
+                raise CrewtraceError(
+                    f"{path} is unchanged: the input '{one_line(key)}' cannot be written exactly. "
+                    "Put the case in a JSON Lines file."
+                )
+        said = keys.get("message"), tuple(keys.get("human", ()))
+        if said != (getattr(own, "message", None), own.human or ()):
             raise CrewtraceError(
-                f"{path} is unchanged: the input '{one_line(key)}' cannot be written exactly. "
-                "Put the case in a JSON Lines file."
+                f"{path} is unchanged: a message or an answer cannot be written exactly. "
+                "Write the case by hand."
             )
 
 

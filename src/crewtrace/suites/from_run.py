@@ -1,25 +1,32 @@
-"""Turns a stored run into a new case."""
+"""Turns a stored run, with the conversation before it, into a new case."""
 
 from __future__ import annotations
 
 import json
 import math
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.content import is_withheld
 from crewtrace.model.run import RunDetails
 from crewtrace.model.stored_span import StoredToolCall
 from crewtrace.redaction import MARK
+from crewtrace.rules import groups
 from crewtrace.store import runs, spans
 from crewtrace.store.database import reading
+from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
+from crewtrace.suites.suite import SESSION
 from crewtrace.text import listing, one_line, short_id
 
 _REDACTED = MARK.rstrip("]")  # a mark may carry a digest
 _TOKEN_ROOM = 1.5
+_CHAT_METHOD = "converse_turn"  # which every conversational Flow has
+_NAMES_A_SESSION = re.compile("(?i)id$|session|conversation|thread|chat")
 
 
 @dataclass(frozen=True)
@@ -30,22 +37,103 @@ class Proposal:
     warnings: tuple[str, ...]
 
 
+class _Work(NamedTuple):
+    """A run with the runs that continued it. In a session, it is a turn."""
+
+    parts: list[RunDetails]
+    calls: list[StoredToolCall]
+    routes: list[str]
+
+
 def propose(store: str | None, prefix: str, *, mock_tools: bool) -> Proposal:
+    warnings: list[str] = []
     with reading(store) as db:
         run = runs.one(db, Selection(), prefix)
-        calls = [call for call in spans.tool_calls(db, [run]) if not call.delegation]
-        routes = [call.route for call in spans.method_calls(db, [run]) if call.route]
-    inputs = _inputs(run)
-    body: dict[str, Any] = {"inputs": inputs} if inputs else {}
-    warnings = []
+        works = [_work(db, parts) for parts in _up_to(db, run, warnings)]
+        declared = runs.definitions(db, Selection().among([works[-1].parts[0].run_id]))
+    is_chat = any(_CHAT_METHOD in (each.get("methods") or ()) for each in declared[:1])
+    steps = [_step(work, warnings) for work in works]
+    mocks: dict[str, Any] = {}
+    if mock_tools:
+        tools = _mocks([call for work in works for call in work.calls], [])
+        mocks = ({"tools": tools} if tools else {}) | {"real_tools": False}
+        for step, work in zip(steps, works, strict=True):
+            if own := _differing(_mocks(work.calls, warnings), tools):
+                step["tools"] = own
+    expect = {"expect": _expect(works[-1])}
+    if run.session_id and (len(steps) > 1 or "message" in steps[0].get("inputs", ())):
+        steps[-1] |= expect
+        body = mocks | {"turns": [_turn(step, run.session_id, is_chat) for step in steps]}
+    else:
+        body = steps[0] | mocks | expect
+    return Proposal(run.run_id, f"run {short_id(run.run_id)}", body, tuple(dict.fromkeys(warnings)))
+
+
+def _up_to(db: Store, run: RunDetails, warnings: list[str]) -> list[list[RunDetails]]:
+    """List the parts of each turn of a run's session, up to its own turn."""
+    company = runs.details(db, Selection().among(groups.company(db, [run.run_id], "session")))
+    if (began := runs.session_start_ns(db, run.run_id)) and began < company[0].start_ns:
+        warnings.append("the session's first turns are no longer stored. Write them by hand")
+    by_first: dict[str, list[RunDetails]] = defaultdict(list)
+    for each in company:
+        by_first[each.first_run_id or each.run_id].append(each)
+    works = list(by_first.values())[: list(by_first).index(run.first_run_id or run.run_id) + 1]
+    name = works[-1][0].name
+    if others := {one_line(parts[0].name or "") for parts in works if parts[0].name != name}:
+        warnings.append(f"the session's runs of {listing(sorted(others))} are left out")
+    return [parts for parts in works if parts[0].name == name]
+
+
+def _work(db: Store, parts: list[RunDetails]) -> _Work:
+    if parts[0].first_run_id:
+        raise CrewtraceError(
+            f"run {short_id(parts[0].run_id)} continues a run that is not in the store, so how it "
+            "began is not known. Write the case by hand."
+        )
+    calls = [call for call in spans.tool_calls(db, parts) if not call.delegation]
+    routes = [call.route for call in spans.method_calls(db, parts) if call.route]
+    return _Work(parts, calls, routes)
+
+
+def _step(work: _Work, warnings: list[str]) -> dict[str, Any]:
+    """Give what a person put into a run: its inputs, and the answers that resumed it."""
+    inputs, *later = map(_inputs, work.parts)
+    # A restored checkpoint repeats the first run's inputs, which may have such a key.
+    answers = [str(own["feedback"]) for own in later if "feedback" in own and own != inputs]
     if redacted := [one_line(key) for key, value in inputs.items() if _is_redacted(value)]:
         warnings.append(
             f"a secret was redacted from the input {listing(redacted)}. Put a test value there"
         )
-    if mock_tools and (tools := _mocks(calls, warnings)):
-        body["tools"] = tools
-    body["expect"] = _expect(run, calls, routes)
-    return Proposal(run.run_id, f"run {short_id(run.run_id)}", body, tuple(warnings))
+    if _is_redacted(answers):
+        warnings.append("a secret was redacted from an answer under `human`")
+    if work.parts[-1].waiting:
+        warnings.append("the run is still waiting for a person. Add the answer under `human`")
+    return {key: value for key, value in (("inputs", inputs), ("human", answers)) if value}
+
+
+def _turn(step: dict[str, Any], session: str, is_chat: bool) -> dict[str, Any] | str:
+    inputs = {
+        name: SESSION if str(value) == session and _NAMES_A_SESSION.match(name) else value
+        for name, value in step.get("inputs", {}).items()
+        if not (is_chat and name == "id")
+    }
+    message = inputs.get("message")
+    turn = (
+        {"message": inputs.pop("message")} if isinstance(message, str) and message.strip() else {}
+    )
+    turn |= {"inputs": inputs} if inputs or not turn else {}
+    turn |= {key: value for key, value in step.items() if key != "inputs"}
+    return str(message) if list(turn) == ["message"] else turn
+
+
+def _differing(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """Give a turn's own mocks of the tools that answered it otherwise than an earlier turn."""
+    return {
+        tool: _fullest_first([*answers, *(a for a in shared[tool] if a.get("args") not in asked)])
+        for tool, answers in own.items()
+        if any(answer not in shared[tool] for answer in answers)
+        for asked in [[answer.get("args") for answer in answers]]
+    }
 
 
 def _inputs(run: RunDetails) -> dict[str, Any]:
@@ -68,15 +156,16 @@ def _is_redacted(value: object) -> bool:
     return _REDACTED in json.dumps(value) or is_withheld(value)
 
 
-def _expect(run: RunDetails, calls: list[StoredToolCall], routes: list[str]) -> dict[str, Any]:
+def _expect(work: _Work) -> dict[str, Any]:
     """Propose expectations from what the run did, but not from the wording of its output."""
     expect: dict[str, Any] = {"completes": True}
-    if routes:
-        expect["visits"] = list(dict.fromkeys(routes))
-    if tools := [call.tool for call in calls if call.succeeded]:
+    if work.routes:
+        expect["visits"] = list(dict.fromkeys(work.routes))
+    if tools := [call.tool for call in work.calls if call.succeeded]:
         expect["calls"] = list(dict.fromkeys(tools))
-    tokens = (run.input_tokens or 0) + (run.output_tokens or 0)
-    if tokens and run.status == "ok" and run.usage_complete:
+    tokens = sum((run.input_tokens or 0) + (run.output_tokens or 0) for run in work.parts)
+    is_whole = all(run.status == "ok" and run.usage_complete for run in work.parts)
+    if tokens and is_whole and not work.parts[-1].waiting:
         step = 10 ** max(0, len(str(tokens)) - 2)
         expect["tokens"] = f"at most {math.ceil(tokens * _TOKEN_ROOM / step) * step}"
     return expect
@@ -101,9 +190,9 @@ def _mocks(calls: list[StoredToolCall], warnings: list[str]) -> dict[str, Any]:
         first = by_tool[call.tool].setdefault(json.dumps(arguments, sort_keys=True), answer)
         if first != answer:
             warnings.append(f"{tool} answered the same arguments differently; the first is kept")
-    warnings[:] = dict.fromkeys(warnings)
-    # A mock answers any call that has its arguments, so the fuller ones must come first.
-    return {
-        tool: sorted(answers.values(), key=lambda answer: -len(answer.get("args", ())))
-        for tool, answers in by_tool.items()
-    }
+    return {tool: _fullest_first(answers.values()) for tool, answers in by_tool.items()}
+
+
+def _fullest_first(answers: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Order a mock's answers. One fits any call that has its arguments, so fuller ones go first."""
+    return sorted(answers, key=lambda answer: -len(answer.get("args", ())))

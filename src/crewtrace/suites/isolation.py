@@ -1,4 +1,4 @@
-"""Parses the `given` and `tools` keys of a suite."""
+"""Parses the `given`, `tools` and `real_tools` keys of a suite."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 
-from crewtrace.rules.fields import Problem, normalise_keys, raise_all
+from crewtrace.rules.fields import Name, Problem, as_list, normalise_keys, raise_all
 from crewtrace.rules.user_code import beside
 from crewtrace.suites.suite import StoredRun
 from crewtrace.text import one_line
@@ -88,5 +88,13 @@ def _mock(value: Any, _info: ValidationInfo) -> list[dict[str, Any]]:
     return answers
 
 
+def _real_tools(value: object) -> object:
+    word = str(value).strip().lower()
+    if word in ("false", "no", "none", "off", "[]"):
+        return ()
+    return ("*",) if word in ("true", "yes", "all", "on") else as_list(value)
+
+
+RealTools = Annotated[tuple[Name, ...], BeforeValidator(_real_tools)]
 Given = Annotated[dict[str, Any], _by_name(_output, "{gather: {file: facts.md}}")]
 Tools = Annotated[dict[str, Any], _by_name(_mock, "{web_search: {returns: sunny}}")]

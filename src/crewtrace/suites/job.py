@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.model.run import Spend
+from crewtrace.suites.job_log import JobLog
 from crewtrace.suites.suite import Setup
 from crewtrace.tracing import run_ledger
 
@@ -98,6 +100,16 @@ class Job:
     def ending_file(self) -> Path:
         return self.notes.with_suffix(".ending")
 
+    @property
+    def log(self) -> JobLog:
+        return JobLog(self.notes.with_suffix(".log"))
+
+    def ended(self, error: JobError | None) -> EndedJob:
+        log = self.log
+        if error and error != SECRET_IN_NAME and (turn := log.turn()):
+            error = error._replace(message=f"turn {turn}: {error.message}")
+        return EndedJob(self.case, self.repeat, self.run_ids(), error, log.warnings(), log.bills())
+
     def run_ids(self) -> tuple[str, ...]:
         return tuple(run for runs in run_ledger.read(self.notes).runs.values() for run in runs)
 
@@ -108,3 +120,5 @@ class EndedJob:
     repeat: int
     run_ids: tuple[str, ...]
     job_error: JobError | None = None
+    warnings: tuple[str, ...] = ()
+    bills: tuple[Spend, ...] = ()  # of the simulated user

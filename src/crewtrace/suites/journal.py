@@ -44,7 +44,11 @@ class Journal:
             )
         ended_jobs = {
             (e["case"], e["repeat"]): EndedJob(
-                e["case"], e["repeat"], tuple(e["runs"]), e["trouble"] and JobError(*e["trouble"])
+                e["case"],
+                e["repeat"],
+                tuple(e["runs"]),
+                e["trouble"] and JobError(*e["trouble"]),
+                tuple(e.get("warnings", ())),
             )
             for e in entries[1:]
             if e["case"] in self._suite.cases and e["digest"] == self._digest(e["case"])
@@ -59,6 +63,7 @@ class Journal:
 
     def add(self, ended_job: EndedJob) -> None:
         entry = {"case": ended_job.case, "repeat": ended_job.repeat, "runs": ended_job.run_ids}
+        entry |= {"warnings": ended_job.warnings} if ended_job.warnings else {}
         self._write(
             "a", entry | {"digest": self._digest(ended_job.case), "trouble": ended_job.job_error}
         )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-import io
 import os
 import shutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, cast
+from pathlib import Path
+from typing import cast
 from unittest import mock
 
 from crewtrace import testing
@@ -18,28 +18,16 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact, redact_case, remembering
 from crewtrace.suites import case_names, target
+from crewtrace.suites.completion import completed
+from crewtrace.suites.conversation import Conversation
 from crewtrace.suites.job import SECRET_IN_NAME, Job, JobError
+from crewtrace.suites.person import Person
+from crewtrace.testing.cassettes.player import playing
 from crewtrace.testing.cassettes.reuser import reusing
+from crewtrace.testing.mocks import mocking
+from crewtrace.testing.setup_errors import SetupErrors
 from crewtrace.text import one_line
 from crewtrace.tracing import labels, run_ledger
-
-_ASKED = (
-    "the crew asked a person for input, and a test has nobody to answer. "
-    "Turn off `human_input` in the target, or mock the tool that asks"
-)
-
-
-class _Nobody(io.TextIOBase):
-    """An empty standard input that notes each read, since CrewAI may swallow a read's error."""
-
-    was_asked = False
-
-    def readline(self, _size: int | None = -1, /) -> str:  # type: ignore[override]
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        self.was_asked |= ".listeners.tracing" not in caller  # CrewAI's offer to show its traces
-        return ""
-
-    read = readline
 
 
 def perform(found: object, job: Job) -> JobError | None:
@@ -65,19 +53,29 @@ def _has_secret(name: str) -> bool:
 
 
 def _perform(found: object, job: Job) -> JobError | None:
-    nobody, job_error = _Nobody(), None
+    person, job_error = Person(job.setup.human or ()), None
     try:
-        with _labelled(job), mock.patch.object(sys, "stdin", nobody), ExitStack() as stack:
-            _stand_in(job, stack)
+        with _labelled(job), person.at_the_console(), ExitStack() as stack:
+            setup_errors = _stand_in(job, stack)
             made = target.built(found)
             instrument(job.store)  # the target may have named a store of its own
-            inputs = copy.deepcopy(dict(job.setup.inputs))
-            job_error = _kick_off(made, target.spelt_as_declared(made, inputs, job.setup.headings))
+            if job.setup.is_conversation:
+                job_error = _ending_of(Conversation(found, made, job, person, setup_errors).hold)
+            else:
+                inputs = copy.deepcopy(dict(job.setup.inputs))
+                inputs = target.spelt_as_declared(made, inputs, job.setup.headings)
+                job_error = _ending_of(
+                    lambda: completed(made, target.kick_off(made, inputs), person)
+                )
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         job_error = JobError(_described(error))
-    return JobError(_ASKED) if nobody.was_asked else job_error
+    if person.failure:
+        return JobError(person.failure)
+    if not job_error and (left_over := person.left_over()):
+        job.log.warn(left_over)
+    return job_error
 
 
 @contextmanager
@@ -95,9 +93,9 @@ def _labelled(job: Job) -> Iterator[None]:
         yield
 
 
-def _stand_in(job: Job, stack: ExitStack) -> None:
+def _stand_in(job: Job, stack: ExitStack) -> list[SetupErrors]:
     """Enter the job's recording, then its mocks, which so have the first word."""
-    recordings, setup = job.recordings, job.setup
+    recordings, setup, errors = job.recordings, job.setup, []
     if recordings and recordings.mode == "replay":
         path = recordings.file_to_replay(job.case, job.repeat, job.raw_name)
         if not path.exists():
@@ -108,34 +106,30 @@ def _stand_in(job: Job, stack: ExitStack) -> None:
             path = shutil.copyfile(
                 path, job.notes.with_name(recordings.file(job.case, job.repeat).name)
             )
-        stack.enter_context(testing.replaying(path))
+        errors.append(stack.enter_context(playing(Path(path))))
+        stack.enter_context(errors[-1].raised_at_the_end())
     elif recordings and recordings.mode == "reuse":
         # Never another repeat's: the same answers would count twice as evidence.
         if (path := recordings.file(job.case, job.repeat)).exists():
-            stack.enter_context(reusing(path))
+            stack.enter_context(reusing(path, as_one=setup.is_conversation or bool(setup.human)))
     elif recordings:
         stack.enter_context(testing.recording(recordings.file(job.case, job.repeat)))
-    if setup.tools:
-        stack.enter_context(testing.mocked_tools(setup.tools))
+    if setup.tools or setup.real_tools is not None:
+        errors.append(stack.enter_context(mocking(setup.tools, setup.real_tools)))
     if setup.only_tasks:
         given = cast("dict[str, str]", setup.given)  # a job's stored outputs have been looked up
         stack.enter_context(testing.only_tasks(*setup.only_tasks, given=given))
+    return errors
 
 
-def _kick_off(made: Any, inputs: dict[str, Any]) -> JobError | None:
+def _ending_of(work: Callable[[], object]) -> JobError | None:
     try:
-        if target.is_tool(made):
-            testing.run_tool(made, **inputs)
-            return None
-        result = made.kickoff(inputs=inputs)
-        if getattr(made, "stream", False) is True:
-            for _chunk in result:  # nothing runs until the stream is read
-                pass
+        work()
     except CrewtraceError:
         raise
     except Exception as error:
         return JobError(_described(error), is_raised=True)
-    return JobError(_ASKED) if type(result).__name__ == "HumanFeedbackPending" else None
+    return None
 
 
 def _described(error: BaseException) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, ValidationError
 
+from crewtrace.conventions import TURN
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact_case
 from crewtrace.rules import loader, names, quantity
@@ -20,8 +20,15 @@ from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.user_code import beside
 from crewtrace.suites import case_files, case_names
-from crewtrace.suites.isolation import Given, Tools
-from crewtrace.suites.suite import Case, Setup, Suite, tidy_name
+from crewtrace.suites.conversation_keys import (
+    MOST_TURNS,
+    Answers,
+    Inputs,
+    SimulatedUserKeys,
+    TurnKeys,
+)
+from crewtrace.suites.isolation import Given, RealTools, Tools
+from crewtrace.suites.suite import Case, Setup, Suite, Turn, UserRole, expects_an_error, tidy_name
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import Location, YamlFile, normalise_key, raise_problems
 
@@ -38,17 +45,12 @@ def _timeout(value: object) -> float:
     return limit.high
 
 
-def _inputs(value: object) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError("expected each input's name with its value, such as {topic: AI}")
-    return dict(json.loads(json.dumps(value)))  # CrewAI refuses subclasses of float
-
-
 class _Shared(Model):
     """Keys of a case that the suite may give for all of them."""
 
-    inputs: Annotated[dict[str, Any], PlainValidator(_inputs)] = Field(default_factory=dict)
+    inputs: Inputs = Field(default_factory=dict)
     tools: Tools = Field(default_factory=dict)
+    real_tools: RealTools | None = None
     timeout: Annotated[float | None, PlainValidator(_timeout)] = None
 
 
@@ -56,6 +58,8 @@ class _Own(_Shared):
     requires: Names = ()
     only_tasks: Names = ()
     given: Given = Field(default_factory=dict)
+    human: Answers | None = None
+    simulated_user: SimulatedUserKeys | None = None
 
     def model_post_init(self, _context: object) -> None:
         if self.given and not self.only_tasks:
@@ -257,16 +261,15 @@ def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, s
     if not isinstance(body, dict):
         problems.append(((), "expected the case's keys, indented under it, such as `inputs:`"))
         body = {}
-    plain, unknown = normalise_keys(body, [*_Own.own_keys(), "expect"])
+    plain, unknown = normalise_keys(body, [*_Own.own_keys(), "expect", "turns"])
     problems += unknown
-    expected = _items(("expect",), plain.pop("expect")) if "expect" in plain else []
+    expect, typed_turns = plain.pop("expect", None), plain.pop("turns", None)
     own = _validated(_Own, plain, written.folder, problems)
-    rules = []
-    for number, (here, each) in enumerate(expected, start=1):
-        title = f"{name}: as expected" + (f" ({number})" if len(expected) > 1 else "")
-        rule, found = loader.parse_rule(title, each, written.place, written.folder)
-        problems += [((*here, *location), message) for location, message in found]
-        rules.append(replace(rule, case=name))
+    rules = _expected(name, "as expected", expect, (), written, problems)
+    parsed = [] if typed_turns is None else list(_turns(name, typed_turns, written, problems))
+    turns = [t._replace(may_raise=t.may_raise or expects_an_error(rules)) for t, _ in parsed]
+    if turns or own.simulated_user:
+        rules = [*(rule for _, each in parsed for rule in each), *map(_over_the_session, rules)]
     written.complain(problems)
     overridden = set(map(normalise_key, written.headings))
     inputs = {
@@ -277,11 +280,65 @@ def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, s
         tool: each for tool, each in shared.tools.items() if names.normalise(tool) not in mocked
     }
     setup = Setup(
-        inputs | own.inputs, written.headings, own.only_tasks, own.given, tools | own.tools
+        inputs | own.inputs,
+        written.headings,
+        own.only_tasks,
+        own.given,
+        tools | own.tools,
+        shared.real_tools if own.real_tools is None else own.real_tools,
+        own.human,
+        tuple(turns) or None,
+        own.simulated_user and UserRole(**dict(own.simulated_user)),
     )
     requires = tuple(renamed.get(n) or redact_case(n) for n in map(tidy_name, own.requires))
     timeout_s = own.timeout or shared.timeout
     return Case(name, written.place, setup, tuple(rules), requires, timeout_s, written.name.raw)
+
+
+def _expected(
+    case: str, title: str, expect: Any, under: Location, written: _Written, problems: list[Problem]
+) -> list[Rule]:
+    expected = [] if expect is None else _items((*under, "expect"), expect)
+    rules = []
+    for number, (here, each) in enumerate(expected, start=1):
+        name = f"{case}: {title}" + (f" ({number})" if len(expected) > 1 else "")
+        rule, found = loader.parse_rule(name, each, written.place, written.folder)
+        problems += [((*here, *location), message) for location, message in found]
+        rules.append(replace(rule, case=case))
+    return rules
+
+
+def _turns(
+    case: str, value: Any, written: _Written, problems: list[Problem]
+) -> Iterator[tuple[Turn, list[Rule]]]:
+    """Parse each turn, with the rules of its `expect`, which its label narrows to its run."""
+    if not (isinstance(value, list) and 0 < len(value) <= MOST_TURNS):
+        shape = f"expected a list of 1 to {MOST_TURNS} turns, each a message or its keys"
+        problems.append((("turns",), f"{shape}. For a model to take them, use `simulated_user`"))
+        return
+    for number, (here, each) in enumerate(_items(("turns",), value), start=1):
+        try:
+            keys = TurnKeys.model_validate(each, context={"folder": written.folder})
+        except ValidationError as error:
+            problems += problems_of(error, here)
+            continue
+        rules = _expected(case, f"turn {number} as expected", keys.expect, here, written, problems)
+        if any(rule.settings.per == "session" for rule in rules):
+            advice = "a turn's `expect` is about that turn. Move this to the case's `expect`"
+            problems.append(((*here, "expect", "per"), advice))
+        turn = Turn(
+            keys.message, keys.inputs or {}, keys.human, keys.tools, expects_an_error(rules)
+        )
+        label = {TURN: (str(number),)}
+        yield turn, [_with(rule, metadata=rule.settings.metadata | label) for rule in rules]
+
+
+def _over_the_session(rule: Rule) -> Rule:
+    return rule if "per" in rule.settings.model_fields_set else _with(rule, per="session")
+
+
+def _with(rule: Rule, **settings: object) -> Rule:
+    return replace(rule, settings=rule.settings.model_copy(update=settings))
 
 
 def _in_order(cases: dict[str, Case], written: Mapping[str, _Written]) -> dict[str, Case]:

@@ -54,7 +54,7 @@ def _here(suite: Suite, job: Job) -> EndedJob:
         loaded = target.load(suite.target, suite.path.parent, job.store, job.recordings)
         with target.borrowed(loaded) as found:
             job_error = kickoff.perform(found, job)
-    return EndedJob(job.case, 1, job.run_ids(), job_error)
+    return job.ended(job_error)
 
 
 def _in_pool(pool: Pool, job: Job, timeout_s: float) -> EndedJob:

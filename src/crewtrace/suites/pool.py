@@ -95,7 +95,7 @@ class _Worker:
         except (OSError, ValueError):
             late = f"it was stopped at its time limit of {seconds(self.timeout_s or 0)}"
             job_error = JobError(late if self.is_overdue else _death(code))
-        return EndedJob(job.case, job.repeat, job.run_ids(), job_error)
+        return job.ended(job_error)
 
 
 def _death(code: int) -> str:

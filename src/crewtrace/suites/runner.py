@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.model.run import Spend
 from crewtrace.store.location import locate
 from crewtrace.suites import suite_check
 from crewtrace.suites.job import SECRET_IN_NAME, EndedJob, Job, Recordings
@@ -66,6 +67,7 @@ class Runner:
         self._queue: deque[tuple[Case, int]] = deque()
         self._verdicts: dict[str, str] = {}  # of the cases that others require
         self._paid_for: list[str] = []
+        self.user_bills: list[Spend] = []  # of the simulated users of the jobs that have ended
         self._cap_checked = 0.0
 
     def run(
@@ -134,6 +136,7 @@ class Runner:
             raise CrewtraceError(f"{place}: {SECRET_IN_NAME.message}.")
         self.progress.ended_jobs.append(ended_job)
         self._paid_for += ended_job.run_ids
+        self.user_bills += ended_job.bills
         self._journal.add(ended_job)
         recordings = self._options.recordings
         if recordings and ended_job.repeat == self.progress.repeats(ended_job.case):
@@ -188,5 +191,7 @@ class Runner:
         if has_news or (pool.jobs and time.monotonic() - self._cap_checked > _CAP_CHECK_S):
             running = [run for job in pool.jobs for run in job.run_ids()]
             self._budget.count_runs(self._store, [*self._paid_for, *running])
+            bills = [bill for job in pool.jobs for bill in job.log.bills()]
+            self._budget.count_users([*self.user_bills, *bills])
             self.progress.stopped = self._budget.stop()
             self._cap_checked = time.monotonic()

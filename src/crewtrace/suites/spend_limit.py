@@ -41,11 +41,12 @@ class Cap(NamedTuple):
 
 
 class SpendLimit:
-    """The spending of one command's crews and judges, held against its cap."""
+    """The spending of one command's crews, simulated users and judges, held against its cap."""
 
     def __init__(self, cap: Cap) -> None:
         self._cap = cap
         self._crews: list[Spend] = []
+        self._users: Sequence[Spend] = ()
         self._judges: list[Spend] = []
 
     @property
@@ -57,6 +58,10 @@ class SpendLimit:
         with suppress(NoStore), reading(store) as db:
             self._crews = spend_by_model(db, Selection().among(run_ids))
 
+    def count_users(self, bills: Sequence[Spend]) -> None:
+        """Take the bills of all the command's simulated users so far."""
+        self._users = bills
+
     def pay(self, bill: Spend) -> None:
         self._judges.append(bill)
 
@@ -66,7 +71,7 @@ class SpendLimit:
 
     def stop(self) -> Stop | None:
         """Say why nothing more may be spent, or return None."""
-        cap, bills = self._cap, [*self._crews, *self._judges]
+        cap, bills = self._cap, [*self._crews, *self._users, *self._judges]
         tokens = sum(bill.tokens or 0 for bill in bills)
         cost = sum(bill.dollars or 0 for bill in bills)
         who = "the suite and its judges" if self._judges else "the suite"

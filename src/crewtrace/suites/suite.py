@@ -11,16 +11,40 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from crewtrace.conventions import TURN
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.rules.rule import Rule
 from crewtrace.text import listing, one_line
+
+# In a conversation, an input with one of these values is filled in at each turn.
+MESSAGE, SESSION, HISTORY = "$message", "$session", "$history"
 
 
 class StoredRun(NamedTuple):
     """A reference to a task's output in the run whose id begins so."""
 
     run: str
+
+
+class Turn(NamedTuple):
+    """One turn of a conversation."""
+
+    message: str | None
+    inputs: Mapping[str, Any]
+    human: tuple[str, ...] = ()
+    tools: Mapping[str, Any] | None = None
+    may_raise: bool = False  # and the conversation goes on
+
+
+class UserRole(NamedTuple):
+    """Whom a model is to play in a conversation."""
+
+    goal: str
+    persona: str
+    max_turns: int
+    model: str | None
+    base_url: str | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +56,14 @@ class Setup:
     only_tasks: tuple[str, ...]
     given: Mapping[str, str | StoredRun]
     tools: Mapping[str, Any]
+    real_tools: tuple[str, ...] | None = None  # those that may run with no mock. None is all
+    human: tuple[str, ...] | None = None
+    turns: tuple[Turn, ...] | None = None
+    simulated_user: UserRole | None = None
+
+    @property
+    def is_conversation(self) -> bool:
+        return bool(self.turns or self.simulated_user)
 
 
 @dataclass(frozen=True)
@@ -50,12 +82,7 @@ class Case:
 
     @property
     def expects_an_error(self) -> bool:
-        return any(
-            getattr(assertion, "completes", None) is False
-            for rule in self.rules
-            if rule.settings.severity == "error" and not rule.settings.when
-            for assertion in rule.assertions
-        )
+        return expects_an_error(rule for rule in self.rules if turn_of(rule) is None)
 
 
 @dataclass(frozen=True)
@@ -72,7 +99,8 @@ class Suite:
 
     def digest(self, case: Case) -> str:
         """Hash everything in the suite that could change how the case runs."""
-        text = json.dumps([self.target, vars(case.setup)], sort_keys=True)
+        setup = {key: value for key, value in vars(case.setup).items() if value is not None}
+        text = json.dumps([self.target, setup], sort_keys=True)
         if (clean := redact(text)) != text:
             # A password could be guessed from its digest, so any edit of its files stands for it.
             text = f"{clean} {self.edited[self.path]} {self.edited[case.file]}"
@@ -99,6 +127,20 @@ class Suite:
             if case.name in wanted:
                 wanted.update(case.requires)
         return replace(self, cases={n: case for n, case in self.cases.items() if n in wanted})
+
+
+def expects_an_error(rules: Iterable[Rule]) -> bool:
+    return any(
+        getattr(assertion, "completes", None) is False
+        for rule in rules
+        if rule.settings.severity == "error" and not rule.settings.when
+        for assertion in rule.assertions
+    )
+
+
+def turn_of(rule: Rule) -> str | None:
+    """Give the number of the turn whose `expect` a rule is."""
+    return next(iter(rule.settings.metadata.get(TURN, ())), None)
 
 
 def chooses(pattern: str, name: str) -> bool:

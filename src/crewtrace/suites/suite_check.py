@@ -24,7 +24,7 @@ from crewtrace.store.spans import reuse_totals
 from crewtrace.suites import branches
 from crewtrace.suites.job import EndedJob, Recordings
 from crewtrace.suites.spend_limit import Stop
-from crewtrace.suites.suite import Case, Suite
+from crewtrace.suites.suite import Case, Suite, turn_of
 from crewtrace.text import count, one_line
 
 
@@ -167,6 +167,8 @@ def _case(
         run_ids=run_ids,
         duration_s=sum(runs[run].duration_s for run in run_ids) if run_ids else None,
         crashes=list(_crashes(case, ended_jobs, runs, repeats)),
+        warnings=tuple(dict.fromkeys(text for each in ended_jobs for text in each.warnings)),
+        turns={rule.name: turn for rule in case.rules if (turn := turn_of(rule))},
         cut_short=short if len(ended_jobs) < repeats else None,
     )
 

@@ -1,4 +1,4 @@
-"""Finds the Crew, Flow or tool that a suite names, and makes one for a case."""
+"""Finds the Crew, Flow, Agent or tool that a suite names, and makes one for a case."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
+from crewtrace import testing
 from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.crewai import interception
 from crewtrace.integrations.lifecycle import instrument
@@ -58,9 +59,11 @@ def load(name: str, folder: Path, store: str, recordings: Recordings | None) -> 
 
 @contextmanager
 def borrowed(found: Any) -> Iterator[object]:
-    """Yield the target for one case of many, leaving a Crew or Flow object as it was found."""
+    """Yield the target for one case of many, leaving a Crew, Flow or Agent as it was found."""
     if not _can_start(found) or is_tool(found):
         yield found
+    elif is_agent(found):
+        yield copy.copy(found)  # which has a conversation of its own
     elif hasattr(found, "tasks"):
         yield found.copy()
     else:
@@ -86,7 +89,7 @@ def built(found: Any) -> Any:
 
 def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ...]) -> Any:
     """Respell input keys as the crew does: a column `Policy ID` may fill {policyId}."""
-    if not headings:
+    if not headings or is_agent(made):
         return inputs
     if is_tool(made):
         declared = made.args_schema.model_fields
@@ -109,6 +112,22 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
     return {spelt(key): value for key, value in inputs.items()}
 
 
+def kick_off(made: Any, inputs: dict[str, Any]) -> Any:
+    if is_agent(made):
+        raise CrewtraceError("the target is an Agent, so give the case `turns` or `simulated_user`")
+    return testing.run_tool(made, **inputs) if is_tool(made) else made.kickoff(inputs=inputs)
+
+
+def is_conversational(made: Any) -> bool:
+    return is_agent(made) or getattr(made, "_is_conversational_enabled", bool)()
+
+
+def is_agent(found: object) -> bool:
+    from crewai import Agent
+
+    return isinstance(found, Agent) and getattr(found, "conversational", False)
+
+
 def is_tool(found: object) -> bool:
     from crewai.tools import BaseTool
 
@@ -119,11 +138,12 @@ def _can_start(found: object) -> bool:
     from crewai import Crew
 
     is_flow = hasattr(found, "kickoff_async") and hasattr(type(found), "state")
-    return isinstance(found, Crew) or is_tool(found) or (is_flow and not inspect.isclass(found))
+    is_flow &= not inspect.isclass(found)
+    return isinstance(found, Crew) or is_flow or is_agent(found) or is_tool(found)
 
 
 def _is_no_target(found: object) -> str:
     return (
         f"is of type {type(found).__name__}. Name a Crew, a Flow, a @CrewBase class, a tool, "
-        "or a function of no arguments that returns one"
+        "an Agent with conversational=True, or a function of no arguments that returns one"
     )

@@ -114,7 +114,12 @@ def natural(case: str) -> tuple[str, str]:
 
 def place(violation: Violation) -> str:
     """Say where in its run a violation is. Each name keeps its own direction."""
-    parts = {"task": violation.task, "agent": violation.agent, "step": violation.step}
+    parts = {
+        "turn": violation.turn,
+        "task": violation.task,
+        "agent": violation.agent,
+        "step": violation.step,
+    }
     return joined(", ", (joined(" ", [noun, line(str(n), 200)]) for noun, n in parts.items() if n))
 
 

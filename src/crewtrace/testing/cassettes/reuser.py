@@ -30,8 +30,11 @@ from crewtrace.testing.cassettes import (
 
 
 @contextmanager
-def reusing(path: Path) -> Iterator[None]:
-    """Use each answer at `path` at most once in the block. Tools, memory and servers are real."""
+def reusing(path: Path, *, as_one: bool = False) -> Iterator[None]:
+    """Use each answer at `path` at most once in the block. Tools, memory and servers are real.
+
+    With `as_one`, the recorded runs are the parts of one repeat, and their tokens add up.
+    """
     recorded = file.read(path)
     if recorded.version < file.REUSABLE_FROM:
         raise CrewtraceError(file.too_old_to_reuse(path))
@@ -40,15 +43,19 @@ def reusing(path: Path) -> Iterator[None]:
         with (
             installation.patching(embeddings.reusing(recorded.embeddings)),
             interception.intercepting(
-                _Reuser(recorded).model, lambda _call, body: body, lambda method: method
+                _Reuser(recorded, as_one).model, lambda _call, body: body, lambda method: method
             ),
         ):
             yield
 
 
 class _Reuser:
-    def __init__(self, recorded: file.Cassette) -> None:
+    def __init__(self, recorded: file.Cassette, as_one: bool) -> None:
         self._recorded = recorded
+        self._tokens = dict(enumerate(recorded.run_tokens))
+        if as_one:
+            total = None if None in recorded.run_tokens else sum(filter(None, recorded.run_tokens))
+            self._tokens = dict.fromkeys(self._tokens, total)
         self._lock = threading.Lock()
         self._replies: dict[str, deque[file.RecordedLlmCall]] = defaultdict(deque)
         for reply in filter(_is_reusable, (*recorded.model_calls, *recorded.inner_model_calls)):
@@ -82,8 +89,7 @@ class _Reuser:
     ) -> Any:
         if call.span.run:
             call.span.run.missed_kinds.update(self._recorded.unseen)
-        tokens = dict(enumerate(self._recorded.run_tokens)).get(reply.run)
-        marks = {names.REUSED: True, names.RECORDED_TOKENS: tokens}
+        marks = {names.REUSED: True, names.RECORDED_TOKENS: self._tokens.get(reply.run)}
         return answers.give(call, reply, args, kwargs, marks)
 
 
