@@ -8,10 +8,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from crewtrace.model.score import IDENTITY, Score
-from crewtrace.store import runs
 from crewtrace.store.database import writing
 from crewtrace.store.protocol import Store
-from crewtrace.store.selection import Selection
 from crewtrace.store.sql_text import is_in
 
 
@@ -38,10 +36,11 @@ def subjects(db: Store) -> dict[tuple[str, str], list[str]]:
 
 def save(store: str | Path | None, scores: Collection[Score]) -> int:
     """Save all the scores or none, and count those that were new or changed."""
+    from crewtrace.store import erased  # slow to import
+
     with writing(store) as db:
-        # A run may have been erased or pruned while a judge was being asked about it.
-        left = set(runs.ids(db, Selection().among(score.run_id for score in scores)))
-        if not (fresh := changed(db, (score for score in scores if score.run_id in left))):
+        gone = erased.among(db, {score.run_id for score in scores})  # while a judge was asked
+        if not (fresh := changed(db, (score for score in scores if score.run_id not in gone))):
             return 0
         of_runs = is_in("run_id", {score.run_id for score in fresh})
         [(latest,)] = db.rows(f"SELECT max(scored_ns) FROM stored_scores WHERE {of_runs}")

@@ -70,12 +70,13 @@ def save(
     store: str | Path | None, runs: Collection[RunState], verdicts: Collection[RunVerdict]
 ) -> None:
     """Replace these runs' earlier verdicts: all of them, or none."""
+    from crewtrace.store import erased  # slow to import
+
     of_runs = is_in("run_id", {run.run_id for run in runs})
     with writing(store) as db, db.transaction():
-        # A run may have been erased or pruned while it was being judged.
-        left = {run_id for (run_id,) in db.rows(f"SELECT run_id FROM stored_runs WHERE {of_runs}")}
-        runs = [run for run in runs if run.run_id in left]
-        verdicts = [each for each in verdicts if each.run_id in left]
+        gone = erased.among(db, {run.run_id for run in runs})  # while they were being judged
+        runs = [run for run in runs if run.run_id not in gone]
+        verdicts = [each for each in verdicts if each.run_id not in gone]
         now = {"checked_ns": time.time_ns()}
         db.put("stored_verdicts", [each._asdict() | now for each in verdicts], within=of_runs)
         db.put("stored_checks", [run._asdict() for run in runs], key=["run_id"])
