@@ -29,3 +29,14 @@ def test_only_selected_runs_that_reused_an_answer_are_described(tmp_path, scheme
             Plan.of(db, Selection().among(run.id for run in (part, whole, *others[:2])))
         )
     assert found == {part.id: (3, 2, 360), whole.id: (1, 1, None)}
+
+
+@pytest.mark.parametrize("scheme", ["", "chdb://"])
+def test_a_conversations_last_turn_has_its_recorded_tokens_though_it_reused_none(tmp_path, scheme):
+    reused = {names.REUSED: True, names.RECORDED_TOKENS: 360}
+    first = run_with(reused, session="s", metadata={names.TURN: 1})
+    last = run_with({}, session="s", metadata={names.TURN: 2})
+    store = f"{scheme}{tmp_path / 'store'}"
+    save(store, first, last, run_with({}, session="s"))
+    with reading(store) as db:
+        assert reuse.of(Plan.of(db, Selection())) == {first.id: (1, 1, 360), last.id: (1, 0, 360)}

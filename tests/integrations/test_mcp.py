@@ -8,7 +8,7 @@ import pytest
 from crewai.mcp import MCPServerStdio
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from crewtrace import redaction
+from crewtrace import CrewtraceError, redaction
 from crewtrace.integrations.crewai.tools import mcp_secrets
 from crewtrace.testing import mocked_tools, recording, replaying
 from crewtrace.tracing import spans
@@ -59,6 +59,13 @@ def test_a_mock_goes_by_the_servers_name(world, traced):
     with mcp_server.serving("sse") as server, mocked_tools(mocks):
         kick_off(world, server, CANCEL)
     assert column(traced, "result") == ["no"] and mcp_server.cancelled == []
+
+
+def test_with_no_real_tools_the_server_is_not_called(world, traced):
+    refused = pytest.raises(CrewtraceError, match="cancelPolicy was called with")
+    with mcp_server.serving("sse") as server, refused, mocked_tools({}, real_tools=False):
+        kick_off(world, server, CANCEL)
+    assert mcp_server.cancelled == []
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from crewtrace import CrewtraceError
 from crewtrace.testing import mocked_tools
 from tests.support.crews import crew, task
 from tests.support.remote_agent import delegating, payer
@@ -47,3 +48,10 @@ def test_a_mock_answers_for_the_remote_agent(world, traced):
     with payer() as (endpoint, received), mocked_tools(mocks):
         crew(task(delegating(world, endpoint))).kickoff()
     assert received == [] and column(traced, "result") == ["paid nothing"]
+
+
+def test_with_no_real_tools_the_remote_agent_is_sent_nothing(world, traced):
+    refused = pytest.raises(CrewtraceError, match="has no mock")
+    with payer() as (endpoint, received), refused, mocked_tools({}, real_tools=False):
+        crew(task(delegating(world, endpoint))).kickoff()
+    assert received == []

@@ -132,3 +132,35 @@ class Counter(Flow):
     def tally(self):
         said = [each for each in self.state.messages if each.role == "user"]
         return f"{len(said)} so far, and {self.ask('Your name?') if len(said) == 2 else 'no name'}"
+
+
+class Approving(Flow):
+    conversational = True
+
+    def route_turn(self, context):
+        return "ask"
+
+    @listen("ask")
+    @human_feedback(message="Pay it?", provider=AskLater())
+    def offer(self):
+        return "an offer"
+
+    @listen(offer)
+    def settle(self, review):
+        return f"{review.feedback} after {sum(m.role == 'user' for m in self.state.messages)}"
+
+
+def approving():
+    return Approving(persistence=SQLiteFlowPersistence("flows.db"))
+
+
+def streaming():
+    flow = pausing()
+    flow.stream = True
+    return flow
+
+
+class AsyncWriting(Flow):
+    @start()
+    async def write(self):
+        return (await writer().akickoff()).raw

@@ -17,6 +17,7 @@ def incident(inputs=None, result="line one\nline two", cut=False, **ending):
     run.llm(1000, 234)
     run.tool("search", {"q": "rates"}, result, cut=cut)
     run.tool("fetch", {}, outcome="error", error="timed out")
+    run.tool("made_up", {}, outcome="error", error="no such tool", executions=0)
     save(".crewtrace", run.finish(**ending))
     return run.id[:8]
 
@@ -95,3 +96,29 @@ def test_any_input_is_written_exactly(load, value):
     load("cases:\n  old: {}\n")
     add_case.add_case(SUITE, "new", {"inputs": {"x": value}}, "why")
     assert loader.load(SUITE).cases["new"].setup.inputs == {"x": value}
+
+
+@pytest.mark.parametrize("store", ["store", "chdb://store"])
+def test_a_session_is_written_without_other_crews_runs_or_later_turns(load, store):
+    load("cases:\n  old: {}\n")
+    names = ("support", "titles", "support", "support")
+    runs = [
+        RunBuilder(name, inputs={"message": f"n: {n}"}, session="s") for n, name in enumerate(names)
+    ]
+    runs[2].tool("search", {"q": "rates"}, "low")
+    save(store, *(run.finish() for run in runs))
+    result = crewtrace(
+        "add-case", runs[2].id, SUITE, "--name=new", "--mock-tools", "--store", store
+    )
+    setup = loader.load(SUITE).cases["new"].setup
+    assert [turn.message for turn in setup.turns] == ["n: 0", "n: 2"]
+    assert list(setup.tools) == ["search"] and setup.real_tools == ()
+    assert "runs of titles are left out" in result.stderr and "no longer" not in result.stderr
+
+
+def test_a_resumed_run_whose_start_is_gone_is_refused(load):
+    load("cases:\n  old: {}\n")
+    resumed = RunBuilder(inputs={"feedback": "yes"}, continues=RunBuilder())
+    save(".crewtrace", resumed.finish())
+    result = crewtrace("add-case", resumed.id, SUITE)
+    assert result.code == 2 and "continues a run that is not in the store" in result.stderr

@@ -33,7 +33,9 @@ def tools_run():
     return [line.split()[1] for line in log.splitlines() if line.startswith("tool")]
 
 
-@pytest.mark.parametrize("target", ["at_the_console", "with_console_provider", "pausing"])
+@pytest.mark.parametrize(
+    "target", ["at_the_console", "with_console_provider", "pausing", "streaming"]
+)
 def test_answers_go_to_a_flows_questions_in_order_and_route_it(result, target):
     expect = "{visits: approved, sequence: [lookup, refund], output: {equals: 'noted: yes'}}"
     found = result(target, f"{{inputs: {{order: A-1}}, human: [go ahead, yes], expect: {expect}}}")
@@ -48,10 +50,11 @@ def test_answers_go_to_a_flows_questions_in_order_and_route_it(result, target):
     assert 'no answer left for "Any note?" about "A-1 is refunded"' in found.message
 
 
-def test_human_input_is_asked_again_until_an_empty_answer(result):
-    found = result("writer", "{human: [shorter, ''], expect: {output: {equals: short}}}")
+@pytest.mark.parametrize("target", ["writer", "AsyncWriting"])
+def test_human_input_is_asked_again_until_an_empty_answer(result, target):
+    found = result(target, "{human: [shorter, ''], expect: {output: {equals: short}}}")
     assert (found.verdict, found.message) == ("pass", "")
-    found = result("writer", "{human: shorter}")
+    found = result(target, "{human: shorter}")
     assert 'Final Result" about "draft"' in found.message and '"", accepts' in found.message
 
 
@@ -84,6 +87,15 @@ def test_a_conversational_flow_keeps_its_state_and_a_turn_has_its_own_answers(re
     found = result("Counter", "{turns: [a, b, c]}")
     assert found.message.startswith("turn 2: the crew asked") and '"Your name?"' in found.message
     assert len(found.run_ids) == 2
+
+
+def test_a_turn_that_pauses_is_resumed_and_the_conversation_goes_on(result):
+    turns = "[{message: a, expect: {output: x after 1}}, {message: b, expect: {output: y after 2}}]"
+    found = result("approving", f"{{human: [x, y], turns: {turns}}}")
+    assert (found.verdict, found.message, len(found.run_ids)) == ("pass", "", 4)
+    _added(found.run_ids[-1])
+    turns = loader.load("suite.yaml").cases["new"].setup.turns
+    assert [turn[:3] for turn in turns] == [("a", {}, ("x",)), ("b", {}, ("y",))]
 
 
 def test_a_turn_that_raises_ends_the_conversation_unless_it_expects_to(result):

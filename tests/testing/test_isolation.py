@@ -129,6 +129,17 @@ def test_a_bad_mock_fails_and_the_real_tool_never_runs(world, mocks, words):
     assert world.executed == []
 
 
+def test_with_no_real_tools_a_coworker_still_works_from_mocks(world, traced):
+    ask = call("delegate_work_to_coworker", task="Check", context="Refund", coworker="Clerk")
+    team = crew(
+        task(world.clerk()), process="hierarchical", manager_llm=world.llm(in_order(ask, DONE))
+    )
+    with mocked_tools({"policy_lookup": {"returns": "never"}}, real_tools=False):
+        team.kickoff()
+    assert traced.sql("select result from tool_calls where mocked") == [{"result": "never"}]
+    assert world.executed == []
+
+
 def test_a_tool_alone_is_a_run_that_rules_can_check(world, traced, judge):
     assert run_tool(world.tool(), query="refunds") == "30 days"
     rules = judge.rules("calls: {tool: policy_lookup, args: {query: refunds}}\noutput: 30 days")

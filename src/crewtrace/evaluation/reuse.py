@@ -32,9 +32,12 @@ def of(plan: Plan) -> dict[str, Reuse]:
 
 def _with_later_parts(plan: Plan, found: dict[str, Reuse]) -> dict[str, Reuse]:
     """Describe the other runs of the same repeats, since a repeat's last run may reuse nothing."""
-    repeat_of = dict(
-        plan.db.rows(f"SELECT run_id, coalesce(first_run_id, run_id) FROM {plan.runs}")
-    )
+    rows = plan.db.rows(f"SELECT run_id, first_run_id, llm_calls FROM {plan.runs}")
+    repeat_of = {run_id: first or run_id for run_id, first, _ in rows}
     repeat_of |= {run_id: turn.session for run_id, turn in Turns(plan).by_run.items()}
     tokens = {repeat_of[run_id]: each.recorded_tokens for run_id, each in found.items()}
-    return {run: Reuse(0, 0, tokens[own]) for run, own in repeat_of.items() if own in tokens}
+    return {
+        run_id: Reuse(calls, 0, tokens[repeat_of[run_id]])
+        for run_id, _, calls in rows
+        if repeat_of[run_id] in tokens
+    }

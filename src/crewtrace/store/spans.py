@@ -78,6 +78,14 @@ def blocked_calls(db: SqlRunner, selection: Selection) -> int:
     return int(db.rows(f"SELECT count(*) FROM tool_calls WHERE {blocked}")[0][0])
 
 
+def tools_never_reached(db: SqlRunner, runs: Collection[Run]) -> set[str]:
+    """Name the tools of which no call came to a body: hosted ones, and those a model made up."""
+    reached = "NOT hosted AND (outcome <> 'error' OR executions > 0 OR mocked OR replayed)"
+    calls = f"tool_calls WHERE {is_among(run.run_id for run in runs)}"
+    rows = db.rows(f"SELECT tool, bool_or(coalesce({reached}, TRUE)) FROM {calls} GROUP BY tool")
+    return {tool for tool, is_reached in rows if not is_reached}
+
+
 def usage(db: SqlRunner, runs: Collection[Run]) -> list[SpanUsage]:
     billed = "input_tokens IS NOT NULL OR output_tokens IS NOT NULL OR cost_usd IS NOT NULL"
     within = f"{in_runs(runs)} AND {is_among({run.trace_id for run in runs}, 'trace_id')}"

@@ -42,6 +42,7 @@ class _Work(NamedTuple):
 
     parts: list[RunDetails]
     calls: list[StoredToolCall]
+    mockable: list[StoredToolCall]
     routes: list[str]
 
 
@@ -55,10 +56,10 @@ def propose(store: str | None, prefix: str, *, mock_tools: bool) -> Proposal:
     steps = [_step(work, warnings) for work in works]
     mocks: dict[str, Any] = {}
     if mock_tools:
-        tools = _mocks([call for work in works for call in work.calls], [])
+        tools = _mocks([call for work in works for call in work.mockable], [])
         mocks = ({"tools": tools} if tools else {}) | {"real_tools": False}
         for step, work in zip(steps, works, strict=True):
-            if own := _differing(_mocks(work.calls, warnings), tools):
+            if own := _differing(_mocks(work.mockable, warnings), tools):
                 step["tools"] = own
     expect = {"expect": _expect(works[-1])}
     if run.session_id and (len(steps) > 1 or "message" in steps[0].get("inputs", ())):
@@ -92,7 +93,8 @@ def _work(db: Store, parts: list[RunDetails]) -> _Work:
         )
     calls = [call for call in spans.tool_calls(db, parts) if not call.delegation]
     routes = [call.route for call in spans.method_calls(db, parts) if call.route]
-    return _Work(parts, calls, routes)
+    absent = spans.tools_never_reached(db, parts)  # a mock of one would fail the case
+    return _Work(parts, calls, [call for call in calls if call.tool not in absent], routes)
 
 
 def _step(work: _Work, warnings: list[str]) -> dict[str, Any]:
