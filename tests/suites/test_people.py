@@ -162,6 +162,7 @@ def test_a_baseline_takes_a_conversation_as_one_repeat(tmp_path):
     save = "--repeat", "auto", "--save-baseline", "base.json", "--record", "tapes"
     project = Project(tmp_path, suite).test(*save)
     assert project.code == 0 and "tokens: no noise" in project.stderr
+    assert project.report["untaken"] == []
     assert project.sql("select count(*), count(distinct session_id) from runs") == [(6, 3)]
     [warned] = [rule for rule in project.report["rules"] if rule["name"] == "looks up"]
     assert warned["pass_k"] == [0, 0, 0] and {v["turn"] for v in warned["violations"]} == {2}

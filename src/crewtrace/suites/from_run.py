@@ -20,12 +20,12 @@ from crewtrace.store import runs, spans
 from crewtrace.store.database import reading
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
+from crewtrace.suites.branches import is_conversational
 from crewtrace.suites.suite import SESSION
 from crewtrace.text import listing, one_line, short_id
 
 _REDACTED = MARK.rstrip("]")  # a mark may carry a digest
 _TOKEN_ROOM = 1.5
-_CHAT_METHOD = "converse_turn"  # which every conversational Flow has
 _NAMES_A_SESSION = re.compile("(?i)id$|session|conversation|thread|chat")
 
 
@@ -52,7 +52,7 @@ def propose(store: str | None, prefix: str, *, mock_tools: bool) -> Proposal:
         run = runs.one(db, Selection(), prefix)
         works = [_work(db, parts) for parts in _up_to(db, run, warnings)]
         declared = runs.definitions(db, Selection().among([works[-1].parts[0].run_id]))
-    is_chat = any(_CHAT_METHOD in (each.get("methods") or ()) for each in declared[:1])
+    is_chat = any(map(is_conversational, declared[:1]))
     steps = [_step(work, warnings) for work in works]
     mocks: dict[str, Any] = {}
     if mock_tools:
