@@ -4,6 +4,9 @@
 
 The guard is asked as capture asks it, with no model and no tool body. Exits 1 if a median is above
 20 ms of CPU time in the short run, or in the long run more than 5 times what it is in the short.
+
+It then times a decision under `per: session` rules, in a session's 21st turn, with the earlier
+turns in the spool and then in the database, among other sessions'.
 """
 
 from __future__ import annotations
@@ -15,14 +18,17 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import crewtrace
 from crewtrace import conventions as names
 from crewtrace.integrations import enforcement
-from crewtrace.tracing import spans
+from crewtrace.store.database import writing
+from crewtrace.tracing import span_writer, spans
 from crewtrace.tracing.faults import logger
+from crewtrace.tracing.settings import TracingOptions
 
 TARGET_MS, TARGET_RATIO = 20, 5
 RULES = """
@@ -43,6 +49,16 @@ rules:
   notices are about known policies:
     any: [{never_calls: notify}, {each_call: notify, args: {policy_id: {from: policy_lookup}}}]
 """
+SESSION_RULES = """
+rules:
+  lookup first:
+    per: session
+    each_call: refund
+    preceded_by: {tool: policy_lookup, same: policy_id}
+  few refunds: {per: session, calls: {tool: refund, times: at most 1000}}
+  cheap: {per: session, tokens: at most 100000k}
+"""
+TURNS, LOOKUPS = 20, 5  # in a session, and in each turn
 USAGE = {names.INPUT_TOKENS: 900, names.OUTPUT_TOKENS: 40}
 Times = dict[str, list[float]]
 
@@ -89,6 +105,51 @@ def one_run(times: Times, calls: int, rounds: int) -> None:
             step(times, "notice allowed", "notify", {"policy_id": policy}, False)
 
 
+def turn(times: Times, session: str, refunds: Sequence[str], store: Path | None = None) -> None:
+    """Time a refund under each name. With `store`, the spool is folded before the last."""
+    with crewtrace.label(session=session), spans.start("crew", "refunds").entered():
+        for place, name in enumerate(refunds, 1):
+            if store and place == len(refunds):
+                fold(store)
+            call = spans.start("tool", "refund", {names.TOOL_ARGUMENTS: {"policy_id": "P-0"}})
+            assert call.run
+            with timed(times, name):
+                objection = call.run.guards[0].objection(call)
+            if objection:
+                sys.exit(f"wrong decision in a session: {objection}")
+            call.end()
+
+
+def fold(store: Path) -> None:
+    with writing(store):
+        pass
+
+
+def in_sessions(folder: Path, sessions: int, rounds: int) -> Times:
+    times: Times = defaultdict(list)
+    store, rules = folder / "store", folder / "sessions.yaml"
+    rules.write_text(SESSION_RULES, encoding="utf-8")
+    span_writer.turn_on(TracingOptions(folder, str(store)))
+    enforcement.stop()
+    for _ in range(TURNS):
+        for session in range(sessions):
+            with crewtrace.label(session=f"chat-{session}"), spans.start("crew", "c").entered():
+                for number in range(LOOKUPS):
+                    with spans.start("step", "step").entered():
+                        spans.start("llm", "gpt-4o-mini", USAGE).end()
+                        looked_up = {names.TOOL_ARGUMENTS: {"policy_id": f"P-{number}"}}
+                        spans.start("tool", "policy_lookup", looked_up).end()
+    enforcement.start(enforcement.Enforcement.of(rules, dry_run=False, fail_open=False))
+    for session in range(rounds):
+        turn(times, f"chat-{session}", ["first, from the spool", "later in the turn"])
+    fold(store)
+    for session in range(rounds):
+        refunds = ["first, from the database", "later in the turn", "after a fold"]
+        turn(times, f"chat-{session}", refunds, store)
+    span_writer.turn_off()
+    return times
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument(
@@ -114,6 +175,10 @@ def main() -> int:
         short, long = (statistics.median(times[calls][name]) * 1000 for calls in sizes)
         print(f"{name:24}{short:14.1f}{long:14.1f}{long / short:8.2f}")
         is_met &= long / short <= TARGET_RATIO and (short <= TARGET_MS or name.startswith("100 "))
+    print(f"\n{f'in turn {TURNS + 1} of a session':32}CPU ms, median")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, taken in in_sessions(Path(folder), sessions=50, rounds=9).items():
+            print(f"{name:32}{statistics.median(taken) * 1000:14.1f}")
     return 0 if is_met else 1
 
 

@@ -17,6 +17,7 @@ from crewai.flow.persistence import SQLiteFlowPersistence
 import crewtrace
 from crewtrace.store import pauses
 from crewtrace.store.location import locate
+from tests.support.checkpoints import sure_checkpoints  # noqa: F401
 from tests.support.crews import DONE, agent, crew, task
 from tests.support.model_server import in_order, say
 
@@ -166,6 +167,7 @@ def first_checkpoint(place):
 
 
 @checkpoints
+@pytest.mark.usefixtures("sure_checkpoints")
 @pytest.mark.parametrize(
     ("place", "restore"), [("saved", "from_checkpoint"), ("saved", "fork"), ("saved.db", "fork")]
 )
@@ -187,6 +189,7 @@ def test_a_restored_crew_goes_on_from_its_first_run(world, traced, tmp_path, pla
 
 
 @checkpoints
+@pytest.mark.usefixtures("sure_checkpoints")
 def test_a_restored_flow_goes_on_once(traced, tmp_path):
     place, events = tmp_path / "saved", ["method_execution_finished"]
     config = crewai.CheckpointConfig(location=str(place), on_events=events)
@@ -204,6 +207,7 @@ def test_a_restored_flow_goes_on_once(traced, tmp_path):
 
 
 @checkpoints
+@pytest.mark.usefixtures("sure_checkpoints")
 def test_a_restored_agent_is_linked_unless_its_checkpoint_names_no_run(world, traced, tmp_path):
     place, events = tmp_path / "saved", ["lite_agent_execution_started"]
     config = crewai.CheckpointConfig(location=str(place), on_events=events)

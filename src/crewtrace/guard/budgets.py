@@ -5,6 +5,7 @@ from __future__ import annotations
 from crewtrace.evaluation.live.question import LiveQuestion, Undecided
 from crewtrace.evaluation.live.runner import RunSoFar
 from crewtrace.guard.history import HistorySpan
+from crewtrace.guard.past import PastUnknown
 from crewtrace.guard.totals import RunningTotals
 from crewtrace.guard.view import RuleView, as_top_until_now
 from crewtrace.rules.assertions.base import Ceiling
@@ -24,6 +25,18 @@ class Budget:
 
     def excess(self, view: RuleView, is_in_scope: bool) -> str | None:
         """Say what was spent and what was allowed. `is_in_scope` is about the work to start."""
+        missing = view.recall({"billed": "llm", "clock": None}.get(self._meter, self._meter))
+        try:
+            if found := self._excess(view, is_in_scope):
+                return f"{found}, counting earlier runs" if view.earlier.runs else found
+        except Undecided:
+            if not missing:
+                raise
+        if missing:
+            raise PastUnknown(missing)
+        return None
+
+    def _excess(self, view: RuleView, is_in_scope: bool) -> str | None:
         if self._meter == "clock":
             return self._over_time(view)
         if self._meter != "billed":

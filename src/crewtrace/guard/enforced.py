@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+
+from pydantic_core import to_json
 
 from crewtrace.evaluation.live.question import LiveQuestion
 from crewtrace.evaluation.live.runner import RunSoFar
@@ -10,6 +14,7 @@ from crewtrace.evaluation.live.scope import FieldsAsked
 from crewtrace.guard.bans import BanCheck, check_for
 from crewtrace.guard.budgets import Budget
 from crewtrace.guard.history import HistorySpan, ToolNames
+from crewtrace.guard.past import PastUnknown
 from crewtrace.guard.split import RuleSplit
 from crewtrace.guard.totals import RunningTotals
 from crewtrace.guard.view import RuleView, as_running, as_top_until_now
@@ -70,13 +75,37 @@ class EnforcedRule:
         conditions = (each.reads for each in questions if each.names_tool(tool))
         return frozenset().union(*conditions, *(ban.reads_calls_of(tool) for ban in self.bans))
 
-    def applies(self, view: RuleView, broken: BanCheck | Budget) -> bool:
+    def applies(self, view: RuleView, broken: BanCheck | Budget, metadata: str | None) -> bool:
         """Tell whether the rule applies to this run by now. Raise `Undecided` if it may."""
+        if not self._is_for(view, metadata):
+            return False
         needed = ([] if broken in self._own_ban else self._made_the_call) + self._conditions
         return all(each.holds(view) for each in needed)
 
+    def _is_for(self, view: RuleView, metadata: str | None) -> bool:
+        """Tell whether the run, or one that it is judged with, has the rule's metadata."""
+        wanted = self.rule.settings.metadata
+        if not wanted or _has(metadata, wanted):
+            return True
+        missing = view.recall(None)
+        if any(_has(run.metadata, wanted) for run in view.earlier.runs):
+            return True
+        if missing:
+            raise PastUnknown(missing)
+        return False
+
     def _when(self, scope: Scope) -> Check:
         return compile_when(self.rule.settings.when, scope)
+
+
+def _has(metadata: str | None, wanted: Mapping[str, Sequence[str]]) -> bool:
+    """Compare values as text, as `check` does."""
+    texts = {
+        key: value if isinstance(value, str) else to_json(value).decode()
+        for key, value in json.loads(metadata or "{}").items()
+        if value is not None
+    }
+    return all(texts.get(key) in values for key, values in wanted.items())
 
 
 @dataclass
@@ -97,7 +126,10 @@ class _Condition:
 
     def holds(self, view: RuleView) -> bool:
         progress = self._progress(view)
+        missing = None if progress.is_met else view.recall("tool" if self._is_of_calls else "llm")
         holds = progress.is_met or progress.totals.holds()
+        if missing and not holds:
+            raise PastUnknown(missing)
         if holds is None and "arguments" in self.question.reads:
             unsure = self.question.compiled(view.vocabulary).doubt(progress.totals.whole_run())
             if unsure.doubt not in (

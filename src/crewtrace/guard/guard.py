@@ -34,6 +34,7 @@ class Guard:
         self._splits = [split(rule) for rule in rules]
         self.rules = [_prepared(each) for each in self._splits if each.bans or each.ceilings]
         self.budgets = [(each, budget) for each in self.rules for budget in each.budgets]
+        self.reads_sessions = any(each.rule.settings.per == "session" for each in self.rules)
         self.spelling = FieldSpelling((each.rule, each.fields) for each in self.rules)
         self.concerning = lru_cache(_MOST_REMEMBERED)(self._concerning)
         self._content_of = lru_cache(_MOST_REMEMBERED)(self._content_read)

@@ -10,7 +10,8 @@ from crewtrace import conventions as names
 from crewtrace.evaluation.live.runner import RUN_ID
 from crewtrace.ingest.content import Definitions
 from crewtrace.ingest.deduplicate import count_once
-from crewtrace.ingest.span_rows import SpanPlace, span_row
+from crewtrace.ingest.run_rows import RunRow
+from crewtrace.ingest.span_rows import SpanPlace, SpanRow, span_row
 from crewtrace.ingest.tree import parents_first
 from crewtrace.model.span import STATUS_ERROR, Span
 from crewtrace.rules.plan import Row
@@ -30,8 +31,9 @@ class HistorySpan:
     def __init__(
         self, span: LiveSpan, lineage: Lineage, known_as: ToolNames, kept: Collection[str]
     ) -> None:
-        self.kind, self.subject, self.lineage = span.kind, str(span.subject), lineage
-        self.known_as, self.kept = known_as, kept
+        self.kind: str = span.kind
+        self.subject, self.lineage = str(span.subject), lineage
+        self.known_as, self.kept, self.is_root = known_as, kept, span.is_root
         self.is_undecided = span.kind == "tool"  # still waiting for the guard's word
         self.id, self.start_ns = span.record.span_id, span.record.start_ns
         self._end_ns: int | None = None
@@ -113,15 +115,55 @@ class HistorySpan:
         return row
 
 
-class History:
-    """A run's spans so far. Threads add with no lock: lists only grow, so readers keep a place."""
+class StoredSpan(HistorySpan):
+    """A span of another run, as the store has it."""
+
+    def __init__(self, row: SpanRow, run: RunRow) -> None:
+        self.kind, self.subject = row.kind, row.subject or ""
+        places = ((kind, name or "") for kind, name in json.loads(row.lineage))
+        self.lineage = (("crew", run.name or ""), *places)
+        self.known_as = (self.subject, row.alias) if row.alias else (self.subject,)
+        self.kept, self.is_undecided, self._open = (), False, None
+        self.id, self.start_ns = row.span_id, row.start_ns
+        self.is_root = row.span_id == run.root_span_id
+        self.update(row, run)
+
+    def update(self, row: SpanRow, run: RunRow) -> None:
+        self._row = row._asdict() | {"run_id": RUN_ID}
+        self._attributes = {names.TOOL_OUTCOME: row.outcome, names.TOOL_HOSTED: row.hosted}
+        self._end_ns, self._last_seen_ns = row.end_ns, max(run.end_ns, row.start_ns)
+        self._has_usage = row.input_tokens is not None  # other tools may put it on any span
+
+    @property
+    def is_open(self) -> bool:
+        return self._end_ns is None
+
+    @property
+    def elapsed_ns(self) -> int:
+        """Its time so far. It may have been killed, so the clock does not run on."""
+        return (self._end_ns or self._last_seen_ns) - self.start_ns
+
+    @property
+    def is_billed(self) -> bool:
+        return super().is_billed or self._has_usage
+
+
+class SpanLog:
+    """Spans as they began and ended. Threads add with no lock, so readers keep a place in each."""
+
+    def __init__(self) -> None:
+        self.begun: list[HistorySpan] = []
+        self.ended: list[HistorySpan] = []
+
+
+class History(SpanLog):
+    """A run's own spans so far."""
 
     def __init__(self, kept: Callable[[LiveSpan, ToolNames], Collection[str]]) -> None:
+        super().__init__()
         self._kept = kept
         self._entries: dict[str, HistorySpan] = {}
         self.root: HistorySpan | None = None
-        self.begun: list[HistorySpan] = []
-        self.ended: list[HistorySpan] = []
 
     def begin(self, span: LiveSpan, alias: str | None) -> HistorySpan:
         above = self.of(span.parent) if span.parent else None

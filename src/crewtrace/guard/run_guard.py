@@ -17,6 +17,7 @@ from crewtrace.guard.budgets import BILLED, Budget
 from crewtrace.guard.enforced import EnforcedRule
 from crewtrace.guard.guard import Guard
 from crewtrace.guard.history import History, HistorySpan, ToolNames
+from crewtrace.guard.past import Past, PastUnknown
 from crewtrace.guard.view import RuleView
 from crewtrace.rules.assertions.comparisons import without_value
 from crewtrace.text import one_line, printable
@@ -81,8 +82,10 @@ class RunGuard:
 
     def _forget(self) -> None:
         self._history = History(self._guard.content_to_keep)
+        self._past = Past(self._root, self._vocabulary, self._guard.reads_sessions)
         self._views = {
-            e: RuleView(e.rule, self._history, self._vocabulary) for e in self._guard.rules
+            e: RuleView(e.rule, self._history, self._past, self._vocabulary)
+            for e in self._guard.rules
         }
         self._digested = 0
 
@@ -109,7 +112,7 @@ class RunGuard:
             for budget, (enforced, excess) in self._passed.items():
                 applies = not self._guard.fails_open
                 try:
-                    applies = enforced.applies(self._view(enforced), budget)
+                    applies = enforced.applies(self._view(enforced), budget, self._run.metadata)
                 except Exception as error:
                     self._complain(enforced, error)
                 if applies and not self._has_stopped:
@@ -137,6 +140,7 @@ class RunGuard:
 
     def objection(self, span: LiveSpan) -> ToolBlocked | None:
         with self._lock:
+            self._past.expire()
             if call := self._history.of(span):
                 call.is_undecided = True  # again, if its arguments have turned out otherwise
             offences = dict(self._offences(call.known_as if call else (str(span.subject),), call))
@@ -180,15 +184,22 @@ class RunGuard:
         try:
             offence = ban.offence(call, view) if view.includes(call) else None
         except Undecided:
-            if enforced.applies(view, ban):
+            if enforced.applies(view, ban, self._run.metadata):
                 raise
             return None
-        return offence if offence is not None and enforced.applies(view, ban) else None
+        is_broken = offence is not None and enforced.applies(view, ban, self._run.metadata)
+        return offence if is_broken else None
 
     def _review(self, moment: str, span: LiveSpan) -> None:
+        is_first = True
         for enforced, budget in self._guard.budgets:
-            if budget.is_due(moment) and budget not in self._passed:
+            # Other runs may have spent it all, and then not even one model call is made.
+            may_be_spent = moment == "llm" and self._past.may_exist(enforced.rule.settings.per)
+            if (may_be_spent or budget.is_due(moment)) and budget not in self._passed:
                 with self._lock:
+                    if is_first:
+                        is_first = False
+                        self._past.expire()
                     if excess := self._excess(enforced, budget, span):
                         self._passed[budget] = enforced, excess
 
@@ -198,6 +209,9 @@ class RunGuard:
                 raise self._fault
             view, entry = self._view(enforced), self._history.of(span)
             return budget.excess(view, entry is not None and view.includes(entry))
+        except PastUnknown as error:
+            self._complain(enforced, error)
+            return None if self._guard.fails_open else f"could not be checked against it: {error}"
         except Undecided:
             warn_once(
                 f"guard: unmetered {enforced.rule.name}",

@@ -27,7 +27,10 @@ def split(rule: Rule) -> RuleSplit:
         return RuleSplit(rule, afterwards="it need not hold in every run")
     if not all(each.stays_true for each in settings.when):
         return RuleSplit(rule, afterwards="its `when` is not known until the run ends")
-    parts = [each.live_parts() for each in rule.assertions]
+    parts = [
+        each.live_parts_in_session() if settings.per == "session" else each.live_parts()
+        for each in rule.assertions
+    ]
     pairs = zip(rule.assertions, parts, strict=True)
     return RuleSplit(
         rule,

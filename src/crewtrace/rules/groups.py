@@ -5,6 +5,7 @@ A group passes for a single run, under the id of its last member, so that no ass
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -12,7 +13,7 @@ from crewtrace import conventions as names
 from crewtrace.rules.missing_data import LOST, WAITING
 from crewtrace.rules.plan import Plan, RunSet
 from crewtrace.store.protocol import SqlRunner
-from crewtrace.store.sql_text import is_among
+from crewtrace.store.sql_text import is_among, is_in
 
 Per = Literal["run", "session"]
 
@@ -54,6 +55,7 @@ class GroupPlan(Plan):
         groups = chosen.table(_groups(members, per))
         self._members = chosen.table(
             "SELECT m.run_id AS member_id, g.run_id AS group_id, m.is_end AS member_is_end, "
+            "m.name AS member_name, "
             f"CASE WHEN m.is_last THEN '' ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
             f"FROM {members} m JOIN {groups} g ON g.group_key = m.group_key"
         )
@@ -74,11 +76,14 @@ class GroupPlan(Plan):
     def spans(self, condition: str) -> str:
         ids = "run_id, span_id, parent_span_id"
         return (
-            f"(SELECT * FROM (SELECT s.* EXCLUDE ({ids}), group_id AS run_id, "
+            f"(SELECT * FROM (SELECT s.* EXCLUDE ({ids}), group_id AS run_id, member_name, "
             "member_mark || span_id AS span_id, member_mark || parent_span_id AS parent_span_id "
             f"FROM (SELECT * FROM stored_spans WHERE {self.selected}) s "
             f"JOIN {self._members} m ON member_id = s.run_id) WHERE ({condition}))"
         )
+
+    def in_run_named(self, names: Iterable[str]) -> str:
+        return is_in("member_name", names)
 
     def stored_spans_of(self, membership: str) -> str:
         members = f"SELECT member_id, group_id AS run_id FROM {self._members}"

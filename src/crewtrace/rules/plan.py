@@ -96,6 +96,10 @@ class Plan:
         """Give a subquery for those spans of the selected runs."""
         return f"(SELECT * FROM stored_spans WHERE ({condition}) AND {self.selected})"
 
+    def in_run_named(self, names: Iterable[str]) -> str:
+        """Give SQL for whether one of `spans` is of a stored run with one of these names."""
+        return f"run_id IN (SELECT run_id FROM {self.runs} WHERE {is_in('name', names)})"
+
     def stored_spans_of(self, membership: str) -> str:
         """Give a subquery for some runs' spans, as they are stored."""
         return self.spans(membership)

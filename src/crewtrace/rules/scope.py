@@ -257,5 +257,4 @@ class Scope:
         inside = is_in("lineage", lineages)
         if noun != "crew":
             return inside
-        runs = f"SELECT run_id FROM {self.plan.runs} WHERE {is_in('name', subjects)}"
-        return f"({inside} OR run_id IN ({runs}))"
+        return f"({inside} OR {self.plan.in_run_named(subjects)})"

@@ -31,6 +31,7 @@ class StoreBusy(CrewtraceError):
             f"{location.database} is held by {holder}. Nothing is lost: new spans wait in the"
             " spool. Close that program, or let it finish, and try again"
         )
+        self.is_another_process = "PID" in holder and f"PID {os.getpid()})" not in holder
 
 
 @contextmanager

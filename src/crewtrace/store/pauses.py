@@ -10,8 +10,11 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from crewtrace.store.location import Location
+from crewtrace.store.protocol import SqlRunner
+from crewtrace.store.sql_text import literal
 
 
 def save(location: Location, flow_id: str, run_id: str, note: bytes) -> None:
@@ -34,6 +37,17 @@ def load(location: Location, flow_id: str) -> bytes | None:
 def discard(location: Location, flow_id: str) -> None:
     for path in _notes(location, _digest(flow_id)):
         path.unlink(missing_ok=True)
+
+
+def stored(db: SqlRunner, flow_id: str) -> dict[str, Any] | None:
+    """Read what a note would say from the Flow's latest run, if that paused."""
+    found = db.dicts(
+        "SELECT paused, coalesce(first_run_id, run_id) AS first_run_id, case_id, user_id, "
+        "session_id, metadata, inputs, inputs_cut FROM stored_runs "
+        f"WHERE json_extract_string(state, '/id') = {literal(flow_id)} "
+        "ORDER BY start_ns DESC LIMIT 1"
+    )
+    return found[0] if found and found[0]["paused"] else None
 
 
 def run_ids(location: Location) -> set[str]:

@@ -76,6 +76,12 @@ class Backend(Protocol):
 
     def reading(self) -> AbstractContextManager[Store]: ...
 
+    def reading_unfolded(self, wait_s: float) -> AbstractContextManager[SqlRunner]:
+        """Open the database alone, without what is spooled. Raises NoStore if it has nothing."""
+
+    def stamp(self) -> object:
+        """Give a value that changes when the database does, or None if only a query can tell."""
+
     def writing(self, *, wait: bool = True) -> AbstractContextManager[Store]: ...
 
     def check_retention(self, retention: Retention) -> None:

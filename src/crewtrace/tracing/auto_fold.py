@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +31,21 @@ class AutoFold:
         self._location = location
         self._unfolded = 0
         self._child: subprocess.Popen[bytes] | None = None
+        self._waiting, self._folding = threading.Lock(), threading.Lock()
+
+    def send_to_server(self) -> None:
+        """Fold soon if the store is a server, whose other clients cannot read this spool."""
+        if self._location.server and self._waiting.acquire(blocking=False):
+            threading.Thread(target=self._send, name="crewtrace-fold", daemon=True).start()
+
+    def _send(self) -> None:
+        with self._folding, shielded("folding the spool"):
+            self._waiting.release()
+            with suppress(ImportError, OSError, CrewtraceError):
+                from crewtrace.store.database import backend
+
+                with backend(self._location).writing():
+                    pass
 
     def spooled(self, size: int) -> None:
         self._unfolded += size

@@ -14,7 +14,7 @@ from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter
-from crewtrace.tracing import auto_fold, export, losses, run_ledger, settings, values
+from crewtrace.tracing import auto_fold, export, hooks, losses, run_ledger, settings, values
 from crewtrace.tracing.faults import described, shielded, warn_once
 from crewtrace.tracing.frame_payload import Envelope
 from crewtrace.tracing.record import SpanRecord
@@ -54,6 +54,10 @@ class SpanWriter:
         if names.RUN_ROOT in record.attributes:
             if has_ended:
                 self._report_losses()
+                is_guarded_turn = hooks.makers and names.SESSION in record.attributes
+                if is_guarded_turn or names.PAUSED in record.attributes:
+                    with shielded("sending a run to the store"):
+                        self._folder.send_to_server()
             else:
                 run_id = str(record.attributes.get(names.RUN_ID))
                 run_ledger.note(run=run_id, store=str(self.location))

@@ -58,6 +58,7 @@ class LiveRun:
         default_factory=unrecorded_kinds.copy
     )  # capture may have missed these
     labels: Attributes = field(default_factory=dict)  # on every span of the run
+    metadata: str | None = None  # JSON, as recorded
     ended: bool = False
     open_spans: dict[LiveSpan, bool] = field(default_factory=dict)
     ended_spans: int = 0
@@ -293,12 +294,13 @@ def start(
                 guard.began(span, attributes)
         if parent and parent.transcript:
             span.transcript = parent.transcript.begin(kind, subject, attributes)
-        if span.writer:
+        if span.writer or (run and run.guards and span.is_root):  # a guard reads the labels
             record.name, record.span_kind, heading = _heading(kind, str(subject))
             record.attributes = heading | run.labels if run else heading.copy()
             if run and span.is_root:
                 _label(record, run, attributes.get(names.INPUTS))
             record.set(attributes)
+        if span.writer:
             _write(span, span.writer)
     except Exception as error:
         swallow(error, "starting a span")
@@ -357,6 +359,7 @@ def _label(root: SpanRecord, run: LiveRun, inputs: object) -> None:
     )
     root.set({names.RUN_ROOT: True, names.GIT_COMMIT: labels.git_commit()})
     root.set({names.METADATA: given.metadata or None})
+    run.metadata = str(root.attributes.get(names.METADATA) or "") or None
     root.attributes |= run.labels
 
 

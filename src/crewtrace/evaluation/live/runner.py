@@ -21,6 +21,7 @@ from crewtrace.store.duckdb import schema
 from crewtrace.store.sql_text import literal, words_in
 
 RUN_ID = "run"
+EARLIER_INPUTS = "earlier_inputs"  # a column of the run, in queries that name it
 JUDGED, TOP = "is_judged", "is_top"  # columns that the guard adds to the store's
 _MOST_PREPARED = 2000
 _CONFIG: dict[str, Any] = {"threads": 1, "enable_external_access": False}
@@ -38,6 +39,7 @@ class RunSoFar(NamedTuple):
     inputs_cut: bool = False
     carried: Sequence[float] = ()  # the totals of earlier spans, which are not among `spans`
     has_every_call: bool = True
+    earlier_inputs: Sequence[Row] = ()  # `inputs` and `inputs_cut` of the runs before this one
 
 
 class _Shared:
@@ -57,9 +59,10 @@ class _Shared:
             name = f"question{len(self.prepared)}"
             uses_all = "stored_runs" in words_in(sql)  # a query must use every parameter
             asks = sql if uses_all else f"SELECT answer.* FROM ({sql}) answer, stored_runs"
+            run = _RUN + f", $6::VARCHAR AS {EARLIER_INPUTS}" * _reads_earlier_inputs(sql)
             self.connection.execute(
                 f"PREPARE {name} AS WITH stored_spans AS MATERIALIZED ({spans}), "
-                f"stored_runs AS NOT MATERIALIZED ({_RUN}) {asks}"
+                f"stored_runs AS NOT MATERIALIZED ({run}) {asks}"
             )
             self.prepared[sql] = name
         return self.prepared[sql]
@@ -83,12 +86,14 @@ class RowsRunner:
         return _shared(os.getpid())
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        spans, inputs, inputs_cut, carried, has_every_call = self._run
+        spans, inputs, inputs_cut, carried, has_every_call, earlier_inputs = self._run
         # Without the casts the types differ from the prepared ones, and DuckDB plans it again.
         given = (
             f"{literal(_as_json(spans, columns_in(sql)))}::VARCHAR, {literal(inputs)}::VARCHAR, "
             f"{inputs_cut}::BOOLEAN, '{json.dumps(carried)}'::VARCHAR, {has_every_call}::BOOLEAN"
         )
+        if _reads_earlier_inputs(sql):  # each parameter adds to the cost of every query
+            given += f", {literal(to_json(earlier_inputs).decode())}::VARCHAR"
         with self._shared.lock:
             statement = self._shared.statement(sql)
             return self._shared.connection.execute(f"EXECUTE {statement}({given})").fetchall()
@@ -114,6 +119,11 @@ def _as_json(spans: Iterable[Row], columns: Sequence[str]) -> str:
 def columns_in(sql: str) -> tuple[str, ...]:
     read = words_in(sql) | {"run_id"}
     return tuple(name for name in _column_types() if name in read)
+
+
+@lru_cache(maxsize=_MOST_PREPARED)
+def _reads_earlier_inputs(sql: str) -> bool:
+    return EARLIER_INPUTS in words_in(sql)
 
 
 @cache

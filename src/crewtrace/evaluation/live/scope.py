@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from crewtrace.evaluation.live.runner import JUDGED, TOP, RowsRunner, RunSoFar
+from crewtrace.evaluation.live.runner import EARLIER_INPUTS, JUDGED, TOP, RowsRunner, RunSoFar
 from crewtrace.rules import names
 from crewtrace.rules.content import Content
 from crewtrace.rules.field_names import Keys, Path
@@ -70,6 +70,16 @@ def _only(declared: Collection[str]) -> Keys:
     return lambda at, enough=(): () if at else declared
 
 
+class _LivePlan(Plan):
+    def kickoffs(self, *, with_earlier_parts: bool = False) -> str:
+        if not with_earlier_parts:
+            return super().kickoffs()
+        shape = """'[{"inputs": "VARCHAR", "inputs_cut": "BOOLEAN"}]'"""
+        earlier = f"unnest(from_json({EARLIER_INPUTS}, {shape}), recursive := true)"
+        each = "SELECT run_id, root_span_id, start_ns, {} FROM stored_runs".format
+        return f"({each('inputs, inputs_cut')} UNION ALL {each(earlier)})"
+
+
 class LiveScope(Scope):
     """The scope of a live run.
 
@@ -86,7 +96,7 @@ class LiveScope(Scope):
         self.asked: dict[Asked, None] = {}
         self.fields_asked: list[FieldsAsked] = []
         self.judged_call = JUDGED if judges_one_call else None
-        plan = Plan(RowsRunner(RunSoFar()), RunSet())
+        plan = _LivePlan(RowsRunner(RunSoFar()), RunSet())
         super().__init__(plan, vocabulary, name_check or _Unchecked(()), {})
 
     def named(self, patterns: Iterable[str], *nouns: Noun) -> set[str]:

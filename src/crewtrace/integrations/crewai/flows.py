@@ -63,16 +63,14 @@ class _FlowRun(Kickoff):
 class _Resumed(_FlowRun):
     def __init__(self, flow: Any, feedback: str) -> None:
         pending = getattr(flow, "pending_feedback", None)  # without it, CrewAI refuses to resume
-        self._flow_id = str(pending.flow_id) if pending else None
-        continues = pauses.find(self._flow_id) if self._flow_id else None
-        super().__init__(flow, {"feedback": feedback}, continues)
-        self.paused_at = pending
+        super().__init__(flow, {"feedback": feedback}, pauses.find(pending) if pending else None)
+        self.paused_at = self._pending = pending
 
     def close(self, result: Any, error: BaseException | None) -> None:
         super().close(result, error)
         is_still_pending = _is_pause(result) or self.owner.pending_feedback is not None
-        if self._flow_id and not is_still_pending:
-            pauses.forget(self.span, self._flow_id)
+        if self._pending and not is_still_pending:
+            pauses.forget(self.span, self._pending)
 
 
 class _Method(CallSpan):
@@ -88,7 +86,7 @@ class _Method(CallSpan):
             self.span.set({names.PAUSED: True})
             self.end(None)
             pending: Any = error
-            pauses.note(self.span, str(pending.context.flow_id))  # before anyone can resume it
+            pauses.note(self.span, pending.context)  # before anyone can resume it
         else:
             super().close(result, error)
 

@@ -110,7 +110,7 @@ def _sent(job: Function) -> Function:
             places.insert(0, (kind, str(outer.subject), outer.record.span_id))
         outer = outer.parent
     run = span.run
-    return _Job(job, span.record.trace_id, run.id, run.labels, places, set_up)
+    return _Job(job, span.record.trace_id, run.id, run.labels, run.metadata, places, set_up)
 
 
 @dataclass
@@ -119,6 +119,7 @@ class _Job:
     trace_id: str
     run_id: str
     labels: Attributes
+    metadata: str | None
     places: list[tuple[Kind, str, str]]  # the spans around it, outermost first, with their ids
     set_up: Callable[[], None]
 
@@ -140,7 +141,8 @@ class _Job:
     def _sender(self) -> LiveSpan | None:
         """Rebuild the span that sent the job. Only the sender's process writes that span."""
         writer = span_writer.current()
-        run, span = LiveRun(self.run_id, labels=self.labels, has_history=False), None
+        run = LiveRun(self.run_id, labels=self.labels, metadata=self.metadata, has_history=False)
+        span = None
         for kind, subject, span_id in self.places:
             record = SpanRecord.at_the_top(writer.settings.content if writer else "none", None)
             record.trace_id, record.span_id = self.trace_id, span_id

@@ -72,7 +72,20 @@ class EitherBan:
     alternatives: Sequence[Sequence[Ban]]
 
 
-Ban = CallBan | RepeatBan | EitherBan
+class CallLimit(NamedTuple):
+    tool: str  # a pattern
+    compile: Compile  # holds while few enough calls count
+    compile_none: Compile  # holds while none does
+
+
+@dataclass(frozen=True)
+class CountBan:
+    """A ban on a call that, if it succeeded, would pass one of the limits."""
+
+    limits: Sequence[CallLimit]
+
+
+Ban = CallBan | RepeatBan | EitherBan | CountBan
 
 
 @dataclass(frozen=True)
@@ -124,6 +137,10 @@ class Assertion(Model):
     def live_parts(self) -> LiveParts:
         key = self.own_keys()[0]
         return LiveParts(afterwards=[f"{key} against the baseline" if self.needs_baseline else key])
+
+    def live_parts_in_session(self) -> LiveParts:
+        """Split it for a rule with `per: session`."""
+        return self.live_parts()
 
     def add_notes(self, scope: Scope, rule_name: str) -> None:
         """Add to the scope's notes what a reader of the rule's result should also know."""

@@ -12,7 +12,15 @@ from typing import Annotated
 from pydantic import Field
 
 from crewtrace.rules import missing_data, names, quantity
-from crewtrace.rules.assertions.base import Assertion, CallBan, Check, Finding, LiveParts
+from crewtrace.rules.assertions.base import (
+    Assertion,
+    CallBan,
+    CallLimit,
+    Check,
+    CountBan,
+    Finding,
+    LiveParts,
+)
 from crewtrace.rules.assertions.call_table import CALL_LABEL, CallTable
 from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.conditions import broken_rows, complaints, decided
@@ -67,6 +75,22 @@ class Calls(Assertion):
     def compile(self, scope: Scope) -> Check:
         checks = [_called(scope, tool, call) for call in self.calls for tool in call.tool]
         return all_hold(checks, scope)
+
+    def live_parts_in_session(self) -> LiveParts:
+        def at_most(high: float, tool: str, call: CallPattern) -> Callable[[Scope], Check]:
+            upper = call.model_copy(update={"times": replace(call.times, low=-math.inf, high=high)})
+            return lambda scope: _called(scope, tool, upper)
+
+        limits = [
+            CallLimit(tool, at_most(call.times.high, tool, call), at_most(0, tool, call))
+            for call in self.calls
+            for tool in call.tool
+            if call.times.high < math.inf
+        ]
+        if not limits:
+            return self.live_parts()
+        has_lower = any(call.times.low > 0 for call in self.calls)
+        return LiveParts(CountBan(limits), afterwards=["the lower limit of calls"] * has_lower)
 
 
 def _called(scope: Scope, tool: str, call: CallPattern) -> Check:

@@ -35,6 +35,15 @@ class ClickHouseBackend(Backend):
     def reading(self) -> AbstractContextManager[Store]:
         return _opened(self._location, create=False)
 
+    def reading_unfolded(self, wait_s: float) -> AbstractContextManager[Store]:
+        return _opened(self._location, create=False, folds=False)
+
+    def stamp(self) -> object:
+        location = self._location
+        if location.server or not location.spool.exists():
+            return None
+        return location.spool.stat().st_mtime_ns  # a fold renames and deletes its files
+
     def writing(self, *, wait: bool = True) -> AbstractContextManager[Store]:
         return _opened(self._location, create=True, wait=wait)
 
@@ -95,7 +104,9 @@ def _keep_ns(retention: Retention) -> int | None:
 
 
 @contextmanager
-def _opened(location: Location, *, create: bool, wait: bool = True) -> Iterator[ClickHouseStore]:
+def _opened(
+    location: Location, *, create: bool, wait: bool = True, folds: bool = True
+) -> Iterator[ClickHouseStore]:
     """Open the store, with what this machine has spooled. Others may write to it meanwhile."""
     if not (create or location.exists()):
         raise NoStore(location)
@@ -104,7 +115,7 @@ def _opened(location: Location, *, create: bool, wait: bool = True) -> Iterator[
 
     try:
         with session.opened(location, wait=wait) as opened:
-            state, has_spooled = schema.state(opened), bool(pending_files(location))
+            state, has_spooled = schema.state(opened), folds and bool(pending_files(location))
             if not (state.version or create or has_spooled):
                 raise NoStore(location)
             with closing(ClickHouseStore(opened, schema.migrate(opened, state))) as db:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -17,10 +18,14 @@ from crewtrace.store.duckdb.connection import CONFINE, connected
 from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.fold import fold
 from crewtrace.store.location import Location, NoStore, locate
-from crewtrace.store.locks import OWN_WAIT_S, store_lock
+from crewtrace.store.locks import OWN_WAIT_S, StoreBusy, store_lock
 from crewtrace.store.protocol import Backend
 from crewtrace.store.retention import Erased, Person, Pruned, Retention
 from crewtrace.store.spool import pending_files
+
+_FOLD_S = 0.25  # most folds are over by then
+_POLL_S = 0.02
+_MOST_COPIED = 256 << 20  # bytes
 
 
 class DuckDBBackend(Backend):
@@ -36,6 +41,22 @@ class DuckDBBackend(Backend):
                 raise CrewtraceError(f"cannot read the store {self._location}: {error}") from error
             connection.execute(CONFINE)
             yield DuckDBStore(connection)
+
+    @contextmanager
+    def reading_unfolded(self, wait_s: float) -> Iterator[DuckDBStore]:
+        location = self._location
+        if not location.database.exists():
+            raise NoStore(location)
+        with ExitStack() as stack:
+            connection = _despite_a_writer(location, wait_s, stack)
+            if not schema.is_current(schema.stored_version(connection, location.database)):
+                # Only a writer can migrate it.
+                stack.close()
+                connection = _up_to_date(location, stack)
+            yield DuckDBStore(connection)
+
+    def stamp(self) -> object:
+        return _stamp(self._location)
 
     @contextmanager
     def writing(self, *, wait: bool = True) -> Iterator[DuckDBStore]:
@@ -87,6 +108,48 @@ def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnecti
     return stack.enter_context(connected(location, write=False))
 
 
+def _despite_a_writer(
+    location: Location, wait_s: float, stack: ExitStack
+) -> duckdb.DuckDBPyConnection:
+    """Connect for reading: to a copy of the database, if another process keeps it locked."""
+    began = time.monotonic()
+    while True:
+        try:
+            return stack.enter_context(connected(location, write=False, wait=False))
+        except StoreBusy as busy:
+            waited_s = time.monotonic() - began
+            if waited_s >= wait_s:
+                raise
+            # Closing a file drops every lock that this process has on it, so never copy its own.
+            may_copy = busy.is_another_process and waited_s >= _FOLD_S
+        if may_copy and (copy := _still_copy(location, stack)):
+            return stack.enter_context(connected(copy, write=False))
+        time.sleep(_POLL_S)
+
+
+def _still_copy(location: Location, stack: ExitStack) -> Location | None:
+    """Copy the database, unless it is large or is written meanwhile. It is as after a crash."""
+    before = _stamp(location)
+    if sum(size for _, size, _ in before) > _MOST_COPIED:
+        return None
+    with ExitStack() as own, suppress(OSError):
+        copy = locate(own.enter_context(tempfile.TemporaryDirectory()))
+        _copy_database(location, copy)
+        if _stamp(location) == before:
+            stack.push(own.pop_all())
+            return copy
+    return None
+
+
+def _stamp(location: Location) -> list[tuple[int, int, int]]:
+    stamps = []
+    for suffix in ("", ".wal"):
+        with suppress(FileNotFoundError):
+            found = Path(f"{location.database}{suffix}").stat()
+            stamps.append((found.st_ino, found.st_size, found.st_mtime_ns))
+    return stamps
+
+
 def _is_writable(location: Location) -> bool:
     paths = (location.folder, location.spool, location.database)
     return all(os.access(path, os.W_OK) for path in paths if path.exists())
@@ -98,7 +161,11 @@ def _copy(location: Location, folder: Path) -> Location:
     copy.create()
     for path in pending_files(location):
         shutil.copyfile(path, copy.spool / path.name)
+    _copy_database(location, copy)
+    return copy
+
+
+def _copy_database(location: Location, copy: Location) -> None:
     for suffix in ("", ".wal"):
         if (path := Path(f"{location.database}{suffix}")).exists():
             shutil.copyfile(path, f"{copy.database}{suffix}")
-    return copy
