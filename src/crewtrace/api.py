@@ -35,7 +35,7 @@ def check(
 ) -> Report:
     """Judge stored runs, as `crewtrace check` does. Bad input raises CrewtraceError."""
     experiments, crews, runs = ((v,) if v else () for v in (experiment, crew, run))
-    cases, users, sessions = map(_as_stored, (case, user, session))
+    cases, users, sessions = _as_stored(case, user, session)
     pairs = tuple(
         (key, value if isinstance(value, str) else json.dumps(value))
         for key, value in (metadata or {}).items()
@@ -50,9 +50,10 @@ def check(
     return check_store(request, store, selection, connect)[0]
 
 
-def _as_stored(label: str | None) -> tuple[str, ...]:
-    if not label:
-        return ()
-    from crewtrace.redaction import redact_case  # slow to import
+def _as_stored(case: str | None, user: str | None, session: str | None) -> list[tuple[str, ...]]:
+    if not (case or user or session):
+        return [(), (), ()]
+    from crewtrace.redaction import redact_case, redact_id  # slow to import
 
-    return (redact_case(str(label)),)
+    labels = ((redact_case, case), (redact_id, user), (redact_id, session))
+    return [(redact(str(label)),) if label else () for redact, label in labels]

@@ -6,6 +6,8 @@ import pytest
 
 import crewtrace as api
 from crewtrace.ingest import audience
+from crewtrace.ingest.content_filter import withheld
+from crewtrace.model.span import Span
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import embedded_store, emptied  # noqa: F401
 from tests.support.judging import calling
@@ -100,3 +102,26 @@ def test_labels_nest_and_list_their_runs(traced):
 def test_other_tools_labels_are_read_from_any_span(attributes):
     for found in (audience.of_foreign(attributes, []), audience.of_foreign({}, [{}, attributes])):
         assert (found.user, found.session, json.loads(found.metadata)["plan"]) == ("u", "s", "pro")
+
+
+def test_ids_that_hold_a_short_secret_stay_apart_and_can_be_typed(traced):
+    from crewai import Agent
+
+    from crewtrace.testing import ScriptedLLM
+
+    api.instrument(redact=[r"\w+@example\.com"])
+    for user in ("ann@example.com", "bob@example.com"):
+        with api.label(user=user):
+            Agent(role="Clerk", goal="g", backstory="b", llm=ScriptedLLM("fine")).kickoff("hello")
+    stored = [row["user_id"] for row in traced.sql("SELECT user_id FROM runs ORDER BY start_time")]
+    assert len(set(stored)) == 2 and "example" not in str(stored)
+    for typed in ("ann@example.com", stored[0]):
+        found = crewtrace("runs", "--store", traced.store, "--user", typed, "--format", "json")
+        assert [row["user_id"] for row in found.json()] == stored[:1]
+
+
+def test_other_tools_users_and_sessions_are_kept_when_content_is_not():
+    attributes = {"langfuse.user.id": "u", "metadata": '{"session_id": "s", "note": "private"}'}
+    span = Span("1" * 32, "1" * 16, None, "chat", 1, 0, 1, 0, None, attributes, None, "{}")
+    kept = withheld(span, keep_tools=False).attributes
+    assert audience.of_foreign(kept, ()) == ("u", "s", None)

@@ -120,8 +120,8 @@ def selection(
         since=start,
         last=last,
         until=end,
-        users=tuple(map(_as_stored, user or ())),
-        sessions=tuple(map(_as_stored, session or ())),
+        users=tuple(map(_id_as_stored, user or ())),
+        sessions=tuple(map(_id_as_stored, session or ())),
         metadata=tuple(map(_pair, metadata or ())),
     )
 
@@ -137,6 +137,12 @@ def _as_stored(label: str) -> str:
     from crewtrace.redaction import redact_case  # slow to import
 
     return redact_case(valid_text(label))
+
+
+def _id_as_stored(typed: str) -> str:
+    from crewtrace.redaction import redact_id
+
+    return redact_id(valid_text(typed).strip())
 
 
 def valid_text(argument: str) -> str:

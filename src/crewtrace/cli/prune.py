@@ -91,13 +91,13 @@ def _erase(users: list[str], sessions: list[str], dry_run: bool, store: str | No
 
 def _spellings(typed: list[str], option: str) -> frozenset[str]:
     """Give each id as it is and as it would be redacted: the store may hold either."""
-    from crewtrace.redaction import MARK, redact_case
+    from crewtrace.redaction import MARK, redact_id
 
     ids = {options.valid_text(each).strip() for each in typed}
     if "" in ids:
         raise CrewtraceError(f"{option} needs an id, and was given an empty one.")
-    spellings = ids | set(map(redact_case, ids))
-    if any(MARK in each for each in spellings):
+    spellings = ids | set(map(redact_id, ids))
+    if any(MARK in each and "#" not in each for each in spellings):
         raise CrewtraceError(
             f"that id is stored with {MARK} in it, and other people's may read the same, so nothing"
             " was erased. Erase by the other of --user and --session, or by age."

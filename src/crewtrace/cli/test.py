@@ -118,6 +118,7 @@ def test(
         timeout_s=spend_limit.limit("--timeout", timeout, quantity.SECONDS),
         recordings=recordings,
         resume=resume,
+        is_auto=bool(most_runs),
         strict=strict,
     )
     cap = spend_limit.Cap(
@@ -234,7 +235,7 @@ def _run(
 
     progress = running.progress
     if resume:
-        kept = count(len(progress.ended_jobs), "finished run")
+        kept = count(running.kept, "finished run")
         _note(f"Keeping {kept}. Edits to the crew's own code since then are not noticed.")
     cases = count(len(suite.cases), "case")
     _note(f"Running {cases} of {suite.path} as experiment {one_line(progress.experiment)}.")

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from crewtrace import conventions as names
+from crewtrace.ingest import audience
 from crewtrace.ingest.dialects import fields_of
 from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.ingest.span_rows import SpanRow
@@ -52,6 +53,8 @@ def withheld(span: Span, *, keep_tools: bool) -> Span:
         }
     else:
         attributes = _masked(span.attributes, shown) | _read_from_content(fields)
+        user, session, _ = audience.of_foreign(span.attributes, ())  # or nobody could be erased
+        attributes |= present(**{names.USER: user, names.SESSION: session})
     extras = from_json(span.extras or "{}")
     for holder in (*extras.get("events", ()), *extras.get("links", ())):
         if "attributes" in holder:

@@ -7,6 +7,7 @@ This is imported into the crew's process before CrewAI, so it uses only the stan
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -115,12 +116,21 @@ def redact_attribute(key: str, text: str) -> str:
         return _scrubber(distinct_mark).clean(text)
     if role == "case":
         return redact_case(text)
+    if role == "person":
+        return redact_id(text)
     return text if role == "identifier" else _scrubber(plain_mark).field(key, text)
 
 
 def redact_case(name: str) -> str:
     """Redact a case's name. A long secret leaves a digest that never changes."""
     return _scrubber(stable_mark).clean(name)
+
+
+def redact_id(text: str) -> str:
+    """Redact a user's or session's id, and keep it apart from every other by a digest."""
+    if (clean := redact_case(text)) == text:
+        return text
+    return f"{clean}#{hashlib.blake2s(text.encode(errors='replace'), digest_size=8).hexdigest()}"
 
 
 def secrets_in(text: str) -> list[str]:
@@ -139,15 +149,16 @@ _IDENTIFIERS = (
     *("crewtrace.run.id", "crewtrace.run.first_id", "crewtrace.score.run_id"),
     *("crewtrace.kind", "vcs.ref.head.revision"),
 )
-# Runs are grouped by these, so two that hold different secrets must stay different.
-_LABELS = ("crewtrace.case", "user.id", "session.id", "gen_ai.conversation.id")
+_PEOPLE = ("user.id", "session.id", "gen_ai.conversation.id")
 
 
 @lru_cache(maxsize=4096)
 def _role(key: str) -> str:
     if key in _IDENTIFIERS:
         return "identifier"
-    if key in _LABELS:
+    if key in _PEOPLE:
+        return "person"
+    if key == "crewtrace.case":
         return "case"
     if key.endswith(("arguments", "tool.parameters", "input.value", "entity.input")):
         return "arguments"

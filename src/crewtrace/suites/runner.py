@@ -38,6 +38,7 @@ class RunnerOptions:
     recordings: Recordings | None = None
     resume: bool = False
     strict: bool = False
+    is_auto: bool = False  # more repeats may follow
 
 
 def new_experiment() -> str:
@@ -61,6 +62,7 @@ class Runner:
         self.progress.is_reusing = bool(options.recordings and options.recordings.mode == "reuse")
         kept = [each for each in kept if self._is_resumed and not self._has_crashed(each)]
         self.progress.ended_jobs += [each for each in kept if each.repeat <= options.repeat]
+        self.kept = len(kept) if options.is_auto else len(self.progress.ended_jobs)
         # Later rounds take these in place of new runs, and so decide as they did before.
         self._later = {(e.case, e.repeat): e for e in kept if e.repeat > options.repeat}
         self._waiting = dict(suite.cases)
