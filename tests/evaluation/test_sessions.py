@@ -47,6 +47,13 @@ def test_a_rule_sees_earlier_turns_and_names_the_turn_that_broke_it(both):
     assert second.span_id in {span["spanId"] for span in turns[2].spans}
 
 
+def test_a_crew_scope_goes_by_each_turns_own_crew(both):
+    turns = [calling(REFUND, session="s", name=name) for name in ("billing", "desk")]
+    both.add(*turns)
+    rules = both.report(*(by_session(f"never_calls: refund\ncrew: {n}") for n in ("b*", "desk")))
+    assert [blamed(each) for each in rules.rules] == [[turn.id] for turn in turns]
+
+
 def test_a_selected_run_brings_its_whole_session_but_not_the_baselines(judge):
     turns = [
         calling(call, session="s", experiment=name) for call, name in [(LOOKUP, "a"), (REFUND, "b")]

@@ -44,7 +44,7 @@ class Approvals(Flow):
 
     @listen(confirm)
     def pay(self, answer):
-        return sorted(self.state), answer.output, answer.metadata
+        self.state["seen"] = [*sorted(self.state.keys()), *answer.output, *answer.metadata]
 
 
 class Pickled(SQLiteFlowPersistence):
@@ -96,13 +96,14 @@ def test_every_part_of_a_paused_flow_has_the_first_ones_labels(traced, tmp_path,
     with crewtrace.label(**LABELS):
         flow_id = Approvals(persistence=saved).kickoff({"order": "A-17"}).context.flow_id
     Approvals.from_pending(flow_id, saved).resume("yes")
-    seen = asyncio.run(Approvals.from_pending(flow_id, saved).resume_async("sure"))
+    last = Approvals.from_pending(flow_id, saved)
+    asyncio.run(last.resume_async("sure"))
 
     first, second, third = runs(traced)
     assert_continues(second, first)
     assert_continues(third, first)
     assert third["inputs"] == {"order": "A-17", "feedback": "sure"}
-    assert seen == (["id", "order"], {}, {})
+    assert list(last.state["seen"]) == ["id", "order"]
     assert not pauses.run_ids(locate(traced.store))
 
 
