@@ -162,7 +162,8 @@ class Executed:
         stored = self.plan.members
         lists = [[_in_member(each) for each in own] for own in lists]
         if self.plan.is_grouped:
-            runs = Runs(stored.db, stored.runs, is_among({e.run_id for own in lists for e in own}))
+            at_fault = is_among({each.run_id for own in lists for each in own})
+            runs = replace(runs, table=stored.runs, condition=at_fault)
         by_id = {row["run_id"]: row for row in runs.rows("trace_id", "root_span_id", "case_id")}
         age = {run_id: n for n, run_id in enumerate(by_id)}
         span_ids = " ".join({each.span_id for own in lists for each in own if each.span_id})

@@ -244,7 +244,13 @@ class _Batch:
         for each in self.compiled:
             for band in each.relatives:
                 self.measures[measure_name(each.rule, band.key)] = (band.value, each.state)
-        self.executed = Executed(plan)
+        self._plan = plan
+        if self.compiled:
+            _ = self.executed  # now, so that a rule that cannot be run is an error of `evaluate`
+
+    @cached_property
+    def executed(self) -> Executed:
+        return Executed(self._plan)
 
     def results(self) -> Iterator[RuleResults]:
         return (RuleResults(self, number) for number in range(len(self.compiled)))
@@ -276,7 +282,7 @@ class _Batch:
 
     @cached_property
     def _group_ids(self) -> dict[str, str]:
-        return self.executed.plan.group_ids()
+        return self._plan.group_ids()
 
     @cached_property
     def _lasts(self) -> dict[str, str]:
@@ -305,7 +311,7 @@ class _Batch:
 
     @cached_property
     def counts(self) -> list[Counts]:
-        return self.executed.counts(self.compiled)
+        return self.executed.counts(self.compiled) if self.compiled else []
 
     @cached_property
     def violations(self) -> dict[int, list[Violation]]:

@@ -19,6 +19,8 @@ Per = Literal["run", "session"]
 
 _WORK = "coalesce(first_run_id, run_id)"  # the same for all parts of a resumed run
 _KEYS = {"run": _WORK, "session": f"coalesce('session ' || session_id, {_WORK})"}
+_RESUMED = "SELECT first_run_id FROM stored_runs WHERE first_run_id IS NOT NULL"
+_PLACE = f"(({2 * 10**19} + start_ns) || run_id)"  # 20 digits and the id: sorts as the runs began
 _SEPARATOR = "/"  # between an earlier member's id and its span's, which need not be unique
 _OF_THE_LAST = "run_id trace_id root_span_id name case_id experiment git_commit definition_digest"
 _SUMMED = "input_tokens output_tokens llm_calls tool_calls"
@@ -36,8 +38,7 @@ def company(db: SqlRunner, run_ids: list[str], per: Per) -> list[str]:
 
 def grouped(plan: Plan, per: Per) -> Plan:
     """Give a plan for the groups of a plan's runs, or a new one like it if each stands alone."""
-    resumed = "SELECT first_run_id FROM stored_runs WHERE first_run_id IS NOT NULL"
-    is_part = f"paused OR first_run_id IS NOT NULL OR run_id IN ({resumed})"
+    is_part = f"paused OR first_run_id IS NOT NULL OR run_id IN ({_RESUMED})"
     is_part += " OR session_id IS NOT NULL" if per == "session" else ""
     if plan.db.rows(f"SELECT 1 FROM {plan.runs} WHERE {is_part} LIMIT 1"):
         return GroupPlan(plan, per)
@@ -52,11 +53,13 @@ class GroupPlan(Plan):
     def __init__(self, chosen: Plan, per: Per) -> None:
         self.per = per
         db, members = chosen.db, chosen.table(_members(chosen, per))
-        groups = chosen.table(_groups(members, per))
+        seen = db.rows(f"SELECT DISTINCT unseen FROM {members}")
+        missed = {kind for (words,) in seen for kind in words.split()} & {*names.KINDS}
+        groups = chosen.table(_groups(members, per, sorted(missed)))
         self._members = chosen.table(
             "SELECT m.run_id AS member_id, g.run_id AS group_id, m.is_end AS member_is_end, "
             "m.name AS member_name, "
-            f"CASE WHEN m.is_last THEN '' ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
+            f"CASE WHEN m.run_id = g.run_id THEN '' ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
             f"FROM {members} m JOIN {groups} g ON g.group_key = m.group_key"
         )
         [(count, first, last, unseen)] = db.rows(
@@ -120,20 +123,25 @@ def in_member(group_id: str, span_id: str | None) -> tuple[str, str | None]:
 
 
 def _members(chosen: Plan, per: Per) -> str:
-    key, left_out = _KEYS[per], chosen.run_set.excluded
-    is_first = "CASE WHEN first_run_id IS NULL THEN 1 ELSE 0 END"
-    newest = "row_number() OVER (PARTITION BY {} ORDER BY start_ns DESC, run_id DESC) = 1"
+    """Select the groups' runs. Only those that were resumed, which are few, are put in order."""
+    key, kept = _KEYS[per], f"NOT ({chosen.run_set.excluded})"
+    resumed = (
+        f"SELECT {_WORK} AS work_id, max({_PLACE}) AS end_place, "
+        "bool_or(first_run_id IS NULL) AS has_start "
+        f"FROM stored_runs WHERE {_WORK} IN ({_RESUMED}) AND {kept} GROUP BY {_WORK}"
+    )
     return (
         f"SELECT {', '.join(_READ.split())}, {key} AS group_key, "
-        f"{newest.format(key)} AS is_last, {newest.format(_WORK)} AS is_end, "
-        f"max({is_first}) OVER (PARTITION BY {_WORK}) AS has_start "
-        f"FROM stored_runs WHERE {key} IN (SELECT {key} FROM {chosen.runs}) AND NOT ({left_out})"
+        f"CASE WHEN work_id IS NULL THEN TRUE ELSE {_PLACE} = end_place END AS is_end, "
+        "coalesce(has_start, TRUE) AS has_start "
+        f"FROM stored_runs LEFT JOIN ({resumed}) w ON work_id = {_WORK} "
+        f"WHERE {key} IN (SELECT {key} FROM {chosen.runs}) AND {kept}"
     )
 
 
-def _groups(members: str, per: Per) -> str:
+def _groups(members: str, per: Per, kinds: Iterable[str]) -> str:
     """Sum each group up as a run. A part that was continued need not have ended well."""
-    source, lost = members, "bool_or(has_start = 0)"
+    source, lost = members, "bool_or(NOT has_start)"
     if per == "session":
         began = "SELECT session_digest AS began_digest, min(first_ns) AS began_ns"
         began += " FROM stored_sessions GROUP BY session_digest"
@@ -142,9 +150,9 @@ def _groups(members: str, per: Per) -> str:
     waiting = "bool_or(is_end AND paused)"
     is_open = "bool_or((is_end AND status = 'incomplete') OR root_span_id IS NULL)"
     missing = {WAITING: waiting, LOST: lost}
-    missing |= {kind: f"bool_or(contains(unseen, '{kind}'))" for kind in names.KINDS}
+    missing |= {kind: f"bool_or(contains(unseen, '{kind}'))" for kind in kinds}
     columns = [
-        *(f"max(CASE WHEN is_last THEN {name} END) AS {name}" for name in _OF_THE_LAST.split()),
+        f"substr(max({_PLACE}), 21) AS last_id",
         *(f"CAST(sum({name}) AS BIGINT) AS {name}" for name in _SUMMED.split()),
         *(f"bool_and({name}) AND NOT ({lost}) AS {name}" for name in _OF_ALL.split()),
         f"CASE WHEN {lost} OR {waiting} OR {is_open} THEN 'incomplete' "
@@ -160,4 +168,6 @@ def _groups(members: str, per: Per) -> str:
         )
         + " AS unseen",
     ]
-    return f"SELECT group_key, {', '.join(columns)} FROM {source} GROUP BY group_key"
+    summed = f"SELECT group_key, {', '.join(columns)} FROM {source} GROUP BY group_key"
+    of_the_last = ", ".join(f"m.{name}" for name in _OF_THE_LAST.split())
+    return f"SELECT g.*, {of_the_last} FROM ({summed}) g JOIN {members} m ON m.run_id = last_id"
