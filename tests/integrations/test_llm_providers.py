@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from importlib.metadata import version
 
 import pytest
 from crewai import LLM
@@ -124,6 +125,8 @@ def test_a_crews_totals_equal_the_bill(route, connect, providers, traced):
 def test_a_reused_tool_call_goes_on_live_only_if_its_result_differs(
     route, connect, providers, tmp_path
 ):
+    if route in ("responses", "bedrock") and version("crewai").startswith("1.10."):
+        pytest.skip("an agent of CrewAI 1.10 cannot read this provider's tool calls")
     providers.will(Turn(tool=True), Turn("Final Answer: approved"))
     for block, result, bills in ((recording, "30", 2), (reusing, "30", 2), (reusing, "9", 3)):
         clerk = agent(connect(route), World(providers).tool(body=result.strip))

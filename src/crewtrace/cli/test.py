@@ -167,7 +167,9 @@ def test(
 
 @app.command("add-case")
 def add_case(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or its first digits.")],
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run's id, its first digits, or `last`.")
+    ],
     path: SuiteFile,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="Default: after the run's id.")
@@ -182,7 +184,8 @@ def add_case(
     from crewtrace.suites.add_case import add_case as add_to_suite
     from crewtrace.suites.suite import tidy_name
 
-    proposal = from_run.propose(store, options.typed_id(run, "run"), mock_tools=mock_tools)
+    prefix = None if run.lower() == "last" else options.typed_id(run, "run")
+    proposal = from_run.propose(store, prefix, mock_tools=mock_tools)
     name = tidy_name(options.valid_text(name or "")) or proposal.name
     comment = f"From run {short_id(proposal.run_id)}. `expect` is what it did, not what it should."
     typer.echo(printable(add_to_suite(path, name, proposal.body, comment)), nl=False)

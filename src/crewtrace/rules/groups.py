@@ -58,8 +58,8 @@ class GroupPlan(Plan):
         groups = chosen.table(_groups(members, per, sorted(missed)))
         self._members = chosen.table(
             "SELECT m.run_id AS member_id, g.run_id AS group_id, m.is_end AS member_is_end, "
-            "m.name AS member_name, "
-            f"CASE WHEN m.run_id = g.run_id THEN '' ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
+            "m.name AS member_name, CASE WHEN m.run_id = g.run_id THEN '' "
+            f"ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
             f"FROM {members} m JOIN {groups} g ON g.group_key = m.group_key"
         )
         [(count, first, last, unseen)] = db.rows(

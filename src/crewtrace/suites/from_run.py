@@ -46,7 +46,7 @@ class _Work(NamedTuple):
     routes: list[str]
 
 
-def propose(store: str | None, prefix: str, *, mock_tools: bool) -> Proposal:
+def propose(store: str | None, prefix: str | None, *, mock_tools: bool) -> Proposal:
     warnings: list[str] = []
     with reading(store) as db:
         run = runs.one(db, Selection(), prefix)
