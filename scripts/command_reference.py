@@ -51,6 +51,7 @@ EXIT_CODES: dict[str, dict[int | str, str]] = {
         2: "if an endpoint did not take every span",
         3: "if no run is chosen",
     },
+    "failures": {0: "when done, whatever it finds"},
     "import": {0: "when done", 2: "if a part could not be read"},
     "prune": {0: "when done"},
     "score": {0: "when done"},

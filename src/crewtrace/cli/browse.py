@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ import typer
 
 from crewtrace.cli import options
 from crewtrace.cli.app import app
-from crewtrace.store.selection import Selection
+from crewtrace.store.selection import SORTS, STATUSES, Selection
 from crewtrace.text import count, listing, one_line, printable
 
 if TYPE_CHECKING:
@@ -47,23 +48,52 @@ def runs(
     until: options.Until = None,
     last: options.Last = None,
     run: options.Run = None,
+    search: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="Only runs with this text, in any letter case, in their inputs, messages, "
+            "arguments, results, errors or ids.",
+        ),
+    ] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help=f"Only runs that are: {', '.join(STATUSES)}. Repeatable.",
+        ),
+    ] = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="FIGURE", help=f"List the largest first, by: {', '.join(SORTS)}."),
+    ] = None,
     form: Rows = RowFormat.table,
 ) -> None:
     """List runs, oldest first."""
+    selection = replace(
+        options.selection(experiment, case, crew, since, last, run, until, user, session, metadata),
+        search=options.search_text(search or ""),
+        statuses=tuple(options.choice(each, STATUSES, "--status") for each in status or ()),
+        sort=None if sort is None else options.choice(sort, SORTS, "--sort"),
+    )
+    print_runs(store, selection, form)
+
+
+def print_runs(store: str | None, selection: Selection, form: RowFormat) -> None:
     from crewtrace.report import console
     from crewtrace.report.run_list import run_summary, run_table
     from crewtrace.store.database import reading
     from crewtrace.store.runs import find
 
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
     if form != RowFormat.table:
-        _print_query("SELECT * FROM runs ORDER BY start_time, run_id", store, selection, form)
+        _print_query(
+            f"SELECT * FROM runs ORDER BY {selection.view_order()}", store, selection, form
+        )
         return
     with reading(store) as db:
-        _note_if_none_selected(db, selection)
-        listed = find(db, selection)
+        if not (listed := find(db, selection)):
+            note_if_none_selected(db, selection)
     if listed:
         out = console.stdout()
         console.print_lines(out, run_table(listed, console.margin(out)))
@@ -188,12 +218,15 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
     from crewtrace.report.query_table import query_table
     from crewtrace.report.table import csv_text, json_array
     from crewtrace.store.database import reading
+    from crewtrace.store.runs import pinned, total
     from crewtrace.store.user_query import run_query
 
     # The store is let go before printing: a pager must not keep crews from folding.
     with reading(store) as db:
-        _note_if_none_selected(db, selection)
-        result = run_query(db, query, selection, as_json=form == RowFormat.json)
+        found = pinned(db, selection)
+        if not total(db, found):
+            note_if_none_selected(db, selection)
+        result = run_query(db, query, found, as_json=form == RowFormat.json)
     out = console.stdout()
     if form == RowFormat.json:
         streams.print_data(json_array(result.objects()))
@@ -205,7 +238,7 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
         console.stderr().print(count(len(result.rows), "row"), style="dim")
 
 
-def _note_if_none_selected(db: Store, selection: Selection) -> None:
+def note_if_none_selected(db: Store, selection: Selection) -> None:
     from crewtrace.report.console import stderr
     from crewtrace.store.runs import Label, labels, total
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from datetime import datetime, timedelta, timezone
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import Selection
+from crewtrace.store.text_search import LONGEST_SEARCH
 from crewtrace.text import one_line
 
 
@@ -148,6 +150,18 @@ def _id_as_stored(typed: str) -> str:
 def valid_text(argument: str) -> str:
     """Replace the bytes of an argument that are not text, which DuckDB refuses."""
     return argument.encode(errors="replace").decode()
+
+
+def choice(typed: str, choices: Collection[str], option: str) -> str:
+    if (word := typed.strip().lower().replace("-", "_")) in choices:
+        return word
+    raise CrewtraceError(f"{option} '{one_line(typed)}' is not one of: {', '.join(choices)}.")
+
+
+def search_text(typed: str) -> str:
+    if len(typed) > LONGEST_SEARCH:
+        raise CrewtraceError(f"--search takes at most {LONGEST_SEARCH:,} characters.")
+    return valid_text(typed)
 
 
 def typed_id(text: str, noun: str) -> str:

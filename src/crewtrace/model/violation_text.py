@@ -22,6 +22,10 @@ def describe_place(violation: Violation) -> str:
 
 def show_command(violation: Violation, store: str | None) -> str:
     """Return the `crewtrace show` command for a violation. `store` is as the user gave it."""
-    words = ["crewtrace", "show", short_id(violation.run_id)]
-    words += ["--span", violation.span_id[:8]] if violation.span_id else []
+    return show_command_for(violation.run_id, violation.span_id, store)
+
+
+def show_command_for(run_id: str, span_id: str | None, store: str | None) -> str:
+    words = ["crewtrace", "show", short_id(run_id)]
+    words += ["--span", span_id[:8]] if span_id else []
     return printable(shlex.join(words + (["--store", store] if store else [])))

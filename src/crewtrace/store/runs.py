@@ -32,8 +32,21 @@ class Health(NamedTuple):
 
 
 def find(db: SqlRunner, selection: Selection) -> list[Run]:
-    """List the selected runs, oldest first."""
-    return read(db, Run, f"({selection.sql()}) ORDER BY start_ns, run_id")
+    """List the selected runs, oldest first unless the selection sorts them."""
+    return read(db, Run, f"({selection.sql()}) ORDER BY {selection.order()}")
+
+
+def page(db: SqlRunner, selection: Selection, offset: int, limit: int) -> list[Run]:
+    """List a part of what `find` lists."""
+    part = f"LIMIT {limit:d} OFFSET {offset:d}"
+    return read(db, Run, f"({selection.sql()}) ORDER BY {selection.order()} {part}")
+
+
+def pinned(db: SqlRunner, selection: Selection) -> Selection:
+    """Do a selection's text search now, so that several queries do not each repeat it."""
+    return (
+        replace(selection, search="").among(ids(db, selection)) if selection.search else selection
+    )
 
 
 def details(

@@ -8,10 +8,26 @@ from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
 from crewtrace.store.sql_text import is_among, is_in, literal
+from crewtrace.store.text_search import has_text
 from crewtrace.text import listing, one_line, short_id
 
 ANY = "*"
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+STATUSES = ("ok", "error", "incomplete", "waiting")
+SORTS = {
+    "start": "start_ns",
+    "duration": "end_ns - start_ns",
+    "tokens": "coalesce(input_tokens + output_tokens, input_tokens, output_tokens)",
+    "cost": "cost_usd",
+    "llm_calls": "llm_calls",
+    "tool_calls": "tool_calls",
+}
+# As the `runs` view has it, which a user's query may have narrowed to this very selection.
+_WAITING = """SELECT run_id FROM stored_runs LEFT JOIN (
+    SELECT first_run_id AS resumed_id, max(start_ns) AS resumed_ns
+    FROM stored_runs WHERE first_run_id IS NOT NULL GROUP BY first_run_id
+) resumed ON resumed_id = coalesce(first_run_id, run_id)
+WHERE paused AND coalesce(resumed_ns <= start_ns, TRUE)"""
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,10 @@ class Selection:
     metadata: tuple[tuple[str, str], ...] = ()  # each key must have one of the values given for it
     without_experiments: tuple[str, ...] = ()
     unlabelled: bool = False  # only runs with no experiment
+    search: str = ""  # in a run's content, errors or ids, in any letter case
+    statuses: tuple[str, ...] = ()  # of STATUSES
+    sort: str | None = None  # a key of SORTS, to list the largest first. It selects nothing
+    ascending: bool = False
     # These narrow it further for crewtrace's own ends, and its description leaves them out.
     only_run_ids: frozenset[str] | None = None
     without_run_ids: frozenset[str] = frozenset()
@@ -52,6 +72,18 @@ class Selection:
         if self.last is not None:
             query += f" ORDER BY start_ns DESC, run_id DESC LIMIT {self.last:d}"
         return query
+
+    def order(self) -> str:
+        """Give the ORDER BY keys for a list of the runs: oldest first, unless it is sorted."""
+        if self.sort is None:
+            return "start_ns, run_id"
+        way = "ASC" if self.ascending else "DESC"
+        return f"{SORTS[self.sort]} {way} NULLS LAST, start_ns {way}, run_id {way}"
+
+    def view_order(self) -> str:
+        """Give the same order for rows of the `runs` view."""
+        in_view = self.order().replace(SORTS["duration"], "duration_s")
+        return in_view.replace("start_ns", "start_time")
 
     def excluded(self) -> str:
         """Give the condition for a run to be left out by name, as a baseline's own are."""
@@ -77,6 +109,10 @@ class Selection:
             phrase += " of " + ", ".join(filter(None, filters))
         if self.runs:
             phrase += " with " + _named("id", tuple(map(short_id, self.runs)))
+        if self.statuses:
+            phrase += f" with status {' or '.join(self.statuses)}"
+        if self.search:
+            phrase += f" containing '{one_line(self.search)}'"
         if self.since:
             phrase += f" since {_in_utc(self.since):%Y-%m-%d %H:%M:%S} UTC"
         if self.until:
@@ -100,6 +136,11 @@ class Selection:
         if self.tools:
             called = f"{period} AND kind = 'tool' AND {self._one_of('subject', self.tools)}"
             conditions.append(f"run_id IN (SELECT run_id FROM stored_spans WHERE {called})")
+        if self.statuses:
+            shown = f"CASE WHEN run_id IN ({_WAITING}) THEN 'waiting' ELSE status END"
+            conditions.append(is_in(shown, self.statuses))
+        if self.search:
+            conditions.append(has_text(self.search, period))
         if self.before:
             start, run_id = self.before[0], literal(self.before[1])
             conditions.append(f"(start_ns < {start} OR (start_ns = {start} AND run_id < {run_id}))")
