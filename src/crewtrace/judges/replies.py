@@ -34,6 +34,11 @@ _IN_WORDS = re.compile(
     r"|\b(?:score|rating|rate|give)\b[^.\n\d\"]{1,24})" + _VALUE,
     _FLAGS,
 )
+_ENDS_ON_NO = re.compile(
+    r"(?:(?<!or )(?<!/)\bno(?: (?:it|they|this|that) \w+(?: not|n['\u2019]t))?[^\w\"}]*"
+    r"|\"(?:final|conclusion|decision)\w*\": ?\"no\"\W*)\Z",
+    re.IGNORECASE,
+)
 _HEDGE = re.compile(r"\b(?:but|however|(?:al)?though|except|yet|actually|wait)\b", _FLAGS)
 _DENIAL = re.compile(
     r"[.!?\n].*(?:\b(?:no|not|none|never|cannot|fails?)\b|n['\u2019]t\b)", _FLAGS | re.DOTALL
@@ -99,6 +104,7 @@ def _later_verdicts(text: str, question: Question) -> set[str | float]:
     said = {
         _verdict(match) for pattern in (_LABELLED, _IN_WORDS) for match in pattern.finditer(text)
     }
+    said |= {"no"} if _ENDS_ON_NO.search(text) else set()
     return {each for each in said if isinstance(each, str) == (question.scale is None)}
 
 
