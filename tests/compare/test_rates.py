@@ -115,6 +115,18 @@ def test_only_rules_that_could_reach_the_level_share_it():
     assert [each.verdict for each in shared.values()] == ["undecided", "fail", "pass"]
 
 
+@pytest.mark.parametrize("is_paired", [True, False])
+def test_a_fall_in_more_runs_than_a_p_value_can_express_fails(is_paired):
+    old, new = ({str(n): [held] for n in range(1200)} for held in (True, False))
+    found = rates.as_often({"x": Pairing(old, new, "", is_paired)}, LEVEL)["x"]
+    assert found.verdict == "fail" and found.messages[0].endswith("p < 0.001")
+
+
+def test_the_p_value_of_two_large_groups_is_still_fishers():
+    found = exact_tests.chances([Stratum(25_000, 7_500, 25_000, 7_700)])
+    assert found.observed == pytest.approx(stats.hypergeom.sf(7_699, 50_000, 15_200, 25_000))
+
+
 def test_eight_broken_cases_fail_however_many_rules_they_break():
     outcomes = rates.as_often({str(n): broken(8) for n in range(40)}, LEVEL)
     assert {each.verdict for each in outcomes.values()} == {"fail"}

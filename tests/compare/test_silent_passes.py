@@ -61,6 +61,55 @@ def test_mostly_new_cases_do_not_pass_on_the_few_old_ones(judge):
     assert comparison.verdict == "undecided" and "9 of 10 cases are not in" in comparison.message
 
 
+def test_runs_with_no_case_are_not_left_out_as_if_they_were_one(judge):
+    judge.add(*runs("old", 100), *runs("new", 100), *runs("new", 5000, [None] * 4))
+    [comparison] = judge(WITHIN, baseline="old").comparisons
+    assert comparison.verdict == "undecided" and "4 of 7 cases are not in" in comparison.message
+
+
+@pytest.mark.parametrize(
+    ("approved", "unapproved", "verdict"),
+    [(1, 2, "undecided"), (8, 5, "undecided"), (8, 1, "pass")],
+)
+def test_a_rule_that_breaks_where_it_did_not_apply_before(judge, approved, unapproved, verdict):
+    for n in range(approved + unapproved):
+        old, new = (("approve", "refund"),) * 2 if n < approved else ((), ("refund",))
+        judge.add(calling(*old, case=f"c{n}", experiment="old"))
+        judge.add(calling(*new, case=f"c{n}", experiment="new"))
+    body = "when: {calls: refund}\ncalls: approve\nholds: as often as baseline"
+    result = judge(body, baseline="old")
+    assert result.verdict == verdict
+    assert (f"it broke in {unapproved} cases that" in f"{result.messages}") == (verdict != "pass")
+
+
+@pytest.mark.parametrize("body", [WITHIN, "tokens: at most 999\nholds: as often as baseline"])
+@pytest.mark.parametrize(("tokens", "verdict"), [(None, "undecided"), (100, "pass")])
+def test_a_warning_that_compared_nothing_does_not_pass(judge, body, tokens, verdict):
+    judge.add(spending(tokens, experiment="old"), spending(100, experiment="new"))
+    report = judge.report("completes: true", f"{body}\nseverity: warn", baseline="old")
+    assert (report.verdict, report.changes) == (verdict, None)
+    assert ("nothing was compared" in f"{report.messages}") == (verdict != "pass")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cases", "verdict"),
+    [
+        ("Clerk", "Poet", "xyz", "undecided"),
+        ("Clerk", "Poet", "abc", "pass"),  # the same cases, so the agent was renamed
+        ("Clerk", "Clerk", "xyz", "pass"),
+        ("Expert on {}", "Expert on {}", "xyz", "pass"),
+    ],
+)
+def test_crews_with_no_name_are_told_apart_by_their_agents(judge, old, new, cases, verdict):
+    for experiment, role, own in (("old", old, "abc"), ("new", new, cases)):
+        for case in own:
+            definition = {"kind": "crew", "name": "crew", "agents": {role.format(case): {}}}
+            judge.add(*runs(experiment, 100, case, name="crew", definition=definition))
+    result = judge(WITHIN, baseline="old")
+    assert result.verdict == verdict
+    assert ("'Clerk', and these runs have 'Poet'" in f"{result.messages}") == (verdict != "pass")
+
+
 def test_unpaired_can_be_forced(judge):
     judge.add(*runs("old", 100, "abcd"), *runs("new", 100, "abcz"))
     flags = judge.rules(WITHIN), "--store", judge.store, "--baseline", "old", "--format", "json"

@@ -9,6 +9,8 @@ from scipy import stats
 from crewtrace.compare import bands, levels
 from crewtrace.compare.bands import Figure
 from crewtrace.rules.quantity import Band
+from tests.support.cli import crewtrace
+from tests.support.judging import spending
 
 BAND = Band(0.8, 1.2, "within 20% of baseline")
 TOKENS, COUNTS = Figure(BAND), Figure(BAND, is_count=True)
@@ -78,6 +80,28 @@ def test_a_noiseless_crew_is_judged_exactly(runs, times, is_failure):
 def test_one_changed_case_of_a_noiseless_crew_fails_whatever_the_total():
     found = compare([([900], [900]), ([900], [900]), ([10], [13])])
     assert found.is_inside and found.outliers == ("2",)
+
+
+def test_cases_that_spend_nothing_do_not_show_that_the_crew_is_noiseless():
+    assert not fails(compare([([0], [0]), ([0], [0]), ([1000], [1300])]))
+
+
+def test_a_total_that_a_few_runs_moved_has_a_wide_interval_and_promises_nothing(judge):
+    usual = [900, 1000, 1100] * 10
+    for experiment, sizes in (("old", usual), ("new", [*usual, 12_000])):
+        judge.add(*(spending(size, case=None, experiment=experiment) for size in sizes * 2))
+    [found] = judge("tokens: within 20% of baseline", baseline="old").comparisons
+    assert found.verdict == "undecided" and found.interval[0] < 1
+    assert found.message.endswith("not from the typical one. About 62 more runs may settle it")
+
+
+def test_saving_names_a_scoped_band_and_gives_a_fall_as_a_fall(judge):
+    judge.add(*(spending(size, case=case) for case in "abc" for size in (990, 1000, 1010)))
+    rules = judge.rules("crew: support\ntokens: at most 20% below baseline")
+    flags = "--store", judge.store, "-o", judge.folder / "b.json"
+    said = crewtrace("baseline", "save", rules, *flags).stderr
+    assert "tokens in 'rule 0': runs of a case differ by about 1%" in said
+    assert "which is enough for 20%." in said
 
 
 def test_with_one_run_a_side_the_test_is_the_paired_t_test_on_logarithms():

@@ -131,6 +131,19 @@ def test_the_baseline_keeps_what_each_case_expected(gate):
     assert broken.code == 1 and broken.report["rules"][2]["broken_cases"] == ["a"]
 
 
+def test_a_part_of_expect_that_has_stopped_applying_is_undecided(gate):
+    gate(BAND, [STEADY] * 3, repeat="1").write("""
+        target: listed:crew
+        rules: r.yaml
+        cases:
+          a:
+            inputs: {case: a}
+            expect: [{completes: true}, {when: {tokens: at most 1100}, completes: true}]
+    """).test(*SAVE)
+    idle = gate(BAND, [[1150]] * 3, *COMPARE, repeat="1")
+    assert idle.code == 3 and "it applied to 1 run" in idle.report["cases"][0]["reasons"][0]
+
+
 def test_a_suite_with_no_rules_does_not_pass_against_a_baseline(gate):
     saved = gate(BAND, [STEADY] * 3, *SAVE, repeat="1")
     assert "noise is not known" in saved.stderr

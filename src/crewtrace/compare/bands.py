@@ -43,6 +43,7 @@ class Totals:
     suspects: tuple[str, ...] = ()  # as far out as outliers, on too few runs to be sure
     unsettled: tuple[str, ...] = ()  # cases whose next run could change the verdict
     more_runs: MoreRuns | None = None  # that would settle a total which is outside but unconfirmed
+    is_lopsided: bool = False  # outside, though the runs show that the typical one is not
 
 
 def ratio(baseline: float, candidate: float) -> float:
@@ -87,7 +88,11 @@ def compare_paired(
     totals = _tested(totals, change, spread, weighted, band, level)
     if not (totals.is_inside or totals.is_confirmed):
         distance = max(abs(change), power.margin(band))
-        totals = replace(totals, more_runs=power.to_confirm(found, distance, one_way(band, level)))
+        if spread.reach(chance := one_way(band, level)) <= distance:
+            twice = MoreRuns(min(case.runs for case in cases), 0)
+            totals = replace(totals, more_runs=twice, is_lopsided=True)
+        else:
+            totals = replace(totals, more_runs=power.to_confirm(found, distance, chance))
     totals = _with_single_cases(totals, pairs, cases, outside, scale, figure, level)
     if totals.is_confirmed or totals.outliers:
         return replace(totals, unsettled=())
@@ -106,13 +111,20 @@ def compare_groups(before: Sample, after: Sample, figure: Figure, level: Level) 
     scale = Scale.of([before, after])
     old, new = scale.logs(before), scale.logs(after)
     spread = noise.between_groups(old, new)
-    totals = _tested(as_one_case, fmean(new) - fmean(old), spread, spread, figure.band, level)
+    # The interval is of the plain means, which a few large runs move more than logarithms show.
+    of_means = noise.between_groups(_over_its_mean(before), _over_its_mean(after))
+    totals = _tested(as_one_case, fmean(new) - fmean(old), spread, of_means, figure.band, level)
     if totals.is_confirmed:
         return replace(totals, unsettled=(), more_runs=None)
     if totals.is_inside or totals.more_runs:
         return totals
     unsettled = (NO_CASE,) if level.can_wait else ()
     return replace(totals, more_runs=MoreRuns(len(after), 0), unsettled=unsettled)
+
+
+def _over_its_mean(sample: Sample) -> list[float]:
+    mean = fmean(sample) or 1
+    return [value / mean for value in sample]
 
 
 def _tested(
@@ -184,7 +196,8 @@ def _is_noiseless(pairs: Pairs, figure: Figure, has_twins: bool) -> bool:
     is_alone = len(moved) == 1 and not has_twins  # twins agree however noisy the crew is
     if not figure.is_count:
         is_repeated = all(len(before) + len(after) > 2 for before, after in moved)
-        return is_repeated or (is_alone and len(pairs) > 2)
+        still = sum(before[0] == after[0] != 0 for before, after in pairs.values())
+        return is_repeated or (is_alone and still >= 2)
     repeats = sum(len(before) + len(after) - 2 for before, after in moved)
     steady = sum(bool(before[0]) for before, _ in pairs.values())  # zeros say little of rare events
     is_one_way = len(moved) == len(pairs) and min(jumps) * max(jumps) > 0

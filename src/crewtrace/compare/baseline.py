@@ -8,7 +8,7 @@ from functools import cached_property
 
 from crewtrace.compare import comparisons, levels, rates
 from crewtrace.compare.levels import Level
-from crewtrace.compare.pairs import Pairing, Sides, cases_named
+from crewtrace.compare.pairs import Pairing, Sides, cases_named, shared_cases
 from crewtrace.compare.snapshot import Snapshot, fingerprint
 from crewtrace.evaluation.measures import NOT_APPLIED, measure_name
 from crewtrace.evaluation.repeats import Look
@@ -18,6 +18,15 @@ from crewtrace.evaluation.verdicts import Compared
 from crewtrace.text import count, listing, one_line
 
 _FILTERED_OUT = "the baseline has no run of the chosen cases and crews"
+_UNNAMED = "crew"  # what CrewAI calls every crew that was given no name
+
+
+def _another_crew(difference: str, old: set[str], new: set[str]) -> str:
+    sides = (listing([f"'{one_line(name)}'" for name in sorted(each)], 3) for each in (old, new))
+    return (
+        f"the baseline is of another crew: it has {difference.format(*sides)}. "
+        "Name this crew's baseline or, after a renaming, save it again"
+    )
 
 
 @dataclass(frozen=True)
@@ -39,11 +48,11 @@ class SnapshotBaseline:
         old, new = before.crews, after.crews
         is_named_by_run = len(old) == len(before.run_ids) > 2  # as other tools' spans may be
         if old and new and old.isdisjoint(new) and not is_named_by_run:
-            was, now = (listing([f"'{one_line(n)}'" for n in sorted(s)], 3) for s in (old, new))
-            return (
-                f"the baseline is of another crew: it has runs of {was}, and these are of {now}. "
-                "Name this crew's baseline or, after a renaming, save it again"
-            )
+            return _another_crew("runs of {}, and these are of {}", old, new)
+        if old == new == {_UNNAMED} and not shared_cases(before.cases, after.cases):
+            old, new = before.profile.usual_roles, after.profile.usual_roles
+            if old and new and old.isdisjoint(new):
+                return _another_crew("the agents {}, and these runs have {}", old, new)
         return None
 
     def compare(self, results: Results, look: Look | None) -> Mapping[str, Compared]:
@@ -52,9 +61,13 @@ class SnapshotBaseline:
         blocking = [each for each in shared if each.rule.settings.severity == "error"]
         warning = [each for each in shared if each.rule.settings.severity == "warn"]
         compared = self._family(blocking, look) | self._family(warning, None)
-        for rule in (each.rule for each in results.rules if each.rule.is_for_one_case):
-            broken, fixed = rates.of_own_case(rule, self.sides)
-            compared[rule.name] = Compared(broken_cases=broken, fixed_cases=fixed)
+        for each in (each for each in results.rules if each.rule.is_for_one_case):
+            if each.counts.applied:
+                broken, fixed = rates.of_own_case(each.rule, self.sides)
+                compared[each.rule.name] = Compared(broken_cases=broken, fixed_cases=fixed)
+            else:
+                level = Level(0, look if each.rule.settings.severity == "error" else None)
+                compared[each.rule.name] = self._untriggered(each, level)
         return compared
 
     def _family(self, family: Sequence[RuleResults], look: Look | None) -> dict[str, Compared]:
@@ -98,6 +111,8 @@ class SnapshotBaseline:
             outside_bands=[finding for band in bands for finding in band.outside],
             broken_cases=cases.broken,
             fixed_cases=cases.fixed,
+            is_made=bool(rate and pairing and pairing.is_possible)
+            or any(band.comparison.baseline is not None for band in bands),
             unsettled=compared.unsettled.union(*(band.unsettled for band in bands)),
         )
 
@@ -105,7 +120,7 @@ class SnapshotBaseline:
         """Doubt a rule that applied in the baseline, as what it watched may only be renamed."""
         rule, before = results.rule, self.sides.before
         saved = [before.measured(measure_name(rule, band.key)) for band in results.bands]
-        for values in filter(None, [before.results(fingerprint(rule)), *saved]):
+        for values in filter(None, [before.results_of(rule), *saved]):
             applied = {case: sum(v != NOT_APPLIED for v in own) for case, own in values.items()}
             if cases := [case for case, runs in applied.items() if runs]:
                 message = (

@@ -130,7 +130,9 @@ def _changes(baseline: SnapshotBaseline, report: Report, plan: Plan) -> Changes 
     # An older baseline knows an MCP tool only by CrewAI's name for it.
     before = baseline.before.profile.with_tools_renamed(tools_by_alias(plan))
     found = changes.between(before, baseline.after.profile)
-    if any(each.verdict in ("fail", "undecided") or each.broken_cases for each in report.rules):
+    # Under reuse, a warning on duration is undecided in every build.
+    is_open = any(each.verdict == "undecided" and each.severity == "error" for each in report.rules)
+    if is_open or any(each.verdict == "fail" or each.broken_cases for each in report.rules):
         return found
     return Changes(warnings=found.warnings) if found.warnings else None
 

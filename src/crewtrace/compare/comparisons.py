@@ -32,8 +32,9 @@ NOT_SAVED = (
 )
 _REUSED_TIME = (
     "duration cannot be compared, as reused answers take no time. "
-    "Run without --reuse, or give the rule `severity: warn`"
+    "A run without --reuse compares it, and with `severity: warn` it does not block"
 )
+_LOPSIDED = "that is outside the band, but it comes from a few runs, and not from the typical one"
 _NEVER_TIED_BY_CHANCE = {"tokens", "input_tokens", "output_tokens", "cost", "duration"}
 
 
@@ -112,12 +113,15 @@ def _verdict(found: Totals, pairs: Pairs) -> tuple[Verdict, list[str], MoreRuns 
         return "fail", [], None
     if found.outliers:
         return "fail", [f"far outside the band: {cases_named(found.outliers)}"], None
-    if found.more_runs:
+    if found.more_runs and not found.is_lopsided:
         reason, more = "that is outside the band, but within the noise", found.more_runs
     elif found.suspects:
         reason = f"far outside the band, but on too few runs: {cases_named(found.suspects)}"
         old, new = (min(len(pairs[c][side]) for c in found.suspects) for side in (0, 1))
         more = MoreRuns(max(STEADY_RUNS - new, 0), max(STEADY_RUNS - old, 0))
+    elif found.more_runs:
+        advice = more_runs(found.more_runs, bool(pairs), is_sure=False)
+        return "undecided", [_LOPSIDED, advice], found.more_runs
     elif found.unsettled:
         reason, more = NOT_SETTLED, MoreRuns(1, 0)
     else:

@@ -41,7 +41,6 @@ def chances(strata: Iterable[Stratum]) -> Chances:
     stratum it is Fisher's.
     """
     import numpy
-    from scipy.stats import hypergeom
 
     weights, seen = numpy.ones(1), 0
     for stratum, cases in Counter(strata).items():
@@ -49,7 +48,13 @@ def chances(strata: Iterable[Stratum]) -> Chances:
         possible = range(max(0, failures - stratum.baseline_runs), min(failures, stratum.runs) + 1)
         if len(possible) == 1:
             continue
-        own = hypergeom.pmf(possible, stratum.runs + stratum.baseline_runs, failures, stratum.runs)
+        # Each term from the one before: SciPy's hypergeom takes seconds for thousands of runs.
+        k = numpy.array(possible[:-1], dtype=float)
+        ratios = (failures - k) * (stratum.runs - k)
+        ratios /= (k + 1) * (stratum.baseline_runs - failures + k + 1)
+        logs = numpy.concatenate([[0], numpy.log(ratios).cumsum()])
+        own = numpy.exp(logs - logs.max())
+        own /= own.sum()
         seen += (stratum.failures - possible.start) * cases
         for _ in range(cases):
             weights = numpy.convolve(weights, own)

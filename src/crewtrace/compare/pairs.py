@@ -85,11 +85,14 @@ class Pairing(Generic[_Value]):
         self.notes: list[str] = []
 
         applied = {case for case, values in baseline.items() if values}
+        known_before = self.after.keys() & baseline.keys() if self.shared else ()
+        self.newly_applied = sorted({*known_before} - applied)
         self.absent = sorted(applied - candidate.keys()) if self.is_paired else []
         if self.absent:
             self.doubts.append(
                 f"the candidate has no run of the baseline's {cases_named(self.absent)}. "
-                "Run every case, choose some with --case, or compare with --unpaired"
+                "Run every case, choose some with --case (-k for a suite), or compare with "
+                "--unpaired. After removing a case, save the baseline again"
             )
         # Unpaired, each case is just one more sample, and the known ones are enough.
         if (unknown := sorted(applied - self.before.keys())) and (
@@ -104,9 +107,12 @@ class Pairing(Generic[_Value]):
                 if applied
                 else "the rule applied to no run of the baseline. Record a new one"
             )
-        if self.is_paired and 2 * len(new_cases := candidate.keys() - baseline) > len(candidate):
+        # Runs that have no case are not repeats of one, so each counts.
+        sizes = {case: len(own) if case == NO_CASE else 1 for case, own in candidate.items()}
+        unseen, whole = sum(sizes[case] for case in sizes.keys() - baseline), sum(sizes.values())
+        if self.is_paired and 2 * unseen > whole:
             self.doubts.append(
-                f"{len(new_cases):,} of {count(len(candidate), 'case')} are not in the baseline. "
+                f"{unseen:,} of {count(whole, 'case')} are not in the baseline. "
                 "Save it again, or compare with --unpaired"
             )
         elif self.shared and (new := sorted(self.after.keys() - applied)):
@@ -137,12 +143,12 @@ def chance(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
-def more_runs(more: MoreRuns, is_paired: bool) -> str:
+def more_runs(more: MoreRuns, is_paired: bool, *, is_sure: bool = True) -> str:
     runs = count(more.candidate, "more run") + (" a case" if is_paired else "")
     if not more.candidate:
         return f"About {count(more.baseline, 'more run')} a case in the baseline would settle it"
     baseline = f", and {more.baseline:,} more in the baseline," if more.baseline else ""
-    return f"About {runs}{baseline} would settle it"
+    return f"About {runs}{baseline} {'would' if is_sure else 'may'} settle it"
 
 
 def sentences(parts: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from crewtrace.evaluation.measures import measure_name
 from crewtrace.evaluation.repeats import STEADY_RUNS
 from crewtrace.evaluation.results import Results, RuleResults
 from crewtrace.rules.quantity import Band
-from crewtrace.text import count
+from crewtrace.text import count, one_line
 
 _USUAL_BAND = Band(0.8, 1.2, "within 20% of baseline")
 _ERRORS_IN_A_MARGIN = 5
@@ -72,7 +72,9 @@ def _bands(results: Results) -> Iterator[tuple[str, str, Band, float]]:
         for each in family:
             for own in each.bands:
                 chance = bands.one_way(own.band, level)
-                yield measure_name(each.rule, own.key), own.key, own.band, chance
+                measure = measure_name(each.rule, own.key)
+                scope = "" if measure == own.key else f" in '{one_line(each.rule.name, 50)}'"
+                yield measure, own.key + scope, own.band, chance
 
 
 def _of_severity(results: Results, severity: str) -> list[RuleResults]:
@@ -104,18 +106,20 @@ def _sentence(key: str, found: Noise, band: Band, chance: float) -> str:
         return f"{key}: no noise from run to run, so any change shows."
     margin = power.margin(band)
     smallest = power.smallest_change(found.spread(), chance)
+    sign = -1 if band.low and band.high == math.inf else 1  # a band that only limits a fall
+    detected, width = _percent(sign * smallest), _percent(sign * margin)
     sentence = (
         f"{key}: runs of a case differ by about {_percent(sigma)}. "
-        f"With 1 run a case, this suite detects a change of {_percent(smallest)}"
+        f"With 1 run a case, this suite detects a change of {detected}"
     )
     if smallest <= margin:
-        return f"{sentence}, which is enough for {_percent(margin)}."
+        return f"{sentence}, which is enough for {width}."
     more = power.to_detect(found, margin, chance)
     runs = f"{count(1 + more.candidate, 'run')} a case"
     runs += f", with {more.baseline:,} more in the baseline," if more.baseline else ""
-    return f"{sentence}; {runs} would detect {_percent(margin)}."
+    return f"{sentence}; {runs} would detect {width}."
 
 
 def _percent(logarithm: float) -> str:
-    share = math.expm1(min(logarithm, 5))
+    share = abs(math.expm1(min(logarithm, 5)))
     return "over 9,999%" if share > 100 else "under 1%" if share < 0.005 else f"{share:,.0%}"

@@ -85,10 +85,27 @@ def as_often(family: Mapping[str, Pairing[bool]], level: Level) -> dict[str, Rat
         found = RateVerdict("pass", [_rate(pairing)] if pairing.is_possible else [])
         if name in worse:
             found = _drop(pairing, tests[strata[name]].observed, corrected[strata[name]], level)
-        verdict = "undecided" if pairing.doubts and found.verdict == "pass" else found.verdict
-        messages = [*found.messages, *pairing.doubts, *pairing.notes]
+        doubts = pairing.doubts or _newly_broken(pairing, level)
+        verdict = "undecided" if doubts and found.verdict == "pass" else found.verdict
+        messages = [*found.messages, *doubts, *pairing.notes]
         verdicts[name] = RateVerdict(verdict, messages, found.unsettled)
     return verdicts
+
+
+def _newly_broken(pairing: Pairing[bool], level: Level) -> list[str]:
+    """Doubt a rule that breaks in cases which did not trigger it before, and so have no pair."""
+    if not (broken := [case for case in pairing.newly_applied if not all(pairing.after[case])]):
+        return []
+    before, _ = pairing.groups()
+    after = [held for case in pairing.newly_applied for held in pairing.after[case]]
+    both = [Stratum(len(before), before.count(False), len(after), after.count(False))]
+    is_most = len(broken) > len(pairing.shared) and exact_tests.is_worse(both)
+    if not (is_most or exact_tests.is_within(exact_tests.chances(both).observed, level.chance)):
+        return []
+    return [
+        f"it broke in {count(len(broken), 'case')} that it did not apply to in the baseline. "
+        "If that change is meant, save the baseline again"
+    ]
 
 
 def _drop(pairing: Pairing[bool], p_value: float, corrected: float, level: Level) -> RateVerdict:
@@ -99,7 +116,7 @@ def _drop(pairing: Pairing[bool], p_value: float, corrected: float, level: Level
     is_literal = len(before) == len(after) == 1 and not level.can_wait  # no noise to estimate
     if is_literal or (pairing.is_paired and _is_noiseless(strata) and corrected > level.now):
         return RateVerdict("fail", [sentence])
-    if is_clean_fall:
+    if is_clean_fall and p_value:  # which is 0.0 for many hundreds of runs
         by_chance = exact_tests.chance_of_a_clean_fall(len(before), len(after))
         corrected = min(corrected, by_chance * corrected / p_value)
     sentence += f"; {chance(p_value)}"

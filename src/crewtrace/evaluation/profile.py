@@ -41,6 +41,18 @@ class Profile(BaseModel):
                 raise ValueError(f"case '{name}' refers to a definition that is not there")
         return self
 
+    @property
+    def usual_roles(self) -> set[str]:
+        """The agents that most cases declare. A role that is made from an input is not one."""
+        declared = [each.get("agents") for each in self.definitions]
+        roles = [{*agents} if isinstance(agents, dict) else set() for agents in declared]
+        cases = Counter(
+            role
+            for case in self.cases.values()
+            for role in {role for place in case.definitions for role in roles[place]}
+        )
+        return {role for role, own in cases.items() if 2 * own > len(self.cases)}
+
     def with_tools_renamed(self, names: Mapping[str, str]) -> Profile:
         def renamed(case: CaseProfile) -> CaseProfile:
             tokens = case.tokens and dict(case.tokens)

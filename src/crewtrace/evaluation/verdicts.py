@@ -23,6 +23,7 @@ _NOTHING_COMPARED = (
     "`tokens: within 20% of baseline` (a suite names its rule files under `rules:`), "
     "or leave out --baseline"
 )
+_NOTHING_COMPARABLE = "nothing was compared with the baseline. The rules that ask for it say why"
 _NOTHING_APPLIED = "no rule applied to any run, so nothing was checked"
 
 
@@ -37,6 +38,7 @@ class Compared:
     broken_cases: tuple[str, ...] = ()
     fixed_cases: tuple[str, ...] = ()
     unsettled: frozenset[str] = frozenset()  # cases whose next run could change the verdict
+    is_made: bool = False  # a band or a rate had something on both sides to compare
 
 
 class Baseline(Protocol):
@@ -113,8 +115,9 @@ def decide(
         messages = (*(report.messages if results.rules else ()), problem or _NOTHING_COMPARED)
         report = replace(report, verdict="undecided" if report.passed else report.verdict)
         report = replace(report, messages=messages)
-    elif baseline and problem and report.passed:  # only warnings asked for it
-        report = replace(report, verdict="undecided", messages=(problem,))
+    elif baseline and report.passed and not any(each.is_made for each in compared.values()):
+        # Only warnings asked for it.
+        report = replace(report, verdict="undecided", messages=(problem or _NOTHING_COMPARABLE,))
     return Decision(report, decisions, unsettled)
 
 
