@@ -179,7 +179,7 @@ def add_case(
     ] = False,
     store: options.Store = None,
 ) -> None:
-    """Turn a stored run, or a conversation up to it, into a new case of a golden set."""
+    """Add a stored run, or its conversation, to a golden set."""
     from crewtrace.suites import from_run
     from crewtrace.suites.add_case import add_case as add_to_suite
     from crewtrace.suites.suite import tidy_name
