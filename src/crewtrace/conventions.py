@@ -51,6 +51,9 @@ RUN_BLIND = "crewtrace.run.blind"  # kinds that capture may have missed: "tool",
 GIT_COMMIT = "vcs.ref.head.revision"
 METADATA = "crewtrace.metadata"  # JSON
 TURN = "crewtrace.turn"  # a key of the metadata: which turn of a suite's conversation a run is
+# Only until the top span ends.
+HEARTBEAT = "crewtrace.run.heartbeat"  # the three numbers of `model.heartbeat.Heartbeat`
+PROCESS = "crewtrace.run.process"  # a digest of the machine, and the process's id
 
 # On crew, flow, method, task, agent, guardrail, memory and knowledge spans.
 WORKFLOW_NAME = "gen_ai.workflow.name"

@@ -1,3 +1,4 @@
+import gzip
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,7 @@ def http_collector(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
+            body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
             collector.may_answer.wait(30)
             collector.headers = {name.lower(): value for name, value in self.headers.items()}
             collector.requests.append(messages.ExportTraceServiceRequest.FromString(body))

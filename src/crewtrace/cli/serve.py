@@ -46,7 +46,7 @@ def serve(
     ] = None,
     unfinished_after: Annotated[
         str,
-        typer.Option(metavar="TIME", help="Judge a run that never ends after this much silence."),
+        typer.Option(metavar="TIME", help="Judge an unfinished run after this long with no span."),
     ] = "10m",
     forward: Annotated[
         str | None,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from crewtrace import conventions as names
-from crewtrace.ingest import audience
+from crewtrace.ingest import audience, liveness
 from crewtrace.ingest.audience import Audience
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
 from crewtrace.ingest.deduplicate import total_of
@@ -66,6 +66,11 @@ class RunRow(NamedTuple):
     metadata: str | None
     paused: bool
     first_run_id: str | None
+    current_step: str | None
+    progress_ns: int | None
+    dead_ns: int | None
+    stuck: bool
+    process: str | None
 
 
 class RunSpans:
@@ -98,6 +103,7 @@ class RunSpans:
         start_ns = min((top.span.start_ns for top in self.tops), default=min(starts))
         whole = self._is_whole()
         ends = [node.span.end_ns or node.span.start_ns for node in (self.tops if whole else nodes)]
+        live = liveness.of(root, nodes, max(start_ns, *ends))
         head = self._head()
         failure = next((node for node in (*self.tops, head) if node and node.failed), None)
         unseen = self._unseen_kinds(calls, tools)
@@ -133,7 +139,7 @@ class RunSpans:
             status="incomplete" if not whole else "error" if failure else "ok",
             error=error_of(failure.span) if failure else None,
             start_ns=start_ns,
-            end_ns=max(start_ns, *ends),
+            end_ns=live.heard_ns,
             first_ns=min(starts),
             last_ns=max(starts),
             spans=len(nodes),
@@ -164,6 +170,11 @@ class RunSpans:
             metadata=served.metadata,
             paused=top.get(names.PAUSED) is True,
             first_run_id=text_of(top, names.FIRST_RUN_ID),
+            current_step=live.current_step,
+            progress_ns=live.progress_ns,
+            dead_ns=live.dead_ns,
+            stuck=live.stuck,
+            process=live.process,
         )
 
     def _audience(self, top: Attributes) -> Audience:

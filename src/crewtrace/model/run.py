@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Liveness = Literal["running", "stuck", "dead"]
 
 
 @dataclass(slots=True)
@@ -33,14 +36,39 @@ class Run:
     session_id: str | None
     waiting: bool  # for a person, and not resumed yet
     first_run_id: str | None
+    current_step: str | None  # while the top span is open
+    progress_ns: int | None  # these three need a heartbeat too
+    dead_ns: int | None
+    stuck: bool
+
+    @property
+    def liveness(self) -> Liveness | None:
+        """The run's state at this moment. None if it has ended, or sends no heartbeat."""
+        if self.dead_ns is None:
+            return None
+        return "dead" if self.dead_ns <= time.time_ns() else "stuck" if self.stuck else "running"
+
+    @property
+    def is_alive(self) -> bool:
+        return self.liveness in ("running", "stuck")
+
+    @property
+    def last_heard_ns(self) -> int | None:
+        return None if self.has_ended else self.end_ns
 
     @property
     def duration_s(self) -> float:
-        return (self.end_ns - self.start_ns) / 1e9
+        end_ns = max(self.end_ns, time.time_ns()) if self.is_alive else self.end_ns
+        return (end_ns - self.start_ns) / 1e9
+
+    @property
+    def idle_s(self) -> float:
+        """How long no span had started or ended, when the run was last heard from."""
+        return (self.end_ns - (self.progress_ns or self.end_ns)) / 1e9
 
     @property
     def shown_status(self) -> str:
-        return "waiting" if self.waiting else self.status
+        return "waiting" if self.waiting else self.liveness or self.status
 
     @property
     def has_ended(self) -> bool:

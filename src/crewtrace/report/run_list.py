@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
@@ -20,9 +21,13 @@ STATUS_STYLES = {
     "blocked": "yellow",
     "incomplete": "yellow",
     "waiting": "yellow",
+    "running": "cyan",
+    "stuck": "yellow",
+    "dead": "red",
     "error": "red",
 }
 UNKNOWN = ("-", "dim")
+_DAY_S = 86400
 
 
 def run_table(runs: Sequence[Run], margin: int | None) -> Iterator[Line]:
@@ -46,6 +51,9 @@ def run_table(runs: Sequence[Run], margin: int | None) -> Iterator[Line]:
     ):
         if any(cells):
             listed.insert(5, Column(title, list(map(_name, cells))))
+    if any(run.current_step for run in runs):
+        listed.append(Column("HEARD", [(last_heard(run) or "", "") for run in runs], whole=True))
+        listed.append(Column("STEP", [(_innermost(run.current_step), "") for run in runs]))
     return table(listed if margin is None else _fitted(listed, runs, margin), margin)
 
 
@@ -67,6 +75,18 @@ def utc_time(nanoseconds: int) -> str:
 
 def run_duration(run: Run) -> str:
     return _at_least(seconds(run.duration_s), run.has_ended)
+
+
+def last_heard(run: Run) -> str | None:
+    """Say how long ago an unfinished run was last heard from."""
+    if run.last_heard_ns is None:
+        return None
+    ago_s = max(time.time_ns() - run.last_heard_ns, 0) / 1e9
+    return f"{seconds(ago_s) if ago_s < 2 * _DAY_S else f'{ago_s // _DAY_S:.0f}d'} ago"
+
+
+def _innermost(step: str | None) -> str:
+    return flat((step or "").rpartition(" > ")[2])
 
 
 def run_tokens(run: Run) -> Piece:
@@ -93,14 +113,15 @@ def _fitted(listed: list[Column], runs: Sequence[Run], margin: int) -> list[Colu
         return listed
     today = f"{datetime.now(timezone.utc):%Y-%m-%d} "
     times = [text for text, _style in listed[1].cells]
-    brief = [time.removeprefix(today) if time.startswith(today) else time[:10] for time in times]
-    listed[1] = Column("STARTED", [(time, "") for time in brief], whole=True)
+    brief = [each.removeprefix(today) if each.startswith(today) else each[:10] for each in times]
+    listed[1] = Column("STARTED", [(each, "") for each in brief], whole=True)
 
     alike = ["CREW"] if len({run.name for run in runs}) == 1 else []
+    busy = ["TOKENS", "STARTED", "CASE"] if any(run.liveness for run in runs) else []
     for title in ["LLM", "TOOLS", *alike]:
         if not fits(listed, margin):
             listed = [column for column in listed if column.title != title]
-    for title in ["COST", "TIME", "USER", "STARTED", "CREW"]:
+    for title in ["COST", *busy, "TIME", "USER", "STARTED", "CREW", "HEARD", "STEP"]:
         if not fits(listed, margin, shortened=True):
             listed = [column for column in listed if column.title != title]
     return listed

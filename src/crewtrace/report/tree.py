@@ -16,6 +16,7 @@ from crewtrace.report.run_list import (
     STATUS_STYLES,
     UNKNOWN,
     distinguishing_digits,
+    last_heard,
     run_cost,
     run_duration,
     run_tokens,
@@ -56,6 +57,8 @@ def run_header(run: RunDetails, layout: Layout, without: Collection[str] = ()) -
         "metadata": unescaped(run.metadata),
         "continues": run.first_run_id and f"run {short_id(run.first_run_id)}",
         "started": f"{utc_time(run.start_ns)} UTC",
+        "step": run.current_step,
+        "last heard": last_heard(run),
         "commit": run.git_commit,
         "used": ", ".join(used),
         "inputs": unescaped(run.inputs),
@@ -145,7 +148,12 @@ def span_object(node: TreeSpan) -> dict[str, Any]:
 
 def missing_data_notes(run: RunDetails) -> Iterator[str]:
     if run.status == "incomplete":
-        yield "The run is still going, was killed, or lost spans. This is what it left."
+        yield {
+            "running": "The run is still going. This is what it has done so far.",
+            "stuck": f"The run is alive, but no span has begun or ended for {seconds(run.idle_s)}.",
+            "dead": "The run's process is gone, or cannot be heard. This is what it left.",
+            None: "The run is still going, was killed, or lost spans. This is what it left.",
+        }[run.liveness]
         return
     if not run.usage_complete:
         yield "Some model calls have no token counts."

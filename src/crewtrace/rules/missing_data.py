@@ -43,6 +43,7 @@ NO_STEPS = MissingData(
     "r.steps IS NULL",
     "the trace records no steps or retries. Capture the crew with crewtrace, or bound `llm_calls`",
 )
+STILL_GOING = "the run is still going. Check again when it has ended"
 UNENDED_CALL = "a tool call never ended, so its outcome is unknown. Run the case again"
 NO_USAGE = "a model call has no token counts. Make the provider or custom LLM report its usage"
 NO_FINISH_REASON = (

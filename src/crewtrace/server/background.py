@@ -84,7 +84,7 @@ class FoldTask(BackgroundTask):
         started = time.monotonic()
         if self._is_gathering():
             return POLL_S
-        if spool.pending_files(self._location) and self._fold():
+        if spool.needs_fold(self._location) and self._fold():
             self._bytes_seen, self._polls_left = 0, _MOST_RUSH_POLLS
             return max(POLL_S, _FOLD_EVERY_S - (time.monotonic() - started))
         return POLL_S

@@ -12,7 +12,7 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from crewtrace.ingest import otlp_json
+from crewtrace.ingest import heartbeat_requests, otlp_json
 from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.model.span import Span, Unreadable
 from crewtrace.redaction import redact
@@ -104,9 +104,13 @@ class Intake:
         problems: list[str] = []
         try:
             body = _unpacked(body) if is_packed else body
-            request = cleaned(_from_json(body, problems) if is_json else body, self._content)
+            body = _from_json(body, problems) if is_json else body
+            body, open_spans = heartbeat_requests.unwrapped(body)
+            request = cleaned(body, self._content)
         except Unreadable as error:
             raise Refusal("undecodable", redact(str(error))) from None
+        if open_spans:  # never counted or passed on: each will come again, once it has ended
+            self._append(cleaned(to_protobuf(open_spans), self._content).payload)
         if request.spans:
             self._write(request)
         response = ExportTraceServiceResponse()
@@ -126,8 +130,14 @@ class Intake:
         return len(spans)
 
     def _write(self, request: Cleaned) -> None:
+        self._append(request.payload)
+        self.activity.accepted(request.spans)
+        if self._pass_on:
+            self._pass_on(request)
+
+    def _append(self, payload: bytes) -> None:
         try:
-            self._spool.append(request.payload)
+            self._spool.append(payload)
         except OSError as error:
             self._spool.close()  # the file may end in half a frame
             self._problem.began(error)
@@ -135,9 +145,6 @@ class Intake:
                 raise Refusal("backlog", "too many spans wait to be stored. Send again") from None
             raise Refusal("cannot_write", f"cannot store spans: {error.strerror}") from None
         self._problem.ended()
-        self.activity.accepted(request.spans)
-        if self._pass_on:
-            self._pass_on(request)
 
 
 def _unpacked(data: bytes) -> bytes:

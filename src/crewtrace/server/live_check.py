@@ -8,17 +8,17 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from crewtrace.evaluation import run_verdicts
 from crewtrace.integrations.judge_client import connect
 from crewtrace.judges.session import with_judges
-from crewtrace.model.run import RunVerdict
+from crewtrace.model.run import Liveness, Run, RunVerdict
 from crewtrace.rules.judge_question import Judge
 from crewtrace.server.background import POLL_S, BackgroundTask
 from crewtrace.server.log import RecurringProblem, say
 from crewtrace.server.rule_files import RuleFiles
-from crewtrace.store import verdicts
+from crewtrace.store import liveness, verdicts
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
 from crewtrace.store.protocol import Store
@@ -34,6 +34,7 @@ _LOOK_ANYWAY_S = 10.0  # a database server changes with no file changing here
 _MOST_WAITING = 20_000
 _BATCH = 1_000
 _MOST_TOLD = 5
+_BEATING = get_args(Liveness)
 
 
 class Judged(NamedTuple):
@@ -63,6 +64,8 @@ class LiveCheck(BackgroundTask):
         self._due: dict[RunState, float] = {}  # newest first
         self._stamp: list[int] | None = None
         self._looked = 0.0
+        self._quiet_s = _LOOK_ANYWAY_S  # from then until the next look, if no file changes
+        self._started = time.monotonic()
 
     def introduction(self) -> list[str]:
         first, *notes = self._files.summary()
@@ -71,7 +74,7 @@ class LiveCheck(BackgroundTask):
     def step(self) -> float:
         self._files.reload_if_changed()
         stamp, since = self._store_stamp(), time.monotonic() - self._looked
-        if since >= (_LOOK_ANYWAY_S if stamp == self._stamp else _LOOK_EVERY_S):
+        if since >= (self._quiet_s if stamp == self._stamp else _LOOK_EVERY_S):
             self._look()
             self._stamp = stamp
         self._check_due(time.monotonic())
@@ -91,8 +94,15 @@ class LiveCheck(BackgroundTask):
             waiting = verdicts.unchecked(db, _MOST_WAITING)
             new = [run.run_id for run in waiting if run not in self._due]
             doubtful = verdicts.with_absent_parent(db, new) if new else set()
+            beating = [r.run_id for r in waiting if r not in self._due and r.status in _BEATING]
+            live = {r.run_id: r for r in find(db, Selection().among(beating))} if beating else {}
+            revived = verdicts.given_up_on(db, beating) if beating else set()
+            next_death_s = liveness.next_death_in_s(db) or _LOOK_ANYWAY_S
+        self._quiet_s = min(max(next_death_s, _LOOK_EVERY_S), _LOOK_ANYWAY_S)
 
         def wait_s(run: RunState) -> float:
+            if run.run_id in live:
+                return self._wait_for_open_s(live[run.run_id], run.run_id in revived)
             if run.status == "incomplete":
                 return self._unfinished_after_s
             if run.run_id in doubtful:
@@ -101,6 +111,15 @@ class LiveCheck(BackgroundTask):
 
         now = self._looked = time.monotonic()
         self._due = {run: self._due.get(run) or now + wait_s(run) for run in waiting}
+
+    def _wait_for_open_s(self, run: Run, was_given_up_on: bool) -> float:
+        if run.liveness == "dead":
+            # While the sidecar was away, a live run had nobody to be heard by.
+            patience_s = ((run.dead_ns or 0) - run.end_ns) / 1e9
+            left_s = min(patience_s, self._unfinished_after_s) - (time.monotonic() - self._started)
+        else:
+            left_s = 0 if was_given_up_on else self._unfinished_after_s - run.idle_s
+        return max(left_s, SETTLE_S)
 
     def _check_due(self, now: float) -> None:
         if not (due := [run for run, when in self._due.items() if when <= now][:_BATCH]):

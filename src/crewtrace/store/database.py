@@ -9,7 +9,7 @@ from crewtrace.store.location import Location, locate
 from crewtrace.store.location import NoStore as NoStore
 from crewtrace.store.locks import StoreBusy
 from crewtrace.store.protocol import Backend, Store
-from crewtrace.store.spool import pending_files
+from crewtrace.store.spool import needs_fold
 
 
 def reading(store: str | Path | None = None) -> AbstractContextManager[Store]:
@@ -24,7 +24,7 @@ def writing(store: str | Path | None = None) -> AbstractContextManager[Store]:
 
 def fold_if_free(location: Location) -> bool:
     """Fold the spool, unless another process has the database. False means the spans still wait."""
-    if not pending_files(location):
+    if not needs_fold(location):
         return True
     try:
         with backend(location).writing(wait=False):

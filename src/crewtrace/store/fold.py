@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crewtrace.store import spool
+from crewtrace.store import processes, spool
 from crewtrace.store.frames import RECORDED, Piece, pieces
 from crewtrace.store.location import Location
 from crewtrace.store.protocol import Store
@@ -28,6 +28,7 @@ _log = logging.getLogger("crewtrace")
 
 
 def fold(db: Store, location: Location) -> None:
+    gone = processes.gone(location)  # first, so that all that they wrote is among the files
     for paths, size in _commits([spool.seal(path) for path in spool.pending_files(location)]):
         from crewtrace.store import erased, feedback  # slow to import, and often nothing waits
 
@@ -41,6 +42,13 @@ def fold(db: Store, location: Location) -> None:
                 _record(db, path, damage[path])
         for path in finished:
             path.unlink()
+    if gone:
+        from crewtrace.store import liveness
+
+        liveness.mark_dead(db, [path.stem for path in gone])
+        for path in gone:
+            path.unlink(missing_ok=True)
+    processes.forget_strangers(location)
 
 
 def _commits(paths: list[Path]) -> Iterator[tuple[list[Path], int]]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import NamedTuple
 
+from crewtrace import conventions as names
 from crewtrace.ingest.run_rows import RunRow
+from crewtrace.model.heartbeat import Heartbeat
 from crewtrace.model.span import Span, fuller
 
 
@@ -55,7 +57,18 @@ def by_trace(spans: Iterable[Span]) -> dict[str, dict[str, Span]]:
 def keep(spans: dict[str, Span], span: Span) -> bool:
     """Keep `span` if it is new or fuller than the kept copy, and say whether it was."""
     kept = spans.get(span.span_id)
-    if kept is not None and fuller(kept, span) is kept:
-        return False
-    spans[span.span_id] = span
-    return True
+    best = span if kept is None else _joined(kept, span)
+    spans[span.span_id] = best
+    return best is not kept
+
+
+def _joined(kept: Span, other: Span) -> Span:
+    """Give the fuller copy with the later heartbeat, or `kept` itself if it is that already."""
+    if kept.end_ns is not None or other.end_ns is not None:
+        return fuller(kept, other)
+    beats = [beat for each in (kept, other) if (beat := Heartbeat.of(each.attributes))]
+    if not beats:
+        return fuller(kept, other)
+    latest = {names.HEARTBEAT: list(max(beats))}
+    best = fuller(*(replace(each, attributes=each.attributes | latest) for each in (kept, other)))
+    return kept if best == kept else best

@@ -13,7 +13,13 @@ from crewtrace.text import listing, one_line, short_id
 
 ANY = "*"
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
-STATUSES = ("ok", "error", "incomplete", "waiting")
+STATUSES = ("ok", "error", "incomplete", "waiting", "running", "stuck", "dead")
+NOW_NS = "epoch_ns(now())"
+# Of a row of `stored_runs`. The `runs` view and `Run.liveness` say the same.
+LIVENESS = (
+    f"CASE WHEN dead_ns <= {NOW_NS} THEN 'dead' WHEN stuck THEN 'stuck'"
+    " WHEN dead_ns IS NOT NULL THEN 'running' END"
+)
 SORTS = {
     "start": "start_ns",
     "duration": "end_ns - start_ns",
@@ -138,7 +144,8 @@ class Selection:
             conditions.append(f"run_id IN (SELECT run_id FROM stored_spans WHERE {called})")
         if self.statuses:
             shown = f"CASE WHEN run_id IN ({_WAITING}) THEN 'waiting' ELSE status END"
-            conditions.append(is_in(shown, self.statuses))
+            either = (is_in(each, self.statuses) for each in (shown, f"coalesce({LIVENESS}, '')"))
+            conditions.append(f"({' OR '.join(either)})")
         if self.search:
             conditions.append(has_text(self.search, period))
         if self.before:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store import locks
+from crewtrace.store import locks, processes
 from crewtrace.store.frames import frame
 from crewtrace.store.location import Location
 
@@ -125,6 +125,10 @@ def pending_files(location: Location) -> list[Path]:
         return sorted(path for path in location.spool.iterdir() if _NAME.fullmatch(path.name))
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def needs_fold(location: Location) -> bool:
+    return bool(pending_files(location) or processes.gone(location))
 
 
 def pending_bytes(location: Location) -> int:

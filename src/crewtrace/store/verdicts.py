@@ -12,10 +12,14 @@ from crewtrace import conventions as names
 from crewtrace.model.run import RunVerdict
 from crewtrace.store.database import writing
 from crewtrace.store.protocol import Store, select
+from crewtrace.store.selection import LIVENESS
 from crewtrace.store.sql_text import is_in
 
-_STATES = """(
-SELECT run_id, spans, status, end_ns, coalesce(checksum, 0) AS scores FROM stored_runs LEFT JOIN (
+# A heartbeat alone changes no state, or a run that hangs would never be judged.
+_STATES = f"""(
+SELECT run_id, spans, coalesce({LIVENESS}, status) AS status,
+    coalesce(progress_ns, end_ns) AS end_ns, coalesce(checksum, 0) AS scores
+FROM stored_runs LEFT JOIN (
     SELECT run_id AS scored_id, CAST(sum(scored_ns % 1000000007 + 1) AS BIGINT) AS checksum
     FROM stored_scores WHERE source = 'person' GROUP BY run_id
 ) given ON scored_id = run_id
@@ -27,7 +31,7 @@ class RunState(NamedTuple):
 
     run_id: str
     spans: int
-    status: str
+    status: str  # or its liveness, if it has one
     end_ns: int
     scores: int = 0  # a checksum of people's
 
@@ -40,6 +44,12 @@ def unchecked(db: Store, most: int) -> list[RunState]:
     """List the runs that were never judged, or have changed since, newest first."""
     unjudged = f"{_STATES} ANTI JOIN stored_checks USING ({', '.join(RunState._fields)})"
     return select(db, RunState, f"{unjudged} ORDER BY end_ns DESC LIMIT {most:d}")
+
+
+def given_up_on(db: Store, run_ids: Iterable[str]) -> set[str]:
+    """Find the runs that were dead or stuck when they were last judged."""
+    judged = f"status IN ('dead', 'stuck') AND {is_in('run_id', run_ids)}"
+    return {run_id for (run_id,) in db.rows(f"SELECT run_id FROM stored_checks WHERE {judged}")}
 
 
 def with_absent_parent(db: Store, run_ids: Iterable[str]) -> set[str]:

@@ -4,13 +4,18 @@ CREATE OR REPLACE VIEW runs AS
 SELECT
     run_id, trace_id, name, case_id, experiment, status,
     make_timestamp(start_ns // 1000) AS start_time,
-    (end_ns - start_ns) / 1e9 AS duration_s,
+    (CASE WHEN dead_ns > epoch_ns(now()) THEN greatest(end_ns, epoch_ns(now())) ELSE end_ns END
+        - start_ns) / 1e9 AS duration_s,
     input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd,
     usage_complete, cost_complete, llm_calls, tool_calls, steps,
     inputs, output, state, error, git_commit, definition,
     tools_complete, llm_complete, nullif(unseen, '') AS unseen,
     user_id, session_id, metadata, first_run_id,
-    paused AND coalesce(resumed_ns <= start_ns, TRUE) AS waiting
+    paused AND coalesce(resumed_ns <= start_ns, TRUE) AS waiting,
+    CASE WHEN dead_ns <= epoch_ns(now()) THEN 'dead' WHEN stuck THEN 'stuck'
+        WHEN dead_ns IS NOT NULL THEN 'running' END AS liveness,
+    current_step,
+    make_timestamp(CASE WHEN status = 'incomplete' THEN end_ns // 1000 END) AS last_heard
 FROM stored_runs
 LEFT JOIN stored_definitions ON digest = definition_digest
 LEFT JOIN (

@@ -23,10 +23,10 @@ from crewtrace.tracing.span_handle import SAMPLED
 from crewtrace.tracing.values import is_allowed
 
 LARGEST_QUEUE = 32 << 20  # bytes, roughly
-_LARGEST_BATCH = 1 << 20  # gRPC servers refuse 4 MiB, and a character may take several bytes
+LARGEST_BATCH = 1 << 20  # gRPC servers refuse 4 MiB, and a character may take several bytes
 _GATHER_S = 0.5
 _PATIENCE_S = 2.0  # a request that has taken this long is not waited for
-_THREAD_NAME = "crewtrace-export"
+THREAD_NAME = "crewtrace-export"
 _SCOPE = InstrumentationScope(names.SCOPE_NAME)
 
 
@@ -54,6 +54,10 @@ def readable(record: SpanRecord, resource: Resource, content: Content) -> Readab
         end_time=record.end_ns,
         instrumentation_scope=_SCOPE,
     )
+
+
+def size_of(span: ReadableSpan) -> int:
+    return 1000 + sum(len(v) for v in (span.attributes or {}).values() if isinstance(v, str))
 
 
 def hand_to(provider: Any, record: SpanRecord, content: Content) -> None:
@@ -87,11 +91,11 @@ class OtlpExport:
         self._closed = False
         self._changed = threading.Condition()
         self._hurry = threading.Event()
-        threading.Thread(target=self._work, name=_THREAD_NAME, daemon=True).start()
+        threading.Thread(target=self._work, name=THREAD_NAME, daemon=True).start()
 
     def add(self, record: SpanRecord) -> None:
         span = readable(record, self._resource, self._settings.export_content)
-        size = 1000 + sum(len(v) for v in (span.attributes or {}).values() if isinstance(v, str))
+        size = size_of(span)
         with self._changed:
             if self._queued_bytes + size > LARGEST_QUEUE:
                 self._give_up(1, "the queue is full")
@@ -130,7 +134,7 @@ class OtlpExport:
         exporter = None
         while batch := self._next_batch():
             try:
-                exporter = exporter or _exporter(self._settings.protocol)
+                exporter = exporter or official_exporter(self._settings.protocol)
                 self._sending_since = time.monotonic()
                 sent = exporter.export(batch) is SpanExportResult.SUCCESS
                 failure = None if sent else "it refused them or did not answer"
@@ -150,7 +154,7 @@ class OtlpExport:
         self._hurry.wait(_GATHER_S)
         batch: list[ReadableSpan] = []
         with self._changed:
-            room = _LARGEST_BATCH
+            room = LARGEST_BATCH
             while self._queue and (not batch or self._queue[0][1] <= room):
                 span, size = self._queue.popleft()
                 batch.append(span)
@@ -170,7 +174,7 @@ class OtlpExport:
         self._lost(spans, f"not exported: {why}")
 
 
-def _exporter(protocol: str) -> SpanExporter:
+def official_exporter(protocol: str) -> SpanExporter:
     """Make the official exporter, which reads its endpoint, headers and TLS from variables."""
     make: Callable[[], SpanExporter]
     if protocol == "grpc":
@@ -189,4 +193,4 @@ def _exporter(protocol: str) -> SpanExporter:
 
 def _is_from_another_thread(entry: logging.LogRecord) -> bool:
     """Filter out our exporter's log of every retry, and leave the application's alone."""
-    return entry.threadName != _THREAD_NAME
+    return entry.threadName != THREAD_NAME

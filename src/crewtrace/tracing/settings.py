@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from re import Pattern
@@ -15,7 +16,10 @@ Content = Literal["all", "tools", "none"]
 OFF_VARIABLE = "CREWTRACE_DISABLED"
 CONTENT_VARIABLE = "CREWTRACE_CONTENT"
 EXPORT_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+HEARTBEAT_VARIABLE = "CREWTRACE_HEARTBEAT_S"
+STUCK_VARIABLE = "CREWTRACE_STUCK_AFTER_S"
 
+_MOST_SECONDS = 10**8
 _YES = ("true", "1", "yes", "on")
 _NO = ("false", "0", "no", "off")
 _CONTENT: dict[str, Content] = {
@@ -33,6 +37,8 @@ class Environment:
     export_content: Content
     endpoint: str | None  # None when nothing is exported
     protocol: str  # "http" or "grpc"
+    heartbeat_s: float  # 0 for none
+    stuck_after_s: float
     problems: tuple[str, ...]  # each says what was assumed instead, and what to set
 
 
@@ -70,8 +76,22 @@ def read() -> Environment:
         export_content=content if exports_content else "none",
         endpoint=endpoint,
         protocol=_PROTOCOLS.get(protocol, "http"),
+        heartbeat_s=_seconds(HEARTBEAT_VARIABLE, 5, problems),
+        stuck_after_s=_seconds(STUCK_VARIABLE, 300, problems) or _MOST_SECONDS,
         problems=tuple(problems),
     )
+
+
+def _seconds(variable: str, default: float, problems: list[str]) -> float:
+    if not (text := _word(variable)):
+        return default
+    with suppress(ValueError):
+        if (seconds := float(text)) == 0 or 0.5 <= seconds <= _MOST_SECONDS:
+            return seconds
+    problems.append(
+        f"{variable} is {text!r}, so {default} is used. Set seconds from 0.5, or 0 for never."
+    )
+    return default
 
 
 def _word(variable: str) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
+from collections.abc import Sequence
+from time import monotonic
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -12,11 +14,22 @@ from opentelemetry.sdk.resources import Resource
 from crewtrace import conventions as names
 from crewtrace import redaction
 from crewtrace.errors import CrewtraceError
+from crewtrace.store import processes
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter
-from crewtrace.tracing import auto_fold, export, hooks, losses, run_ledger, settings, values
+from crewtrace.tracing import (
+    auto_fold,
+    export,
+    heartbeat,
+    hooks,
+    losses,
+    run_ledger,
+    settings,
+    values,
+)
 from crewtrace.tracing.faults import described, shielded, warn_once
 from crewtrace.tracing.frame_payload import Envelope
+from crewtrace.tracing.heartbeat_export import HeartbeatExport
 from crewtrace.tracing.record import SpanRecord
 from crewtrace.tracing.settings import TracingOptions
 
@@ -45,14 +58,24 @@ class SpanWriter:
         self._folder = auto_fold.AutoFold(self.location)
         self._unreported: Counter[str] = Counter()
         self._closed = False
+        self.has_heartbeat = self.settings.heartbeat_s > 0
+        self._heartbeat_export = HeartbeatExport(self.settings, self._resource)
+        self._next_beat = 0.0
+        self._is_registered = False
+        self._open_runs: set[str] = set()  # by their top spans' ids
 
     def write(self, record: SpanRecord, has_ended: bool) -> bool:
         """Spool the span, and export it too if it has ended. False means that it was not stored."""
-        is_stored = self._store(record, self._own_envelope)
+        is_root = names.RUN_ROOT in record.attributes
+        if is_root and not has_ended and self.has_heartbeat:
+            is_stored = self._store_first_beat(record)
+        else:
+            is_stored = self._store(record, self._own_envelope)
         if has_ended and self._is_handing_on:
             self._hand_on(record)
-        if names.RUN_ROOT in record.attributes:
+        if is_root:
             if has_ended:
+                self._open_runs.discard(record.span_id)
                 self._report_losses()
                 is_guarded_turn = hooks.makers and names.SESSION in record.attributes
                 if is_guarded_turn or names.PAUSED in record.attributes:
@@ -62,6 +85,28 @@ class SpanWriter:
                 run_id = str(record.attributes.get(names.RUN_ID))
                 run_ledger.note(run=run_id, store=str(self.location))
         return is_stored
+
+    def _store_first_beat(self, root: SpanRecord) -> bool:
+        self._open_runs.add(root.span_id)
+        is_stored = self._store(heartbeat.whole(root, self.settings), self._own_envelope)
+        if is_stored and not self._is_registered:
+            self._is_registered = True
+            processes.register(self.location)
+        return is_stored
+
+    def tick(self, open_spans: Sequence[SpanRecord]) -> None:
+        """Tell the store and the endpoint that these runs are alive, if that is due."""
+        every_s, due = self.settings.heartbeat_s, []
+        if monotonic() >= self._next_beat:
+            self._next_beat = monotonic() + every_s - heartbeat.TICK_S / 2
+            roots = (each for each in open_spans if names.RUN_ROOT in each.attributes)
+            due = [root for root in roots if root.clock.now_ns() - root.start_ns >= every_s * 1e9]
+        for root in due:
+            self._store(heartbeat.brief(root, self.settings), self._own_envelope)
+        if due:
+            self._folder.send_to_server()
+        if self.settings.endpoint and not self._closed:
+            self._heartbeat_export.offer(open_spans, is_beat=bool(due))
 
     def store_foreign(self, record: SpanRecord, resource: Resource) -> None:
         """Spool a span of the application's, which exports it itself."""
@@ -100,6 +145,8 @@ class SpanWriter:
         with shielded("closing the store"):
             self._closed = True
             self._spool.close()
+            if self._is_registered and not self._open_runs:
+                processes.unregister(self.location)
             if self._export:
                 self._export.close(FLUSH_TIMEOUT_S)
             self._report_losses()
@@ -166,6 +213,7 @@ def turn_off() -> None:
     with _lock:
         closing, _options, _writer = _writer, None, None
     if closing:
+        closing.has_heartbeat = False
         closing.close()
 
 

@@ -22,7 +22,7 @@ from opentelemetry.context import Context, create_key
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.errors import BudgetExceeded
-from crewtrace.tracing import context, hooks, labels, span_writer, values, workers
+from crewtrace.tracing import context, heartbeat, hooks, labels, span_writer, values, workers
 from crewtrace.tracing.faults import swallow, warn_once
 from crewtrace.tracing.record import Attributes, SpanRecord
 from crewtrace.tracing.span_handle import Handle
@@ -93,6 +93,7 @@ class LiveSpan:
     """A span that capture has started. No method raises."""
 
     is_root = False  # of its run
+    is_written = False  # so other threads may read its record
     ended = False
     transcript: Transcript | None = None
 
@@ -302,9 +303,22 @@ def start(
             record.set(attributes)
         if span.writer:
             _write(span, span.writer)
+            span.is_written = True
+            if span.is_root and span.writer.has_heartbeat:
+                heartbeat.keep_ticking(_tick, lambda: bool(_open_runs()))
     except Exception as error:
         swallow(error, "starting a span")
     return span
+
+
+def _tick() -> None:
+    by_writer: dict[SpanWriter, list[SpanRecord]] = {}
+    for run in _open_runs():
+        for span in run.open_spans.copy():
+            if span.is_written and span.writer and span.writer.has_heartbeat:
+                by_writer.setdefault(span.writer, []).append(span.record)
+    for writer, records in by_writer.items():
+        writer.tick(records)
 
 
 def _holds_kickoffs(span: LiveSpan) -> bool:

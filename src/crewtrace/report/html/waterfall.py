@@ -187,6 +187,7 @@ def _fields(run: RunDetails) -> list[tuple[str, str]]:
         "session": run.session_id,
         "started": f"{utc_time(run.start_ns)} UTC",
         "took": run_duration(run),
+        "step": run.current_step,
         "tokens": tokens,
         "cost": cost,
         "commit": run.git_commit and run.git_commit[:12],

@@ -19,8 +19,9 @@ from crewtrace.rules.fields import Count
 from crewtrace.rules.plan import Row, Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
+from crewtrace.store.selection import LIVENESS
 from crewtrace.store.sql_text import is_in, literal
-from crewtrace.text import count, one_line
+from crewtrace.text import count, one_line, seconds
 
 _NOT_BLOCKED = "coalesce(outcome, '') != 'blocked'"
 ENDED_EARLY = {
@@ -30,7 +31,9 @@ ENDED_EARLY = {
 
 
 class Completes(Assertion):
-    """The run ended without an error. A killed run does not complete.
+    """The run ended without an error. A dead or stuck run does not complete.
+
+    A run that is still going is undecided.
 
     With a scope, the last attempt of each task or agent decides. A tool that fails does not fail
     the run: see `tool_errors`.
@@ -58,11 +61,23 @@ class Completes(Assertion):
             # In an incomplete run, what ended may yet run again.
             is_final = f"{last} = 'incomplete' OR NOT ({missing_data.UNFINISHED.present})"
             ending = f"CASE WHEN {is_final} THEN {last} END"
-        status = scope.plan.column(ending)
+        beating = (
+            f"(SELECT run_id, current_step, first_ns, end_ns, progress_ns, {LIVENESS} AS liveness"
+            f" FROM {scope.plan.kickoffs()} WHERE dead_ns IS NOT NULL)"
+        )
+        # A stuck run may yet complete, so it does not show that a run fails.
+        halted = is_in("liveness", ["dead", "stuck"] if self.completes else ["dead"])
+        is_going = f"{scope.plan.count(beating)} > 0 AND {scope.plan.count(beating, halted)} = 0"
+        going = missing_data.MissingData(is_going, missing_data.STILL_GOING)
+        status = scope.plan.column(
+            f"CASE WHEN {is_going} THEN nullif({ending}, 'incomplete') ELSE {ending} END"
+        )
 
         def explain(runs: Runs) -> Iterator[Finding]:
             columns = "status, error, start_ns, kind IN ('llm', 'tool') AS is_call, lineage"
             stopped = runs.grouped(scope.spans("status IN ('error', 'incomplete')"), columns)
+            query = f"SELECT * FROM {beating} WHERE {halted} AND {runs.membership}"
+            halts = {run["run_id"]: run for run in runs.db.dicts(query)}
             for run in runs.rows(status, "error"):
                 spans = [span for span in stopped[run["run_id"]] if span["status"] == run[status]]
                 last_span = max(spans, key=_latest_and_deepest, default={})
@@ -72,14 +87,23 @@ class Completes(Assertion):
                     reason = run["error"] if scope.is_whole_run else None
                     reason = reason or last_span.get("error") or "no reason was recorded"
                     message = f"it failed: {one_line(reason, 200)}"
+                elif run["run_id"] in halts:
+                    message = _why_halted(halts[run["run_id"]])
                 else:
                     message = "it never ended: it was killed, or is still going"
                 yield Finding(run["run_id"], last_span.get("span_id"), message)
 
         holds = f"({status} = 'ok') = {literal(self.completes)}"
-        return Check(
-            holds, missing_data.first_message([*missing_data.OF_RUN, scope.without_top]), explain
-        )
+        gaps = [going, *missing_data.OF_RUN, scope.without_top]
+        return Check(holds, missing_data.first_message(gaps), explain)
+
+
+def _why_halted(run: Row) -> str:
+    if run["liveness"] == "stuck":
+        idle = seconds((run["end_ns"] - run["progress_ns"]) / 1e9)
+        return f"it never ended: it is stuck, with no progress for {idle} in {run['current_step']}"
+    lasted = seconds((run["end_ns"] - run["first_ns"]) / 1e9)
+    return f"it never ended: it is dead, last heard from after {lasted} in {run['current_step']}"
 
 
 class ToolErrors(Measured):

@@ -97,7 +97,8 @@ def changed_runs(db: Store, after: Cursor, upto: Cursor) -> list[Change]:
     doubtful = with_absent_parent(db, by_run)
     found = []
     for run, changed_ns in changed:
-        wait_s = ABSENT_PARENT_S * (run.run_id in doubtful) if run.has_ended else STALLED_AFTER_S
+        stalls_in_s = max(STALLED_AFTER_S - run.idle_s, 0)  # a heartbeat is a change, too
+        wait_s = ABSENT_PARENT_S * (run.run_id in doubtful) if run.has_ended else stalls_in_s
         due_ns = changed_ns + int(wait_s * 1e9) if wait_s else 0
         found.append(Change(run.run_id, by_run[run.run_id], run.has_ended, due_ns))
     return found

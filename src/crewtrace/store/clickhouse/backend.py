@@ -14,7 +14,7 @@ from crewtrace.store.location import Location, NoStore
 from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.store.protocol import Backend, Store
 from crewtrace.store.retention import NEVER, Erased, Person, Pruned, Retention
-from crewtrace.store.spool import pending_files
+from crewtrace.store.spool import needs_fold, pending_files
 
 if TYPE_CHECKING:
     from crewtrace.store.clickhouse.store import ClickHouseStore
@@ -115,7 +115,7 @@ def _opened(
 
     try:
         with session.opened(location, wait=wait) as opened:
-            state, has_spooled = schema.state(opened), folds and bool(pending_files(location))
+            state, has_spooled = schema.state(opened), folds and needs_fold(location)
             if not (state.version or create or has_spooled):
                 raise NoStore(location)
             with closing(ClickHouseStore(opened, schema.migrate(opened, state))) as db:

@@ -13,6 +13,7 @@ from pathlib import Path
 import duckdb
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.store import processes
 from crewtrace.store.duckdb import schema
 from crewtrace.store.duckdb.connection import CONFINE, connected
 from crewtrace.store.duckdb.store import DuckDBStore
@@ -21,7 +22,7 @@ from crewtrace.store.location import Location, NoStore, locate
 from crewtrace.store.locks import OWN_WAIT_S, StoreBusy, store_lock
 from crewtrace.store.protocol import Backend
 from crewtrace.store.retention import Erased, Person, Pruned, Retention
-from crewtrace.store.spool import pending_files
+from crewtrace.store.spool import needs_fold, pending_files
 
 _FOLD_S = 0.25  # most folds are over by then
 _POLL_S = 0.02
@@ -95,7 +96,7 @@ def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnecti
         raise NoStore(location)
     # A writer that was killed leaves a log, and until that is applied the file is not whole.
     is_whole = location.database.exists() and not Path(f"{location.database}.wal").exists()
-    if is_whole and not pending_files(location):
+    if is_whole and not needs_fold(location):
         connection = stack.enter_context(connected(location, write=False))
         if schema.is_current(schema.stored_version(connection, location.database)):
             return connection
@@ -159,7 +160,7 @@ def _copy(location: Location, folder: Path) -> Location:
     """Copy a read-only store, to fold it there: leaving its spool out could hide a failing run."""
     copy = locate(folder)
     copy.create()
-    for path in pending_files(location):
+    for path in (*processes.gone(location), *pending_files(location)):
         shutil.copyfile(path, copy.spool / path.name)
     _copy_database(location, copy)
     return copy

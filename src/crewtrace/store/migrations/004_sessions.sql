@@ -22,3 +22,14 @@ CREATE TABLE stored_erased (
     digest VARCHAR NOT NULL,
     erased_ns BIGINT NOT NULL
 );
+
+-- While a run's top span is open: its newest open span, with the task, agent and step around it.
+ALTER TABLE stored_runs ADD COLUMN current_step VARCHAR;
+-- The rest are set while it has a heartbeat too. Its end_ns is then when it was last heard from.
+-- When a span last started or ended.
+ALTER TABLE stored_runs ADD COLUMN progress_ns BIGINT;
+-- From then on it counts as dead.
+ALTER TABLE stored_runs ADD COLUMN dead_ns BIGINT;
+-- Its heartbeats have gone on for too long with no progress.
+ALTER TABLE stored_runs ADD COLUMN stuck BOOLEAN DEFAULT FALSE;
+ALTER TABLE stored_runs ADD COLUMN process VARCHAR;

@@ -23,3 +23,13 @@ CREATE TABLE IF NOT EXISTS stored_erased (
     row_version UInt64 DEFAULT toUnixTimestamp64Nano(now64(9)) CODEC(ZSTD),
     row_deleted UInt8
 ) ENGINE = ReplacingMergeTree(row_version, row_deleted) ORDER BY digest;
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    current_step Nullable(String) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    progress_ns Nullable(Int64) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    dead_ns Nullable(Int64) CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    stuck UInt8 CODEC(ZSTD);
+ALTER TABLE stored_runs ADD COLUMN IF NOT EXISTS
+    process Nullable(String) CODEC(ZSTD);
