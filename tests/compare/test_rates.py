@@ -42,6 +42,10 @@ def test_29_of_30_falling_to_21_fails_and_shows_the_broken_cases_first(judge):
     result = compared(judge, "- " + "+ " * 29, "- " * 9 + "+ " * 21)
     assert result.verdict == "fail"
     assert result.messages == ("held in 21 of 30 cases, down from 29; p = 0.0039",)
+    changes = [-1] * 8 + [0] * 22
+    assert result.rate_interval == pytest.approx(
+        stats.ttest_1samp(changes, 0).confidence_interval()
+    )
     assert result.broken_cases == tuple(f"day {n:02}" for n in range(1, 9))
     assert [each.case for each in result.violations] == [*result.broken_cases, "day 00"]
 

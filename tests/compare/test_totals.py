@@ -104,6 +104,11 @@ def test_saving_names_a_scoped_band_and_gives_a_fall_as_a_fall(judge):
     assert "which is enough for 20%." in said
 
 
+def test_a_few_changed_cases_among_identical_ones_do_not_pass():
+    found = compare([*[([1000], [1000])] * 7, *[([1000], [1500])] * 3])
+    assert found.is_inside and found.suspects == ("7", "8", "9")
+
+
 def test_with_one_run_a_side_the_test_is_the_paired_t_test_on_logarithms():
     old, new = [100, 220, 310, 95, 400], [190, 250, 520, 150, 470]
     found = compare([([a], [b]) for a, b in zip(old, new, strict=True)])

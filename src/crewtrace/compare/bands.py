@@ -156,8 +156,14 @@ def _with_single_cases(
         return totals
     band = figure.band
     each = _CASES_SHARE / len(pairs) / power.edges(band)  # Bonferroni's
+    spreads = noise.of_each_case(cases)
+    still = sum(before == after and before[0] > 0 for before, after in pairs.values())
+    if not figure.is_count and 2 * still > len(pairs):  # the few that moved are no measure of noise
+        spreads = [
+            own if case.freedom else Spread(0, 1) for case, own in zip(cases, spreads, strict=True)
+        ]
     outliers, suspects, unsettled = [], [], []
-    for name, case, spread in zip(pairs, cases, noise.of_each_case(cases), strict=True):
+    for name, case, spread in zip(pairs, cases, spreads, strict=True):
         if name not in outside or spread is None:
             continue
         before, after = pairs[name]

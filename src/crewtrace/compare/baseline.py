@@ -97,7 +97,8 @@ class SnapshotBaseline:
     ) -> Compared:
         compared = Compared()
         if rate:
-            compared = Compared(rate.verdict, rate.messages, unsettled=frozenset(rate.unsettled))
+            unsettled = frozenset(rate.unsettled)
+            compared = Compared(rate.verdict, rate.messages, rate.interval, unsettled=unsettled)
         elif levels.compares_rates(results.rule):
             compared = Compared("undecided", [comparisons.NOT_SAVED])
         bands = [

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
-from crewtrace.compare import exact_tests
+from crewtrace.compare import exact_tests, noise
 from crewtrace.compare.exact_tests import Stratum
 from crewtrace.compare.levels import Level
+from crewtrace.compare.noise import CaseChange
 from crewtrace.compare.pairs import Pairing, Side, Sides, chance, more_runs
 from crewtrace.compare.power import MoreRuns
 from crewtrace.compare.snapshot import SavedResult, Snapshot
@@ -34,6 +36,7 @@ class RateVerdict:
     verdict: Verdict
     messages: Sequence[str]
     unsettled: Sequence[str] = ()  # cases whose next run could change the verdict
+    interval: tuple[float, float] | None = None
 
 
 def paired_up(fingerprint: str, sides: Sides) -> Pairing[bool] | None:
@@ -88,8 +91,23 @@ def as_often(family: Mapping[str, Pairing[bool]], level: Level) -> dict[str, Rat
         doubts = pairing.doubts or _newly_broken(pairing, level)
         verdict = "undecided" if doubts and found.verdict == "pass" else found.verdict
         messages = [*found.messages, *doubts, *pairing.notes]
-        verdicts[name] = RateVerdict(verdict, messages, found.unsettled)
+        verdicts[name] = RateVerdict(verdict, messages, found.unsettled, _interval(pairing))
     return verdicts
+
+
+def _interval(pairing: Pairing[bool]) -> tuple[float, float] | None:
+    """Give the 95% interval of the change in the share of runs that hold, if the runs show one."""
+    before, after = pairing.groups()
+    pairs = [(pairing.before[case], pairing.after[case]) for case in pairing.shared]
+    cases = [CaseChange.of_runs(*pair) for pair in pairs]
+    if found := noise.between_cases(cases):
+        change, spread = fmean(case.change for case in cases), found.spread()
+    elif min(len(before), len(after)) > 1:
+        change, spread = fmean(after) - fmean(before), noise.between_groups(before, after)
+    else:
+        return None
+    reach = spread.reach(0.025)
+    return (max(change - reach, -1), min(change + reach, 1)) if reach else None
 
 
 def _newly_broken(pairing: Pairing[bool], level: Level) -> list[str]:

@@ -33,6 +33,7 @@ class Compared:
 
     verdict: Verdict = "untriggered"  # on how often the rule holds, where it asks that
     messages: Sequence[str] = ()
+    rate_interval: tuple[float, float] | None = None
     comparisons: tuple[Comparison, ...] = ()  # one for each band
     outside_bands: Sequence[Finding] = ()
     broken_cases: tuple[str, ...] = ()
@@ -227,6 +228,7 @@ def _with_baseline(results: RuleResults, result: RuleResult, compared: Compared)
         violations=tuple(sorted(violations, key=lambda each: each.case not in broken)),
         messages=(*result.messages, *compared.messages),
         comparisons=compared.comparisons,
+        rate_interval=compared.rate_interval,
         broken_cases=compared.broken_cases,
         fixed_cases=compared.fixed_cases,
         pass_k=() if compared.outside_bands else result.pass_k,  # it knows nothing of bands

@@ -75,8 +75,8 @@ def _span(span: trace_pb2.Span, origin: str) -> Span | None:
 
 def _extras(span: trace_pb2.Span) -> str | None:
     extras = present(
-        events=[_event(event) for event in span.events],
-        links=[_link(link) for link in span.links],
+        events=span.events and list(map(_event, span.events)),
+        links=span.links and list(map(_link, span.links)),
         trace_state=span.trace_state,
         flags=span.flags,
         dropped_attributes=span.dropped_attributes_count,
@@ -107,7 +107,7 @@ def _link(link: trace_pb2.Span.Link) -> dict[str, Any]:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    return {pair.key: _value(pair.value) for pair in pairs}
+    return {pair.key: (value := pair.value).string_value or _value(value) for pair in pairs}
 
 
 def _value(value: AnyValue) -> Any:

@@ -112,6 +112,7 @@ class RuleResult:
     fixed_cases: tuple[str, ...] = ()
     pass_k: tuple[float, ...] = ()  # where cases repeat: the chance that 1, 2, ... runs all pass
     source: str = ""  # file and line
+    rate_interval: tuple[float, float] | None = None  # 95%, of the change in how often it holds
     per: Literal["run", "session"] = "run"  # what `applied`, `violated` and `undecided` count
 
 

@@ -50,10 +50,18 @@ def extent(result: RuleResult) -> str:
     return f"undecided in {result.undecided:,} of {runs}" if result.undecided else runs
 
 
+def findings(result: RuleResult) -> Iterator[str]:
+    """Yield what was found of the rule as a whole, and against the baseline."""
+    yield from result.messages
+    if result.rate_interval:
+        low, high = (round(100 * end) for end in result.rate_interval)
+        yield f"95% interval of that change: {low:+} to {high:+} points"
+    yield from (comparison.message for comparison in result.comparisons)
+
+
 def notes(result: RuleResult) -> Iterator[str]:
     """Yield the notes on the rule as a whole."""
-    yield from result.messages
-    yield from (comparison.message for comparison in result.comparisons)
+    yield from findings(result)
     yield from changed_cases(result.broken_cases, result.fixed_cases)
     if result.pass_k and 0 < result.pass_k[0] < 1:
         chances = enumerate(result.pass_k[:_MOST_REPEATS], start=1)

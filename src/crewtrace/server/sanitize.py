@@ -71,9 +71,13 @@ def _is_clean(request: TracesData) -> bool:
             holders.append(by_scope.scope)
             for span in by_scope.spans:
                 texts |= {span.name, span.trace_state, span.status.message}
-                texts.update(event.name for event in span.events)
-                texts.update(link.trace_state for link in span.links)
-                holders += span, *span.events, *span.links
+                holders.append(span)
+                for event in span.events:
+                    texts.add(event.name)
+                    holders.append(event)
+                for link in span.links:
+                    texts.add(link.trace_state)
+                    holders.append(link)
     pairs = {pair.SerializeToString() for holder in holders for pair in holder.attributes}
     return all(_text(text) == text for text in texts) and all(map(_is_pair_clean, _doubtful(pairs)))
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from crewtrace import text
 from crewtrace.model.violation_text import show_command
 from crewtrace.report.html import direction
-from crewtrace.report.phrases import pass_chance, shown_verdict
+from crewtrace.report.phrases import findings, pass_chance, shown_verdict
 
 _STYLES = ("page.css", "controls.css", "report.css", "waterfall.css", "cases.css")
 _SCRIPTS = ("unpack.js", "elements.js", "case_view.js", "case_list.js", "reveal.js")
@@ -43,6 +43,7 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
         line=direction.line,
         passage=direction.passage,
         number="{:,.0f}".format,
+        findings=findings,
         pass_chance=pass_chance,
         short_id=text.short_id,
         show_command=show_command,
