@@ -54,8 +54,17 @@ def test_answers_go_to_a_flows_questions_in_order_and_route_it(result, target):
 def test_human_input_is_asked_again_until_an_empty_answer(result, target):
     found = result(target, "{human: [shorter, ''], expect: {output: {equals: short}}}")
     assert (found.verdict, found.message) == ("pass", "")
-    found = result(target, "{human: shorter}")
-    assert 'Final Result" about "draft"' in found.message and '"", accepts' in found.message
+    found = result(target, "{human: shorter, expect: {output: {equals: short}}}")
+    assert (found.verdict, found.message, found.warnings) == ("pass", "", ())
+    assert 'Final Result" about "draft"' in result(target, "{}").message
+
+
+def test_with_no_empty_answer_ahead_each_human_input_takes_one(result):
+    turns = "turns: [a, {message: b, expect: {output: {equals: short}}}]"
+    for answers in ("go ahead, shorter", "warmer, go ahead, '', shorter"):
+        found = result("writer", f"{{human: [{answers}], {turns}}}")
+        assert (found.verdict, found.message, found.warnings) == ("pass", "", ())
+    assert result("writer", f"{{human: go ahead, {turns}}}").message.startswith("turn 2: the crew")
 
 
 TURNS = """
@@ -229,6 +238,24 @@ def test_a_simulated_user_needs_a_model(result, monkeypatch):
     monkeypatch.delenv("CREWTRACE_JUDGE_MODEL", raising=False)
     found = result("clerk", "{turns: [Where! A-1], simulated_user: money back}")
     assert "no model is named" in found.message and not tools_run()
+
+
+def test_a_conversation_whose_simulated_user_is_down_is_undecided(tmp_path):
+    with model_server.ScriptedLLM(0) as server:
+        down = server.base_url(lambda _: model_server.fail(401))
+        suite = f"""
+            target: {CHATS}:clerk
+            cases:
+              a:
+                turns: [Where! A-1]
+                simulated_user: {{goal: money back, model: gpt-4o-mini, base_url: '{down}'}}
+                expect: {{calls: refund}}
+              b: {{turns: [Where! A-2], expect: {{calls: lookup}}}}
+        """
+        project = Project(tmp_path, suite).test("--save-baseline", "base.json")
+    assert (project.code, project.verdicts) == (3, {"a": "undecided", "b": "pass"})
+    assert "turn 2: the simulated user (gpt-4o-mini) did not answer" in str(project.reasons)
+    assert not (tmp_path / "base.json").exists()
 
 
 def _added(run_id, *flags):

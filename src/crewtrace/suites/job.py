@@ -22,6 +22,7 @@ class JobError(NamedTuple):
 
     message: str
     is_raised: bool = False  # by the crew's own kickoff, which `completes: false` expects
+    is_undecided: bool = False  # it broke off through no fault of the crew
 
 
 SECRET_IN_NAME = JobError(
@@ -122,3 +123,7 @@ class EndedJob:
     job_error: JobError | None = None
     warnings: tuple[str, ...] = ()
     bills: tuple[Spend, ...] = ()  # of the simulated user
+
+    @property
+    def is_undecided(self) -> bool:
+        return bool(self.job_error and self.job_error.is_undecided)

@@ -22,6 +22,7 @@ from crewtrace.suites.completion import completed
 from crewtrace.suites.conversation import Conversation
 from crewtrace.suites.job import SECRET_IN_NAME, Job, JobError
 from crewtrace.suites.person import Person
+from crewtrace.suites.simulated_user import UserUnavailable
 from crewtrace.testing.cassettes.player import playing
 from crewtrace.testing.cassettes.reuser import reusing
 from crewtrace.testing.mocks import mocking
@@ -70,7 +71,7 @@ def _perform(found: object, job: Job) -> JobError | None:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        job_error = JobError(_described(error))
+        job_error = JobError(_described(error), is_undecided=isinstance(error, UserUnavailable))
     if person.failure:
         return JobError(person.failure)
     if not job_error and (left_over := person.left_over()):

@@ -24,7 +24,7 @@ from crewtrace.text import count, listing, one_line
 class Question(NamedTuple):
     text: str
     about: object = None  # what the person is shown
-    advice: str = "Add one under `human`"
+    is_repeated: bool = False  # after each answer, until an empty one accepts the result
 
     def __str__(self) -> str:
         return _quoted(self.text) + ("" if self.about is None else f" about {_quoted(self.about)}")
@@ -38,16 +38,25 @@ class Person:
         self.failure: str | None = None  # kept, since CrewAI may swallow the error of a read
         self._answers = deque(answers)
         self._of_the_turn: deque[str] = deque()
+        self._repeated: list[tuple[Question, deque[str]]] = []  # each with its source of answers
         self._lock = threading.Lock()
 
     def answer(self, question: Question | None) -> str | None:
-        """Give the next answer. With none left, note the question as the case's failure."""
+        """Give the next answer. With none left, note the question as the case's failure.
+
+        A repeated question takes the answers up to an empty one. With none ahead, it takes one.
+        """
         with self._lock:
+            for asked, source in self._repeated:
+                if asked is question:
+                    return source.popleft() if any(not each.strip() for each in source) else ""
             if waiting := self._of_the_turn or self._answers:
+                self._repeated += [(question, waiting)] if question and question.is_repeated else []
                 return waiting.popleft()
             self.failure = self.failure or (
                 "the crew asked a person for input, and the case has no answer left"
-                + (f" for {question}. {question.advice}" if question else ". Add one under `human`")
+                + (f" for {question}" if question else "")
+                + ". Add one under `human`"
             )
             return None
 
@@ -101,7 +110,7 @@ def _of_task(_answer: Any, context: Any) -> Question:
     return Question(
         "Provide feedback on the Final Result",
         task and (task.name or task.description),
-        'Add one under `human`: `human_input` asks again until an empty answer, "", accepts',
+        is_repeated=True,
     )
 
 

@@ -38,6 +38,10 @@ class Exchange(NamedTuple):
     reply: str
 
 
+class UserUnavailable(CrewtraceError):
+    """The error for a conversation that broke off through no fault of the crew."""
+
+
 class SimulatedUser:
     def __init__(self, role: UserRole, pay: Callable[[Spend], None]) -> None:
         if not (model := model_named(role.model)):
@@ -70,7 +74,7 @@ class SimulatedUser:
             raise
         except Exception as error:
             problem = "its reply was cut off" if isinstance(error, NoJudgement) else repr(error)
-            raise CrewtraceError(
+            raise UserUnavailable(
                 f"{self._name} did not answer: {one_line(redact(problem), 200)}"
             ) from None
         if not text or (_END in text.upper() and not so_far):

@@ -42,7 +42,9 @@ class SuiteProgress:
 
     @property
     def run_ids(self) -> tuple[str, ...]:
-        return tuple(run for ended_job in self.ended_jobs for run in ended_job.run_ids)
+        """The runs to judge. Half a conversation would break rules that the rest might keep."""
+        whole = (each for each in self.ended_jobs if not each.is_undecided)
+        return tuple(run for ended_job in whole for run in ended_job.run_ids)
 
     def repeats(self, case: str) -> int:
         return self.repeat + self.added[case]
@@ -109,9 +111,8 @@ def check_suite(
     runs, untaken = _stored(store, progress.run_ids)
     checked, overview = Report(verdict="undecided", runs=0, rules=()), Overview()
     if runs:
-        own = (
-            rule for name, case in suite.cases.items() if name in ended_jobs for rule in case.rules
-        )
+        judged = {each.case for each in progress.ended_jobs if not each.is_undecided}
+        own = (rule for name, case in suite.cases.items() if name in judged for rule in case.rules)
         request = CheckRequest(
             [*suite.rules, *own],
             baseline=baseline,
@@ -159,7 +160,9 @@ def _case(
         return CaseRuns(name=case.name, source=case.place, skipped=reason)
     run_ids = tuple(run for ended_job in ended_jobs for run in ended_job.run_ids if run in runs)
     repeats = progress.repeats(case.name)
-    short = f"only {len(ended_jobs):,} of {count(repeats, 'repeat')} ran: {stopped}"
+    short = [crash_message(case, each) for each in ended_jobs if each.is_undecided]
+    if len(ended_jobs) < repeats:
+        short.append(f"only {len(ended_jobs):,} of {count(repeats, 'repeat')} ran: {stopped}")
     return CaseRuns(
         name=case.name,
         source=case.place,
@@ -169,14 +172,14 @@ def _case(
         crashes=list(_crashes(case, ended_jobs, runs, repeats)),
         warnings=tuple(dict.fromkeys(text for each in ended_jobs for text in each.warnings)),
         turns={rule.name: turn for rule in case.rules if (turn := turn_of(rule))},
-        cut_short=short if len(ended_jobs) < repeats else None,
+        cut_short=short[0] if short else None,
     )
 
 
 def _crashes(
     case: Case, ended_jobs: Sequence[EndedJob], runs: Mapping[str, Run], repeats: int
 ) -> Iterator[Crash]:
-    for ended_job in ended_jobs:
+    for ended_job in (each for each in ended_jobs if not each.is_undecided):
         job_error = crash_message(case, ended_job)
         if not job_error and not set(ended_job.run_ids) <= runs.keys():
             job_error = "its run did not reach the store. Try `crewtrace doctor`"
