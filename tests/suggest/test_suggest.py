@@ -240,3 +240,19 @@ def test_the_holdout_benchmark_counts_a_rule_that_breaks(tmp_path, monkeypatch, 
     printed = capsys.readouterr().out
     assert "fail: issue_refund takes its card from get_order (1 of 6)" in printed
     assert printed.count("fail:") == 1
+
+
+def test_a_resumed_run_is_mined_whole_and_a_waiting_one_not_at_all(tmp_path):
+    def paused(n):
+        lookup = ("get_order", {"order_id": f"order-{n}"})
+        return calling(lookup, case=str(n), paused=True, finish=False).finish(None)
+
+    firsts = list(map(paused, range(9)))
+    ends = [
+        calling(("issue_refund", {"order_id": f"order-{n}"}), case=str(n), continues=firsts[n])
+        for n in range(8)
+    ]
+    whole = Suggested(tmp_path, [*firsts, *ends])
+    assert LOOKUP_FIRST in whole.rules and "1 incomplete run" in whole.notes
+    assert whole.having("tokens") == [{"tokens": "at most 1k"}]
+    assert Suggested(tmp_path, [], "--last", "8").rules == whole.rules

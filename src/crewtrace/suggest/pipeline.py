@@ -94,8 +94,9 @@ def _candidates(crew: Crew, is_scoped: bool) -> Iterator[Candidate]:
 def _about_the_runs(sample: Sample, crews: Sequence[Crew], chosen: Sequence[Crew]) -> Iterator[str]:
     if unfinished := sum(not run.is_whole for run in sample.runs.values()):
         yield (
-            f"no rule rests on the {count(unfinished, 'incomplete run')} (killed, still going, or "
-            "missing spans). `check` cannot pass such a run, so leave it out there with a selector"
+            f"no rule rests on the {count(unfinished, 'incomplete run')} (killed, still going, "
+            "waiting, or missing spans). `check` cannot pass such a run, so leave it out there "
+            "with a selector"
         )
     if chosen and (passed_over := [crew for crew in crews if crew not in chosen]):
         yield (

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from crewtrace.model.run import Run, RunDetails
 from crewtrace.model.stored_span import StoredToolCall
-from crewtrace.rules import names
+from crewtrace.rules import groups, names
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.vocabulary import Noun, StoredVocabulary, Vocabulary
 from crewtrace.store import spans
@@ -26,6 +26,7 @@ MOST_CALLS = 10_000
 MOST_CALLS_IN_A_RUN = 300  # rules on order compare each pair of a run's calls
 MOST_CHARACTERS = 20_000  # of one value
 _MOST_DEPTH = 4
+_SUMMED = ("llm_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd")
 R = TypeVar("R", bound=Run)
 
 
@@ -40,7 +41,8 @@ class SampledCall:
 class SampledRun:
     id: str
     case: str
-    stored: RunDetails
+    stored: RunDetails  # of a run that was resumed, all its parts as one
+    parts: list[str]  # their ids
     calls: list[SampledCall] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
@@ -92,15 +94,19 @@ class Sample:
     def __init__(self, db: Store, asked: Selection) -> None:
         self.db = db
         self.notes: list[str] = []
-        self.selection = Selection().among(self._within_limits(asked))
+        self.selection = Selection().among(groups.company(db, self._within_limits(asked), "run"))
         self.plan = Plan.of(db, self.selection)
         stored = _newest_first(details(db, self.selection, MOST_CHARACTERS))
-        self.runs = {r.run_id: SampledRun(r.run_id, r.case_id or r.run_id, r) for r in stored}
+        parts = defaultdict(list)
+        for run in stored:
+            parts[run.first_run_id or run.run_id].append(run)
+        self.runs = {own[0].run_id: _as_one(own) for own in parts.values()}
+        self._by_part = {part: run for run in self.runs.values() for part in run.parts}
         self._add_calls(spans.tool_calls(db, stored, MOST_CHARACTERS))
         for call in spans.method_calls(db, stored):
             if call.method is not None and call.status != "skipped":
-                self.runs[call.run_id].methods.append(call.method)
-                self.runs[call.run_id].labels += [call.route] if call.route else []
+                self._by_part[call.run_id].methods.append(call.method)
+                self._by_part[call.run_id].labels += [call.route] if call.route else []
 
     def crews(self) -> list[Crew]:
         """Group the whole runs by crew, the one with most runs first."""
@@ -112,7 +118,9 @@ class Sample:
             Crew(
                 name,
                 runs,
-                StoredVocabulary(Plan.of(self.db, Selection().among(run.id for run in runs))),
+                StoredVocabulary(
+                    Plan.of(self.db, Selection().among(p for r in runs for p in r.parts))
+                ),
             )
             for name, runs in sorted(by_name.items(), key=lambda item: -len(item[1]))
         ]
@@ -147,7 +155,25 @@ class Sample:
                 tool = spellings.setdefault(names.normalise(call.tool), call.tool)
                 found = leaves(parsed(call.arguments))
                 values = {path: v for path, v in found if path and "*" not in path.split(".")}
-                self.runs[call.run_id].calls.append(SampledCall(tool, values, call))
+                self._by_part[call.run_id].calls.append(SampledCall(tool, values, call))
+
+
+def _as_one(parts: list[RunDetails]) -> SampledRun:
+    """Add up a run's parts, given the newest first, as rules do."""
+    last, first = parts[0], parts[-1]
+    totals: dict[str, Any] = {
+        name: sum(known) if known else None
+        for name in _SUMMED
+        for known in [[getattr(run, name) for run in parts if getattr(run, name) is not None]]
+    }
+    whole = replace(
+        last,
+        status="incomplete" if last.waiting or first.first_run_id else last.status,
+        start_ns=last.end_ns - sum(run.end_ns - run.start_ns for run in parts),
+        usage_complete=all(run.usage_complete for run in parts),
+        **totals,
+    )
+    return SampledRun(last.run_id, last.case_id or last.run_id, whole, [r.run_id for r in parts])
 
 
 def parsed(text: str | None) -> Any:

@@ -45,7 +45,8 @@ class Verifier:
             doubts = [each.message for each in results.doubts if runs[each.run_id].is_whole]
             self.doubts |= dict.fromkeys(reversed(doubts))
             if not doubts:
-                states = ((runs[u.run_id], results.state(u)) for u in reversed(results.units))
+                lasts = (unit for unit in reversed(results.units) if unit.run_id in runs)
+                states = ((runs[unit.run_id], results.state(unit)) for unit in lasts)
                 held = ((run, s is State.HELD) for run, s in states if s in _DECIDED)
                 yield Suggestion(by_rule[id(results.rule)], Support.of(held))
 
