@@ -14,6 +14,7 @@ from crewtrace.ingest.otlp_encoder import to_protobuf
 from crewtrace.model.run import RunVerdict
 from crewtrace.model.score import Score
 from crewtrace.server import score_requests
+from crewtrace.server.sanitize import cleaned
 from crewtrace.store import forward_queue, locks, pauses, scores, spool, verdicts
 from crewtrace.store.clickhouse import erase, schema
 from crewtrace.store.clickhouse.session import ClickHouseSession
@@ -127,6 +128,8 @@ def test_a_user_goes_with_all_that_only_they_used(store, collector):  # noqa: F8
     (writer := spool.SpoolWriter(locate(store))).append(as_protobuf(spooled))
     unstored = turn("jane-5", JANE)
     forwarding, _ = queued(collector.url, store, *hers, unstored, *his)
+    given = {"run_id": his[1].id, "name": "n", "value": 1, "reason": "jane-too", "scorer": JANE}
+    forwarding.add(cleaned(to_protobuf(score_requests.as_spans(json.dumps(given).encode())), "all"))
     assert forwarding._open_next()  # and so has them in memory too
     lines = journal(store, (first, "jane-case"), (None, "jane-crashed"), (his[0], "bob-case"))
 

@@ -13,7 +13,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from crewtrace.conventions import SCORER
 from crewtrace.errors import CrewtraceError
+from crewtrace.ingest.span_fields import text_of
 from crewtrace.model.span import Span
 from crewtrace.store import erased, forward_queue, judge_answers, pauses, spool
 from crewtrace.store.erasure import Erasure, is_named
@@ -154,6 +156,7 @@ def _erase_from_queue(db: Store, location: Location, person: Person, found: Eras
         return lambda span: (
             erased.owner(span) in gone
             or span.trace_id + span.span_id in found.spans
+            or text_of(span.attributes, SCORER) in person.users
             # The span that carries a run's verdicts names no run.
             or (erased.owner(span) == span.trace_id and _is_under(span, found))
         )
