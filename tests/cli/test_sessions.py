@@ -125,3 +125,10 @@ def test_other_tools_users_and_sessions_are_kept_when_content_is_not():
     span = Span("1" * 32, "1" * 16, None, "chat", 1, 0, 1, 0, None, attributes, None, "{}")
     kept = withheld(span, keep_tools=False).attributes
     assert audience.of_foreign(kept, ()) == ("u", "s", None)
+
+
+def test_a_narrow_list_of_runs_drops_empty_columns_first(judge, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    judge.add(calling(case=None, experiment=None, user="u-17", session="chat-9"))
+    titles = crewtrace("runs", "--store", judge.store).stdout.splitlines()[0].split()
+    assert {"USER", "SESSION", "COST"} <= {*titles} and not {"EXPERIMENT", "CASE"} & {*titles}

@@ -109,6 +109,9 @@ def _name(name: str | None) -> Piece:
 
 def _fitted(listed: list[Column], runs: Sequence[Run], margin: int) -> list[Column]:
     """Shorten and drop the columns that matter least, until the table fits."""
+    if not fits(listed, margin):
+        labels = ("EXPERIMENT", "CASE")
+        listed = [c for c in listed if c.title not in labels or {*c.cells} != {UNKNOWN}]
     if fits(listed, margin):
         return listed
     today = f"{datetime.now(timezone.utc):%Y-%m-%d} "
