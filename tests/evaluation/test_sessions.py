@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from crewtrace.compare import baseline_file
 from crewtrace.evaluation import run_verdicts
 from crewtrace.rules.judge_question import NoJudge
 from crewtrace.rules.loader import load
@@ -192,3 +193,80 @@ def test_a_rule_can_be_scoped_by_metadata(both):
     rules = both.report(*(f"metadata: {s}\nnever_calls: refund" for s in (*scopes, *typos))).rules
     assert [each.violated for each in rules[:4]] == [1, 1, 2, 0]
     assert [each.verdict for each in rules[3:]] == ["untriggered", "undecided", "undecided"]
+
+
+def answering(*outputs, session="s"):
+    return [
+        calling(session=session, finish=False, kind="flow").finish(o, state={"said": o})
+        for o in outputs
+    ]
+
+
+def test_under_not_and_when_one_turns_answer_or_state_is_enough(both):
+    turns = answering("hi", "as an AI", "bye")
+    both.add(*turns, *answering("hi", "bye", session="t"), calling(session="u", finish=False))
+    said = "{output: {contains: as an AI}}"
+    bodies = (f"not: {said}", f"not: {said}\ncrew: support", "not: {state: {said: as an AI}}")
+    *bans, triggered = both.report(
+        *map(by_session, (*bodies, f"when: {said}\ncalls: notify"))
+    ).rules
+    assert [(blamed(each), each.undecided) for each in bans] == [([turns[1].id], 1)] * 3
+    assert (triggered.violated, triggered.undecided, triggered.applied) == (1, 1, 2)
+
+
+def test_a_violation_with_no_step_names_the_turn_that_broke_it(both):
+    both.file("def calm(run):\n    return len(run.tool_calls) < 2", "checks.py")
+    turns = [calling(*calls, session="s") for calls in ([LOOKUP], [REFUND], *[[]] * 4, [LOOKUP])]
+    first = [calling(*calls, session="t") for calls in ([LOOKUP, REFUND], [])]
+    both.add(*turns, *first)
+    bodies = ("python: checks.py:calm", "not: {sequence: [lookup, refund]}", "duration: at most 4s")
+    for result in both.report(*map(by_session, bodies)).rules:
+        assert blamed(result) == [turns[1].id, first[0].id]
+    assert blamed(both(by_session("duration: at most 7.5s"))) == [turns[3].id]
+
+
+def test_a_crash_or_a_thumbs_down_is_its_own_turns(judge):
+    crashed = calling(session="s", finish=False).finish(error="ValueError: no")
+    judge.add(crashed, calling((*LOOKUP, {"outcome": "error"}), session="s"))
+    given = crewtrace("score", crashed.id, "thumbs", "0", "--store", judge.store)
+    assert given.code == 0, given.stderr
+    bodies = ("completes: true", "completes: true\ncrew: support", "score: {thumbs: yes}")
+    rules = judge.report(*map(by_session, bodies)).rules
+    assert [blamed(each) for each in rules] == [[crashed.id]] * 3
+
+
+def test_what_a_finished_turn_broke_stays_broken_whatever_becomes_of_later_ones(both):
+    broke = calling(REFUND, session="s")
+    both.add(broke, calling(session="s", finish=False))
+    both.add(calling(session="t", finish=False), calling(REFUND, session="t"))
+    both.add(waiting := calling(REFUND, paused=True, finish=False).finish(None))
+    origin = "each_call: refund\nargs: {order: {from: lookup}}"
+    for result in both.report(*map(by_session, (FOLLOWS, origin))).rules:
+        assert (blamed(result), result.undecided) == ([broke.id, waiting.id], 1)
+    assert both(by_session("each_call: refund\nfollowed_by: lookup")).undecided == 3
+
+
+def test_a_pause_has_no_final_state_and_no_answer_even_for_a_rule_about_its_flow(both):
+    paused = calling(kind="flow", paused=True, finish=False).finish(None, state={"step": "asked"})
+    both.add(paused)
+    bodies = ("state: {step: paid}", "crew: support\noutput: done", "not: {completes: false}")
+    assert both.verdicts(*bodies) == ["undecided"] * 3
+    both.add(calling(kind="flow", continues=paused, finish=False).finish(state={"step": "paid"}))
+    assert crewtrace("score", paused.id, "thumbs", "1", "--store", both.store).code == 0
+    assert both.verdicts(*bodies, "crew: support\nscore: {thumbs: yes}") == ["pass"] * 4
+
+
+def test_a_lost_turn_may_have_had_the_metadata(judge):
+    judge.add(calling(metadata={"plan": "pro"}), calling(REFUND, continues=calling()))
+    assert judge("metadata: {plan: pro}\nnever_calls: refund").verdict == "undecided"
+
+
+def test_a_baseline_profiles_a_resumed_run_as_one(judge):
+    paused = calling(LOOKUP, paused=True)
+    judge.add(paused, calling(REFUND, continues=paused))
+    path = judge.folder / "base.json"
+    rules = judge.rules("completes: true")
+    saved = crewtrace("baseline", "save", rules, "-o", path, "--store", judge.store)
+    assert saved.code == 0, saved.stderr
+    found = baseline_file.read(path).profile.cases["a"]
+    assert (found.sequences, found.tokens["agent"]) == ((("lookup", "refund"),), {"Clerk": 480})

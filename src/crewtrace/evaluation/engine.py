@@ -14,6 +14,7 @@ from crewtrace.model.results import Violation
 from crewtrace.rules import groups, missing_data
 from crewtrace.rules.assertions.base import Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold, compile_when
+from crewtrace.rules.assertions.turns import blaming_its_turn
 from crewtrace.rules.plan import Plan, Row, Runs
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.scope import NameCheck, Scope
@@ -80,6 +81,11 @@ def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
         scope.trigger = f"{scope.trigger} AND {when.holds} AND ({when.applies})"
         doubt = f"CASE WHEN ({when.holds}) IS NULL THEN {when.doubt} ELSE {doubt} END"
     checks = [assertion.compile(scope) for assertion in rule.assertions]
+    if plan.per == "session":
+        checks = [
+            blaming_its_turn(assertion, check, scope) if assertion.needs_turn_search else check
+            for assertion, check in zip(rule.assertions, checks, strict=True)
+        ]
     check = all_hold(checks, scope)
     for assertion in rule.assertions:
         assertion.add_notes(scope, rule.name)

@@ -49,6 +49,7 @@ class GroupPlan(Plan):
     """A plan whose runs are groups. Members that were not selected are part of them too."""
 
     is_grouped = True
+    turn_id = "member_turn"
 
     def __init__(self, chosen: Plan, per: Per) -> None:
         self.per = per
@@ -58,6 +59,7 @@ class GroupPlan(Plan):
         groups = chosen.table(_groups(members, per, sorted(missed)))
         self._members = chosen.table(
             "SELECT m.run_id AS member_id, g.run_id AS group_id, m.is_end AS member_is_end, "
+            "coalesce(m.first_run_id, m.run_id) AS member_turn, "
             "m.name AS member_name, CASE WHEN m.run_id = g.run_id THEN '' "
             f"ELSE m.run_id || '{_SEPARATOR}' END AS member_mark "
             f"FROM {members} m JOIN {groups} g ON g.group_key = m.group_key"
@@ -80,6 +82,7 @@ class GroupPlan(Plan):
         ids = "run_id, span_id, parent_span_id"
         return (
             f"(SELECT * FROM (SELECT s.* EXCLUDE ({ids}), group_id AS run_id, member_name, "
+            "member_turn, member_is_end, "
             "member_mark || span_id AS span_id, member_mark || parent_span_id AS parent_span_id "
             f"FROM (SELECT * FROM stored_spans WHERE {self.selected}) s "
             f"JOIN {self._members} m ON member_id = s.run_id) WHERE ({condition}))"
@@ -96,7 +99,8 @@ class GroupPlan(Plan):
 
     def kickoffs(self, *, with_earlier_parts: bool = False) -> str:
         return (
-            "(SELECT s.* EXCLUDE (run_id, root_span_id, start_ns), group_id AS run_id, "
+            "(SELECT s.* EXCLUDE (run_id, root_span_id, start_ns, state), group_id AS run_id, "
+            "CASE WHEN NOT paused THEN state END AS state, "
             "member_mark || root_span_id AS root_span_id, first_ns AS start_ns "
             f"FROM stored_runs s JOIN {self._members} m ON member_id = s.run_id "
             f"WHERE {'TRUE' if with_earlier_parts else 'member_is_end'})"
@@ -148,7 +152,8 @@ def _groups(members: str, per: Per, kinds: Iterable[str]) -> str:
         source = f"{members} LEFT JOIN ({began}) b ON began_digest = session_digest"
         lost += " OR coalesce(min(began_ns) < min(start_ns), FALSE)"
     waiting = "bool_or(is_end AND paused)"
-    is_open = "bool_or((is_end AND status = 'incomplete') OR root_span_id IS NULL)"
+    unfinished = "is_end AND status = 'incomplete'"
+    is_open = f"bool_or(({unfinished}) OR root_span_id IS NULL)"
     missing = {WAITING: waiting, LOST: lost}
     missing |= {kind: f"bool_or(contains(unseen, '{kind}'))" for kind in kinds}
     columns = [
@@ -162,6 +167,9 @@ def _groups(members: str, per: Per, kinds: Iterable[str]) -> str:
         # The time between its runs is a person's, and counts toward no limit.
         "CAST(min(start_ns) + sum(end_ns - start_ns) AS BIGINT) AS end_ns",
         "min(first_ns) AS first_ns, max(last_ns) AS last_ns, sum(cost_usd) AS cost_usd",
+        # Every tool call that began before this moment is known.
+        f"CASE WHEN {lost} OR bool_or(root_span_id IS NULL) THEN 0 ELSE min(CASE WHEN "
+        f"({unfinished}) OR NOT tools_complete THEN first_ns ELSE {2**63 - 1} END) END AS known_ns",
         "CASE WHEN count(steps) = count(*) THEN CAST(sum(steps) AS BIGINT) END AS steps",
         " || ".join(
             f"CASE WHEN {is_so} THEN '{word} ' ELSE '' END" for word, is_so in missing.items()

@@ -30,11 +30,12 @@ def scored_parts(scope: Scope) -> str:
             f"(SELECT run_id, root_span_id AS span_id, start_ns, end_ns, '{WHOLE_RUN}' AS kind, "
             f"'' AS subject, NULL AS brief FROM {scope.plan.runs})"
         )
-    is_root = f"span_id IN (SELECT root_span_id FROM {scope.plan.runs})"
+    is_root = f"span_id IN ({scope.plan.roots})"
     return (
         f"(SELECT run_id, span_id, start_ns, end_ns, {_INPUTS} AS brief, "
         f"CASE WHEN {is_root} THEN '{WHOLE_RUN}' ELSE kind END AS kind, "
-        f"CASE WHEN {is_root} THEN '' ELSE coalesce(subject, '') END AS subject FROM {scope.tops})"
+        f"CASE WHEN {is_root} THEN '' ELSE coalesce(subject, '') END AS subject "
+        f"FROM {scope.final_tops})"
     )
 
 

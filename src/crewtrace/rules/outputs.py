@@ -46,7 +46,7 @@ def outputs(scope: Scope) -> str:
     # An agent that tried again replaced its earlier answer.
     attempts = "PARTITION BY run_id, parent_span_id, subject ORDER BY start_ns, span_id"
     return (
-        f"(SELECT run_id, span_id, {columns}, 'the output' AS label FROM {scope.tops} "
+        f"(SELECT run_id, span_id, {columns}, 'the output' AS label FROM {scope.final_tops} "
         f"QUALIFY NOT coalesce(lead(retry) OVER ({attempts}), FALSE))"
     )
 

@@ -48,6 +48,7 @@ class Plan:
 
     is_grouped = False  # so a run may stand for several stored ones: see `groups`
     per = "run"  # what to call one
+    turn_id = "run_id"  # SQL that tells the turns of a session apart, among `spans`
 
     def __init__(self, db: SqlRunner, runs: RunSet, judge: Judge | None = None) -> None:
         self.db, self.run_set, self.judge = db, runs, judge or NoJudge()

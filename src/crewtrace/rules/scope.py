@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -100,11 +101,18 @@ class Scope:
         self._parts = {noun: self.named(patterns, noun) for noun, patterns in parts.items()}
         self.trigger = "TRUE"  # SQL for whether the rule applies, as far as is known yet
         self.lookups: list[Lookup] = []  # each way in which a call is held against other calls
-        self._within = " AND ".join(map(self._inside, self._parts)) or "TRUE"
+        self._within = self._inside_all()
 
     @property
     def is_whole_run(self) -> bool:
         return not self._parts
+
+    def over(self, plan: Plan, name_check: NameCheck) -> Scope:
+        """Give the same part of each of another plan's runs, which are among this one's."""
+        other = copy.copy(self)
+        other.plan, other.name_check, other.trigger = plan, name_check, "TRUE"
+        other._within = other._inside_all()
+        return other
 
     def candidates(self) -> Runs:
         """Select the runs that the rule may apply to, for work too costly to do on every run."""
@@ -208,6 +216,15 @@ class Scope:
         return self.spans(f"{is_named} AND status != 'skipped'")
 
     @property
+    def final_tops(self) -> str:
+        """The `tops`, less any that a pause or a crash cut short and a later run finished."""
+        if not self.plan.is_grouped:
+            return self.tops
+        newest = f"PARTITION BY {self.plan.turn_id}, subject ORDER BY start_ns DESC, span_id"
+        counts = f"member_is_end OR output IS NOT NULL OR row_number() OVER ({newest}) = 1"
+        return f"(SELECT * FROM {self.tops} QUALIFY {counts})"
+
+    @property
     def without_top(self) -> missing_data.MissingData:
         return missing_data.MissingData(
             "FALSE" if self.is_whole_run else f"{self.plan.count(self.tops)} = 0",
@@ -231,7 +248,10 @@ class Scope:
         for key, values in wanted.items():
             self._check_metadata(key, values, kickoffs)
         tests = " AND ".join(is_in(metadata_value(key), values) for key, values in wanted.items())
-        found, unread = self.plan.count(kickoffs, tests), missing_data.NO_ROOT.present
+        found = self.plan.count(kickoffs, tests)
+        unread = missing_data.any_of(
+            [missing_data.NO_ROOT, missing_data.OF_GROUPS[missing_data.LOST]]
+        )
         return f"CASE WHEN {found} > 0 THEN TRUE WHEN NOT ({unread}) THEN FALSE END"
 
     def _check_metadata(self, key: str, values: Sequence[str], kickoffs: str) -> None:
@@ -245,6 +265,9 @@ class Scope:
         for value in {*values} - known:
             if alike := {each for each in known if each.casefold() == value.casefold()}:
                 self.name_check.unknown(value, one_line(key), alike)
+
+    def _inside_all(self) -> str:
+        return " AND ".join(map(self._inside, self._parts)) or "TRUE"
 
     def _inside(self, noun: Noun) -> str:
         subjects = self._parts[noun]

@@ -111,6 +111,7 @@ class Assertion(Model):
 
     family: ClassVar[str] = "other"
     reads_only_calls: ClassVar[bool] = False  # and only those of the tools that it names
+    reads_each_turn: ClassVar[bool] = False  # so a session meets it only if every turn does
 
     @abstractmethod
     def compile(self, scope: Scope) -> Check: ...
@@ -132,6 +133,11 @@ class Assertion(Model):
     @property
     def stays_false(self) -> bool:
         """Whether it can be found false of an unfinished run, which then cannot undo that."""
+        return False
+
+    @property
+    def needs_turn_search(self) -> bool:
+        """Whether one turn can break a session, with no step that shows which it was."""
         return False
 
     def live_parts(self) -> LiveParts:

@@ -135,6 +135,10 @@ class Duration(Measured):
     sentence = "took {}"
     duration: Seconds
 
+    @property
+    def needs_turn_search(self) -> bool:
+        return isinstance(self.duration, quantity.Bounds) and self.duration.low <= 0
+
     @classmethod
     def figure(cls, scope: Scope) -> Figure:
         nanoseconds = "(r.end_ns - r.start_ns)"

@@ -8,7 +8,7 @@ from typing import TypeVar
 from crewtrace.rules import missing_data
 from crewtrace.rules.content import Content
 from crewtrace.rules.derived_table import DerivedTable
-from crewtrace.rules.lookups import Lookup, Timing, joined
+from crewtrace.rules.lookups import BEFORE, Lookup, Timing, joined
 from crewtrace.rules.scope import Scope
 
 CALL_LABEL = "coalesce(subject, 'an unnamed tool') || ': '"  # what a doubt about a call follows
@@ -57,10 +57,12 @@ class CallTable:
             self.scope.lookups.append(lookup)
         return lookup
 
-    @staticmethod
-    def exists(surely: str, possibly: str) -> str:
+    def exists(self, surely: str, possibly: str, timing: Timing) -> str:
         """Give SQL for whether another call matches. One that is unrecorded might."""
-        certain = f"NOT ({possibly}) AND open_run IS NULL"
+        has_all = "open_run IS NULL"
+        if self.scope.plan.is_grouped and timing == BEFORE:  # a later turn cannot add to the past
+            has_all = f"({has_all} OR start_ns < known_ns)"
+        certain = f"NOT ({possibly}) AND {has_all}"
         return f"CASE WHEN {surely} THEN TRUE WHEN {certain} THEN FALSE END"
 
     def sql(self, reading: str, among: str | None = None) -> str:
@@ -69,7 +71,8 @@ class CallTable:
             return self._calls.sql(reading, among)
         by_run = not self.scope.judged_call  # the guard has one run, and joins are most of its cost
         is_open = missing_data.any_of(missing_data.OF_TOOLS)
-        open_runs = f"(SELECT run_id AS open_run FROM {self.scope.plan.runs} r WHERE {is_open})"
+        columns = "run_id AS open_run" + (", known_ns" if self.scope.plan.is_grouped else "")
+        open_runs = f"(SELECT {columns} FROM {self.scope.plan.runs} r WHERE {is_open})"
         calls = joined(self._lookups, reading, among, by_run=by_run)
         its_run = "open_run = run_id" if by_run else "TRUE"
         return f"(SELECT * FROM {calls} c LEFT JOIN {open_runs} o ON {its_run})"

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from crewtrace.rules.assertions.base import Assertion, Check, Finding
+from crewtrace.rules.assertions.turns import in_some_turn
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.scope import Scope
 
@@ -44,7 +45,13 @@ def any_holds(checks: Sequence[Check]) -> Check:
 
 
 def compile_all(assertions: Iterable[Assertion], scope: Scope) -> Check:
-    return all_hold([assertion.compile(scope) for assertion in assertions], scope)
+    """Compile assertions together. To trigger a rule or break a ban, one turn is enough."""
+    is_one_enough = scope.is_banning and scope.plan.per == "session"
+    checks = [
+        in_some_turn(each, scope) if is_one_enough and each.reads_each_turn else each.compile(scope)
+        for each in assertions
+    ]
+    return all_hold(checks, scope)
 
 
 def compile_when(assertions: Iterable[Assertion], scope: Scope) -> Check:

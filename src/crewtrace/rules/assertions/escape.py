@@ -195,6 +195,10 @@ class Python(Assertion):
         PlainSerializer(user_code.Named.fingerprint),
     ]
 
+    @property
+    def needs_turn_search(self) -> bool:
+        return True
+
     def compile(self, scope: Scope) -> Check:
         return by_function(scope, self.python.reference, self.python.target)
 
@@ -258,6 +262,10 @@ class Not(Assertion):
     @property
     def stays_true(self) -> bool:
         return all(each.stays_false for each in self.negated)
+
+    @property
+    def needs_turn_search(self) -> bool:
+        return all(each.stays_true or each.reads_each_turn for each in self.negated)
 
     def compile(self, scope: Scope) -> Check:
         with scope.negated():

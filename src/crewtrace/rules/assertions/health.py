@@ -46,15 +46,23 @@ class Completes(Assertion):
     family = "health"
     completes: bool
 
+    @property
+    def needs_turn_search(self) -> bool:
+        return self.completes
+
     def compile(self, scope: Scope) -> Check:
         if scope.is_whole_run:
             # Only the top span can tell a killed run from one that ended and lost other spans.
             incomplete = f"SELECT run_id FROM {scope.plan.runs} WHERE status = 'incomplete'"
             tops = f"(SELECT * FROM {scope.tops} WHERE run_id IN ({incomplete}))"
             top = scope.plan.tally(tops, "min(status)", "NULL")
+            if scope.plan.is_grouped:  # the runs that ended well may not be all
+                has_gap = missing_data.any_of(missing_data.OF_GROUPS.values())
+                top = f"CASE WHEN NOT ({top} = 'ok' AND {has_gap}) THEN {top} END"
             ending = f"CASE WHEN r.status = 'incomplete' THEN {top} ELSE r.status END"
         else:
-            newest = "PARTITION BY run_id, subject ORDER BY start_ns DESC, end_ns DESC NULLS FIRST"
+            newest = f"PARTITION BY {scope.plan.turn_id}, subject"
+            newest += " ORDER BY start_ns DESC, end_ns DESC NULLS FIRST"
             lasts = f"(SELECT * FROM {scope.tops} QUALIFY row_number() OVER ({newest}) = 1)"
             worst = "arg_min(status, list_position(['incomplete', 'error', 'ok'], status))"
             last = scope.plan.tally(lasts, worst, "NULL")

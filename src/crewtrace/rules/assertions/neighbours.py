@@ -87,7 +87,8 @@ class Neighbour(Model):
         possibly = " AND ".join(f"({each})" for each in (may_differ, *may_be_same))
         reasons = {alike.exists: f"coalesce({alike.doubt}, {unended})", **unseen}
         doubt = "".join(f"WHEN {is_so} THEN {reason} " for is_so, reason in reasons.items())
-        return table.exists(surely, f"{alike.exists} OR {possibly}"), f"CASE {doubt}END"
+        found = table.exists(surely, f"{alike.exists} OR {possibly}", timing)
+        return found, f"CASE {doubt}END"
 
     def _fits(self, scope: Scope, others: DerivedTable, tool: str) -> tuple[str, str]:
         """Give SQL for whether another call succeeded as described, and for why that is unknown."""

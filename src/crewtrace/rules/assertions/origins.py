@@ -86,7 +86,7 @@ def _gave(table: CallTable, origin: str, value: Content) -> _Gave:
     )
     if tool is None:
         return _Gave(f"({surely} OR nullif({unread.exists}, TRUE))", unread.doubt)
-    return _Gave(table.exists(surely, unread.exists), unread.doubt)
+    return _Gave(table.exists(surely, unread.exists, timing), unread.doubt)
 
 
 def _split(scope: Scope, origin: str) -> tuple[str, str]:

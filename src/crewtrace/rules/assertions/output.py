@@ -68,6 +68,7 @@ class Output(Assertion):
     """
 
     family = "output"
+    reads_each_turn = True
     output: Annotated[Expected, AfterValidator(without_origins)]
 
     def compile(self, scope: Scope) -> Check:

@@ -117,6 +117,7 @@ class FlowState(Assertion):
     """
 
     family = "path"
+    reads_each_turn = True
     state: Annotated[dict[str, PlainValue], Field(min_length=1)]
 
     def compile(self, scope: Scope) -> Check:

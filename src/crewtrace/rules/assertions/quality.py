@@ -152,6 +152,10 @@ class ScoreAssertion(Assertion):
     def needs_baseline(self) -> bool:
         return any(isinstance(limits, Band) for limits in self.score.values())
 
+    @property
+    def needs_turn_search(self) -> bool:
+        return True
+
     def compile(self, scope: Scope) -> Check:
         known = score_precedence.known(scope.plan)
         checks = [_bounded(scope, known, name, limits) for name, limits in self.score.items()]
