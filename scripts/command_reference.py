@@ -56,6 +56,7 @@ EXIT_CODES: dict[str, dict[int | str, str]] = {
     "prune": {0: "when done"},
     "score": {0: "when done"},
     "serve": {0: "when stopped"},
+    "ui": {0: "when stopped"},
     "sql": {0: "when done"},
 }
 

@@ -40,11 +40,13 @@ def until(condition, timeout_s=120):
 
 
 class Sidecar:
+    PORTS = ("--http-port", "0", "--grpc-port", "0")
+
     def __init__(self, store, *options, command=SERVE, env=None, cwd=None):
         self.store = store
         self.log = ""  # standard error so far
         # Last, so that they outrank any address among the options.
-        loopback = ["--host", "127.0.0.1", "--http-port", "0", "--grpc-port", "0"]
+        loopback = ["--host", "127.0.0.1", *self.PORTS]
         self.process = subprocess.Popen(
             list(map(str, [*command, "--store", store, *options, *loopback])),
             stderr=subprocess.PIPE,
@@ -112,3 +114,15 @@ class Sidecar:
         with self.process.stderr as lines:
             for line in lines:
                 self.log += line
+
+
+class Viewer(Sidecar):
+    """A real `crewtrace ui` process."""
+
+    PORTS = ("--port", "0")
+
+    def __init__(self, store, *options, **more):
+        super().__init__(store, "--no-open", *options, command=(*SERVE[:-1], "ui"), **more)
+
+    def _port(self, _protocol):
+        return int(re.search(r"Open http://\S+:(\d+)", self.log)[1])

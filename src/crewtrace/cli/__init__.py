@@ -28,6 +28,7 @@ from crewtrace.cli import (  # noqa: F401
     suggest,
     test,
     transfer,
+    ui,
 )
 from crewtrace.cli.app import app
 from crewtrace.errors import CrewtraceError

@@ -5,7 +5,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-_FIRST = ("demo", "run", "runs", "show", "init", "suggest", "baseline", "check", "diff", "test")
+_FIRST = (
+    "demo",
+    "run",
+    "runs",
+    "show",
+    "ui",
+    "init",
+    "suggest",
+    "baseline",
+    "check",
+    "diff",
+    "test",
+)
 
 
 class _Commands(TyperGroup):

@@ -48,6 +48,7 @@ def demo(
         f"show last {where}",
         f'sql "{_TOTALS}" {where}',
         f"check {shlex.quote(str(rules))} --baseline baseline {where}",
+        f"ui --rules {shlex.quote(str(rules))} {where}",
     ):
         console.stdout().print(printable(f"  crewtrace {command}"))
 

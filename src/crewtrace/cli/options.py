@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from datetime import datetime, timedelta, timezone
 from typing import Annotated
 
 import typer
@@ -13,6 +12,8 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import Selection
 from crewtrace.store.text_search import LONGEST_SEARCH
 from crewtrace.text import one_line
+from crewtrace.times import duration as duration
+from crewtrace.times import moment
 
 
 def _without_password(store: str | None) -> str | None:
@@ -80,20 +81,6 @@ Run = Annotated[
     typer.Option("--run", metavar="ID", help="Only the run whose id begins so. Repeatable."),
 ]
 
-_UNIT_SECONDS = {
-    spelling: seconds
-    for seconds, spellings in {
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86_400: "d day days",
-        604_800: "w wk wks week weeks",
-    }.items()
-    for spelling in spellings.split()
-}
-_AMOUNT = r"(\d+(?:\.\d+)?) ?([a-z]+) ?"
-_SINCE_FORMS = "Give an age (30m, 2h, 7d) or a date, year first (2025-02-07, 2025-02-07T14:30)."
-
 
 def selection(
     experiment: list[str] | None = None,
@@ -107,8 +94,8 @@ def selection(
     session: list[str] | None = None,
     metadata: list[str] | None = None,
 ) -> Selection:
-    start = None if since is None else _moment(since, "--since")
-    end = None if until is None else _moment(until, "--until")
+    start = None if since is None else moment(since, "--since")
+    end = None if until is None else moment(until, "--until")
     if start and end and end <= start:
         raise CrewtraceError(
             f"--until '{one_line(until or '')}' is not after --since '{one_line(since or '')}'. "
@@ -174,47 +161,3 @@ def typed_id(text: str, noun: str) -> str:
             f"Give the hex digits that `{lister}` prints, or the first few of them."
         )
     return digits
-
-
-def _moment(text: str, option: str) -> datetime:
-    typed = " ".join(text.lower().split())
-    where = f"{option} '{one_line(text)}'"
-    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", typed):
-        raise CrewtraceError(
-            f"{where} is ambiguous: the day or the month may come first. {_SINCE_FORMS}"
-        )
-    try:
-        if date := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)", typed):
-            return _date(date, typed[date.end() :])
-        return datetime.now(timezone.utc) - _age(typed.removesuffix(" ago"))
-    except (ValueError, KeyError, OverflowError):
-        raise CrewtraceError(f"{where} is not a time that can be read. {_SINCE_FORMS}") from None
-
-
-def duration(text: str, option: str) -> timedelta:
-    try:
-        if length := _age(" ".join(text.lower().split())):
-            return length
-    except (ValueError, KeyError, OverflowError):
-        pass
-    raise CrewtraceError(
-        f"{option} '{one_line(text)}' is not a length of time. "
-        "Give one above zero, with its unit: 90s, 30m (minutes), 12h, 30d or 8w."
-    )
-
-
-def _age(typed: str) -> timedelta:
-    if not re.fullmatch(f"(?:{_AMOUNT})+", typed):
-        raise ValueError(typed)
-    parts = re.findall(_AMOUNT, typed)
-    return timedelta(seconds=sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts))
-
-
-def _date(date: re.Match[str], time: str) -> datetime:
-    from pydantic import TypeAdapter  # Python 3.10's own parser reads too little of ISO 8601.
-
-    year, month, day = date.groups()
-    time = re.sub(r" ?(utc|z)$", "Z", time)
-    time = re.sub(r" ?([-+]\d\d):?(\d\d)?$", lambda zone: f"{zone[1]}:{zone[2] or 0:0>2}", time)
-    moment = TypeAdapter(datetime).validate_python(f"{year}-{month:0>2}-{day:0>2}{time}")
-    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)

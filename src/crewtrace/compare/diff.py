@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from crewtrace.compare import changes, rates
+from crewtrace.compare.intervals import samples
 from crewtrace.compare.pairs import shared_cases
 from crewtrace.compare.snapshot import Snapshot
 from crewtrace.evaluation.measures import STANDARD
@@ -64,8 +65,4 @@ def _totals(before: Snapshot, after: Snapshot, shared: Collection[str]) -> Itera
 
 
 def _means(snapshot: Snapshot, measure: str) -> dict[str, float]:
-    known = {
-        name: [v for v in case.measurements.get(measure, ()) if isinstance(v, int | float)]
-        for name, case in snapshot.cases.items()
-    }
-    return {name: fmean(values) for name, values in known.items() if values}
+    return {name: fmean(values) for name, values in samples(snapshot, measure).items()}

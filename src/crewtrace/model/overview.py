@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,10 @@ class Cell(NamedTuple):
     applied: int = 0
     violated: int = 0
     undecided: int = 0
+
+    @classmethod
+    def total(cls, cells: Iterable[Cell]) -> Cell:
+        return cls(*map(sum, zip(*cells, strict=True)))
 
     @property
     def verdict(self) -> Verdict:

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 
+from crewtrace.rules.rule import Rule
 from crewtrace.store import spool
 from crewtrace.store.location import Location
 
@@ -38,6 +39,8 @@ class Activity:
         self._reload_failures = 0
         self.forward_queue: Location | None = None
         self.rules: tuple[tuple[str, str], ...] = ()
+        self.rules_in_force: list[Rule] = []
+        self.rejected_edit: str | None = None  # why the rule files, as they are now, are not those
 
     def accepted(self, spans: int) -> None:
         with self._lock:

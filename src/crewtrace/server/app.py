@@ -32,4 +32,14 @@ def build(store: str | None, activity: Activity) -> Starlette:
     app.state.store = store
     app.state.activity = activity
     app.state.collector = metrics.Collector(store)
+    app.state.is_receiving = True
+    return app
+
+
+def build_viewer(store: str | None, activity: Activity) -> Starlette:
+    """Build the pages alone, with no receiver."""
+    app = Starlette(routes=[*pages.ROUTES, Route("/healthz", _health)])
+    app.state.store = store
+    app.state.activity = activity
+    app.state.is_receiving = False
     return app

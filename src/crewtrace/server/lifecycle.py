@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import signal
 import socket
 import sys
 import time
@@ -12,16 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import uvicorn
-
-from crewtrace import pricing, redaction
+from crewtrace import pricing
 from crewtrace.errors import CrewtraceError
 from crewtrace.server import app, grpc_receiver
-from crewtrace.server.access import TOKEN_VARIABLE, Access, Guarded, host_name
+from crewtrace.server.access import TOKEN_VARIABLE, Access
 from crewtrace.server.activity import Activity
 from crewtrace.server.background import BackgroundTask, FoldTask, RetentionTask
 from crewtrace.server.endpoint import Endpoint
 from crewtrace.server.forwarder import Forwarder
+from crewtrace.server.http_server import http_server
 from crewtrace.server.intake import Intake
 from crewtrace.server.live_check import LiveCheck
 from crewtrace.server.log import say
@@ -33,9 +31,7 @@ from crewtrace.store.locks import StoreBusy
 from crewtrace.store.retention import Retention
 from crewtrace.tracing import settings
 
-# Together under the 10 s after which Docker kills.
-_FINISH_REQUESTS_S = 3
-_FINISH_TASKS_S = 5
+_FINISH_TASKS_S = 5  # with the wait for requests, under the 10 s after which Docker kills
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +51,7 @@ class ServerOptions:
 def serve(options: ServerOptions) -> None:
     """Serve until SIGTERM or SIGINT."""
     address = Address.of(options.host)
-    access = _access(options, address)
+    access = Access.configured(address, options.no_auth, options.allowed_hosts)
     content = _content()
     pricing.configured_prices()  # a bad file would stop every fold
     location = locate(options.store)
@@ -71,6 +67,11 @@ def serve(options: ServerOptions) -> None:
         tasks = _background_tasks(options, activity, forwarder)
         asyncio.run(_run(options, address, listener, access, intake, tasks))
     intake.close()
+    stop(tasks)
+
+
+def stop(tasks: list[BackgroundTask]) -> None:
+    """Stop the tasks in turn. The process ends at once if one is still at work after that."""
     deadline = time.monotonic() + _FINISH_TASKS_S
     finished = [task.stop(deadline) for task in tasks]
     say("Stopped." if all(finished) else "Stopped. What was under way goes on at the next start.")
@@ -106,24 +107,6 @@ def _endpoint(options: ServerOptions, address: Address) -> Endpoint:
     return endpoint
 
 
-def _access(options: ServerOptions, address: Address) -> Access:
-    # `docker run --env-file` leaves the quotes in.
-    token = os.environ.get(TOKEN_VARIABLE, "").strip(" \t\r\n\"'")
-    if not (token.isascii() and token.isprintable()):
-        raise CrewtraceError(f"{TOKEN_VARIABLE} must be printable ASCII, to fit in a header")
-    if token and options.no_auth:
-        raise CrewtraceError(f"{TOKEN_VARIABLE} is set, and so is --no-auth. Drop one of them")
-    if not (token or options.no_auth or address.ip.is_loopback):
-        raise CrewtraceError(
-            f"other machines can reach {address.ip}, and traces hold prompts. Set {TOKEN_VARIABLE}"
-            " to a long random text that clients must send, or on a trusted network give --no-auth"
-        )
-    redaction.configure()
-    redaction.remember_secret(token)
-    hosts = (host_name(name.rpartition("://")[2].strip("/ ")) for name in options.allowed_hosts)
-    return Access(token or None, frozenset(hosts))
-
-
 def _content() -> settings.Content:
     read = settings.read()
     for problem in read.problems:
@@ -157,24 +140,7 @@ async def _run(
 ) -> None:
     routes = app.build(options.store, intake.activity)
     routes.state.intake = intake
-    http = uvicorn.Server(
-        uvicorn.Config(
-            Guarded(routes, access, intake.activity),
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=120,  # longer than exporters keep an idle connection
-            timeout_graceful_shutdown=_FINISH_REQUESTS_S,
-        )
-    )
-    # uvicorn takes these over, and raises the signal again when it has stopped.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(http, "should_exit", True))
-
+    http = http_server(routes, access, intake.activity)
     grpc = grpc_receiver.server(intake, access)
     grpc_port = _bind(grpc, address, options.grpc_port)
     await grpc.start()

@@ -13,6 +13,7 @@ _CODES = {
     "undecodable": (400, code_pb2.INVALID_ARGUMENT),
     "unauthorized": (401, code_pb2.UNAUTHENTICATED),
     "cross_site": (403, code_pb2.PERMISSION_DENIED),
+    "read_only": (403, code_pb2.PERMISSION_DENIED),
     "unknown_host": (403, code_pb2.PERMISSION_DENIED),
     "other_signal": (404, code_pb2.UNIMPLEMENTED),
     "wrong_method": (405, code_pb2.UNIMPLEMENTED),

@@ -45,6 +45,7 @@ class RuleFiles:
             self._take_up(self._load())
         except CrewtraceError as error:
             self._activity.reload_failed()
+            self._activity.rejected_edit = str(error)
             say(f"warning: the rules have changed but are invalid, so the old ones stay.\n{error}")
         else:
             say("Reloaded " + "\n".join(self.summary()))
@@ -52,6 +53,7 @@ class RuleFiles:
     def _take_up(self, rules: list[Rule]) -> None:
         self.rules = rules
         self._activity.rules = run_verdicts.severities(rules)
+        self._activity.rules_in_force, self._activity.rejected_edit = rules, None
 
     def _load(self) -> list[Rule]:
         rules = loader.load(self._paths)

@@ -15,6 +15,7 @@ from crewtrace.store.protocol import SqlRunner
 from crewtrace.store.runs import ambiguous, one
 from crewtrace.store.selection import Selection
 from crewtrace.store.spans import in_runs
+from crewtrace.store.sql_text import is_among
 from crewtrace.store.user_query import parsed
 
 _MESSAGE_COLUMNS = {
@@ -76,6 +77,18 @@ def load_trees(db: SqlRunner, runs: Sequence[RunDetails], *, messages: bool) -> 
                 node.attributes[key] = value
         nodes[node.span.run_id].append(node)
     return [RunTree(run, _arranged(nodes[run.run_id], run.root_span_id)) for run in runs]
+
+
+def load_messages(db: SqlRunner, run: RunDetails, nodes: Sequence[TreeSpan]) -> None:
+    """Add their messages to some spans of a tree that was read without any."""
+    if not (by_id := {node.id: node for node in nodes if node.span.kind == "llm"}):
+        return
+    for span_id, *values in db.rows(
+        f"SELECT span_id, {', '.join(_MESSAGE_COLUMNS)} FROM stored_spans"
+        f" WHERE {in_runs([run])} AND {is_among(by_id, 'span_id')}"
+    ):
+        pairs = zip(_MESSAGE_COLUMNS.values(), values, strict=True)
+        by_id[span_id].attributes.update(pair for pair in pairs if pair[1] is not None)
 
 
 def load_run(

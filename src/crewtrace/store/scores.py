@@ -9,8 +9,8 @@ from pathlib import Path
 
 from crewtrace.model.score import IDENTITY, Score
 from crewtrace.store.database import writing
-from crewtrace.store.protocol import Store
-from crewtrace.store.sql_text import is_in
+from crewtrace.store.protocol import Store, select
+from crewtrace.store.sql_text import is_among, is_in
 
 
 def changed(db: Store, scores: Iterable[Score]) -> list[Score]:
@@ -21,6 +21,35 @@ def changed(db: Store, scores: Iterable[Score]) -> list[Score]:
     of_runs = is_in("run_id", {score.run_id for score in latest})
     stored = set(db.rows(f"SELECT {', '.join(Score._fields)} FROM stored_scores WHERE {of_runs}"))
     return [score for score in latest if score not in stored]
+
+
+def of_runs(db: Store, run_ids: Iterable[str]) -> dict[str, list[Score]]:
+    found = defaultdict(list)
+    rows = f"stored_scores WHERE {is_among(run_ids)} ORDER BY name, source DESC, scored_ns"
+    for score in select(db, Score, rows):
+        found[score.run_id].append(score)
+    return dict(found)
+
+
+def names_by_people(db: Store) -> list[str]:
+    """Name the scores that people gave, the most given first."""
+    query = "SELECT name FROM stored_scores WHERE source = 'person' GROUP BY 1"
+    return [name for (name,) in db.rows(f"{query} ORDER BY count(*) DESC, 1 LIMIT 50")]
+
+
+def judges_beside_people(db: Store) -> dict[tuple[str, str], list[tuple[float, float]]]:
+    """Pair each judge's scores with people's mean for the same output, by name and judge."""
+    output = "run_id, kind, subject, name"
+    given = f"avg(value) AS {{0}}_mean FROM stored_scores WHERE source = '{{0}}' GROUP BY {output}"
+    found: dict[tuple[str, str], list[tuple[float, float]]] = {}
+    for name, judge, model, people in db.rows(
+        f"""SELECT name, scorer, model_mean, person_mean
+        FROM (SELECT {output}, scorer, {given.format("model")}, scorer) judged
+        LEFT JOIN (SELECT {output}, {given.format("person")}) scored USING ({output})
+        ORDER BY 1, 2"""
+    ):
+        found.setdefault((name, judge), []).extend([] if people is None else [(model, people)])
+    return found
 
 
 def subjects(db: Store) -> dict[tuple[str, str], list[str]]:

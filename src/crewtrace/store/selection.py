@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from itertools import groupby
+from typing import NamedTuple
 
 from crewtrace.store.sql_text import is_among, is_in, literal
 from crewtrace.store.text_search import has_text
@@ -20,6 +21,7 @@ LIVENESS = (
     f"CASE WHEN dead_ns <= {NOW_NS} THEN 'dead' WHEN stuck THEN 'stuck'"
     " WHEN dead_ns IS NOT NULL THEN 'running' END"
 )
+CALLED_MODEL = "CASE WHEN kind IN ('llm', 'embedding') THEN coalesce(model, subject) END"
 SORTS = {
     "start": "start_ns",
     "duration": "end_ns - start_ns",
@@ -34,6 +36,38 @@ _WAITING = """SELECT run_id FROM stored_runs LEFT JOIN (
     FROM stored_runs WHERE first_run_id IS NOT NULL GROUP BY first_run_id
 ) resumed ON resumed_id = coalesce(first_run_id, run_id)
 WHERE paused AND coalesce(resumed_ns <= start_ns, TRUE)"""
+
+
+class VerdictFilter(NamedTuple):
+    """Runs that the live check gave this verdict, or any, under one of these rules, or any."""
+
+    verdict: str | None
+    rules: tuple[str, ...] = ()
+
+    def sql(self) -> str:
+        judged = "run_id IN (SELECT run_id FROM stored_verdicts WHERE {})".format
+        if self.verdict == "pass" and not self.rules:  # one rule that held makes no run pass
+            troubled = judged("verdict != 'pass'")
+            return f"status = 'ok' AND {judged('TRUE')} AND NOT ({troubled})"
+        conditions = [is_in("rule", self.rules)] if self.rules else []
+        conditions += [f"verdict = {literal(self.verdict)}"] if self.verdict else []
+        return judged(" AND ".join(conditions))
+
+
+class ScoreRange(NamedTuple):
+    """Runs with a score of this name, whose mean is within the limits. People outrank judges."""
+
+    name: str
+    least: float | None = None
+    most: float | None = None
+
+    def sql(self) -> str:
+        mean = "coalesce(avg(value) FILTER (source = 'person'), avg(value))"
+        limits = {">=": self.least, "<=": self.most}
+        within = [f"{mean} {sign} {at!r}" for sign, at in limits.items() if at is not None]
+        given = f"stored_scores WHERE name = {literal(self.name)} GROUP BY run_id"
+        having = f" HAVING {' AND '.join(within)}" if within else ""
+        return f"run_id IN (SELECT run_id FROM {given}{having})"
 
 
 @dataclass(frozen=True)
@@ -62,7 +96,12 @@ class Selection:
     only_cases: frozenset[str] | None = None  # "" stands for the runs that have none
     failed_rules: tuple[str, ...] = ()  # these two go by the live check's verdicts
     undecided_rules: tuple[str, ...] = ()
+    verdict: VerdictFilter | None = None
+    failing: bool = False  # only runs that ended in an error, or failed a rule
+    score: ScoreRange | None = None
     tools: tuple[str, ...] = ()  # that the run called
+    models: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
     before: tuple[int, str] | None = None  # a run's start and id, for the next page of a list
     wildcard: bool = False  # whether ANY as a label, rule or tool stands for any value
 
@@ -78,6 +117,10 @@ class Selection:
         if self.last is not None:
             query += f" ORDER BY start_ns DESC, run_id DESC LIMIT {self.last:d}"
         return query
+
+    def span_period(self) -> str:
+        """Give a condition that the runs' spans meet, and that skips most older ones."""
+        return f"start_ns >= (SELECT min(first_ns) FROM ({self.sql()}))" if self.since else "TRUE"
 
     def order(self) -> str:
         """Give the ORDER BY keys for a list of the runs: oldest first, unless it is sorted."""
@@ -142,6 +185,13 @@ class Selection:
         if self.tools:
             called = f"{period} AND kind = 'tool' AND {self._one_of('subject', self.tools)}"
             conditions.append(f"run_id IN (SELECT run_id FROM stored_spans WHERE {called})")
+        for column, values in ((CALLED_MODEL, self.models), ("agent", self.agents)):
+            if values:
+                used = f"{period} AND {self._one_of(column, values)}"
+                conditions.append(f"run_id IN (SELECT run_id FROM stored_spans WHERE {used})")
+        conditions += [each.sql() for each in (self.verdict, self.score) if each]
+        if self.failing:
+            conditions.append(f"(status = 'error' OR {VerdictFilter('fail').sql()})")
         if self.statuses:
             shown = f"CASE WHEN run_id IN ({_WAITING}) THEN 'waiting' ELSE status END"
             either = (is_in(each, self.statuses) for each in (shown, f"coalesce({LIVENESS}, '')"))

@@ -12,8 +12,8 @@ from crewtrace import conventions as names
 from crewtrace.model.run import RunVerdict
 from crewtrace.store.database import writing
 from crewtrace.store.protocol import Store, select
-from crewtrace.store.selection import LIVENESS
-from crewtrace.store.sql_text import is_in
+from crewtrace.store.selection import LIVENESS, Selection
+from crewtrace.store.sql_text import is_among, is_in
 
 # A heartbeat alone changes no state, or a run that hangs would never be judged.
 _STATES = f"""(
@@ -71,9 +71,23 @@ def stored(db: Store, run_ids: Iterable[str]) -> dict[str, set[RunVerdict]]:
     return dict(by_run)
 
 
-def failed_rules(db: Store, most: int) -> list[str]:
-    failed = "SELECT DISTINCT rule FROM stored_verdicts WHERE verdict = 'fail'"
-    return [rule for (rule,) in db.rows(f"{failed} ORDER BY rule LIMIT {most:d}")]
+def checked_ns(db: Store, run_id: str) -> int | None:
+    """Say when a run was last given its verdicts."""
+    query = f"SELECT max(checked_ns) FROM stored_verdicts WHERE {is_in('run_id', [run_id])}"
+    moment: int | None = db.rows(query)[0][0]
+    return moment
+
+
+def awaited(db: Store, selection: Selection) -> int:
+    """Count the selected runs that the live check has yet to judge at all."""
+    unjudged = f"({selection.sql()}) selected ANTI JOIN stored_checks USING (run_id)"
+    return int(db.rows(f"SELECT count(*) FROM {unjudged}")[0][0])
+
+
+def ask_again(store: str | Path | None, run_ids: Collection[str]) -> None:
+    """Have the live check judge these runs again. Their verdicts stand until it does."""
+    with writing(store) as db, db.transaction():
+        db.put("stored_checks", [], within=is_among(run_ids))
 
 
 def save(

@@ -35,7 +35,7 @@ def add_case(path: Path, name: str, body: dict[str, Any], comment: str) -> str:
         raise CrewtraceError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     name = case_names.typed(name, {}, case_names.dotenv_secrets(path.parent)).safe
     text = original.removeprefix("\ufeff").replace("\r\n", "\n")
-    case = f"# {comment}\n{_as_yaml({name: body})}"
+    case = f"# {comment}\n{as_yaml({name: body})}"
     edited = _with_case(text if text.endswith("\n") else f"{text}\n", case)
     edited = edited.replace("\n", "\r\n") if "\r\n" in original else edited
     data = ("\ufeff" * original.startswith("\ufeff") + edited).encode()
@@ -123,7 +123,7 @@ def _as_item(case: str) -> str:
     return f"{comment}\n- {textwrap.indent(mapping, '  ')[2:]}"
 
 
-def _as_yaml(value: dict[str, Any]) -> str:
+def as_yaml(value: dict[str, Any]) -> str:
     writer, out = YAML(), io.StringIO()
     writer.width = 1 << 20
     writer.indent(mapping=2, sequence=4, offset=2)

@@ -47,11 +47,14 @@ class _Work(NamedTuple):
 
 
 def propose(store: str | None, prefix: str | None, *, mock_tools: bool) -> Proposal:
-    warnings: list[str] = []
     with reading(store) as db:
-        run = runs.one(db, Selection(), prefix)
-        works = [_work(db, parts) for parts in _up_to(db, run, warnings)]
-        declared = runs.definitions(db, Selection().among([works[-1].parts[0].run_id]))
+        return propose_from(db, runs.one(db, Selection(), prefix), mock_tools=mock_tools)
+
+
+def propose_from(db: Store, run: RunDetails, *, mock_tools: bool) -> Proposal:
+    warnings: list[str] = []
+    works = [_work(db, parts) for parts in _up_to(db, run, warnings)]
+    declared = runs.definitions(db, Selection().among([works[-1].parts[0].run_id]))
     is_chat = any(map(is_conversational, declared[:1]))
     steps = [_step(work, warnings) for work in works]
     mocks: dict[str, Any] = {}

@@ -169,7 +169,8 @@ class OtlpExport:
         warn_once(
             "export",
             f"spans could not be sent to the OTLP endpoint ({why}). The local store is not "
-            "affected. `crewtrace doctor` shows the export settings.",
+            "affected. A sidecar with a token needs it in OTEL_EXPORTER_OTLP_HEADERS. "
+            "`crewtrace doctor` shows the export settings.",
         )
         self._lost(spans, f"not exported: {why}")
 

@@ -1,23 +1,20 @@
-"""Renders self-contained HTML pages: a check's report, and one run."""
+"""Renders a check's report as a self-contained HTML page."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from crewtrace.model.case_results import SuiteReport
 from crewtrace.model.overview import Overview
-from crewtrace.model.results import Report, Violation
+from crewtrace.model.results import Report
 from crewtrace.report import cases, phrases
 from crewtrace.report.html import case_list, charts, failing_runs, standings, summary
 from crewtrace.report.html.grid import grid
 from crewtrace.report.html.labels import Labels
 from crewtrace.report.html.packing import packed
 from crewtrace.report.html.page import page
-from crewtrace.report.html.waterfall import Mark, waterfall
-from crewtrace.store.run_tree import RunTree
 
-__all__ = ["render", "render_run"]
+__all__ = ["render"]
 
 
 def render(report: Report, overview: Overview, store: str | None) -> str:
@@ -45,20 +42,3 @@ def render(report: Report, overview: Overview, store: str | None) -> str:
         cases_in_turn=failing_runs.cases_in_turn,
         place=case_list.place,
     )
-
-
-def render_run(
-    tree: RunTree,
-    violations: Sequence[tuple[str, Violation]] = (),
-    store: str | None = None,
-    *,
-    undecided: Sequence[tuple[str, Violation]] = (),
-    list_url: str | None = None,
-) -> str:
-    """Render one run's page.
-
-    Each violation comes with its rule's name. Load the tree with its messages to show them.
-    """
-    marks = [Mark(rule, violation) for rule, violation in violations]
-    marks += [Mark(rule, doubt, "undecided") for rule, doubt in undecided]
-    return page("run.html", view=waterfall(tree, marks, store), list_url=list_url)

@@ -66,7 +66,7 @@ class Reader:
         return Contents(fields, passages, [self.passage(*m, longest) for m in messages], note)
 
     def _messages(self, node: TreeSpan, is_marked: bool) -> tuple[list[tuple[str, str]], str]:
-        messages = list(_conversation(_explaining_call(node) if is_marked else node))
+        messages = list(conversation(explaining_call(node) if is_marked else node))
         if not messages:
             return [], ""
         if self._room <= 0:
@@ -105,7 +105,7 @@ def _bare(text: str) -> str:
     return text.replace(" ", "")
 
 
-def _explaining_call(node: TreeSpan) -> TreeSpan:
+def explaining_call(node: TreeSpan) -> TreeSpan:
     """Find the model call that asked for a tool, or that ended a step, agent or task."""
     if node.span.kind == "llm":
         return node
@@ -120,7 +120,7 @@ def _explaining_call(node: TreeSpan) -> TreeSpan:
     return node
 
 
-def _conversation(node: TreeSpan) -> Iterator[tuple[str, str]]:
+def conversation(node: TreeSpan) -> Iterator[tuple[str, str]]:
     for key, title in _MESSAGES.items():
         if (value := node.attributes.get(key)) is None:
             continue

@@ -28,8 +28,11 @@ def fragment(template: str, **context: object) -> Markup:
 
 
 @cache
-def environment(*packages: str, more_style: str = "", form_action: str = "none") -> Environment:
-    """Build the Jinja environment. Templates of other `packages` can extend the frame."""
+def environment(*packages: str, more_style: str = "", served_script: str = "") -> Environment:
+    """Build the Jinja environment. Templates of other `packages` can extend the frame.
+
+    A served page has a script of its own, and may send forms and requests to its server.
+    """
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(name) for name in ("crewtrace.report.html", *packages)]),
         autoescape=True,
@@ -49,11 +52,13 @@ def environment(*packages: str, more_style: str = "", form_action: str = "none")
         show_command=show_command,
         shown_verdict=shown_verdict,
     )
-    style, script = "".join(map(_asset, _STYLES)) + more_style, "".join(map(_asset, _SCRIPTS))
+    style = "".join(map(_asset, _STYLES)) + more_style
+    script = served_script or "".join(map(_asset, _SCRIPTS))
+    server = "self" if served_script else "none"
     # Only these two texts may run or style, so even a slip in escaping could load nothing.
     policy = (
         f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
-        f"img-src data:; base-uri 'none'; form-action '{form_action}'"
+        f"img-src data:; base-uri 'none'; form-action '{server}'; connect-src '{server}'"
     )
     environment.globals.update(style=Markup(style), script=Markup(script), policy=policy)
     return environment

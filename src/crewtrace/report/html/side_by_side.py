@@ -17,7 +17,7 @@ from crewtrace.text import count, dollars, seconds
 MOST_SEQUENCES = 3
 MOST_CALLS = 60
 _MOST_COMPARED = 20  # sequences of the other side, in the search for the closest
-_TITLES = {
+FIGURE_TITLES = {
     "tokens": "Tokens",
     "duration": "Duration",
     "cost": "Cost",
@@ -57,7 +57,7 @@ def figure(key: str, value: float | None) -> str:
 def figures(before: CaseSide | None, now: CaseSide) -> tuple[FigureRow, ...]:
     """Give the mean of each figure that either side knows."""
     rows = []
-    for key, title in _TITLES.items():
+    for key, title in FIGURE_TITLES.items():
         old, new = _mean(before, key), _mean(now, key)
         if old is not None or new is not None:
             moved = "" if old is None or new is None or old == new else change(old, new)

@@ -92,13 +92,13 @@ def waterfall(
 
     reader = Reader()
     contents = {place: reader.contents(nodes[place], True) for place in marked}
-    passages = _passages(run, reader)
+    passages = run_passages(run, reader)
     contents |= {p: reader.contents(nodes[p], False) for p in places if p not in contents}
 
     began = min([run.start_ns, *(node.span.start_ns for node in nodes)])
     ended = max([run.end_ns, began + 1, *(node.span.end_ns or 0 for node in nodes)])
     whole = Violation(run_id=run.run_id, trace_id=run.trace_id, span_id=None, case=None, message="")
-    arguments = {place: _arguments(nodes[place]) for place in places}
+    arguments = {place: span_arguments(nodes[place]) for place in places}
     shorten = Labels({value for own in arguments.values() for _key, value in own})
     bars = []
     for previous, place in zip([-1, *places], places, strict=False):
@@ -156,7 +156,7 @@ def _places(nodes: Sequence[TreeSpan], marked: Sequence[int]) -> list[int]:
     return sorted([p for p in dict.fromkeys(wanted) if 0 <= p < len(nodes)][:MOST_ROWS])
 
 
-def _arguments(node: TreeSpan) -> list[tuple[str, str]]:
+def span_arguments(node: TreeSpan) -> list[tuple[str, str]]:
     if node.span.kind != "tool" or not (text := unescaped(node.span.arguments)):
         return []
     if (named := exact_object(text)) is None:
@@ -195,7 +195,7 @@ def _fields(run: RunDetails) -> list[tuple[str, str]]:
     return [(name, line(value)) for name, value in fields.items() if value]
 
 
-def _passages(run: RunDetails, reader: Reader) -> list[Passage]:
+def run_passages(run: RunDetails, reader: Reader) -> list[Passage]:
     texts = {
         "inputs" + cut_note(run.inputs, run.inputs_cut): indented(unescaped(run.inputs) or ""),
         "state" + cut_note(run.state, run.state_cut): indented(unescaped(run.state) or ""),

@@ -1,1 +1,1 @@
-"""Serves the pages for a browser: a list of runs, and each run."""
+"""Serves the web app. Each module of `screens` reads what its template shows."""

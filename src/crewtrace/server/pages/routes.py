@@ -1,96 +1,102 @@
-"""Routes and renders the pages. Links are relative, so that they work under a proxy's prefix."""
+"""Routes requests to the screens, and turns what goes wrong into a page that says so."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from functools import partial
-from importlib.resources import files
-from urllib.parse import urlencode
+import asyncio
+import json
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.model.results import Violation
-from crewtrace.report.html import render_run
-from crewtrace.report.html.page import environment
-from crewtrace.server.pages import run_list
-from crewtrace.store import verdicts
+from crewtrace.server.pages import writes
+from crewtrace.server.pages.rendering import render
+from crewtrace.server.pages.screens import (
+    experiments,
+    failures,
+    overview,
+    review,
+    rules,
+    run,
+    run_list,
+    sessions,
+    two_runs,
+)
+from crewtrace.server.pages.visit import View, Visit
 from crewtrace.store.database import reading
-from crewtrace.store.run_tree import load_run
-from crewtrace.store.selection import Selection
+from crewtrace.store.protocol import Store
 
-_PACKAGE = "crewtrace.server.pages"
-_STYLE = (files(_PACKAGE) / "runs.css").read_text("utf-8")
-_FILTERS = ("case", "experiment", "failed_rule")
-
-
-def _runs(request: Request) -> str:
-    given = request.query_params
-    filters = {name: given[name] for name in _FILTERS if given.get(name, "").strip()}
-    before = None
-    if text := given.get("before"):
-        if not (parts := re.fullmatch("([0-9]{1,19})-(.+)", text)):
-            raise HTTPException(
-                400, "The value of before, in the address, is not a place in the list."
-            )
-        before = int(parts[1]), parts[2]
-    with reading(request.app.state.store) as db:
-        page = run_list.page(db, filters, before)
-    last = page.runs[-1].run if page.has_more else None
-    older = last and filters | {"before": f"{last.start_ns}-{last.run_id}"}
-    return _render(
-        "runs.html",
-        page=page,
-        filters=filters,
-        newest=before and f"./?{urlencode(filters)}",
-        older=older and f"./?{urlencode(older)}",
-        address=str(request.base_url).rstrip("/"),
-    )
+_LARGEST_BODY = 64 << 10
+# Pages queue for threads of their own, so that no number of browsers can starve the receiver.
+_workers = ThreadPoolExecutor(2, thread_name_prefix="crewtrace-page")
 
 
-def _run(request: Request) -> str:
-    store = request.app.state.store
-    with reading(store) as db:
+def _screen(path: str, show: Callable[[Visit, Store], View]) -> Route:
+    def answer(visit: Visit) -> Response:
         try:
-            tree = load_run(db, Selection(), request.path_params["id"].lower(), messages=True)
-        except CrewtraceError as error:
-            raise HTTPException(404, str(error).replace("`", "")) from None
-        run = tree.run
-        found = verdicts.stored(db, [run.run_id]).get(run.run_id, set())
+            with reading(visit.store) as db:
+                view, status = show(visit, db), 200
+        except (HTTPException, CrewtraceError) as error:
+            status, message = _problem(error)
+            view = View("problem.html", {"message": message})
+        return HTMLResponse(render(view, visit), status)
 
-    def findings(verdict: str) -> list[tuple[str, Violation]]:
-        of_run = partial(Violation, run_id=run.run_id, trace_id=run.trace_id, case=run.case_id)
-        return [
-            (v.rule, of_run(span_id=v.span_id, message=v.message or ""))
-            for v in sorted(found, key=lambda v: (v.severity, v.rule))
-            if v.verdict == verdict
-        ]
-
-    return render_run(tree, findings("fail"), store, undecided=findings("undecided"), list_url="..")
-
-
-def _render(template: str, **context: object) -> str:
-    templates = environment(_PACKAGE, more_style=_STYLE, form_action="self")
-    return templates.get_template(template).render(context)
-
-
-def _route(path: str, draw: Callable[[Request], str], list_url: str) -> Route:
-    def problem(status: int, message: str) -> Response:
-        return HTMLResponse(_render("problem.html", message=message, list_url=list_url), status)
-
-    def endpoint(request: Request) -> Response:
-        try:
-            return HTMLResponse(draw(request))
-        except HTTPException as error:
-            return problem(error.status_code, error.detail)
-        except CrewtraceError as error:
-            return problem(503, str(error))
+    async def endpoint(request: Request) -> Response:
+        return await asyncio.wrap_future(_workers.submit(answer, Visit(request, path)))
 
     return Route(path, endpoint)
 
 
-ROUTES = [_route("/", _runs, "."), _route("/runs/{id}", _run, "..")]
+def _write(path: str, act: Callable[[Visit, Mapping[str, str]], None]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        try:
+            fields = await _fields(request)
+            await asyncio.wrap_future(_workers.submit(act, Visit(request, path), fields))
+        except (HTTPException, CrewtraceError) as error:
+            status, message = _problem(error)
+            return JSONResponse({"message": message}, status)
+        return Response(status_code=204)
+
+    return Route(path, endpoint, methods=["POST"])
+
+
+async def _fields(request: Request) -> dict[str, str]:
+    # Another site's page can post a form or plain text without asking first, but never JSON.
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise HTTPException(415, "Content-Type must be application/json")
+    body = b""
+    with suppress(ValueError, RecursionError, ClientDisconnect):
+        async for part in request.stream():
+            if len(body := body + part) > _LARGEST_BODY:
+                raise HTTPException(413, f"send at most {_LARGEST_BODY >> 10} KiB")
+        sent = json.loads(body)
+        if isinstance(sent, dict) and all(isinstance(value, str) for value in sent.values()):
+            return sent
+    raise HTTPException(400, "the body must be a JSON object whose values are text")
+
+
+def _problem(error: Exception) -> tuple[int, str]:
+    return (
+        (error.status_code, error.detail) if isinstance(error, HTTPException) else (503, str(error))
+    )
+
+
+ROUTES = [
+    _screen("/", run_list.show),
+    _screen("/runs/{id}", run.show),
+    _screen("/compare", two_runs.show),
+    _screen("/overview", overview.show),
+    _screen("/failures", failures.show),
+    _screen("/sessions", sessions.show_all),
+    _screen("/session", sessions.show_one),
+    _screen("/experiments", experiments.show),
+    _screen("/rules", rules.show),
+    _screen("/review", review.show),
+    _write("/runs/{id}/scores", writes.score),
+    _write("/rules/judge", writes.judge_again),
+]

@@ -1,0 +1,56 @@
+"""Estimates how far a figure moved between two sets of runs, with no verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+from crewtrace.compare import noise
+from crewtrace.compare.noise import CaseChange, Sample
+from crewtrace.compare.snapshot import Snapshot
+
+_TAIL = 0.025
+
+Samples = Mapping[str, Sample]  # by case
+
+
+class Shift(NamedTuple):
+    """The change in a mean, over the cases that both sides have if there are any."""
+
+    baseline: float
+    change: float
+    margin: float | None  # of a 95% interval; None with too few runs to tell the noise
+
+    @property
+    def is_clear(self) -> bool:
+        return self.margin is not None and abs(self.change) > self.margin
+
+
+def samples(snapshot: Snapshot, measure: str) -> Samples:
+    known = {
+        name: [v for v in case.measurements.get(measure, ()) if isinstance(v, int | float)]
+        for name, case in snapshot.cases.items()
+    }
+    return {name: values for name, values in known.items() if values}
+
+
+def mean(side: Samples) -> float | None:
+    """Give the mean over cases of each case's mean."""
+    return fmean(map(fmean, side.values())) if side else None
+
+
+def shift(before: Samples, after: Samples) -> Shift | None:
+    if not (before and after):
+        return None
+    if shared := sorted(before.keys() & after.keys()):
+        cases = [CaseChange.of_runs(before[case], after[case]) for case in shared]
+        found = noise.within_cases(cases) or noise.between_cases(cases)
+        return Shift(
+            fmean(fmean(before[case]) for case in shared),
+            fmean(case.change for case in cases),
+            found.spread().reach(_TAIL) if found else None,
+        )
+    old, new = ([fmean(own) for own in side.values()] for side in (before, after))
+    margin = noise.between_groups(old, new).reach(_TAIL) if min(len(old), len(new)) > 1 else None
+    return Shift(fmean(old), fmean(new) - fmean(old), margin)

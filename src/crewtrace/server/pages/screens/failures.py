@@ -1,0 +1,27 @@
+"""Reads the groups of failures."""
+
+from __future__ import annotations
+
+from crewtrace.report.failures import trait_text
+from crewtrace.server.pages import filters
+from crewtrace.server.pages.visit import View, Visit, failures_of
+from crewtrace.store import browsing, runs
+from crewtrace.store.protocol import Store
+
+PAGE_SIZE = 25
+
+
+def show(visit: Visit, db: Store) -> View:
+    page = visit.number("page")
+    found = failures_of(db, runs.pinned(db, filters.selection(visit.filters)))
+    key = visit.filters.get("group", "").strip()
+    groups = [group for group in found.groups if key in ("", group.key)]
+    values = {
+        "found": found,
+        "groups": groups[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+        "page": page,
+        "has_more": len(groups) > page * PAGE_SIZE,
+        "trait_text": trait_text,
+        "choices": browsing.choices(db),
+    }
+    return View("failures.html", values)

@@ -1,0 +1,87 @@
+"""Queries what a person needs to move among runs: the choices of a filter, and neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from crewtrace.model.run import Run
+from crewtrace.store import runs
+from crewtrace.store.protocol import SqlRunner
+from crewtrace.store.selection import Selection
+from crewtrace.store.sql_text import is_in, literal
+
+_RECENT_RUNS, _MOST_CHOICES, _LONGEST_CHOICE = 1000, 200, 200
+_LONGEST_OPENING = 1000
+
+
+class Choices(NamedTuple):
+    crews: list[str]
+    experiments: list[str]
+    cases: list[str]
+    users: list[str]
+    rules: list[str]
+    scores: list[str]
+
+
+class Opening(NamedTuple):
+    """Who began a session, and with what."""
+
+    user_id: str | None
+    inputs: str | None
+
+
+class Place(NamedTuple):
+    """Where a run stands among the selected ones, newest first."""
+
+    newer_runs: int
+    newer: str | None
+    older: str | None
+
+
+def choices(db: SqlRunner) -> Choices:
+    """List the labels of the newest runs, and the names of rules and scores."""
+    columns = "name, experiment, case_id, user_id"
+    newest = db.rows(
+        f"SELECT {columns} FROM stored_runs ORDER BY start_ns DESC LIMIT {_RECENT_RUNS}"
+    )
+    named = db.rows(
+        "SELECT DISTINCT 'rule' AS of_what, rule AS named FROM stored_verdicts"
+        " UNION ALL SELECT DISTINCT 'score', name FROM stored_scores"
+    )
+    found = [[row[column] for row in newest] for column in range(4)]
+    found += [sorted(name for kind, name in named if kind == own) for own in ("rule", "score")]
+    short = ([v for v in dict.fromkeys(own) if v and len(v) <= _LONGEST_CHOICE] for own in found)
+    return Choices(*(own[:_MOST_CHOICES] for own in short))
+
+
+def place(db: SqlRunner, selection: Selection, run: Run) -> Place:
+    """Find a run's neighbours. It need not be selected itself any more."""
+    tied = f"start_ns = {run.start_ns} AND run_id > {literal(run.run_id)}"
+    newer = f"FROM ({selection.sql()}) WHERE start_ns > {run.start_ns} OR ({tied})"
+    nearest = db.rows(f"SELECT run_id {newer} ORDER BY start_ns, run_id LIMIT 1")
+    older = runs.ids(db, replace(selection, before=(run.start_ns, run.run_id), last=1))
+    return Place(
+        db.rows(f"SELECT count(*) {newer}")[0][0],
+        nearest[0][0] if nearest else None,
+        older[0] if older else None,
+    )
+
+
+def latest_sessions(db: SqlRunner, selection: Selection, limit: int, offset: int) -> list[str]:
+    """List the sessions that have a selected run, the latest first."""
+    rows = db.rows(
+        f"SELECT session_id FROM ({selection.sql()}) WHERE session_id IS NOT NULL GROUP BY 1"
+        f" ORDER BY max(start_ns) DESC, 1 LIMIT {limit:d} OFFSET {offset:d}"
+    )
+    return [session for (session,) in rows]
+
+
+def openings(db: SqlRunner, sessions: Collection[str]) -> dict[str, Opening]:
+    rows = db.rows(
+        f"""SELECT session_id, arg_min(user_id, start_ns) FILTER (user_id IS NOT NULL),
+            arg_min(substr(inputs, 1, {_LONGEST_OPENING}), start_ns)
+        FROM stored_runs WHERE {is_in("session_id", sessions)} GROUP BY 1"""
+    )
+    return {session: Opening(*rest) for session, *rest in rows}
