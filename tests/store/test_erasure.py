@@ -160,6 +160,14 @@ def test_a_user_goes_with_all_that_only_they_used(store, collector):  # noqa: F8
     assert "No run has that id" in prune(store, "--user", "nobody")
 
 
+def test_a_run_from_before_the_label_columns_goes_by_its_spans(tmp_path):
+    save(tmp_path, turn("jane-1", JANE), his := turn("bob-1", BOB), other := turn(JANE.upper()))
+    with writing(tmp_path) as db:
+        db.execute("UPDATE stored_runs SET user_id = NULL")
+    assert prune(tmp_path, "--user", JANE).startswith("Erased 1 run,")
+    assert holding(tmp_path, "jane") == [] and run_ids(tmp_path) == {his.id, other.id}
+
+
 def test_only_their_share_of_a_trace_goes(store):
     hers, his = turn("jane-1", JANE, within="for her"), turn("bob-1", BOB, within="for him")
     around = [

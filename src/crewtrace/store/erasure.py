@@ -134,7 +134,10 @@ def _sessions_of(runs: Iterable[_Run]) -> set[str]:
 def _their_runs(db: SqlRunner, person: Person) -> set[_Run]:
     """Find the labelled runs, their continuations, and unlabelled ones that can only be theirs."""
     labelled = f"{is_in('user_id', person.users)} OR {is_in('session_id', person.sessions)}"
-    theirs = set(_runs(db, labelled))
+    # A run that was stored before runs had these columns has its labels only on its spans.
+    bare = "run_id IN (SELECT run_id FROM stored_runs WHERE user_id IS NULL AND session_id IS NULL)"
+    older = {run_id for _, _, run_id in _naming(db, person, bare) if run_id}
+    theirs = set(_runs(db, f"{labelled} OR {is_among(older)}"))
     turns = _runs(db, is_in("session_id", _sessions_of(theirs)))
     theirs |= _unshared(turns, theirs, lambda run: run.session_id, lambda run: run.user_id)
     parts = _runs(db, is_among({run.work for run in theirs}, _WORK))
@@ -157,7 +160,8 @@ def _unshared(
 
 
 def _add_spans(db: SqlRunner, person: Person, found: Erasure, trace_ids: set[str]) -> None:
-    named = _labelled_outside_runs(db, person)
+    # The application's spans that name the person, such as an HTTP request's.
+    named = {(trace, span) for trace, span, _ in _naming(db, person, "run_id IS NULL")}
     # An application's span may name a run from another trace.
     naming = db.rows(f"SELECT DISTINCT trace_id FROM stored_spans WHERE {is_among(found.runs)}")
     trace_ids = trace_ids | {row[0] for row in (*naming, *named)}
@@ -175,15 +179,17 @@ def _add_spans(db: SqlRunner, person: Person, found: Erasure, trace_ids: set[str
         found.definitions |= {span.definition_digest for span in going if span.definition_digest}
 
 
-def _labelled_outside_runs(db: SqlRunner, person: Person) -> set[tuple[str, str]]:
-    """Find the application's spans that name the person, such as an HTTP request's."""
+def _naming(db: SqlRunner, person: Person, among: str) -> list[tuple[str, str, str | None]]:
+    """Give the trace, span and run ids of the spans that are labelled with the person."""
     spelt = (literal(json_text(id_)[1:-1]) for id_ in person.users | person.sessions)
     mentions = " OR ".join(f"contains(attributes, {text})" for text in spelt)
     rows = db.rows(
-        "SELECT trace_id, span_id, attributes FROM stored_spans"
-        f" WHERE run_id IS NULL AND ({mentions})"
+        "SELECT trace_id, span_id, run_id, attributes FROM stored_spans"
+        f" WHERE {among} AND ({mentions})"
     )
-    return {(trace, span) for trace, span, said in rows if is_named(person, from_json(said))}
+    return [
+        (trace, span, run) for trace, span, run, said in rows if is_named(person, from_json(said))
+    ]
 
 
 def _share(spans: list[_Span], runs: set[str], named: set[tuple[str, str]]) -> list[_Span]:
