@@ -19,6 +19,8 @@ services:
       - --host=0.0.0.0
       - --no-auth
       - --rules=/etc/crewtrace/rules/underwriting.yaml
+      - --rules=/etc/crewtrace/rules/health.yaml
+      - --window=10m
       - --forward=http://jaeger:4318
       - --max-size=1GB
     volumes:

@@ -53,6 +53,14 @@ def seconds(value: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def period(length_s: float) -> str:
+    """Write a length of time as an option takes it, in the largest unit that divides it."""
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if length_s % size == 0:
+            return f"{length_s / size:.0f}{unit}"
+    return f"{length_s:g}s"
+
+
 def dollars(value: float) -> str:
     if value >= 1 or value == 0:
         return f"${value:,.2f}"

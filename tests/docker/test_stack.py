@@ -63,6 +63,9 @@ def stack(services, tmp_path_factory):
         judged = f'sum(crewtrace_rule_verdicts_total{{rule="{RULE}"}})'
         until(lambda: query(judged) == query("sum(crewtrace_runs_total)") == {(): 3})
         until(lambda: query(f'ALERTS{{alertname="CrewtraceRuleFailed", rule="{RULE}"}}'))
+        [(run_id,)] = sidecar.sql("SELECT min(run_id) FROM runs")
+        sidecar.http.post("/v1/scores", json={"run_id": run_id, "name": "thumbs", "value": True})
+        until(lambda: query("crewtrace_window_feedback_mean"))
         yield SimpleNamespace(sidecar=sidecar, downstream=downstream, query=query)
 
 

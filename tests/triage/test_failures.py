@@ -3,6 +3,7 @@ from datetime import datetime, timezone
 import pytest
 
 from benchmarks import week
+from crewtrace import conventions
 from tests.support.cli import crewtrace
 from tests.support.traces import RunBuilder, save
 
@@ -61,6 +62,18 @@ def test_a_coworkers_error_is_not_also_the_delegations(tmp_path):
     run.llm(error="APIError: model is overloaded")
     save(tmp_path, run.finish())
     assert [group["kind"] for group in failures(tmp_path)] == ["model"]
+
+
+def test_dead_runs_are_one_cause_with_the_rule_that_they_break(tmp_path):
+    dead = [RunBuilder(), RunBuilder()]
+    for run in dead:
+        beat = [run.start_ns + 10**9, run.start_ns + 10**10, 10**12]
+        run.spans[0]["attributes"][conventions.HEARTBEAT] = beat
+    save(tmp_path / "s", *dead)
+    (rules := tmp_path / "rules.yaml").write_text("rules: {ends: {completes: true}}")
+    [group] = failures(tmp_path / "s", rules)
+    assert (group["runs"], group["rules"]) == (2, ["ends"])
+    assert group["pattern"] == "it never ended: it is dead"
 
 
 def test_the_text_is_safe_and_says_what_could_not_be_decided(tmp_path):

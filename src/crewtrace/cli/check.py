@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 import typer
@@ -30,6 +31,12 @@ def check(
     every_experiment: Annotated[
         bool, typer.Option("--all", help="Every experiment, not only that of the newest run.")
     ] = False,
+    max_cost: Annotated[
+        str | None, typer.Option(metavar="USD", help="Ask no judge once they have cost this.")
+    ] = None,
+    max_tokens: Annotated[
+        str | None, typer.Option(metavar="N", help="Ask no judge once they have used these.")
+    ] = None,
     store: options.Store = None,
     experiment: options.Experiment = None,
     case: options.Case = None,
@@ -53,11 +60,25 @@ def check(
     )
     baseline = baseline and options.valid_text(baseline)
     targets = report_output.targets(format, output, baseline)
-    raise typer.Exit(
-        check_and_print(
+    with _capped(max_cost, max_tokens):
+        code = check_and_print(
             rules or [], store, selection, baseline, targets, strict, every_experiment, unpaired
         )
+    raise typer.Exit(code)
+
+
+def _capped(max_cost: str | None, max_tokens: str | None) -> AbstractContextManager[None]:
+    if max_cost is None and max_tokens is None:
+        return nullcontext()
+    from crewtrace.judges.spend import paid_by
+    from crewtrace.rules import quantity
+    from crewtrace.suites.spend_limit import Cap, SpendLimit, limit
+
+    cap = Cap(
+        limit("--max-cost", max_cost, quantity.DOLLARS),
+        limit("--max-tokens", max_tokens, quantity.COUNT),
     )
+    return paid_by(SpendLimit(cap, is_suite=False))
 
 
 def check_and_print(

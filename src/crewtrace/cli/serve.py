@@ -48,6 +48,31 @@ def serve(
         str,
         typer.Option(metavar="TIME", help="Judge an unfinished run after this long with no span."),
     ] = "10m",
+    window: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Judge rules on rates and baselines over this much recent time."
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="FILE|EXPERIMENT", help="What to compare the window with."),
+    ] = None,
+    notify: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Tell this Slack webhook when a failure begins, and when it is over. "
+            "The window is then 1h unless set.",
+        ),
+    ] = None,
+    notify_content: Annotated[
+        bool, typer.Option("--notify-content", help="Quote an example in each notification.")
+    ] = False,
+    public_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where people reach this sidecar, for their links."),
+    ] = None,
     forward: Annotated[
         str | None,
         typer.Option(
@@ -68,6 +93,11 @@ def serve(
 
     if http_port and http_port == grpc_port:
         raise CrewtraceError("--http-port and --grpc-port are the same. Give each its own")
+    if notify is None and (notify_content or public_url is not None):
+        raise CrewtraceError("--notify-content and --public-url need --notify URL")
+    window = "1h" if window is None and notify is not None else window
+    if baseline is not None and not (rules and window is not None):
+        raise CrewtraceError("--baseline needs --rules, and a window such as --window 1h")
     lifecycle.serve(
         lifecycle.ServerOptions(
             store=store,
@@ -80,6 +110,11 @@ def serve(
             unfinished_after_s=options.duration(
                 unfinished_after, "--unfinished-after"
             ).total_seconds(),
+            window=None if window is None else options.duration(window, "--window"),
+            baseline=baseline and options.valid_text(baseline),
+            notify=notify,
+            notify_content=notify_content,
+            public_url=public_url,
             forward=forward,
             retention=prune.retention(older_than, max_size),
         )

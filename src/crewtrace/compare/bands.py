@@ -114,6 +114,9 @@ def compare_groups(before: Sample, after: Sample, figure: Figure, level: Level) 
     # The interval is of the plain means, which a few large runs move more than logarithms show.
     of_means = noise.between_groups(_over_its_mean(before), _over_its_mean(after))
     totals = _tested(as_one_case, fmean(new) - fmean(old), spread, of_means, figure.band, level)
+    if level.is_window and not as_one_case.is_confirmed:
+        # A few runs may agree by chance, and Welch's test would take them for a calm crew.
+        totals = replace(totals, is_confirmed=False)
     if totals.is_confirmed:
         return replace(totals, unsettled=(), more_runs=None)
     if totals.is_inside or totals.more_runs:

@@ -35,6 +35,7 @@ class SnapshotBaseline:
     after: Snapshot  # of the results that will be compared
     reused: Mapping[str, Reuse]  # by run
     unpaired: bool = False
+    window_share: float | None = None  # of the usual chance of a false failure, for a window
 
     @cached_property
     def sides(self) -> Sides:
@@ -77,7 +78,10 @@ class SnapshotBaseline:
             if each.rule.decides_single_runs
             and (pairing := rates.paired_up(fingerprint(each.rule), self.sides))
         }
-        of_bands, of_rates = levels.of_family([e.rule for e in family if e.counts.applied], look)
+        of_bands, of_rates = (
+            Level(level.chance * self.window_share, is_window=True) if self.window_share else level
+            for level in levels.of_family([e.rule for e in family if e.counts.applied], look)
+        )
         as_often = {each.rule.name for each in family if levels.compares_rates(each.rule)}
         by_rate = rates.as_often({n: own for n, own in pairings.items() if n in as_often}, of_rates)
         return {

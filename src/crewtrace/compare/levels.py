@@ -20,6 +20,7 @@ class Level:
 
     chance: float
     look: Look | None = None
+    is_window: bool = False  # so the test is made thousands of times, some on very few runs
 
     @property
     def now(self) -> float:

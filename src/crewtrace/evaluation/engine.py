@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -71,6 +72,11 @@ def _compile(rule: Rule, plan: Plan, vocabulary: Vocabulary) -> Compiled:
     scope.trigger = scope.applies
     if settings.metadata:
         scope.trigger = f"{scope.has_metadata(settings.metadata)} AND {scope.trigger}"
+    if (sample := rule.sample) < 1:
+        # Ids end at random, so every check picks the same runs.
+        last = f"{math.ceil(sample * 16**6) - 1:06x}"
+        scope.trigger = f"right(r.run_id, 6) <= '{last}' AND {scope.trigger}"
+        name_check.notes["sample"] = f"it judges a sample of {sample * 100:g}% of the {plan.per}s"
     is_its_case = "TRUE"
     if rule.case is not None:
         is_its_case = f"coalesce(r.case_id = {literal(rule.case)}, FALSE)"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
@@ -43,6 +43,30 @@ def _timeout(value: object) -> float:
     return limits.high
 
 
+def _sample(value: object) -> float:
+    percent = re.fullmatch(
+        r"(.+?) ?%(?: of (?:the )?(?:runs|sessions))?", quantity.tidy(str(value))
+    )
+    if not (percent and 0 < (share := quantity.percentage(percent[1])) <= 1):
+        raise ValueError("expected a share above 0% and at most 100%, such as `10%`")
+    return share
+
+
+class Budget(NamedTuple):
+    amount: float
+    unit: Literal["dollars", "tokens"]
+
+
+def _budget(value: object) -> Budget:
+    text = quantity.tidy(str(value))
+    is_tokens = text.endswith("tokens")
+    limits = quantity.parse(text, quantity.COUNT if is_tokens else quantity.DOLLARS)
+    has_unit = is_tokens or re.search("[$¢]|usd|dollar|cent", text)
+    if not has_unit or isinstance(limits, Band) or not 0 < limits.high < math.inf:
+        raise ValueError("expected an amount above zero with its unit: `$5`, or `200k tokens`")
+    return Budget(limits.high, "tokens" if is_tokens else "dollars")
+
+
 def _model_name(name: str) -> str:
     if "://" in name:
         raise ValueError("this is a model's name. Its address goes under `base_url`")
@@ -72,10 +96,16 @@ class JudgeSettings(Model):
     name: Name | None = None
     evidence: bool | None = None
     model: ModelName | None = None
-    # These two cannot change an answer, so they are left out of the rule's fingerprint.
+    # These cannot change an answer, so they are left out of the rule's fingerprint.
     base_url: Address | None = Field(None, exclude=True)
     timeout: Annotated[float, PlainValidator(_timeout, json_schema_input_type=str | float)] = Field(
         120.0, exclude=True
+    )
+    sample: Annotated[float, PlainValidator(_sample, json_schema_input_type=str)] = Field(
+        1.0, exclude=True
+    )
+    daily_budget: Annotated[Budget | None, PlainValidator(_budget, json_schema_input_type=str)] = (
+        Field(None, exclude=True)
     )
 
     @classmethod
@@ -117,6 +147,10 @@ class JudgeSettings(Model):
     @property
     def title(self) -> str:
         return self.name or self.question or self.rubric or ""
+
+    @property
+    def score_name(self) -> str:
+        return normalise_key(self.title)
 
     @property
     def limits(self) -> Bounds | Band:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -15,6 +16,7 @@ from crewtrace.rules.assertions.base import Assertion
 from crewtrace.rules.assertions.registry import Assertions, written
 from crewtrace.rules.fields import Model, Names
 from crewtrace.rules.groups import Per
+from crewtrace.rules.judge_settings import Budget, JudgeSettings
 from crewtrace.text import one_line
 
 Severity = Literal["error", "warn"]
@@ -121,6 +123,26 @@ class Rule:
         """Whether one case's runs are all that it needs."""
         return self.case is not None and not self.needs_baseline
 
+    @property
+    def judges(self) -> list[JudgeSettings]:
+        return [judge for part in self._parts() if (judge := part.judge_settings)]
+
+    @property
+    def score_names(self) -> set[str]:
+        return {name for part in self._parts() for name in part.score_names}
+
+    @property
+    def sample(self) -> float:
+        return min((judge.sample for judge in self.judges), default=1)
+
+    @property
+    def daily_budget(self) -> Budget | None:
+        """What all its judges may spend together. The first that gives one counts."""
+        return next((judge.daily_budget for judge in self.judges if judge.daily_budget), None)
+
+    def _parts(self) -> Iterator[Assertion]:
+        return _with_nested((*self.settings.when, *self.assertions))
+
     def without_bands(self) -> Rule:
         return replace(self, assertions=tuple(a for a in self.assertions if not a.needs_baseline))
 
@@ -139,3 +161,12 @@ class Rule:
         meaning = [scope, {} if scope_only else written(self.assertions)]
         meaning += [] if self.case is None else [{"case": self.case}]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _with_nested(values: Iterable[object]) -> Iterator[Assertion]:
+    for value in values:
+        if isinstance(value, Assertion):
+            yield value
+            yield from _with_nested(vars(value).values())
+        elif isinstance(value, tuple):
+            yield from _with_nested(value)

@@ -9,6 +9,16 @@ from dataclasses import dataclass
 from crewtrace.rules.rule import Rule
 from crewtrace.store import spool
 from crewtrace.store.location import Location
+from crewtrace.store.scores import Feedback
+
+
+@dataclass(frozen=True)
+class WindowFigures:
+    """What the last look at the moving window found."""
+
+    runs: int
+    verdicts: tuple[tuple[str, str, str], ...]  # each rule's name, severity and verdict
+    feedback: tuple[Feedback, ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Figures:
     forward_drops: dict[str, int]  # spans, by reason
     rule_reload_failures: int
     rules: tuple[tuple[str, str], ...]  # the name and severity of each that gives verdicts
+    window: WindowFigures | None = None
 
 
 class Activity:
@@ -37,6 +48,7 @@ class Activity:
         self._refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
         self._reload_failures = 0
+        self.window: WindowFigures | None = None
         self.forward_queue: Location | None = None
         self.rules: tuple[tuple[str, str], ...] = ()
         self.rules_in_force: list[Rule] = []
@@ -76,4 +88,5 @@ class Activity:
                 forward_drops=dict(self._dropped),
                 rule_reload_failures=self._reload_failures,
                 rules=self.rules,
+                window=self.window,
             )

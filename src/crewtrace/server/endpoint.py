@@ -10,6 +10,7 @@ import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -49,6 +50,10 @@ class Unavailable(Exception):
 class Refused(Exception):
     """The error for a request that the endpoint will never take."""
 
+    def __init__(self, why: str, status: int | None = None) -> None:
+        super().__init__(why)
+        self.status = status  # of HTTP
+
 
 class TooLarge(Refused):
     pass
@@ -65,7 +70,9 @@ class Endpoint:
         else:
             path = parts.path.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
             parts = parts._replace(path=path)
-            self._send = _OverHttp(parts.geturl(), headers)
+            headers |= {"content-type": "application/x-protobuf", "content-encoding": "gzip"}
+            url = parts.geturl()
+            self._send = lambda payload: post(url, gzip.compress(payload, 1), headers)
         self.name = parts._replace(query="").geturl()
 
     def send(self, payload: bytes) -> int:
@@ -114,26 +121,25 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class _OverHttp:
-    def __init__(self, url: str, headers: dict[str, str]) -> None:
-        self._url = url
-        self._opener = urllib.request.build_opener(_NoRedirects)
-        self._headers = {"user-agent": "crewtrace"} | headers
-        self._headers |= {"content-type": "application/x-protobuf", "content-encoding": "gzip"}
+@cache
+def _opener() -> urllib.request.OpenerDirector:
+    return urllib.request.build_opener(_NoRedirects)
 
-    def __call__(self, payload: bytes) -> bytes:
-        request = urllib.request.Request(self._url, gzip.compress(payload, 1), self._headers)
-        try:
-            with self._opener.open(request, timeout=_TIMEOUT_S) as response:
-                return bytes(response.read(_LONGEST_ANSWER))
-        except HTTPError as error:
-            error.close()
-            why = f"it answered {error.code} {error.reason}"
-            if error.code in _RETRIED_STATUSES:
-                raise Unavailable(why, _seconds(error.headers.get("retry-after", ""))) from None
-            raise (TooLarge if error.code == 413 else Refused)(why) from None
-        except (OSError, HTTPException) as error:
-            raise Unavailable(str(getattr(error, "reason", error))) from None
+
+def post(url: str, body: bytes, headers: dict[str, str]) -> bytes:
+    """Post once, and give the answer. Raises Unavailable or Refused."""
+    request = urllib.request.Request(url, body, {"user-agent": "crewtrace"} | headers)
+    try:
+        with _opener().open(request, timeout=_TIMEOUT_S) as response:
+            return bytes(response.read(_LONGEST_ANSWER))
+    except HTTPError as error:
+        error.close()
+        why = f"it answered {error.code} {error.reason}"
+        if error.code in _RETRIED_STATUSES:
+            raise Unavailable(why, _seconds(error.headers.get("retry-after", ""))) from None
+        raise (TooLarge if error.code == 413 else Refused)(why, error.code) from None
+    except (OSError, HTTPException) as error:
+        raise Unavailable(str(getattr(error, "reason", error))) from None
 
 
 def _seconds(retry_after: str) -> float:

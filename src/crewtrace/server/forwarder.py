@@ -23,8 +23,8 @@ from crewtrace.model.span import STATUS_ERROR, Span, json_text
 from crewtrace.server.activity import Activity
 from crewtrace.server.background import POLL_S, BackgroundTask
 from crewtrace.server.endpoint import Endpoint, Refused, TooLarge, Unavailable
-from crewtrace.server.live_check import Judged
 from crewtrace.server.log import RecurringProblem
+from crewtrace.server.run_check import Judged
 from crewtrace.server.sanitize import Cleaned, span_count
 from crewtrace.store import forward_queue, spool
 from crewtrace.store.evaluation_events import verdict_event

@@ -9,9 +9,11 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from crewtrace import pricing
+from crewtrace.compare.window import Window
 from crewtrace.errors import CrewtraceError
 from crewtrace.server import app, grpc_receiver
 from crewtrace.server.access import TOKEN_VARIABLE, Access
@@ -23,6 +25,8 @@ from crewtrace.server.http_server import http_server
 from crewtrace.server.intake import Intake
 from crewtrace.server.live_check import LiveCheck
 from crewtrace.server.log import say
+from crewtrace.server.monitor import Monitor
+from crewtrace.server.notifier import Notifier, checked_url
 from crewtrace.server.ports import Address
 from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store.database import backend
@@ -44,6 +48,11 @@ class ServerOptions:
     allowed_hosts: list[str]
     rules: list[str]
     unfinished_after_s: float
+    window: timedelta | None
+    baseline: str | None
+    notify: str | None
+    notify_content: bool
+    public_url: str | None
     forward: str | None
     retention: Retention | None
 
@@ -64,7 +73,8 @@ def serve(options: ServerOptions) -> None:
     with address.listen(options.http_port, "--http-port") as listener:
         address.listen(options.grpc_port, "--grpc-port").close()  # gRPC would not say why
         _open_store(location)
-        tasks = _background_tasks(options, activity, forwarder)
+        notifier = _notifier(options, address, listener.getsockname()[1])
+        tasks = _background_tasks(options, activity, forwarder, notifier)
         asyncio.run(_run(options, address, listener, access, intake, tasks))
     intake.close()
     stop(tasks)
@@ -81,19 +91,53 @@ def stop(tasks: list[BackgroundTask]) -> None:
 
 
 def _background_tasks(
-    options: ServerOptions, activity: Activity, forwarder: Forwarder | None
+    options: ServerOptions,
+    activity: Activity,
+    forwarder: Forwarder | None,
+    notifier: Notifier | None,
 ) -> list[BackgroundTask]:
     """Make the tasks, in the order in which they stop: each may leave work for the next."""
     tasks: list[BackgroundTask] = [FoldTask(locate(options.store))]
+    files = None
     if options.rules:
-        files = RuleFiles(options.rules, options.store, activity)
+        files = RuleFiles(options.rules, options.store, activity, options.window is not None)
         pass_on = forwarder.add_verdicts if forwarder else None
-        tasks.append(LiveCheck(options.store, files, options.unfinished_after_s, pass_on))
+        has_baseline = options.baseline is not None
+        tasks.append(
+            LiveCheck(options.store, files, options.unfinished_after_s, pass_on, has_baseline)
+        )
     if forwarder:
         tasks.append(forwarder)
+    if options.window:
+        tasks.append(
+            Monitor(
+                options.store,
+                Window(options.window, options.baseline),
+                files,
+                activity,
+                notifier,
+                unfinished_after_s=options.unfinished_after_s,
+                sends_content=options.notify_content,
+            )
+        )
+    if notifier:
+        tasks.append(notifier)
     if options.retention:
         tasks.append(RetentionTask(options.store, options.retention))
     return tasks
+
+
+def _notifier(options: ServerOptions, address: Address, port: int) -> Notifier | None:
+    if options.notify is None:
+        return None
+    base = (
+        f"http://{socket.gethostname()}:{port}"
+        if address.ip.is_unspecified
+        else f"http://{address.at(port)}"
+    )
+    if options.public_url is not None:
+        base = checked_url(options.public_url, "--public-url", "https://crewtrace.example.com")
+    return Notifier(options.notify, locate(options.store), base.rstrip("/"))
 
 
 def _endpoint(options: ServerOptions, address: Address) -> Endpoint:

@@ -6,26 +6,20 @@ The store says what is left to do, so runs are found however they came, and afte
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from crewtrace.evaluation import run_verdicts
-from crewtrace.integrations.judge_client import connect
-from crewtrace.judges.session import with_judges
-from crewtrace.model.run import Liveness, Run, RunVerdict
-from crewtrace.rules.judge_question import Judge
+from crewtrace.model.run import Liveness, Run
+from crewtrace.server import run_check
 from crewtrace.server.background import POLL_S, BackgroundTask
-from crewtrace.server.log import RecurringProblem, say
+from crewtrace.server.judge_check import JudgeCheck
+from crewtrace.server.log import RecurringProblem
 from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store import liveness, verdicts
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
-from crewtrace.store.protocol import Store
 from crewtrace.store.runs import find
 from crewtrace.store.selection import Selection
 from crewtrace.store.verdicts import RunState
-from crewtrace.text import count, one_line, short_id
 
 SETTLE_S = 0.5
 ABSENT_PARENT_S = 30.0
@@ -33,16 +27,7 @@ _LOOK_EVERY_S = 0.5  # at most, while the store keeps changing
 _LOOK_ANYWAY_S = 10.0  # a database server changes with no file changing here
 _MOST_WAITING = 20_000
 _BATCH = 1_000
-_MOST_TOLD = 5
 _BEATING = get_args(Liveness)
-
-
-class Judged(NamedTuple):
-    """A run whose verdicts are new, or differ from its earlier ones."""
-
-    top_span_id: str | None
-    end_ns: int
-    verdicts: list[RunVerdict]
 
 
 class LiveCheck(BackgroundTask):
@@ -51,7 +36,8 @@ class LiveCheck(BackgroundTask):
         store: str | None,
         files: RuleFiles,
         unfinished_after_s: float,
-        pass_on: Callable[[Collection[Judged]], None] | None,
+        pass_on: run_check.PassOn | None,
+        has_baseline: bool = False,
     ) -> None:
         super().__init__(
             RecurringProblem("runs wait to be checked", "Runs are being checked again.")
@@ -61,6 +47,7 @@ class LiveCheck(BackgroundTask):
         self._files = files
         self._unfinished_after_s = unfinished_after_s
         self._pass_on = pass_on
+        self.judges = JudgeCheck(store, files, pass_on, has_baseline)
         self._due: dict[RunState, float] = {}  # newest first
         self._stamp: list[int] | None = None
         self._looked = 0.0
@@ -70,6 +57,13 @@ class LiveCheck(BackgroundTask):
     def introduction(self) -> list[str]:
         first, *notes = self._files.summary()
         return [f"Checking   {first}", *notes]
+
+    def start(self) -> None:
+        super().start()
+        self.judges.start()
+
+    def stop(self, deadline: float) -> bool:
+        return all([super().stop(deadline), self.judges.stop(deadline)])
 
     def step(self) -> float:
         self._files.reload_if_changed()
@@ -90,8 +84,9 @@ class LiveCheck(BackgroundTask):
 
     def _look(self) -> None:
         """Find the unchecked runs, and when each is due. A run that changes waits afresh."""
+        with_a_judge = self.judges.waiting()
         with reading(self._store) as db:
-            waiting = verdicts.unchecked(db, _MOST_WAITING)
+            waiting = [r for r in verdicts.unchecked(db, _MOST_WAITING) if r not in with_a_judge]
             new = [run.run_id for run in waiting if run not in self._due]
             doubtful = verdicts.with_absent_parent(db, new) if new else set()
             beating = [r.run_id for r in waiting if r not in self._due and r.status in _BEATING]
@@ -124,41 +119,10 @@ class LiveCheck(BackgroundTask):
     def _check_due(self, now: float) -> None:
         if not (due := [run for run, when in self._due.items() if when <= now][:_BATCH]):
             return
-        runs, found, judged = with_judges(
-            self._store, connect, lambda db, judge: self._evaluate(db, judge, due)
-        )
-        if self._pass_on:  # first, so that a kill repeats it and never skips it
-            self._pass_on(judged)
-        verdicts.save(self._store, runs, found)
+        in_force = self._files.rules
+        slow = {rule.name for rule in self.judges.own_rules(in_force)}
+        rules = [rule for rule in in_force if rule.name not in slow]
+        runs = run_check.check(self._store, due, rules, in_force, self._pass_on, is_last=not slow)
+        self.judges.add(runs if slow else ())
         for run in due:
             del self._due[run]
-        _tell([verdict for run in judged for verdict in run.verdicts if verdict.verdict == "fail"])
-
-    def _evaluate(
-        self, db: Store, judge: Judge, due: list[RunState]
-    ) -> tuple[set[RunState], list[RunVerdict], list[Judged]]:
-        unchanged = verdicts.states(db, (run.run_id for run in due)).intersection(due)
-        run_ids = [run.run_id for run in unchanged]
-        run_ids = run_verdicts.with_company(db, self._files.rules, run_ids)
-        stored = find(db, Selection().among(run_ids))
-        runs = verdicts.states(db, run_ids)
-        found = run_verdicts.of_runs(db, self._files.rules, run_ids, judge)
-        by_run = defaultdict(list)
-        for verdict in found:
-            by_run[verdict.run_id].append(verdict)
-        earlier = verdicts.stored(db, run_ids)
-        judged = [
-            Judged(run.root_span_id, run.end_ns, own)
-            for run in stored
-            if (own := by_run.get(run.run_id)) and set(own) != earlier.get(run.run_id)
-        ]
-        return runs, found, judged
-
-
-def _tell(failures: list[RunVerdict]) -> None:
-    for each in failures[:_MOST_TOLD]:
-        word = "FAIL" if each.severity == "error" else "WARN"
-        why = one_line(each.message or "", 200)
-        say(f"{word}  run {short_id(each.run_id)}  {one_line(each.rule)}: {why}")
-    if (more := len(failures) - _MOST_TOLD) > 0:
-        say(f"      and {count(more, 'more failure')}, in the `verdicts` view")

@@ -19,10 +19,13 @@ _WATCHED = (".yaml", ".yml", ".py", ".json")  # rules, and the code and schemas 
 
 
 class RuleFiles:
-    def __init__(self, paths: Sequence[str], store: str | None, activity: Activity) -> None:
+    def __init__(
+        self, paths: Sequence[str], store: str | None, activity: Activity, has_window: bool = False
+    ) -> None:
         """Load the rules. Raises CrewtraceError if they are invalid."""
         self._paths = [loader.as_path(path) for path in paths]
         self._store = store
+        self._has_window = has_window
         self._activity = activity
         self._loaded = self._last_seen = self._stamp()
         self._take_up(self._load())
@@ -30,9 +33,9 @@ class RuleFiles:
     def summary(self) -> list[str]:
         lines = [f"{count(len(self.rules), 'rule')} from {', '.join(map(str, self._paths))}"]
         return lines + [
-            f"note: '{one_line(rule.name)}' {limitation}. Judge it with `crewtrace check`."
+            f"note: '{one_line(rule.name)}' {limitation}. Use --window, or `crewtrace check`."
             for rule in self.rules
-            if (limitation := run_verdicts.limitation(rule))
+            if not self._has_window and (limitation := run_verdicts.limitation(rule))
         ]
 
     def reload_if_changed(self) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from crewtrace.model.failures import Trait, TraitKind
 from crewtrace.store.protocol import SqlRunner, select
-from crewtrace.store.selection import Selection
+from crewtrace.store.selection import LIVENESS, Selection
 from crewtrace.store.sql_text import is_among
 from crewtrace.store.user_query import parsed
 
@@ -61,10 +61,13 @@ def broken_rules(db: SqlRunner, selection: Selection) -> list[BrokenRule]:
 
 
 def outcomes(db: SqlRunner, selection: Selection, also: Collection[str]) -> list[RunOutcome]:
-    """List the selected runs that ended in an error, and those with these ids, newest first."""
-    failed = "(status = 'error' OR error IS NOT NULL)"
+    """List the selected runs that failed or died, and those with these ids, newest first."""
+    # In the words of `completes`, so that the rule and the death are one cause.
+    error = f"coalesce(error, CASE WHEN {LIVENESS} = 'dead' THEN 'it never ended: it is dead' END)"
+    failed = f"(status = 'error' OR {error} IS NOT NULL)"
     source = f"({selection.sql()}) WHERE {failed} OR {is_among(also)}"
-    return select(db, RunOutcome, f"{source} ORDER BY start_ns DESC, run_id", has_failed=failed)
+    newest_first = f"{source} ORDER BY start_ns DESC, run_id"
+    return select(db, RunOutcome, newest_first, has_failed=failed, error=error)
 
 
 def traffic(db: SqlRunner, selection: Selection, start_ns: int, period_ns: int) -> dict[int, int]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from crewtrace.errors import CrewtraceError
 from crewtrace.model.run import Run, RunDetails
 from crewtrace.store.protocol import SqlRunner, select
-from crewtrace.store.selection import Selection
+from crewtrace.store.selection import LIVENESS, Selection
 from crewtrace.store.sql_text import is_among, literal, prefixes
 from crewtrace.text import count, listing
 
@@ -96,6 +96,18 @@ def ambiguous(noun: str, prefix: str, found: list[str]) -> CrewtraceError:
 
 def ids(db: SqlRunner, selection: Selection) -> list[str]:
     return [run_id for (run_id,) in db.rows(f"SELECT run_id FROM ({selection.sql()})")]
+
+
+def ends(db: SqlRunner, selection: Selection) -> dict[str, int]:
+    """Say when each selected run ended, or last made progress."""
+    return dict(db.rows(f"SELECT run_id, coalesce(progress_ns, end_ns) FROM ({selection.sql()})"))
+
+
+def going(db: SqlRunner, selection: Selection, heard_since_ns: int) -> list[str]:
+    """List the selected runs that are running. With no heartbeat, those heard from since then."""
+    recent = f"status = 'incomplete' AND end_ns > {max(heard_since_ns, 0):d}"
+    heard = f"coalesce({LIVENESS} = 'running', {recent})"
+    return [run for (run,) in db.rows(f"SELECT run_id FROM ({selection.sql()}) WHERE {heard}")]
 
 
 def ids_by_trace(db: SqlRunner) -> list[tuple[str, str]]:

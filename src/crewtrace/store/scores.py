@@ -6,11 +6,25 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from crewtrace.model.score import IDENTITY, Score
 from crewtrace.store.database import writing
 from crewtrace.store.protocol import Store, select
 from crewtrace.store.sql_text import is_among, is_in
+
+
+class Feedback(NamedTuple):
+    name: str
+    scores: int
+    mean: float
+
+
+def feedback(db: Store, since_ns: int, most: int = 100) -> list[Feedback]:
+    """Sum up the scores that people have given since then, for the names most used."""
+    given = f"stored_scores WHERE source = 'person' AND scored_ns >= {since_ns:d}"
+    query = f"SELECT name, count(*), avg(value) FROM {given} GROUP BY 1 ORDER BY 2 DESC, 1"
+    return [Feedback(*row) for row in db.rows(f"{query} LIMIT {most:d}")]
 
 
 def changed(db: Store, scores: Iterable[Score]) -> list[Score]:

@@ -103,6 +103,7 @@ class Selection:
     models: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
     before: tuple[int, str] | None = None  # a run's start and id, for the next page of a list
+    ended_since_ns: int | None = None  # or, if it has not ended, last heard from
     wildcard: bool = False  # whether ANY as a label, rule or tool stands for any value
 
     def among(self, run_ids: Iterable[str]) -> Selection:
@@ -207,6 +208,8 @@ class Selection:
             conditions.append(f"({' OR '.join(beginnings)})")
         if self.since:
             conditions.append(f"start_ns >= {_nanoseconds(self.since)}")
+        if self.ended_since_ns is not None:
+            conditions.append(f"end_ns >= {self.ended_since_ns:d}")
         if self.until:
             conditions.append(f"start_ns < {_nanoseconds(self.until)}")
         if self.unlabelled:

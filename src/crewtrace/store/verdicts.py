@@ -90,17 +90,39 @@ def ask_again(store: str | Path | None, run_ids: Collection[str]) -> None:
         db.put("stored_checks", [], within=is_among(run_ids))
 
 
+def passed_rules(db: Store, selection: Selection) -> set[str]:
+    """Name the rules that some selected run passed."""
+    passed = f"verdict = 'pass' AND run_id IN (SELECT run_id FROM ({selection.sql()}))"
+    return {
+        rule for (rule,) in db.rows(f"SELECT DISTINCT rule FROM stored_verdicts WHERE {passed}")
+    }
+
+
+def total_checked(db: Store, selection: Selection) -> int:
+    selected = f"run_id IN (SELECT run_id FROM ({selection.sql()}))"
+    return int(db.rows(f"SELECT count(*) FROM stored_checks WHERE {selected}")[0][0])
+
+
 def save(
-    store: str | Path | None, runs: Collection[RunState], verdicts: Collection[RunVerdict]
+    store: str | Path | None,
+    runs: Collection[RunState],
+    verdicts: Collection[RunVerdict],
+    *,
+    keeping: Collection[str] = (),
+    checked: Collection[RunState] | None = None,
 ) -> None:
-    """Replace these runs' earlier verdicts: all of them, or none."""
+    """Replace these runs' earlier verdicts, but for the rules named in `keeping`: all, or none.
+
+    The runs are marked as checked, or only those in `checked` if it is given.
+    """
     from crewtrace.store import erased  # slow to import
 
-    of_runs = is_in("run_id", {run.run_id for run in runs})
+    stale = is_in("run_id", {run.run_id for run in runs})
+    stale += f" AND NOT ({is_in('rule', keeping)})" if keeping else ""
     with writing(store) as db, db.transaction():
         gone = erased.among(db, {run.run_id for run in runs})  # while they were being judged
-        runs = [run for run in runs if run.run_id not in gone]
+        runs = [run for run in (runs if checked is None else checked) if run.run_id not in gone]
         verdicts = [each for each in verdicts if each.run_id not in gone]
         now = {"checked_ns": time.time_ns()}
-        db.put("stored_verdicts", [each._asdict() | now for each in verdicts], within=of_runs)
+        db.put("stored_verdicts", [each._asdict() | now for each in verdicts], within=stale)
         db.put("stored_checks", [run._asdict() for run in runs], key=["run_id"])

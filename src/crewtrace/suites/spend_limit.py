@@ -1,4 +1,4 @@
-"""Caps what a suite may spend, by the same figures that rules see."""
+"""Caps what a suite, or a check's judges, may spend, by the same figures that rules see."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ class Cap(NamedTuple):
 class SpendLimit:
     """The spending of one command's crews, simulated users and judges, held against its cap."""
 
-    def __init__(self, cap: Cap) -> None:
-        self._cap = cap
+    def __init__(self, cap: Cap, is_suite: bool = True) -> None:
+        self._cap, self._is_suite = cap, is_suite
         self._crews: list[Spend] = []
         self._users: Sequence[Spend] = ()
         self._judges: list[Spend] = []
@@ -75,6 +75,7 @@ class SpendLimit:
         tokens = sum(bill.tokens or 0 for bill in bills)
         cost = sum(bill.dollars or 0 for bill in bills)
         who = "the suite and its judges" if self._judges else "the suite"
+        who = who if self._is_suite else "the judges"
         if cap.tokens and tokens >= cap.tokens:
             return Stop(
                 f"{who} used {count(tokens, 'token')}, and --max-tokens is {cap.tokens:,.0f}"

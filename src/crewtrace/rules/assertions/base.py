@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from crewtrace.rules.fields import Model
+from crewtrace.rules.judge_settings import JudgeSettings
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, UnitOfMeasure
 from crewtrace.rules.scope import Scope
@@ -115,6 +116,16 @@ class Assertion(Model):
 
     @abstractmethod
     def compile(self, scope: Scope) -> Check: ...
+
+    @property
+    def judge_settings(self) -> JudgeSettings | None:
+        """The judge that it asks itself, if any."""
+        return None
+
+    @property
+    def score_names(self) -> set[str]:
+        """The stored scores that it reads itself."""
+        return set()
 
     @property
     def needs_baseline(self) -> bool:

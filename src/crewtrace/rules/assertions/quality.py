@@ -43,6 +43,8 @@ class JudgeAssertion(Assertion):
     | `evidence` | Whether the judge also sees tool calls. True for `accuracy` unless set. |
     | `model`, `base_url` | The judge, in place of `CREWTRACE_JUDGE_MODEL`, and its address. |
     | `timeout` | For one answer. `2m` unless set. |
+    | `sample` | The share of runs that the rule applies to, such as `10%`. |
+    | `daily_budget` | What the sidecar may spend on it in a day: `$5`, or `200k tokens`. |
 
     With no model named, nothing is sent and the rule is undecided. See [Judges](judges.md).
 
@@ -58,8 +60,12 @@ class JudgeAssertion(Assertion):
     def needs_baseline(self) -> bool:
         return isinstance(self.judge.score, Band)
 
+    @property
+    def judge_settings(self) -> JudgeSettings:
+        return self.judge
+
     def compile(self, scope: Scope) -> Check:
-        settings, name = self.judge, normalise_key(self.judge.title)
+        settings, name = self.judge, self.judge.score_name
         answers: list[Answer] = []
         given: list[Score] = []
         for run_id, own in judge_inputs(scope, evidence=settings.sees_evidence):
@@ -156,6 +162,10 @@ class ScoreAssertion(Assertion):
     def needs_turn_search(self) -> bool:
         return True
 
+    @property
+    def score_names(self) -> set[str]:
+        return set(self.score)
+
     def compile(self, scope: Scope) -> Check:
         known = score_precedence.known(scope.plan)
         checks = [_bounded(scope, known, name, limits) for name, limits in self.score.items()]
@@ -177,6 +187,10 @@ class Scored(Assertion):
 
     family = "quality"
     scored: Annotated[Names, Field(min_length=1)]
+
+    @property
+    def score_names(self) -> set[str]:
+        return set(map(normalise_key, self.scored))
 
     def compile(self, scope: Scope) -> Check:
         known = score_precedence.known(scope.plan)

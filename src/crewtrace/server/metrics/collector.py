@@ -16,7 +16,7 @@ from prometheus_client.core import GaugeMetricFamily
 from crewtrace.errors import CrewtraceError
 from crewtrace.server.activity import Figures
 from crewtrace.server.log import RecurringProblem
-from crewtrace.server.metrics import catalogue, counted_runs
+from crewtrace.server.metrics import catalogue, counted_runs, window
 from crewtrace.server.metrics.counted_runs import MOST_RUNS, Amounts, Change, CountedRuns
 from crewtrace.server.metrics.totals import CounterValues
 from crewtrace.store import changes
@@ -58,6 +58,7 @@ class Collector:
                 *self._totals.families(is_scraper=is_scraper),
                 _gauge("store_readable", readable, self._is_readable),
                 *_gauges(figures),
+                *(window.gauges(figures.window) if figures.window else ()),
             ]
 
     def scraped(self) -> None:
