@@ -42,8 +42,9 @@ def of_run(
 
     def add(kind: CauseKind, subject: str, span_id: str | None, message: str) -> Sighting:
         identity = "" if kind == "rule" else patterns.identity(patterns.pattern(message))
-        sighting = Sighting(run, Example(run.run_id, span_id, message))
-        return found.setdefault(Cause(kind, subject, identity), sighting)
+        if (cause := Cause(kind, subject, identity)) not in found:
+            found[cause] = Sighting(run, Example(run.run_id, span_id, message))
+        return found[cause]
 
     def origin(message: str) -> Sighting | None:
         errors = (each for cause, each in reversed(found.items()) if cause.kind != "rule")

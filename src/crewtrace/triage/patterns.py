@@ -48,6 +48,7 @@ def pattern(message: str) -> str:
     return masked(message)[:_LONGEST_PATTERN]
 
 
+@lru_cache(maxsize=4096)
 def identity(pattern: str) -> str:
     """Give what two patterns of one cause share, though one has "* item" and one "* items"."""
     return _PLURAL.sub(r"\1", pattern)
