@@ -116,6 +116,9 @@ def test_python_and_pytest_say_what_the_command_says(runs, tmp_path):
     assert str(raised.value) == printed("text").rstrip("\n")
 
 
+_VERDICT_BADGE = r'standing">\s*<span class="badge (\w+)'
+
+
 def test_the_sidecar_and_its_list_of_runs_agree_with_the_grid(tmp_path):
     (tmp_path / "rules.yaml").write_text(json.dumps({"rules": RULES}))
     save(tmp_path / "store", *map(run, CASES))
@@ -130,9 +133,9 @@ def test_the_sidecar_and_its_list_of_runs_agree_with_the_grid(tmp_path):
         stored = until(lambda: sidecar.sql(query))
         listed = sidecar.http.get("/").text
     assert {(rule, case): verdict for rule, case, verdict in stored} == expected
-    rows = re.findall(r"<tr>\s*<td><a.*?</tr>", listed, re.DOTALL)
+    rows = re.findall(r'<tr>\s*<th scope="row".*?</tr>', listed, re.DOTALL)
     badges = {
-        next(case for case in CASES if case in row): re.search(r'"badge (\w+)', row)[1]
+        next(case for case in CASES if case in row): re.search(_VERDICT_BADGE, row)[1]
         for row in rows
     }
     assert badges == {"good": U, "lazy": F, "unmetered": U}
