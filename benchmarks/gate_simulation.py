@@ -105,7 +105,7 @@ def failed(verdicts: Sequence[str]) -> float:
 
 
 def blocked(verdicts: Sequence[str]) -> float:
-    return 1 - verdicts.count("pass") / len(verdicts)
+    return (len(verdicts) - verdicts.count("pass")) / len(verdicts)
 
 
 def fixed_table(simulation: Simulation) -> Iterator[Sequence[object]]:

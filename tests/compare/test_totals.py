@@ -8,6 +8,7 @@ from scipy import stats
 
 from crewtrace.compare import bands, levels
 from crewtrace.compare.bands import Figure
+from crewtrace.evaluation.repeats import Look
 from crewtrace.rules.quantity import Band
 from tests.support.cli import crewtrace
 from tests.support.judging import spending
@@ -130,6 +131,19 @@ def test_the_runs_that_an_undecided_asks_for_would_settle_it():
 
     more = compare([(runs(100, 8), runs(135, 2))] * 3).more_runs
     assert compare([(runs(100, 8 + more.baseline), runs(135, 3 + more.candidate))] * 3).is_confirmed
+
+
+def test_at_the_last_look_one_freak_run_passes_and_frequent_loops_do_not():
+    last, _ = levels.of(1, False, Look(12, is_last=True))
+    usual = [900, 1000, 1100] * 4
+
+    def with_loops(loops):
+        pairs = {str(n): (usual, [9000 if n < loops else 1000, *usual[1:]]) for n in range(10)}
+        pairs["0"] = (usual, [*usual[:-1], 40_000]) if loops == 1 else pairs["0"]
+        return bands.compare_paired(pairs, TOKENS, last)
+
+    assert with_loops(1).is_freak and not with_loops(1).more_runs
+    assert not with_loops(8).is_freak and not with_loops(8).is_inside
 
 
 def test_twins_cancel_the_noise_that_they_share():

@@ -331,7 +331,7 @@ def test_a_writer_that_is_stopped_in_a_write_is_reported(tmp_path, where):
         (["--user", " "], "an empty one"),
         (["--user", "a", "--session", "b"], "a command of their own"),
         (["--user", "a", "--older-than", "1d"], "a command of their own"),
-        (["--user", "password=hunter22"], "other people's may read the same"),
+        (["--user", "password=[REDACTED]"], "other people's may read the same"),
         (["--session", "s"], "there is no store"),
     ],
 )

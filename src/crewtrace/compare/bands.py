@@ -43,6 +43,7 @@ class Totals:
     suspects: tuple[str, ...] = ()  # as far out as outliers, on too few runs to be sure
     unsettled: tuple[str, ...] = ()  # cases whose next run could change the verdict
     more_runs: MoreRuns | None = None  # that would settle a total which is outside but unconfirmed
+    is_freak: bool = False  # outside the band by chance, after all the runs that could be made
     is_lopsided: bool = False  # outside, though the runs show that the typical one is not
 
 
@@ -85,8 +86,18 @@ def compare_paired(
     whole = math.fsum(sizes)
     weighted = found.spread(weights=[size / whole for size in sizes] if whole else ())
     change, spread = fmean(case.change for case in cases), found.spread()
-    totals = _tested(totals, change, spread, weighted, band, level)
-    if not (totals.is_inside or totals.is_confirmed):
+    of_totals = _spread_of_totals(pairs, twinned, max(baseline, candidate))
+    totals = _tested(totals, change, spread, max(weighted, of_totals, key=_reach), band, level)
+    # With every run made, a freak run or two must not block a crew whose usual run is unchanged.
+    is_freak = (
+        level.is_last_of_many
+        and not totals.is_inside
+        and abs(candidate - baseline) <= _reach(of_totals) * max(baseline, candidate)
+        and _is_ruled_out(pairs, scale, band, change, spread)
+    )
+    if is_freak and not totals.is_confirmed:
+        totals = replace(totals, is_freak=True)
+    elif not (totals.is_inside or totals.is_confirmed):
         distance = max(abs(change), power.margin(band))
         if spread.reach(chance := one_way(band, level)) <= distance:
             twice = MoreRuns(min(case.runs for case in cases), 0)
@@ -125,6 +136,21 @@ def compare_groups(before: Sample, after: Sample, figure: Figure, level: Level) 
     return replace(totals, more_runs=MoreRuns(len(after), 0), unsettled=unsettled)
 
 
+def _spread_of_totals(pairs: Pairs, twinned: Collection[str], size: float) -> Spread:
+    """Give the spread of the plain total as a share of `size`, which a few large runs widen."""
+    cases = [
+        (CaseChange.of_twins if case in twinned else CaseChange.of_runs)(*pair)
+        for case, pair in pairs.items()
+    ]
+    if not size or (found := noise.within_cases(cases)) is None:
+        return Spread(0, 1)
+    return Spread(found.spread().error / size, found.freedom)
+
+
+def _reach(spread: Spread) -> float:
+    return spread.reach((1 - _CONFIDENCE) / 2)
+
+
 def _over_its_mean(sample: Sample) -> list[float]:
     mean = fmean(sample) or 1
     return [value / mean for value in sample]
@@ -135,7 +161,7 @@ def _tested(
 ) -> Totals:
     """Add the interval and, outside the band, the test. Large cases weigh more in the interval."""
     if totals.baseline and totals.candidate:
-        width = math.exp(min(weighted.reach((1 - _CONFIDENCE) / 2), 100))
+        width = math.exp(min(_reach(weighted), 100))
         seen = totals.candidate / totals.baseline
         totals = replace(totals, interval=(seen / width, seen * width))
     if totals.is_inside:

@@ -30,6 +30,7 @@ NOT_SAVED = (
     "the rule is new, or was edited since the baseline was saved. "
     "Save it again: `crewtrace baseline save`"
 )
+_FREAK = "that is outside the band, but only by a few odd runs: the usual run has not changed"
 _REUSED_TIME = (
     "duration cannot be compared, as reused answers take no time. "
     "A run without --reuse compares it, and with `severity: warn` it does not block"
@@ -125,7 +126,7 @@ def _verdict(found: Totals, pairs: Pairs) -> tuple[Verdict, list[str], MoreRuns 
     elif found.unsettled:
         reason, more = NOT_SETTLED, MoreRuns(1, 0)
     else:
-        return "pass", [], None
+        return "pass", [_FREAK] if found.is_freak else [], None
     return "undecided", [reason, more_runs(more, bool(pairs))], more
 
 

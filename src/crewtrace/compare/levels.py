@@ -12,6 +12,7 @@ from crewtrace.rules.rule import AS_BASELINE, Rule
 # because heavy tails make a t-test fail more often than its level says.
 _BANDS_ALONE, _RATES_ALONE = 0.012, 0.016
 _BANDS_BESIDE_RATES, _RATES_BESIDE_BANDS = 0.005, 0.011
+_MANY_LOOKS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Level:
     @property
     def now(self) -> float:
         return self.chance * (self.look.share if self.look else 1)
+
+    @property
+    def is_last_of_many(self) -> bool:
+        return self.look is not None and self.look.is_last and self.look.number >= _MANY_LOOKS
 
     @property
     def can_wait(self) -> bool:
