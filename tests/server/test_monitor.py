@@ -99,7 +99,7 @@ class Watched:
 
     @property
     def verdicts(self):
-        return {rule: verdict for rule, _, verdict in self.activity.window.verdicts}
+        return {rule.name: rule.verdict for rule in self.activity.window.results}
 
 
 @pytest.fixture

@@ -6,10 +6,15 @@ from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 
 import pytest
+from starlette.testclient import TestClient
 
 from crewtrace import conventions as c
 from crewtrace.model.score import Score
+from crewtrace.rules import loader
+from crewtrace.server.activity import Activity
+from crewtrace.server.app import build_viewer
 from crewtrace.store import scores
+from crewtrace.store.location import locate
 from tests.support.cli import crewtrace
 from tests.support.sidecar import Sidecar, Viewer, until
 from tests.support.traces import RunBuilder, save
@@ -353,7 +358,10 @@ def test_only_its_own_pages_can_write(app):
 
 def test_under_serve_the_list_updates_itself_and_a_read_token_cannot_write(browser, tmp_path):
     tokens = {"CREWTRACE_TOKEN": TOKEN, "CREWTRACE_READ_TOKEN": READ_TOKEN}
-    with Sidecar(tmp_path, env=tokens) as sidecar:
+    (rules := tmp_path / "rules.yaml").write_text(
+        "rules: {rate: {calls: a, holds: in 90% of runs}}"
+    )
+    with Sidecar(tmp_path / "store", "--rules", rules, "--window", "1h", env=tokens) as sidecar:
         page = browser.new_page(http_credentials={"username": "", "password": READ_TOKEN})
         page.goto(sidecar.url)
         assert 'HEADERS="authorization=Bearer%20$CREWTRACE_TOKEN"' in page.inner_text(".command")
@@ -368,7 +376,18 @@ def test_under_serve_the_list_updates_itself_and_a_read_token_cannot_write(brows
         page.locator("#scores").wait_for()
         assert page.locator("form[data-post]").count() == 0
         assert sidecar.http.post(f"/runs/{run.id}/scores", json=score).status_code == 204
+        page.goto(f"{sidecar.url}/rules")
+        assert "PASS" not in page.locator("#window li", has_text="rate").inner_text()
         page.close()
+
+
+def test_failures_claim_no_health_while_runs_await_their_verdicts(tmp_path):
+    save(tmp_path, RUNS["skips"])
+    (rules := tmp_path / "rules.yaml").write_text(RULES)
+    activity = Activity(locate(tmp_path))
+    activity.rules_in_force = loader.load([rules])
+    shown = TestClient(build_viewer(str(tmp_path), activity)).get("/failures").text
+    assert ("1 run still to be judged" in shown, "No error" in shown) == (True, False)
 
 
 def test_ui_refuses_a_missing_store_and_a_lone_read_token(tmp_path, monkeypatch):

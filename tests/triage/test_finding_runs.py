@@ -1,7 +1,7 @@
 import json
 
 from crewtrace import conventions
-from crewtrace.store import runs
+from crewtrace.store import browsing, runs
 from crewtrace.store.database import reading
 from crewtrace.store.selection import Selection
 from tests.support.cli import crewtrace
@@ -51,5 +51,5 @@ def test_status_and_sort_agree_in_every_format(either_store):
         assert [row["run_id"] for row in rows] == [run.id for run in expected]
         assert [line[:12] for line in lines] == [run.id[:12] for run in expected]
     with reading(either_store) as db:
-        second = runs.page(db, Selection(sort="tokens", ascending=True), 1, 2)
+        second = browsing.page(db, Selection(sort="tokens", ascending=True), 1, 2, 0)
     assert [run.run_id for run in second] == [paused.id, large.id]

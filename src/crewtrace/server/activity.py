@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 
+from crewtrace.model.results import RuleResult
 from crewtrace.rules.rule import Rule
 from crewtrace.store import spool
 from crewtrace.store.location import Location
@@ -17,7 +18,7 @@ class WindowFigures:
     """What the last look at the moving window found."""
 
     runs: int
-    verdicts: tuple[tuple[str, str, str], ...]  # each rule's name, severity and verdict
+    results: tuple[RuleResult, ...]
     feedback: tuple[Feedback, ...]
 
 

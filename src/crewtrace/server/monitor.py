@@ -91,8 +91,9 @@ class Monitor(BackgroundTask):
     def look(self, now_ns: int) -> None:
         rules, length_ns = self._rules, int(self._length_s * 1e9)
         seen = self._read(rules, now_ns, now_ns - length_ns)
-        decided = tuple((each.name, each.severity, each.verdict) for each in seen.results)
-        self._activity.window = WindowFigures(len(seen.ends), decided, tuple(seen.feedback))
+        self._activity.window = WindowFigures(
+            len(seen.ends), tuple(seen.results), tuple(seen.feedback)
+        )
 
         alerts = self._alerts.model_copy(deep=True)  # the notifier may be saving the old one
         alerts.keep_rules({rule.name for rule in rules})

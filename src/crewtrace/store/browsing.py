@@ -6,13 +6,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from crewtrace.model.run import Run
+from crewtrace.model.run import Run, RunDetails
 from crewtrace.store import runs
 from crewtrace.store.protocol import SqlRunner
 from crewtrace.store.selection import Selection
-from crewtrace.store.sql_text import is_in, literal
+from crewtrace.store.sql_text import is_among, is_in, literal, prefixes
 
 _RECENT_RUNS, _MOST_CHOICES, _LONGEST_CHOICE = 1000, 200, 200
+_DAY_NS = 86400 * 10**9
 _LONGEST_OPENING = 1000
 
 
@@ -42,18 +43,38 @@ class Place(NamedTuple):
 
 def choices(db: SqlRunner) -> Choices:
     """List the labels of the newest runs, and the names of rules and scores."""
-    columns = "name, experiment, case_id, user_id"
-    newest = db.rows(
-        f"SELECT {columns} FROM stored_runs ORDER BY start_ns DESC LIMIT {_RECENT_RUNS}"
+    latest = db.rows(
+        "SELECT name, experiment, max(start_ns) FROM stored_runs GROUP BY 1, 2"
+        f" ORDER BY 3 DESC LIMIT {_MOST_CHOICES}"
     )
+    # There may be as many cases and users as runs, so only a few recent ones are read.
+    recent = f"start_ns >= {latest[0][2] - _DAY_NS if latest else 0} LIMIT {_RECENT_RUNS}"
+    sample = db.rows(f"SELECT case_id, user_id FROM stored_runs WHERE {recent}")
     named = db.rows(
         "SELECT DISTINCT 'rule' AS of_what, rule AS named FROM stored_verdicts"
         " UNION ALL SELECT DISTINCT 'score', name FROM stored_scores"
     )
-    found = [[row[column] for row in newest] for column in range(4)]
+    found = [[row[column] for row in rows] for rows in (latest, sample) for column in (0, 1)]
     found += [sorted(name for kind, name in named if kind == own) for own in ("rule", "score")]
     short = ([v for v in dict.fromkeys(own) if v and len(v) <= _LONGEST_CHOICE] for own in found)
     return Choices(*(own[:_MOST_CHOICES] for own in short))
+
+
+def page(
+    db: SqlRunner, selection: Selection, offset: int, limit: int, most_characters: int
+) -> list[RunDetails]:
+    """List a part of the sorted runs, with the beginning of their content.
+
+    Only ids are sorted. The rest is read from the stretch of the table that has those runs.
+    """
+    order = f"ORDER BY {selection.order()}"
+    part = f"({selection.sql()}) {order} LIMIT {limit:d} OFFSET {offset:d}"
+    if not (starts := dict(db.rows(f"SELECT run_id, start_ns FROM {part}"))):
+        return []
+    within = f"start_ns BETWEEN {min(starts.values())} AND {max(starts.values())}"
+    texts = prefixes(most_characters, inputs="inputs", output="output", state="state")
+    found = f"stored_runs WHERE {within} AND {is_among(starts)} {order}"
+    return runs.read(db, RunDetails, found, **texts)
 
 
 def place(db: SqlRunner, selection: Selection, run: Run) -> Place:

@@ -36,12 +36,6 @@ def find(db: SqlRunner, selection: Selection) -> list[Run]:
     return read(db, Run, f"({selection.sql()}) ORDER BY {selection.order()}")
 
 
-def page(db: SqlRunner, selection: Selection, offset: int, limit: int) -> list[Run]:
-    """List a part of what `find` lists."""
-    part = f"LIMIT {limit:d} OFFSET {offset:d}"
-    return read(db, Run, f"({selection.sql()}) ORDER BY {selection.order()} {part}")
-
-
 def pinned(db: SqlRunner, selection: Selection) -> Selection:
     """Do a selection's text search now, so that several queries do not each repeat it."""
     return (
@@ -141,12 +135,6 @@ def labels(db: SqlRunner, label: Label) -> list[str]:
     """List every value that runs have for a label, that of the newest run first."""
     query = f"SELECT {label} FROM stored_runs WHERE {label} IS NOT NULL GROUP BY 1"
     return [value for (value,) in db.rows(f"{query} ORDER BY max(start_ns) DESC")]
-
-
-def recent_labels(db: SqlRunner, label: Label, runs: int) -> list[str]:
-    """List a label's values in the newest runs alone, which takes no scan of the store."""
-    newest = db.rows(f"SELECT {label} FROM stored_runs ORDER BY start_ns DESC LIMIT {runs:d}")
-    return list(dict.fromkeys(value for (value,) in newest if value))
 
 
 def definitions(db: SqlRunner, selection: Selection) -> list[dict[str, Any]]:

@@ -66,7 +66,7 @@ def with_absent_parent(db: Store, run_ids: Iterable[str]) -> set[str]:
 
 def stored(db: Store, run_ids: Iterable[str]) -> dict[str, set[RunVerdict]]:
     by_run = defaultdict(set)
-    for each in select(db, RunVerdict, f"stored_verdicts WHERE {is_in('run_id', run_ids)}"):
+    for each in select(db, RunVerdict, f"stored_verdicts WHERE {is_among(run_ids)}"):
         by_run[each.run_id].add(each)
     return dict(by_run)
 
@@ -79,8 +79,9 @@ def checked_ns(db: Store, run_id: str) -> int | None:
 
 
 def awaited(db: Store, selection: Selection) -> int:
-    """Count the selected runs that the live check has yet to judge at all."""
-    unjudged = f"({selection.sql()}) selected ANTI JOIN stored_checks USING (run_id)"
+    """Count the selected runs that have ended, and that the live check has yet to judge."""
+    ended = f"SELECT run_id FROM ({selection.sql()}) WHERE status != 'incomplete'"
+    unjudged = f"({ended}) ended ANTI JOIN stored_checks USING (run_id)"
     return int(db.rows(f"SELECT count(*) FROM {unjudged}")[0][0])
 
 

@@ -15,9 +15,11 @@ def gauges(window: WindowFigures) -> list[GaugeMetricFamily]:
     runs = _gauge("runs", "Runs that ended in the window.")
     runs.add_metric([], window.runs)
     verdicts = _gauge("verdict", "1 for each rule's verdict.", "rule", "severity", "verdict")
-    for rule, severity, verdict in window.verdicts:
+    for rule in window.results:
         for each in get_args(Verdict):
-            verdicts.add_metric([one_line(rule, 200), severity, each], int(each == verdict))
+            verdicts.add_metric(
+                [one_line(rule.name, 200), rule.severity, each], int(each == rule.verdict)
+            )
     scores = _gauge("feedback_scores", "Scores that people gave in the window.", "name")
     means = _gauge("feedback_mean", "Their mean. Yes is 1 and no is 0.", "name")
     for given in window.feedback:

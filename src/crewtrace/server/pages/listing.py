@@ -11,9 +11,8 @@ from statistics import fmean
 from crewtrace.model.run import Run, RunVerdict
 from crewtrace.model.score import Score
 from crewtrace.report.fields import unescaped
-from crewtrace.store import runs, scores, verdicts
+from crewtrace.store import scores, verdicts
 from crewtrace.store.protocol import Store
-from crewtrace.store.selection import Selection
 from crewtrace.store.user_query import parsed
 
 _WORST_FIRST = [
@@ -69,13 +68,6 @@ def judged(db: Store, listed: Sequence[Run]) -> list[Judged]:
         Judged(run, _worst_first(found.get(run.run_id, ())), given.get(run.run_id, []))
         for run in listed
     ]
-
-
-def with_content(db: Store, listed: Sequence[Run], most_characters: int) -> list[Judged]:
-    """Judge the runs, each read again with the beginning of its inputs and output."""
-    among = Selection().among(run.run_id for run in listed)
-    whole = {run.run_id: run for run in runs.details(db, among, most_characters)}
-    return judged(db, [whole.get(run.run_id, run) for run in listed])
 
 
 def inputs_text(inputs: str | None) -> str:

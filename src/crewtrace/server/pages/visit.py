@@ -94,7 +94,10 @@ def failures_of(db: Store, selection: Selection) -> Failures:
 
 def named_run(db: Store, typed: str) -> RunDetails:
     """Find the run whose id begins so. Raises HTTPException."""
+    digits = typed.strip().lower()
+    for run in runs.details(db, Selection().among([digits])) if digits.isalnum() else ():
+        return run  # a whole id, as every link has, is found without a search
     try:
-        return runs.one(db, Selection(), typed.strip().lower())
+        return runs.one(db, Selection(), digits)
     except CrewtraceError as error:
         raise HTTPException(404, str(error).replace("`", "")) from None

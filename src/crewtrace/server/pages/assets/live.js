@@ -15,8 +15,9 @@ const liveSwitch = document.getElementById("live-switch");
 
 async function refresh() {
   const began = performance.now();
+  const parts = [...document.querySelectorAll("[data-live]")];
+  if (!parts.length) return;
   if (!document.hidden && liveSwitch?.checked !== false) {
-    const parts = [...document.querySelectorAll("[data-live]")];
     const fresh = await fetchPart(location.href, "content").catch(() => null);
     document.getElementById("stale").hidden = Boolean(fresh);
     for (const part of fresh ? parts : []) replaceQuietly(part, fresh.ownerDocument.getElementById(part.id));
@@ -35,7 +36,7 @@ function replaceQuietly(part, fresh) {
   same?.focus({ preventScroll: true });
 }
 
-if (document.querySelector("[data-live]")) setTimeout(refresh, REFRESH_MS);
+setTimeout(refresh, REFRESH_MS / 2);
 
 // A span opens beside the waterfall. Its link is an ordinary address, so it can be shared.
 let wantedSpan;

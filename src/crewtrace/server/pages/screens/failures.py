@@ -5,8 +5,9 @@ from __future__ import annotations
 from crewtrace.report.failures import trait_text
 from crewtrace.server.pages import filters
 from crewtrace.server.pages.visit import View, Visit, failures_of
-from crewtrace.store import browsing, runs
+from crewtrace.store import browsing, runs, verdicts
 from crewtrace.store.protocol import Store
+from crewtrace.store.selection import Selection
 
 PAGE_SIZE = 25
 
@@ -18,6 +19,7 @@ def show(visit: Visit, db: Store) -> View:
     groups = [group for group in found.groups if key in ("", group.key)]
     values = {
         "found": found,
+        "awaited": verdicts.awaited(db, Selection()) if visit.activity.rules_in_force else 0,
         "groups": groups[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
         "page": page,
         "has_more": len(groups) > page * PAGE_SIZE,

@@ -38,6 +38,7 @@ def show(visit: Visit, db: Store) -> View:
         "in_force": [row for row in rows if row.place],
         "others": [row for row in rows if not row.place],
         "rejected": visit.activity.rejected_edit,
+        "window": visit.activity.window,
         "total": runs.total(db, selection),
         "awaited": verdicts.awaited(db, selection) if in_force else 0,
         "choices": browsing.choices(db),

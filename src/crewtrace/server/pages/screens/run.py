@@ -9,7 +9,7 @@ from dataclasses import replace
 from starlette.exceptions import HTTPException
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.model.run import RunDetails
+from crewtrace.model.run import Run, RunDetails
 from crewtrace.model.violation_text import show_command_for
 from crewtrace.report.html.contents import Reader, explaining_call
 from crewtrace.report.html.waterfall import run_passages
@@ -29,7 +29,8 @@ _LIKE_RUNS = 8
 def show(visit: Visit, db: Store) -> View:
     tab = filters.choice(visit.given, "view", ("trace", "conversation", "case")) or "trace"
     run = named_run(db, visit.run_id)
-    [tree], [judged] = load_trees(db, [run], messages=False), listing.judged(db, [run])
+    [tree] = load_trees(db, [run], messages=False)
+    judged, *like_runs = listing.judged(db, [run, *_like(db, run)])
     values: dict[str, object] = {
         "tab": tab,
         "run": run,
@@ -39,7 +40,7 @@ def show(visit: Visit, db: Store) -> View:
         "metadata": _as_text(parsed(run.metadata or "{}")),
         "missing": list(missing_data_notes(run)),
         "score_names": scores.names_by_people(db),
-        "like_runs": _like(db, run),
+        "like_runs": like_runs,
     }
     if tab == "trace":
         values |= _trace(visit, db, tree, judged)
@@ -97,13 +98,13 @@ def _as_text(named: object) -> dict[str, str]:
     }
 
 
-def _like(db: Store, run: RunDetails) -> list[listing.Judged]:
+def _like(db: Store, run: RunDetails) -> list[Run]:
     """Offer runs to compare with: the latest earlier ones of the same crew and case."""
     alike = Selection(
         crews=(run.name,) if run.name else (), cases=(run.case_id,) if run.case_id else ()
     )
     earlier = replace(alike, before=(run.start_ns, run.run_id), last=_LIKE_RUNS)
-    return listing.judged(db, runs.find(db, earlier)[::-1])
+    return runs.find(db, earlier)[::-1]
 
 
 def _golden_case(db: Store, run: RunDetails, store: str | None) -> dict[str, object]:

@@ -23,7 +23,7 @@ def show(visit: Visit, db: Store) -> View:
     page, before = visit.number("page"), _before(visit.given.get("before"))
     selection = visit.selection(db)
     ordered = replace(selection, sort=sort, ascending=is_ascending, before=before)
-    found = runs.page(db, ordered, (page - 1) * PAGE_SIZE, PAGE_SIZE + 1)
+    found = browsing.page(db, ordered, (page - 1) * PAGE_SIZE, PAGE_SIZE + 1, _PREVIEW)
     is_by_time = (sort, is_ascending) == ("start", False)
     onward = None
     if len(found) > PAGE_SIZE:
@@ -32,7 +32,7 @@ def show(visit: Visit, db: Store) -> View:
         place = f"{last.start_ns}-{last.run_id}"
         onward = visit.here(before=place) if is_by_time else visit.here(page=page + 1)
     values = {
-        "rows": listing.with_content(db, found[:PAGE_SIZE], _PREVIEW),
+        "rows": listing.judged(db, found[:PAGE_SIZE]),
         "total": runs.total(db, selection),
         "choices": browsing.choices(db),
         "sort": sort,

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 
 from crewtrace.server.pages import listing
 from crewtrace.server.pages.visit import View, Visit
-from crewtrace.store import browsing, figures, runs, scores
+from crewtrace.store import browsing, figures, scores
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.text import one_line
@@ -40,7 +40,7 @@ def show_one(visit: Visit, db: Store) -> View:
     if not (total := figures.total(db, selection, None)).runs:
         raise HTTPException(404, f"There is no session '{one_line(session)}' in the store.")
     skipped = (page - 1) * PAGE_SIZE
-    turns = listing.with_content(db, runs.page(db, selection, skipped, PAGE_SIZE), _LONGEST)
+    turns = listing.judged(db, browsing.page(db, selection, skipped, PAGE_SIZE, _LONGEST))
     values = {
         "session": session,
         "total": total,
