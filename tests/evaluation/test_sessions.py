@@ -8,12 +8,19 @@ import pytest
 
 from crewtrace.compare import baseline_file
 from crewtrace.evaluation import run_verdicts
+from crewtrace.rules import groups
+from crewtrace.rules.judge_inputs import judge_inputs
 from crewtrace.rules.judge_question import NoJudge
 from crewtrace.rules.loader import load
+from crewtrace.rules.plan import Plan
+from crewtrace.rules.scope import NameCheck, Scope
+from crewtrace.rules.vocabulary import StoredVocabulary
 from crewtrace.store.database import reading
+from crewtrace.store.selection import Selection
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import embedded_store, emptied  # noqa: F401
 from tests.support.judging import calling, spending
+from tests.support.traces import RunBuilder
 
 LOOKUP, REFUND = ("lookup", {"order": "A"}), ("refund", {"order": "A"})
 FOLLOWS = "each_call: refund\npreceded_by: {tool: lookup, same: order}"
@@ -270,3 +277,20 @@ def test_a_baseline_profiles_a_resumed_run_as_one(judge):
     assert saved.code == 0, saved.stderr
     found = baseline_file.read(path).profile.cases["a"]
     assert (found.sequences, found.tokens["agent"]) == ((("lookup", "refund"),), {"Clerk": 480})
+
+
+def test_a_scoped_judge_is_shown_each_answer_with_its_own_turn(judge):
+    for word in ("first", "second"):
+        run = RunBuilder(session="s", inputs={"message": f"{word} question"})
+        with run.task("reply", output=f"{word} answer"):
+            run.llm()
+        judge.add(run.finish(f"{word} answer"))
+    with reading(judge.store) as db:
+        plan = groups.grouped(Plan.of(db, Selection()), "session")
+        scope = Scope(plan, StoredVocabulary(plan.members), NameCheck(()), {"task": ["reply"]})
+        [(_, found)] = judge_inputs(scope, evidence=False)
+    shown = [dict(each.sections()) for each in found]
+    assert [(each["INPUTS"], each["OUTPUT"], "EARLIER TURN 1" in each) for each in shown] == [
+        ("message: first question", "first answer", False),
+        ("message: second question", "second answer", True),
+    ]

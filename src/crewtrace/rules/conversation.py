@@ -1,16 +1,16 @@
-"""Reads the earlier turns of runs' sessions, for a judge."""
+"""Reads the turns of runs' sessions, for a judge."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from crewtrace.rules.plan import Plan, Row
 from crewtrace.store.sql_text import is_in
 
 
-def earlier_turns(plan: Plan, runs: Sequence[Row]) -> dict[str, list[Row]]:
-    """Give each run the turns before it, oldest first. A run has `session_id` and `first_ns`."""
+def turns_by_session(plan: Plan, runs: Iterable[Row]) -> dict[str, list[Row]]:
+    """Read the turns of these runs' sessions, oldest first. Any other session has none."""
     sessions: dict[str, list[Row]] = defaultdict(list)
     if named := {run["session_id"] for run in runs} - {None}:
         for turn in plan.db.dicts(
@@ -19,7 +19,4 @@ def earlier_turns(plan: Plan, runs: Sequence[Row]) -> dict[str, list[Row]]:
             f"AND NOT ({plan.run_set.excluded}) ORDER BY first_ns, run_id"
         ):
             sessions[turn["session_id"]].append(turn)
-    return {
-        run["run_id"]: [t for t in sessions[run["session_id"]] if t["first_ns"] < run["first_ns"]]
-        for run in runs
-    }
+    return sessions

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from crewtrace import conventions
 from crewtrace.model.score import WHOLE_RUN
 from crewtrace.rules import missing_data, outputs
-from crewtrace.rules.conversation import earlier_turns
+from crewtrace.rules.conversation import turns_by_session
 from crewtrace.rules.judge_question import NoJudgement, Section
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
@@ -135,7 +136,7 @@ def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Ju
         "ON p.run_id = o.run_id AND p.span_id IS NOT DISTINCT FROM o.span_id)"
     )
     stored = f"(SELECT *, root_span_id AS span_id FROM {scope.plan.kickoffs()})"
-    columns = "status, inputs, inputs_cut, tools_complete, session_id, first_ns"
+    columns = "status, inputs, inputs_cut, tools_complete, session_id, first_ns, last_ns"
     tasks = scope.spans("kind = 'task' AND status != 'skipped'")
     call_columns = (
         "start_ns, task, step, subject, arguments, arguments_cut, outcome, output, output_cut"
@@ -144,11 +145,22 @@ def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Ju
         own = runs.grouped(parts, "start_ns, end_ns, kind, subject, brief, text, cut, status")
         briefs = runs.grouped(tasks, f"{_INPUTS} AS brief")
         calls = runs.grouped(scope.tool_calls, call_columns) if evidence else None
-        lasts = {run["run_id"]: run for run in runs.rows_in(stored, columns)}
-        turns = earlier_turns(scope.plan, list(lasts.values()))
-        for id_, run in lasts.items():
-            seen = None if calls is None else calls[id_]
-            yield id_, [JudgeInput(run, part, briefs[id_], seen, turns[id_]) for part in own[id_]]
+        kickoffs = runs.grouped(stored, columns)
+        sessions = turns_by_session(scope.plan, chain.from_iterable(kickoffs.values()))
+        for id_, turns in kickoffs.items():
+            seen, found = None if calls is None else calls[id_], []
+            for part in own[id_]:
+                run = _turn_of(part, turns)
+                before = [t for t in sessions[run["session_id"]] if t["first_ns"] < run["first_ns"]]
+                found.append(JudgeInput(run, part, briefs[id_], seen, before))
+            yield id_, found
+
+
+def _turn_of(part: Row, turns: list[Row]) -> Row:
+    """Find the turn that a task or agent worked in. A whole session is judged by its last."""
+    if part["kind"] == WHOLE_RUN:
+        return next((t for t in turns if t["span_id"] == part["span_id"]), turns[-1])
+    return next((t for t in turns if t["last_ns"] >= part["start_ns"]), turns[-1])
 
 
 def _without_context(brief: Any) -> Any:
