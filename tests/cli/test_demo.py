@@ -8,6 +8,7 @@ import pytest
 
 from crewtrace.demo.workspace import renew_store
 from tests.support.cli import crewtrace
+from tests.support.sidecar import Viewer, until
 from tests.support.traces import RunBuilder, save
 
 # The demo, in a process that records every attempt to use the network.
@@ -84,8 +85,11 @@ def test_the_store_holds_this_demo_s_runs_alone_and_the_edit_skips_the_lookup(pl
 def test_every_command_that_it_prints_works_from_the_same_folder(played, monkeypatch):
     monkeypatch.chdir(played.folder)
     commands = [shlex.split(text) for text in re.findall(r"(?m) crewtrace (.+)$", played.stdout)]
-    assert {command[0] for command in commands} == {"runs", "show", "sql", "check"}
-    for command in commands:
+    assert {command[0] for command in commands} == {"runs", "show", "sql", "check", "ui"}
+    *others, ui = commands
+    with Viewer(ui[-1], *ui[1:-2]) as app:
+        assert until(lambda: "experiment edited" in app.http.get("/failures").text)
+    for command in others:
         result = crewtrace(*command)
         assert result.code == (1 if command[0] == "check" else 0), result.stderr
         assert result.stdout
