@@ -48,7 +48,7 @@ def ui(
     ] = None,
     store: options.Store = None,
 ) -> None:
-    """Open the web app: failures, runs, sessions and experiments.
+    """Open the web app, to see what is going wrong.
 
     It reads a store, and receives no spans. `serve` has the same app.
     """
