@@ -45,11 +45,14 @@ def choices(db: SqlRunner) -> Choices:
     """List the labels of the newest runs, and the names of rules and scores."""
     latest = db.rows(
         "SELECT name, experiment, max(start_ns) FROM stored_runs GROUP BY 1, 2"
-        f" ORDER BY 3 DESC LIMIT {_MOST_CHOICES}"
+        f" ORDER BY 3 DESC, 1, 2 LIMIT {_MOST_CHOICES}"
     )
     # There may be as many cases and users as runs, so only a few recent ones are read.
-    recent = f"start_ns >= {latest[0][2] - _DAY_NS if latest else 0} LIMIT {_RECENT_RUNS}"
-    sample = db.rows(f"SELECT case_id, user_id FROM stored_runs WHERE {recent}")
+    recent = f"start_ns >= {latest[0][2] - _DAY_NS if latest else 0}"
+    sample = db.rows(
+        f"SELECT case_id, user_id FROM stored_runs WHERE {recent}"
+        f" ORDER BY start_ns DESC, run_id LIMIT {_RECENT_RUNS}"
+    )
     named = db.rows(
         "SELECT DISTINCT 'rule' AS of_what, rule AS named FROM stored_verdicts"
         " UNION ALL SELECT DISTINCT 'score', name FROM stored_scores"
