@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.gate.crews import Runs
 from benchmarks.gate.in_memory import BAND
 
-_CREW = """
+CREW = """
 import json
 from pathlib import Path
 from crewai import Agent, Crew, Task
@@ -42,7 +42,7 @@ def gate(before: Runs, after: Runs, repeats: tuple[int | str, int | str]) -> tup
             "rules": "rules.yaml",
             "cases": {case: {"inputs": {"case": case}} for case in before},
         }
-        (folder / "noisy.py").write_text(_CREW)
+        (folder / "noisy.py").write_text(CREW)
         (folder / "noisy.suite.yaml").write_text(json.dumps(suite))
         (folder / "rules.yaml").write_text(f"rules:\n  tokens hold:\n    tokens: {BAND}\n")
         _test(folder, before, repeats[0], "--save-baseline")

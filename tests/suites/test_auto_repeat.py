@@ -5,26 +5,9 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.gate.commands import CREW
 from tests.suites.project import Project
 
-CREW = """
-import json
-from pathlib import Path
-from crewai import Agent, Crew, Task
-from crewtrace.testing import Reply, ScriptedLLM
-
-def model(prompt):
-    tokens = json.loads(Path("tokens.json").read_text())
-    own = tokens[prompt.text.split("<<")[1].split(">>")[0]]
-    own.append(own.pop(0))
-    Path("tokens.json").write_text(json.dumps(tokens))
-    return Reply("done", input_tokens=own[-1], output_tokens=0)
-
-def crew():
-    agent = Agent(role="Clerk", goal="Answer", backstory="Brief", llm=ScriptedLLM(model))
-    task = Task(description="Answer <<{case}>>", expected_output="x", agent=agent)
-    return Crew(agents=[agent], tasks=[task])
-"""
 BAND = "tokens: within 20% of baseline"
 AS_OFTEN = "tokens: at most 1500, holds: as often as baseline"
 STEADY, NOISY = [1000], [1000, 1120, 890]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Literal
 
 from crewtrace import conventions as names
+from crewtrace.rules.lookups import WIDE
 from crewtrace.rules.missing_data import LOST, WAITING
 from crewtrace.rules.plan import Plan, RunSet
 from crewtrace.store.protocol import SqlRunner
@@ -20,7 +21,7 @@ Per = Literal["run", "session"]
 _WORK = "coalesce(first_run_id, run_id)"  # the same for all parts of a resumed run
 _KEYS = {"run": _WORK, "session": f"coalesce('session ' || session_id, {_WORK})"}
 _RESUMED = "SELECT first_run_id FROM stored_runs WHERE first_run_id IS NOT NULL"
-_PLACE = f"(({2 * 10**19} + start_ns) || run_id)"  # 20 digits and the id: sorts as the runs began
+_PLACE = f"(({WIDE} + start_ns) || run_id)"  # 20 digits and the id: sorts as the runs began
 _SEPARATOR = "/"  # between an earlier member's id and its span's, which need not be unique
 _OF_THE_LAST = "run_id trace_id root_span_id name case_id experiment git_commit definition_digest"
 _SUMMED = "input_tokens output_tokens llm_calls tool_calls"

@@ -16,7 +16,7 @@ from crewtrace.rules.derived_table import DerivedTable
 from crewtrace.store.sql_text import literal
 
 _CALLS = "judged"  # the table of the calls that others are set beside
-_WIDE = 2 * 10**19  # added to a number, it gives text of one width
+WIDE = 2 * 10**19  # added to a number, it gives text of one width
 
 
 class Timing(NamedTuple):
@@ -93,8 +93,8 @@ class Lookup:
             if doubt:
                 found.append(f"arg_min({name}why{number}, {moment}) AS {own}doubt")
             if self._may_be_itself:
-                found.append(f"min({passed(f'({_WIDE} + {moment}) || span_id')}) AS {own}low")
-                found.append(f"max({passed(f'({_WIDE} - {moment}) || span_id')}) AS {own}high")
+                found.append(f"min({passed(f'({WIDE} + {moment}) || span_id')}) AS {own}low")
+                found.append(f"max({passed(f'({WIDE} - {moment}) || span_id')}) AS {own}high")
         query = f"SELECT {', '.join(groups + found)} FROM {self._matched(others)}"
         if not keys:
             return f" CROSS JOIN ({query})"
@@ -140,7 +140,7 @@ class PhraseLookup(Lookup):
         terms = f"(SELECT *, unnest({words.terms(words.opening('phrase'))}) AS term FROM {phrases})"
         # A pair of words comes before one word, and that before none. A tie must always go the
         # same way, because ClickHouse works `filed` out again each time that it is read.
-        rivals = f"{_WIDE} + count(*) OVER (PARTITION BY run_id, term)"
+        rivals = f"{WIDE} + count(*) OVER (PARTITION BY run_id, term)"
         rank = f"(2 - {words.length_of('term')}) || ({rivals}) || term"
         filed = (
             "SELECT run_id, phrase, arg_min(term, rank) AS term "
