@@ -44,6 +44,9 @@ CUT = "crewtrace.cut"  # names of this span's attributes that were shortened
 ERROR_TYPE = "error.type"
 OPERATION = "gen_ai.operation.name"
 
+# Among a run's `unseen`: spans side by side may state the same tokens, which were counted once.
+OVERLAP = "overlap"
+
 # On a run's top span. A span is first spooled with no end time; its finished copy replaces that.
 RUN_ROOT = "crewtrace.run.root"
 RUN_SPANS = "crewtrace.run.spans"  # spans of the run ended by then, this one included
@@ -132,6 +135,8 @@ RULE_SPAN_ID = "crewtrace.rule.span_id"  # the first offending span
 SCORE_SPAN = "crewtrace score"
 SCORED_ID = "crewtrace.score.run_id"  # or the id of the run's trace
 SCORER = "crewtrace.score.scorer"
+SCORE_SOURCE = "crewtrace.score.source"  # person, unless it says model
+SCORED_SPAN_ID = "crewtrace.score.span_id"
 SCORE_REASON = EVALUATION_EXPLANATION
 
 # On a tool call that the guard objected to, and on the top span of a run that passed a budget.
@@ -146,6 +151,8 @@ FOREIGN_CONTENT = (
     *("input.value", "output.value", "llm.input_messages", "llm.output_messages", "llm.prompt"),
     *("llm.tools", "traceloop.entity.input", "traceloop.entity.output", "retrieval.documents"),
     *("mlflow.spanInputs", "mlflow.spanOutputs", "exception.message", "exception.stacktrace"),
+    *("langfuse.observation.input", "langfuse.observation.output"),
+    *("langfuse.trace.input", "langfuse.trace.output"),
 )
 MESSAGE_CONTENT = frozenset(
     {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, INPUTS, OUTPUT, FLOW_STATE, THOUGHT}

@@ -12,12 +12,13 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from crewtrace.ingest import otlp_proto
+from crewtrace.ingest import otlp_proto, score_spans
 from crewtrace.ingest.content import Definitions
 from crewtrace.ingest.formats import read_file
 from crewtrace.ingest.formats.writer import WRITERS
 from crewtrace.ingest.rows import trace_rows
 from crewtrace.model.span import Unreadable
+from crewtrace.store.merge import by_trace
 from tests.store.building import EPOCH_NS
 
 TRACE_ID = 0x00AB << 112 | 7  # with leading zeros, which Jaeger leaves out
@@ -28,6 +29,15 @@ def read(data):
     parts = list(read_file(io.BufferedReader(io.BytesIO(data))))
     spans = [one for part in parts if isinstance(part, list) for one in part]
     return spans, [str(part) for part in parts if isinstance(part, Unreadable)]
+
+
+def imported(*files):
+    """The rows of the spans and of the runs in files that have no problems."""
+    found = [read(data) for data in files]
+    assert [problem for _, problems in found for problem in problems] == []
+    spans = (one for some, _ in found for one in some if not score_spans.read(one))
+    traces = [trace_rows(each.values(), Definitions()) for each in by_trace(spans).values()]
+    return [row for rows, _ in traces for row in rows], [run for _, runs in traces for run in runs]
 
 
 def _context(span_id):

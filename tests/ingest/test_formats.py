@@ -109,7 +109,7 @@ def test_a_bad_span_in_a_long_document_is_named():
     [
         (b"trace_id,name\n1,a\n", "no traces found"),
         (b'{"data": null, "errors": [{"code": 404, "msg": "trace not found"}]}', "trace not found"),
-        (b'{"traces": [{"traceID": "1"}]}', "found 'traces'"),
+        (b'{"traces": [{"traceID": "1"}]}', "found 'traceID'"),
         (b"{\n  resource: {},\n  traceId: 'ab'\n}\n", "line 2, column 3: not valid JSON"),
         (PROTOBUF + PROTOBUF[:9], f"byte {len(PROTOBUF):,}: the protobuf is cut short"),
         (b"PK\x03\x04\x14\x00", "a zip archive. Unpack it"),
@@ -128,12 +128,13 @@ def parquet_of(table):
     return out.getvalue()
 
 
-def test_parquet_may_be_filtered_by_another_program_but_must_be_ours():
+def test_parquet_may_be_filtered_by_another_program():
     table = pq.read_table(io.BytesIO(exported("parquet")))
     assert read(parquet_of(table.slice(1).replace_schema_metadata())) == (SPANS[1:], [])
     newer = table.replace_schema_metadata({"crewtrace.spans": "2"})
     assert "newer crewtrace" in read(parquet_of(newer))[1][0]
-    assert "no column trace_id" in read(parquet_of(pa.table({"a": [1]})))[1][0]
+    assert "no column origin" in read(parquet_of(table.drop(["origin"])))[1][0]
+    assert "found 'a'" in read(parquet_of(pa.table({"a": [1]})))[1][0]
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,8 @@ def import_(
         list[Path],
         typer.Argument(
             metavar="FILE",
-            help="OTLP (protobuf, JSON or JSON Lines), Tempo or Jaeger JSON, a log with"
-            " ConsoleSpanExporter's output, or a Parquet export. Gzipped or not.",
+            help="OTLP; Tempo's, Jaeger's or Langfuse's exports; spans as JSON, CSV or Parquet;"
+            " chat transcripts; or a log with ConsoleSpanExporter's output. Gzipped or not.",
         ),
     ],
     store: options.Store = None,
@@ -86,8 +86,11 @@ def import_(
     repeated = added.offered - added.spans
     print(
         f"Imported {count(added.spans, 'span')} and {count(added.runs, 'run')}"
+        + (f", with {count(added.scores, 'score')}" if added.scores else "")
         + (f"; {count(repeated, 'span')} already stored." if repeated else ".")
     )
+    for warning in imported.warnings:
+        print(f"warning: {printable(warning)}.", file=sys.stderr)
     for problem in imported.problems:
         print(f"error: {printable(problem)}", file=sys.stderr)
     if imported.problems:

@@ -14,7 +14,7 @@ from crewtrace.model.span import Attributes
 _USERS = (names.USER, "enduser.id", "langfuse.user.id", "mlflow.trace.user")
 _SESSIONS = (
     *(names.SESSION, names.CONVERSATION, "langfuse.session.id", "mlflow.trace.session"),
-    "gcp.vertex.agent.session_id",
+    *("gcp.vertex.agent.session_id", "scope.agentic.session"),
 )
 _OBJECTS = (names.METADATA, "metadata", "langfuse.trace.metadata")
 _PREFIXES = (

@@ -6,16 +6,17 @@ from crewtrace import conventions as names
 from crewtrace.ingest.content import is_cut
 from crewtrace.ingest.duplicate_calls import Fragments, same_response
 from crewtrace.ingest.repairs import repair
+from crewtrace.ingest.repeated_totals import doubt_twin_calls, remainder, settle_totals
 from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.ingest.tree import Node
-from crewtrace.model.usage import Usage
+from crewtrace.model.usage import Usage, total_of
 from crewtrace.pricing import SpecialUsage, cost_usd, hosted_tool_price
 
 
 def count_once(nodes: list[Node]) -> None:
     """Edit `nodes` (parents first) so that adding them up gives the true totals."""
     _merge_repeated_calls(nodes)
-    if not all(node.fields.own for node in nodes):
+    if has_foreign := not all(node.fields.own for node in nodes):
         repair(nodes)
         for kept, repeat in same_response([node for node in nodes if node.fields.kind == "llm"]):
             _merge_model_calls(kept, [repeat])
@@ -23,6 +24,9 @@ def count_once(nodes: list[Node]) -> None:
     _drop_repeated_totals(nodes)
     if sum(node.parent is None for node in nodes) > 1:
         _drop_repeats_across_fragments(nodes)
+    if has_foreign:
+        settle_totals(nodes)
+        doubt_twin_calls(nodes)
     for node in nodes:
         if parent := node.parent:
             is_total = parent.fields.kind != "llm" and parent.fields.usage is not None
@@ -102,6 +106,7 @@ def _merge_model_calls(outer: Node, inner: list[Node]) -> list[Node]:
             fields.model = node.fields.model or fields.model
             fields.provider = node.fields.provider or fields.provider
             fields.asked_for_tools |= node.fields.asked_for_tools
+            fields.usage_short |= node.fields.usage_short
             fields.finish_reason = node.fields.finish_reason or fields.finish_reason
         if fields.cost_usd is None and len(inner) == 1:
             fields.cost_usd = node.fields.cost_usd
@@ -121,8 +126,7 @@ def _drop_repeated_totals(nodes: list[Node]) -> None:
                 fields.usage = fields.cost_usd = None
             continue
         if fields.usage and inner:
-            rest = Usage(*map(_remainder, fields.usage, total_of(inner)))
-            fields.usage, fields.cost_usd = rest if rest.input or rest.output else None, None
+            fields.usage, fields.cost_usd = remainder(fields.usage, total_of(inner)), None
         if fields.usage:
             inner.append(fields.usage)
         if inner:
@@ -149,14 +153,9 @@ def _undo_running_totals(nodes: list[Node]) -> None:
     counted: dict[str, Usage] = {}
     for fields in (node.fields for node in nodes):
         if fields.running_total and (so_far := fields.usage):
-            fields.usage = Usage(
-                *map(_remainder, so_far, counted.get(fields.running_total, Usage()))
-            )
+            rest = remainder(so_far, counted.get(fields.running_total, Usage()))
+            fields.usage = rest or Usage(0, 0)
             counted[fields.running_total] = so_far
-
-
-def _remainder(total: int | None, counted: int | None) -> int | None:
-    return None if total is None else max(0, total - (counted or 0))
 
 
 def _price(node: Node) -> None:
@@ -196,9 +195,3 @@ def _price_hosted_tool(node: Node) -> None:
         each = hosted_tool_price(tools, list(models), provider, node.span.start_ns)
         uses = count_of(attributes, names.TOOL_BILLED_USES)
         fields.cost_usd = each and each * (1 if uses is None else uses)
-
-
-def total_of(usages: list[Usage]) -> Usage:
-    """Add up each count's known values. A count with none is None."""
-    known = ([n for n in counts if n is not None] for counts in zip(*usages, strict=True))
-    return Usage(*(sum(counts) if counts else None for counts in known))

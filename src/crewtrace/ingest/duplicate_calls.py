@@ -15,7 +15,7 @@ from crewtrace.ingest.tree import Node
 from crewtrace.model.span import LATEST_NS
 
 _MOST_COMPARED = 32  # calls with one id or one usage, as a mock server gives them all
-_CLOCK_SLACK_NS = 1_000_000
+CLOCK_SLACK_NS = 1_000_000
 
 
 def same_response(calls: list[Node]) -> Iterator[tuple[Node, Node]]:
@@ -43,9 +43,11 @@ def _is_one_reply(one: Node, other: Node) -> bool:
     first, second = sorted((one, other), key=lambda node: node.span.start_ns)
     if one.fields.response_id and other.fields.response_id:
         is_same = one.fields.response_id == other.fields.response_id
-        return is_same and second.span.start_ns <= _end(first)
+        return is_same and second.span.start_ns <= end_of(first)
     # Without ids, one has to wrap the other in one process, and not be waiting for its tool's call.
-    is_within = second.span.start_ns < _end(first) and _end(second) <= _end(first) + _CLOCK_SLACK_NS
+    is_within = (
+        second.span.start_ns < end_of(first) and end_of(second) <= end_of(first) + CLOCK_SLACK_NS
+    )
     return is_within and _resource(one) == _resource(other) and not _is_under(second, first)
 
 
@@ -76,16 +78,16 @@ class Fragments:
     def maybe_inside(self, outer: Node) -> Iterator[Node]:
         """Yield spans with usage, in other fragments, that began and ended within this one."""
         top = self._top[outer].span
-        first = bisect_left(self._starts, outer.span.start_ns - _CLOCK_SLACK_NS)
-        last = bisect_right(self._starts, _end(outer))
+        first = bisect_left(self._starts, outer.span.start_ns - CLOCK_SLACK_NS)
+        last = bisect_right(self._starts, end_of(outer))
         if outer.fields.kind == "llm":
             last = min(last, first + _MOST_COMPARED)
         for node in map(self._loose.__getitem__, range(first, last)):
             # Fragments of one missing parent are side by side.
             is_apart = self._top[node].span.parent_id != top.parent_id
-            if is_apart and node.fields.usage and _end(node) <= _end(outer) + _CLOCK_SLACK_NS:
+            if is_apart and node.fields.usage and end_of(node) <= end_of(outer) + CLOCK_SLACK_NS:
                 yield node
 
 
-def _end(node: Node) -> int:
+def end_of(node: Node) -> int:
     return node.span.end_ns or LATEST_NS

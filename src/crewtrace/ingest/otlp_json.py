@@ -52,6 +52,11 @@ def decode_one(span: Json, resource: list[Json], scope: Json, schema: str | None
     return _span(span, _origin(by_resource, {"scope": scope}))
 
 
+def attributes_of(holder: Json) -> Attributes:
+    """Decode the attributes of a span, an event or a resource."""
+    return _attributes(holder)
+
+
 @contextmanager
 def faults_as_unreadable(form: str) -> Iterator[None]:
     """Turn what goes wrong in walking a document of the wrong shape into Unreadable."""

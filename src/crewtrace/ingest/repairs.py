@@ -12,6 +12,10 @@ _AGENTS_SDK = '.openai_agents"'  # the end of the scope's name, in OpenInference
 
 def repair(nodes: list[Node]) -> None:
     """Apply every repair that the trace needs. `nodes` are parents first."""
+    for node in nodes:
+        if (outcome := node.fields.parent_outcome) and node.parent:
+            call = node.parent.fields
+            call.outcome = "blocked" if call.outcome == "blocked" else outcome
     if any(node.fields.own for node in nodes):
         _drop_second_descriptions(nodes)
     if any(node.fields.delegation and not node.fields.own for node in nodes):

@@ -15,6 +15,8 @@ from crewtrace.ingest.span_rows import SpanPlace, SpanRow, span_row
 from crewtrace.ingest.tree import Node, parents_first
 from crewtrace.model.span import Span
 
+MAKE_A_RUN = ("llm", "tool", "agent")
+
 _RUN_ID = re.compile("[0-9a-f]{32}")
 
 
@@ -44,7 +46,7 @@ def _runs(nodes: list[Node]) -> list[RunSpans]:
         node.run_id = run_id_of(stated) if stated else inherited
     named = {node.run_id for node in nodes} - {None}
     # Around runs of ours, another tool's agent span only describes the same kickoff again.
-    makes_a_run = ("llm", "tool") if named else ("llm", "tool", "agent")
+    makes_a_run = ("llm", "tool") if named else MAKE_A_RUN
     rest = [node for node in nodes if node.run_id is None]
     # A span of ours that names no run was made outside any kickoff, as by a bare `llm.call()`.
     others = (node.fields.kind for node in rest if not node.fields.own)

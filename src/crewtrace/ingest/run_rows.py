@@ -13,12 +13,12 @@ from crewtrace import conventions as names
 from crewtrace.ingest import audience, liveness
 from crewtrace.ingest.audience import Audience
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
-from crewtrace.ingest.deduplicate import total_of
+from crewtrace.ingest.dialects.langfuse import with_trace_labels
 from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.ingest.span_rows import SpanRow, error_of
 from crewtrace.ingest.tree import Node
 from crewtrace.model.span import Attributes
-from crewtrace.model.usage import Usage
+from crewtrace.model.usage import Usage, total_of
 
 _KICKOFFS = ("crew", "flow", "agent")
 
@@ -86,7 +86,8 @@ class RunSpans:
         marked = [node for node in self.nodes if node.span.attributes.get(names.RUN_ROOT) is True]
         if marked:
             return marked[:1]
-        loose = [node for node in self.nodes if not node.parent or node.parent.run_id != self.id]
+        work = [node for node in self.nodes if not node.fields.labels_only]
+        loose = [node for node in work if not node.parent or node.parent.run_id != self.id]
         parentless = [node for node in loose if node.span.parent_id is None]
         if parentless or self.own:
             return sorted(parentless, key=lambda node: node.fields.kind not in _KICKOFFS)
@@ -122,8 +123,12 @@ class RunSpans:
         ]
         costs = [fields.cost_usd for fields in priced if fields.cost_usd is not None]
         all_seen = "llm" not in unseen or (not self.own and bool(usages))
+        overlap = {names.OVERLAP} if any(node.fields.maybe_repeated for node in nodes) else set()
+        all_seen = all_seen and not overlap
 
         about = head.fields if head else SpanFields()
+        if not self.own:
+            about = with_trace_labels(about, [node.span.attributes for node in nodes])
         flow = next((node for node in nodes if node.fields.kind == "flow"), None)
         state = text_of(flow.span.attributes, names.FLOW_STATE) if flow else None
         steps = len(self._of_kind("step"))
@@ -133,7 +138,7 @@ class RunSpans:
             run_id=self.id,
             trace_id=nodes[0].span.trace_id,
             root_span_id=root.span.span_id if root else None,
-            name=(about.subject or head.span.name) if head else None,
+            name=about.subject or (head.span.name if head else None),
             case_id=self._label(names.CASE),
             experiment=self._label(names.EXPERIMENT),
             status="incomplete" if not whole else "error" if failure else "ok",
@@ -163,7 +168,7 @@ class RunSpans:
             state_cut=_is_partial(flow, names.FLOW_STATE, state),
             git_commit=self._label(names.GIT_COMMIT),
             definition_digest=self._definition(definitions),
-            unseen=" ".join(sorted(unseen.intersection(names.KINDS))),
+            unseen=" ".join(sorted(unseen.intersection(names.KINDS) | overlap)),
             user_id=served.user,
             session_id=served.session,
             session_digest=None if served.session is None else value_digest(served.session),
@@ -240,7 +245,8 @@ class RunSpans:
 
 
 def _has_usage(fields: SpanFields) -> bool:
-    return bool(fields.usage and fields.usage.input is not None and fields.usage.output is not None)
+    usage = fields.usage or Usage()
+    return usage.input is not None and usage.output is not None and not fields.usage_short
 
 
 def _is_partial(node: Node | None, key: str | None, text: str | None) -> bool:

@@ -9,7 +9,7 @@ from crewtrace import conventions as names
 from crewtrace.ingest.content import is_withheld
 from crewtrace.ingest.rows import run_id_of
 from crewtrace.ingest.span_fields import text_of
-from crewtrace.model.score import LARGEST_VALUE, WHOLE_RUN, Score
+from crewtrace.model.score import LARGEST_VALUE, WHOLE_RUN, Score, Source
 from crewtrace.model.span import Span
 from crewtrace.yaml_file import normalise_key
 
@@ -32,6 +32,8 @@ def read(span: Span) -> TimedScore | None:
     if not (scored and name and isinstance(value, int | float) and abs(value) <= LARGEST_VALUE):
         return None
     name, scorer = (unicodedata.normalize("NFC", text) for text in (name, scorer))
-    identity = run_id_of(scored), WHOLE_RUN, "", "", normalise_key(name)
+    span_id = text_of(said, names.SCORED_SPAN_ID) or ""
+    source: Source = "model" if said.get(names.SCORE_SOURCE) == "model" else "person"
+    identity = run_id_of(scored), WHOLE_RUN, "", span_id, normalise_key(name)
     shown = None if is_withheld(reason) else reason or None
-    return TimedScore(span.start_ns, Score(*identity, "person", scorer, float(value), shown))
+    return TimedScore(span.start_ns, Score(*identity, source, scorer, float(value), shown))

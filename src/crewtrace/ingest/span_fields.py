@@ -22,10 +22,13 @@ class SpanFields:
     skipped: bool = False
     retry: bool = False
     route: str | None = None
+    labels_only: bool = False  # it describes the trace, and stands for no work in it
 
     provider: str | None = None
     model: str | None = None
     usage: Usage | None = None
+    usage_short: bool = False  # a stated total is larger than the input and output together
+    maybe_repeated: bool = False  # tokens were left out, since another span may state them too
     cost_usd: float | None = None
     refused: bool = False
     asked_for_tools: bool = False
@@ -35,6 +38,7 @@ class SpanFields:
     running_total: str | None = None  # whose, when the usage includes that of its earlier spans
 
     outcome: str | None = None
+    parent_outcome: str | None = None  # on a step of a tool call, which shows how the call ended
     executions: int | None = None
     delegation: bool = False
     alias: str | None = None

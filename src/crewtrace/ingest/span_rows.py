@@ -9,6 +9,8 @@ from pydantic_core import from_json
 
 from crewtrace import conventions as names
 from crewtrace.ingest.content import Definitions, is_cut, is_withheld, parsed, value_digest
+from crewtrace.ingest.dialects import langfuse
+from crewtrace.ingest.dialects.values import first_text
 from crewtrace.ingest.span_fields import SpanFields, text_of
 from crewtrace.ingest.tree import Node
 from crewtrace.model.span import Attributes, Span, json_text
@@ -224,7 +226,7 @@ def error_of(span: Span) -> str | None:
     for event in reversed(from_json(span.extras or "{}").get("events", ())):
         if message := text_of(event.get("attributes", {}), "exception.message"):
             return message
-    return text_of(span.attributes, names.ERROR_TYPE)
+    return first_text(span.attributes, names.ERROR_TYPE, langfuse.MESSAGE, "error")[1]
 
 
 def span_from(row: SpanRow, definitions: Mapping[str, str]) -> Span:

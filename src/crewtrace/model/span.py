@@ -14,6 +14,8 @@ from crewtrace.errors import CrewtraceError
 
 STATUS_ERROR = 2
 LATEST_NS = 2**63 - 1
+# The second day of 1970. Spans whose times are unknown are placed in it, only to keep their order.
+UNTIMED = range(86_400 * 10**9, 172_800 * 10**9)
 
 Attributes = dict[str, Any]
 

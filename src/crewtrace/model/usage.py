@@ -40,3 +40,9 @@ class Usage(NamedTuple):
             names.IMAGE_INPUT_TOKENS: self.image_input,
             names.IMAGE_OUTPUT_TOKENS: self.image_output,
         }
+
+
+def total_of(usages: list[Usage]) -> Usage:
+    """Add up each count's known values. A count with none is None."""
+    known = ([n for n in counts if n is not None] for counts in zip(*usages, strict=True))
+    return Usage(*(sum(counts) if counts else None for counts in known))

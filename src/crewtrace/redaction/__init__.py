@@ -149,6 +149,7 @@ _IDENTIFIERS = (
     *("crewtrace.run.id", "crewtrace.run.first_id", "crewtrace.score.run_id"),
     *("crewtrace.kind", "vcs.ref.head.revision"),
 )
+_ARGUMENTS = ("arguments", "tool.parameters", "input.value", "entity.input", "observation.input")
 _PEOPLE = ("user.id", "session.id", "gen_ai.conversation.id")
 
 
@@ -160,7 +161,7 @@ def _role(key: str) -> str:
         return "person"
     if key == "crewtrace.case":
         return "case"
-    if key.endswith(("arguments", "tool.parameters", "input.value", "entity.input")):
+    if key.endswith(_ARGUMENTS):
         return "arguments"
     return "credential" if names.kind_of(key) else "text"
 

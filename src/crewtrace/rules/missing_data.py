@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from crewtrace.conventions import OVERLAP
 from crewtrace.ingest.content import is_withheld
+from crewtrace.model.span import UNTIMED
 from crewtrace.store.sql_text import literal
 
 
@@ -37,6 +39,15 @@ MODELS_UNSEEN = MissingData(
 EMBEDDINGS_UNSEEN = MissingData(
     "contains(r.unseen, 'embedding')",
     "embeddings may have gone unrecorded. `crewtrace doctor` says what capture cannot see",
+)
+MAYBE_REPEATED = MissingData(
+    f"contains(r.unseen, '{OVERLAP}')",
+    "spans side by side state tokens that may be the same ones, so they were counted once and the "
+    "total may be too low. Trace each model call with one instrumentation, inside its agent's span",
+)
+NO_TIMES = MissingData(
+    f"r.start_ns BETWEEN {UNTIMED.start} AND {UNTIMED[-1]}",
+    "the run came from a chat transcript, which has no times. Check times on a traced run",
 )
 CHECKED_SEPARATELY = ("tool", "llm")  # so a rule can still fail on the calls that were seen
 NO_STEPS = MissingData(

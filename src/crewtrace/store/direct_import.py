@@ -8,15 +8,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from crewtrace import conventions as names
 from crewtrace import pricing
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.formats import read_file
+from crewtrace.ingest.survey import Survey
 from crewtrace.model.span import Span, Unreadable
 from crewtrace.store import erased, evaluation_events, feedback
 from crewtrace.store.database import writing
 from crewtrace.store.location import ROW_GROUP_SPANS
 from crewtrace.store.merge import Added
+from crewtrace.store.protocol import Store
+from crewtrace.store.sql_text import is_among
+from crewtrace.text import count, listing, short_id
 
 BATCH_SPANS = ROW_GROUP_SPANS - 256  # with room for the rest of a trace
 _BATCH_CHARACTERS = 32 << 20
@@ -27,6 +32,7 @@ _MOST_PROBLEMS = 20  # named for each file; the rest are counted
 class Imported:
     added: Added = field(default_factory=Added)
     problems: list[str] = field(default_factory=list)  # each names a file, and a line if it can
+    warnings: list[str] = field(default_factory=list)  # about what was stored
     bytes_read: int = 0
     total_bytes: int = 0  # a pipe adds nothing to either
 
@@ -34,7 +40,9 @@ class Imported:
 def store_requests(store: str | Path | None, requests: Iterable[dict[str, Any]]) -> Added:
     """Store parsed OTLP/JSON requests, creating the store if need be."""
     added = Added()
-    _store(store, chain.from_iterable(map(otlp_json.decode, requests)), added, lambda: None)
+    with writing(store) as db:
+        for batch in _batches(chain.from_iterable(map(otlp_json.decode, requests))):
+            added += _store(db, batch)
     return added
 
 
@@ -49,13 +57,36 @@ def import_files(
         if not path.exists():
             raise CrewtraceError(f"{path} does not exist, so nothing was imported")
     imported = Imported(total_bytes=sum(path.stat().st_size for path in paths))
-    spans = chain.from_iterable(_spans(path, imported) for path in paths)
-    if (first := next(spans, None)) is not None:  # files with no spans make no store
-        _store(store, chain([first], spans), imported.added, lambda: progress(imported))
+    surveys = {path: Survey() for path in paths}
+    spans = chain.from_iterable(_spans(*each, imported) for each in surveys.items())
+    if (first := next(spans, None)) is None:
+        return imported  # files with no spans make no store
+    in_doubt: set[str] = set()
+    overlapping = f"contains(unseen, '{names.OVERLAP}')"
+    with writing(store) as db:
+        for batch in _batches(chain([first], spans)):
+            imported.added += _store(db, batch)
+            in_doubt.update(_traces_with_runs(db, {span.trace_id for span in batch}, overlapping))
+            progress(imported)
+        for path, survey in surveys.items():
+            if survey.trace_ids and not _traces_with_runs(db, survey.trace_ids):
+                imported.warnings.append(f"{path}: {survey.why_no_run()}")
+        # A later batch may have settled the doubt.
+        if in_doubt and (traces := _traces_with_runs(db, in_doubt, overlapping)):
+            imported.warnings.append(
+                f"in {count(len(traces), 'trace')} ({listing(list(map(short_id, traces)), 3)}),"
+                " spans side by side state tokens that may be the same ones. They were counted"
+                " once, so the totals may be too low, and no limit on tokens or cost can pass"
+            )
     return imported
 
 
-def _spans(path: Path, imported: Imported) -> Iterator[Span]:
+def _traces_with_runs(db: Store, trace_ids: set[str], condition: str = "TRUE") -> list[str]:
+    runs = f"stored_runs WHERE {condition} AND {is_among(trace_ids, 'trace_id')}"
+    return [each for (each,) in db.rows(f"SELECT DISTINCT trace_id FROM {runs} ORDER BY 1")]
+
+
+def _spans(path: Path, survey: Survey, imported: Imported) -> Iterator[Span]:
     problems, before = imported.problems, imported.bytes_read
     unreadable = found = 0
     try:
@@ -65,6 +96,7 @@ def _spans(path: Path, imported: Imported) -> Iterator[Span]:
                     imported.bytes_read = before + file.tell()
                 if not isinstance(part, Unreadable):
                     found += len(part)
+                    survey.add(part)
                     yield from part
                 elif (unreadable := unreadable + 1) <= _MOST_PROBLEMS:
                     problems.append(f"{path}: {part}")
@@ -77,16 +109,11 @@ def _spans(path: Path, imported: Imported) -> Iterator[Span]:
         problems.append(f"{path}: holds no spans")
 
 
-def _store(
-    store: str | Path | None, spans: Iterable[Span], added: Added, progress: Callable[[], None]
-) -> None:
-    with writing(store) as db:
-        for batch in _batches(spans):
-            with db.transaction():
-                wanted = erased.left_out(db, batch)
-                evaluation_events.restore(db, wanted)
-                added += feedback.merge(db, wanted)
-            progress()
+def _store(db: Store, batch: list[Span]) -> Added:
+    with db.transaction():
+        wanted = erased.left_out(db, batch)
+        evaluation_events.restore(db, wanted)
+        return feedback.merge(db, wanted)
 
 
 def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:

@@ -23,8 +23,8 @@ _Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 _JUDGED_NS = "crewtrace.evaluation.time_ns"  # marks an event that import can put back
 _SCORES = {"pass": 1.0, "fail": 0.0}
 _SCORE_KEYS = (
-    *(names.RUN_ID, "crewtrace.score.kind", "crewtrace.score.subject", "crewtrace.score.span_id"),
-    *(names.EVALUATION_NAME, "crewtrace.score.source", "crewtrace.score.scorer"),
+    *(names.RUN_ID, "crewtrace.score.kind", "crewtrace.score.subject", names.SCORED_SPAN_ID),
+    *(names.EVALUATION_NAME, names.SCORE_SOURCE, names.SCORER),
     *(names.EVALUATION_VALUE, names.EVALUATION_EXPLANATION, _JUDGED_NS),
 )
 _VERDICT_KEYS = (

@@ -25,7 +25,7 @@ def merge(db: Store, arrived: Iterable[Span]) -> Added:
         else:
             spans.append(span)
     added = db.merge(spans) if spans else Added()
-    _keep_the_latest(db, scores)
+    added.scores = _keep_the_latest(db, scores)
     around_runs = {
         span.trace_id
         for span in spans
@@ -36,14 +36,15 @@ def merge(db: Store, arrived: Iterable[Span]) -> Added:
     return added
 
 
-def _keep_the_latest(db: Store, scores: Collection[TimedScore]) -> None:
+def _keep_the_latest(db: Store, scores: Collection[TimedScore]) -> int:
     if not scores:
-        return
+        return 0
     stored = _stored(db, is_among({each.score.run_id for each in scores}))
     in_order = sorted([*stored, *scores], key=_order)
     latest = {each.score.identity: each for each in in_order}.values()
     rows = [score._asdict() | {"scored_ns": at} for at, score in set(latest).difference(stored)]
     db.put("stored_scores", rows, key=IDENTITY)
+    return len(rows)
 
 
 def _order(given: TimedScore) -> tuple[int, float, str]:

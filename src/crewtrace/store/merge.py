@@ -21,11 +21,13 @@ class Added:
     spans: int = 0  # new, or fuller than the stored copy
     runs: int = 0  # new
     offered: int = 0  # distinct spans that it was given
+    scores: int = 0  # new or changed
 
     def __iadd__(self, other: Added) -> Added:
         self.spans += other.spans
         self.runs += other.runs
         self.offered += other.offered
+        self.scores += other.scores
         return self
 
 

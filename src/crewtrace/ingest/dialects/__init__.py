@@ -11,10 +11,14 @@ import re
 from crewtrace import conventions as names
 from crewtrace.ingest.dialects import (
     adk,
+    any_agent,
+    claude_code,
     crewai,
     genai,
+    langfuse,
     langsmith,
     mlflow,
+    monocle,
     openinference,
     openlit,
     own,
@@ -38,6 +42,9 @@ _DIALECTS = (  # the most particular first
     (vercel.MARK, vercel.read),
     (langsmith.MARK, langsmith.read),
     (strands.MARK, strands.read),
+    (monocle.MARK, monocle.read),
+    (any_agent.MARK, any_agent.read),
+    (any_agent.OLD_MARK, any_agent.read),
     (openinference.USAGE_MARK, openinference.read),
 )
 _SUMMARIES = ("execute_tool (merged", "tool failure")  # of calls, by Google's ADK and by CrewAI
@@ -48,6 +55,8 @@ _DELEGATION = re.compile(
 
 def fields_of(span: Span) -> SpanFields:
     fields = _read(span)
+    if langfuse.MARK in span.attributes or langfuse.MODEL in span.attributes:
+        fields = langfuse.complete(span, fields)
     if fields is None:
         return SpanFields()
     if fields.kind == "tool":
@@ -64,6 +73,8 @@ def _read(span: Span) -> SpanFields | None:
     for mark, read in _DIALECTS:
         if mark in attributes and (fields := read(span)) is not None:
             return fields
+    if claude_code.describes(span):
+        return claude_code.read(span)
     if names.ERROR_TYPE in attributes and openlit.SCOPE_MARK in span.origin:
         return openlit.read(span)
     return genai.read(span)

@@ -27,6 +27,9 @@ _KINDS = {
     "completion": "llm",
     "acompletion": "llm",  # LiteLLM
     "generate_content": "llm",
+    "call_llm": "llm",  # any-agent
+    "chat.completions": "llm",  # Semantic Kernel, and the first Microsoft Agent Framework
+    "chat.streaming_completions": "llm",
     "embeddings": "embedding",
     "embedding": "embedding",
     "aembedding": "embedding",  # LiteLLM
@@ -85,10 +88,10 @@ def kind_of(span: Span) -> str | None:
     """Classify a span. `other` is no call, but its tokens may be the total of those inside it."""
     attributes = span.attributes
     has_usage = names.INPUT_TOKENS in attributes or "gen_ai.usage.prompt_tokens" in attributes
+    if is_no_call(attributes):
+        return None
     if operation := attributes.get(names.OPERATION) or attributes.get("llm.request.type"):
         operation = str(operation).strip().lower()
-        if operation.startswith(_NO_CALL):
-            return None
         if operation in _KINDS or names.OPERATION in attributes:
             return _KINDS.get(operation, "other" if has_usage else None)
     # Sent before the conventions named operations, or failed before it got its attributes.
@@ -99,6 +102,11 @@ def kind_of(span: Span) -> str | None:
     if names.REQUEST_MODEL in attributes or names.RESPONSE_MODEL in attributes:
         return "llm"
     return "other" if has_usage else None
+
+
+def is_no_call(attributes: Attributes) -> bool:
+    operation = attributes.get(names.OPERATION) or attributes.get("llm.request.type")
+    return bool(operation) and str(operation).strip().lower().startswith(_NO_CALL)
 
 
 def read_as(kind: str, span: Span, subject: str | None = None) -> SpanFields:
@@ -149,18 +157,15 @@ def _read_embedding(span: Span, fields: SpanFields) -> None:
 def _read_call(span: Span, fields: SpanFields) -> None:
     attributes = span.attributes
     fields.refused = _was_refused(span)
-    fields.finish_reason = _finish_reason(attributes)
-    fields.response_id = text_of(attributes, names.RESPONSE_ID)
+    stated = next((attributes[key] for key in _FINISH_REASONS if attributes.get(key)), None)
+    fields.finish_reason = finish_reason_of(decoded(stated))
     fields.asked_for_tools = asks_for_tools(
         attributes.get(names.FINISH_REASONS) or attributes.get("gen_ai.completion.0.finish_reason"),
         attributes.get(names.OUTPUT_MESSAGES) or attributes.get("gen_ai.completion.0.content"),
     )
 
 
-def _finish_reason(attributes: Attributes) -> str | None:
-    stated = next(
-        (decoded(attributes[key]) for key in _FINISH_REASONS if attributes.get(key)), None
-    )
+def finish_reason_of(stated: object) -> str | None:
     if not stated:
         return None
     reasons = map(names.finish_reason, stated if isinstance(stated, list) else [stated])
@@ -175,8 +180,12 @@ def _was_refused(span: Span) -> bool:
     raised = (event.get("attributes", {}) for event in events_of(span))
     messages = (span.status_message, *(text_of(each, "exception.message") for each in raised))
     return bool(_REFUSAL.fullmatch(str(span.attributes.get(names.ERROR_TYPE)))) or any(
-        _REFUSAL_MESSAGE.search(message, 0, 200) for message in messages if message
+        map(is_refusal, messages)
     )
+
+
+def is_refusal(message: str | None) -> bool:
+    return _REFUSAL_MESSAGE.search(message or "", 0, 200) is not None
 
 
 def _read_usage(attributes: Attributes, fields: SpanFields) -> None:
@@ -184,6 +193,7 @@ def _read_usage(attributes: Attributes, fields: SpanFields) -> None:
     fields.model = text_of(attributes, names.RESPONSE_MODEL) or text_of(
         attributes, names.REQUEST_MODEL
     )
+    fields.response_id = text_of(attributes, names.RESPONSE_ID)
     fields.usage = usage_of(attributes, _USAGE)
     fields.cost_usd = _stated_cost(attributes)
 

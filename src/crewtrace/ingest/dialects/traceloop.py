@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from crewtrace import conventions as names
 from crewtrace.ingest.dialects import genai
-from crewtrace.ingest.dialects.values import as_text, decoded, first_text, langchain_answer, member
+from crewtrace.ingest.dialects.values import (
+    as_text,
+    decoded,
+    first_text,
+    given_input,
+    langchain_answer,
+    member,
+)
 from crewtrace.ingest.span_fields import SpanFields, text_of
 from crewtrace.model.span import Span
 
@@ -38,20 +45,12 @@ def read(span: Span) -> SpanFields | None:
         if kind == "tool":
             fields.arguments_key, fields.arguments = first_text(attributes, _INPUT)
         else:
-            fields.inputs_key, fields.inputs = _INPUT, _given(text_of(attributes, _INPUT))
+            fields.inputs_key, fields.inputs = _INPUT, given_input(text_of(attributes, _INPUT))
     if "crewai.agent.id" in attributes:
         # It records no tool of CrewAI's, and an agent's tokens are those since it was made.
         fields.asked_for_tools = attributes.get("crewai.agent.tools", "[]") != "[]"
         fields.running_total = text_of(attributes, "crewai.agent.id")
     return fields
-
-
-def _given(text: str | None) -> str | None:
-    """Extract the input from a decorated function's arguments, or a LangChain callback's."""
-    call = decoded(text)
-    if isinstance(call, dict) and "kwargs" in call and not call.get("args"):
-        return as_text(member(call, "inputs", "kwargs"))
-    return text
 
 
 def _result(text: str | None) -> str | None:

@@ -91,18 +91,31 @@ def unwrap_arguments(fields: SpanFields) -> None:
         if (plain := _by_name(_from_text(value))) != value:
             fields.arguments = text = json_text(plain)
     # An object with no end was cut by the sender's limit on the length of a value.
-    fields.arguments_cut = text.startswith("{") and not text.rstrip().endswith("}")
+    fields.arguments_cut |= text.startswith("{") and not text.rstrip().endswith("}")
 
 
-def _from_text(value: Any) -> Any:
-    """Decode an object that was encoded twice, or printed by Python."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+def structured(value: Any) -> Any:
+    """Decode an object or a list that is text, as JSON or as Python prints it."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         if (inner := decoded(value)) is not value:
             return inner
         if len(value) <= _LONGEST_LITERAL:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return from_json(json.dumps(ast.literal_eval(value.strip()), allow_nan=False))
     return value
+
+
+def _from_text(value: Any) -> Any:
+    """Decode an object that was encoded twice, or printed by Python."""
+    return found if isinstance(found := structured(value), dict) else value
+
+
+def given_input(text: str | None) -> str | None:
+    """Extract the input from a decorated function's arguments, or a LangChain callback's."""
+    call = decoded(text)
+    if isinstance(call, dict) and "kwargs" in call and not call.get("args"):
+        return as_text(member(call, "inputs", "kwargs"))
+    return text
 
 
 def _by_name(call: Any) -> Any:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from crewtrace import conventions as names
 from crewtrace.ingest.dialects import genai
-from crewtrace.ingest.dialects.values import asks_for_tools, decoded, first_text, usage_of
-from crewtrace.ingest.span_fields import SpanFields
-from crewtrace.model.span import Span
+from crewtrace.ingest.dialects.values import asks_for_tools, decoded, first_text, member, usage_of
+from crewtrace.ingest.span_fields import SpanFields, count_of
+from crewtrace.model.span import Attributes, Span
+from crewtrace.model.usage import Usage
 
 MARK = "ai.operationId"
 
 _USAGE = (
     ("ai.usage.inputTokens", "ai.usage.promptTokens"),
     ("ai.usage.outputTokens", "ai.usage.completionTokens"),
-    ("ai.usage.cachedInputTokens",),
-    (),
-    ("ai.usage.reasoningTokens",),
+    ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+    ("ai.usage.inputTokenDetails.cacheWriteTokens",),
+    ("ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"),
 )
 _ARGUMENTS = ("ai.toolCall.args", "ai.toolCall.input")
 _RESULTS = ("ai.toolCall.result", "ai.toolCall.output")
@@ -36,7 +38,7 @@ def read(span: Span) -> SpanFields | None:
     if not operation.startswith(_LOOPS):
         return None
     fields = genai.read_as("agent" if operation in _LOOPS else "llm", span)
-    fields.usage = usage_of(attributes, _USAGE) or fields.usage
+    fields.usage = _with_anthropics_cache(attributes, usage_of(attributes, _USAGE) or fields.usage)
     fields.model = fields.model or first_text(attributes, "ai.model.id")[1]
     fields.provider = (first_text(attributes, "ai.model.provider")[1] or "").split(".")[0] or None
     if fields.kind == "llm":
@@ -47,3 +49,20 @@ def read(span: Span) -> SpanFields | None:
         answers = "ai.response.text", "ai.response.object"
         fields.output_key, fields.output = first_text(attributes, *answers)
     return fields
+
+
+def _with_anthropics_cache(attributes: Attributes, usage: Usage | None) -> Usage | None:
+    """Add the cache to the input. Before version 6, only the provider's metadata has the writes."""
+    if usage is None or usage.input is None or usage.cache_write is not None:
+        return usage
+    metadata = decoded(attributes.get("ai.response.providerMetadata"))
+    stated = member(metadata, "anthropic")
+    if stated is metadata or not isinstance(stated, dict):
+        return usage
+    uncached = count_of(attributes, *_USAGE[0], names.INPUT_TOKENS) or 0
+    if isinstance(raw := stated.get("usage"), dict):
+        uncached = count_of(raw, "input_tokens") or uncached
+    read = usage.cached or count_of(stated, "cacheReadInputTokens")
+    written = count_of(stated, "cacheCreationInputTokens")
+    whole = uncached + (read or 0) + (written or 0)
+    return usage._replace(input=whole, cached=read, cache_write=written)

@@ -1,8 +1,9 @@
 """Reads trace files, with one module for each format.
 
 A format's `recognises(head)` looks at a file's first bytes. Its `read(stream)` yields, for each
-part of the file in turn, that part's spans or the reason it cannot be read. Formats that are JSON
-have `spans_in(document)`, which gives None for a document of another shape.
+part of the file in turn, that part's spans or the reason it cannot be read. What one JSON value or
+one row may hold is a module with `spans_in(document)`, which gives None for a document of another
+shape. `shapes` lists those.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ import zlib
 from collections.abc import Iterator
 from typing import cast
 
-from crewtrace.ingest.formats import console, json_documents, otlp_protobuf, parquet
+from crewtrace.ingest.formats import console, csv_table, json_documents, otlp_protobuf, parquet
 from crewtrace.model.span import Span, Unreadable
 
-_FORMATS = (parquet, otlp_protobuf, console, json_documents)
+_FORMATS = (parquet, otlp_protobuf, console, csv_table, json_documents)
 _GZIP = b"\x1f\x8b"
 _PACKED = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
 _BUFFER_BYTES = 1 << 20

@@ -7,28 +7,24 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta, timezone
-from typing import Any
 
-from pydantic import AwareDatetime, TypeAdapter
-
-from crewtrace.ingest import otlp_json
-from crewtrace.ingest.otlp_encoder import key_values
+from crewtrace.ingest.formats import flat_spans
 from crewtrace.model.span import Span, Unreadable
-
-Json = dict[str, Any]
 
 MOST_BYTES = 64 << 20  # of one span
 
 _MARK = re.compile(rb'"context": ?\{(?:\r?\n[^"\n]*)?"trace_id": ?"0x')
-_IN_A_LIST = re.compile(rb"\s*\[\s*\{")
+# Spans in a list, in an object that lists them, or with their fields in another order.
+_NOT_PRINTED = re.compile(
+    rb'\s*(\[\s*\{|\{[^{]*"(spans|data|traces)": ?\[|\{(?!"name": )[^\n]*"context")'
+)
 _ON_ONE_LINE = re.compile(rb'\{"name": ?"(?:[^"\\]|\\.){0,2000}", ?"context": ?\{"trace_id"')
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_TIME = TypeAdapter(AwareDatetime)
 
 
 def recognises(head: bytes) -> bool:
-    return _MARK.search(head) is not None and _IN_A_LIST.match(head) is None
+    return _MARK.search(head) is not None and not _NOT_PRINTED.match(
+        head.removeprefix(codecs.BOM_UTF8)
+    )
 
 
 def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
@@ -41,15 +37,15 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
             )
             continue
         try:
-            yield spans_in(json.JSONDecoder().raw_decode(text.decode())[0]) or []
+            yield flat_spans.spans_in(json.JSONDecoder().raw_decode(text.decode())[0]) or []
         except (ValueError, RecursionError):
             yield Unreadable(f"line {number}: the span that starts here is cut short or damaged")
         except Unreadable as error:
             yield Unreadable(f"line {number}: {error}")
     if not found:
         yield Unreadable(
-            "no traces found. Expected OTLP protobuf, a Parquet export, or UTF-8 text: OTLP, Tempo"
-            " or Jaeger JSON, or the output of Python's ConsoleSpanExporter"
+            "no traces found. Expected OTLP protobuf, Parquet, or UTF-8 text: JSON, CSV with a"
+            " span's id and start time on each row, or the output of Python's ConsoleSpanExporter"
         )
 
 
@@ -90,47 +86,3 @@ def _margin(before: bytes, line: bytes) -> int | None:
     if opening[:width].endswith(b'": ') or not line[margin:].lstrip().startswith(b'"name": '):
         return None
     return margin
-
-
-def spans_in(span: Json) -> list[Span] | None:
-    if not isinstance(span.get("context"), dict) or "start_time" not in span:
-        return None
-    with otlp_json.faults_as_unreadable("ConsoleSpanExporter output"):
-        status, resource = span.get("status") or {}, span.get("resource") or {}
-        fields = _link(span) | {
-            "parentSpanId": (span.get("parent_id") or "").removeprefix("0x"),
-            "name": span.get("name"),
-            "kind": (span.get("kind") or "").removeprefix("SpanKind."),
-            "startTimeUnixNano": _nanoseconds(span["start_time"]),
-            "endTimeUnixNano": _nanoseconds(span.get("end_time")),
-            "status": {"code": status.get("status_code"), "message": status.get("description")},
-            "events": [_event(event) for event in span.get("events") or ()],
-            "links": [_link(link) for link in span.get("links") or ()],
-        }
-        described = key_values(resource.get("attributes", resource) or {})
-        return [otlp_json.decode_one(fields, described, {}, resource.get("schema_url"))]
-
-
-def _link(holder: Json) -> Json:
-    return {
-        "traceId": holder["context"]["trace_id"].removeprefix("0x"),
-        "spanId": holder["context"]["span_id"].removeprefix("0x"),
-        "attributes": key_values(holder.get("attributes") or {}),
-    }
-
-
-def _event(event: Json) -> Json:
-    return {
-        "name": event.get("name"),
-        "timeUnixNano": _nanoseconds(event.get("timestamp")),
-        "attributes": key_values(event.get("attributes") or {}),
-    }
-
-
-def _nanoseconds(text: str | None) -> int:
-    if not text:
-        return 0
-    try:
-        return (_TIME.validate_python(text) - _EPOCH) // timedelta(microseconds=1) * 1000
-    except ValueError:
-        raise Unreadable(f"{text!r:.60} is not an ISO 8601 time with a zone") from None

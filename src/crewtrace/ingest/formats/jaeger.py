@@ -128,20 +128,13 @@ def to_exact_jaeger(spans: Sequence[Span]) -> Json:
     return trace
 
 
-def one_by_one(document: Any) -> list[Any]:
-    """Split an answer into a document for each trace, so that a bad one costs only itself."""
-    traces = document.get("data") if isinstance(document, dict) else None
-    return [{"data": [each]} for each in traces] if isinstance(traces, list) else [document]
-
-
-def spans_in(document: Json) -> list[Span] | None:
-    traces = [document] if "spans" in document and "traceID" in document else document.get("data")
-    if not isinstance(traces, list):
-        if "data" in document and (errors := document.get("errors")):
-            raise Unreadable(f"not traces but an error from Jaeger: {errors!r:.200}")
+def spans_in(trace: Json) -> list[Span] | None:
+    if "data" in trace and (errors := trace.get("errors")):
+        raise Unreadable(f"not traces but an error from Jaeger: {errors!r:.200}")
+    if "spans" not in trace or not ("traceID" in trace or "processes" in trace):
         return None
     with otlp_json.faults_as_unreadable("Jaeger JSON"):
-        return [_named_on_fault(span, trace) for trace in traces for span in trace["spans"]]
+        return [_named_on_fault(span, trace) for span in trace["spans"]]
 
 
 def _named_on_fault(span: Json, trace: Json) -> Span:

@@ -8,19 +8,17 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
 
 from crewtrace.ingest import otlp_json
-from crewtrace.ingest.formats import console, jaeger, tempo
+from crewtrace.ingest.formats.shapes import Shapes, items_of
 from crewtrace.model.span import Span, Unreadable
-from crewtrace.text import listing
 
 MOST_BYTES = 256 << 20  # of one line or one document, since each is parsed in memory
 
 _OPENING = rb'\{\s*"(?:resourceSpans|resource_spans|batches|trace|result|data|traceID)"'
 _START = re.compile(rb"\s*(?:\{(?!\0)|\[\s*[{\[\]])|.*\n" + _OPENING, re.S)
 _WHOLE_LINE = re.compile(rb"\s*" + _OPENING + rb".*\}\s*$|\[\s*\{.*\]\s*$")
-_LIST_OPENING = re.compile(rb'(\{"\w+":\[)\s*$')
+_LIST_OPENING = re.compile(rb'(\{"(?:resourceSpans|data)":\[)\s*$')
 _LIST_ITEM = re.compile(rb"\{.*\},?\s*$")
 _CONTENT = re.compile(r"\S")
 
@@ -32,22 +30,20 @@ def recognises(head: bytes) -> bool:
 
 
 def read(stream: io.BufferedReader) -> Iterator[Part]:
-    lines = _lines(stream)
+    lines, shapes = _lines(stream), Shapes()
     try:
         first = list(islice(lines, 3))
         opening = first[0][1].lstrip()[:1] if first else b""
         listed = _LIST_OPENING.match(first[0][1]) if len(first) > 1 else None
         if listed and _LIST_ITEM.match(first[1][1]):
-            yield from _items(listed[1], chain(first[1:], lines))
-        elif (
-            opening != b"["
-            and not _is_open(first)
-            and any(_WHOLE_LINE.match(line) for _, line in first)
-        ):
+            yield from _items(listed[1], chain(first[1:], lines), shapes)
+        elif opening != b"[" and not _is_open(first) and _are_documents(first):
             for number, line in chain(first, lines):
-                yield from _documents(line, number)
+                yield from _documents(line, number, shapes)
         elif first:
-            yield from _documents(_joined(chain(first, lines)), 1)
+            yield from _documents(_joined(chain(first, lines)), 1, shapes)
+        if spans := shapes.transcripts.of_loose_messages():
+            yield spans
     except Unreadable as error:
         yield error
 
@@ -57,12 +53,29 @@ def _is_open(first: list[tuple[int, bytes]]) -> bool:
     return bool(first) and first[0][1].rstrip().endswith((b"{", b"["))
 
 
-def _items(opening: bytes, lines: Iterator[tuple[int, bytes]]) -> Iterator[Part]:
+def _are_documents(first: list[tuple[int, bytes]]) -> bool:
+    """Tell whether the file has a document on each line, even if its first one is damaged."""
+    if any(_WHOLE_LINE.match(line) for _, line in first):
+        return True
+    whole = (_is_object(line) for _, line in first)
+    return len(first) > 1 and (next(whole) or all(whole))
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _items(opening: bytes, lines: Iterator[tuple[int, bytes]], shapes: Shapes) -> Iterator[Part]:
     """Read a list with an item on each line, as export writes it, without loading it whole."""
     number, closed = 1, False
     for number, line in lines:
         if not (closed := line.startswith(b"]")) and not _LIST_OPENING.match(line):
-            yield from _documents(opening + line.rstrip().removesuffix(b",") + b"]}", number)
+            yield from _documents(
+                opening + line.rstrip().removesuffix(b",") + b"]}", number, shapes
+            )
     if not closed:
         yield Unreadable(f"line {number}: the file is cut short here")
 
@@ -95,7 +108,7 @@ def _too_large(number: int) -> Unreadable:
     )
 
 
-def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
+def _documents(data: bytes | bytearray, number: int, shapes: Shapes) -> Iterator[Part]:
     """Yield the spans of each JSON value in `data`, which starts on line `number`."""
     try:
         text = data.decode().rstrip()
@@ -117,32 +130,17 @@ def _documents(data: bytes | bytearray, number: int) -> Iterator[Part]:
         except (RecursionError, ValueError):
             yield Unreadable(f"line {line}: the JSON is nested too deeply, or a number is too long")
             return
-        requests = document if isinstance(document, list) else jaeger.one_by_one(document)
-        for item, request in enumerate(requests, 1):
-            place = f"line {line}, item {item}" if len(requests) > 1 else f"line {line}"
+        try:
+            items = items_of(document)
+        except RecursionError:
+            yield Unreadable(f"line {line}: the JSON is nested too deeply")
+            continue
+        for position, item in enumerate(items, 1):
+            place = f"line {line}, item {position}" if len(items) > 1 else f"line {line}"
             try:
-                yield _spans(request)
+                yield shapes.spans_in(item)
             except Unreadable as error:
-                yield Unreadable(f"{place}: {error}{_bad_span(request)}")
-            except RecursionError:
-                yield Unreadable(f"{place}: the JSON is nested too deeply")
-
-
-def _spans(request: object) -> list[Span]:
-    if not isinstance(request, dict):
-        raise Unreadable("not OTLP traces: expected an object with resourceSpans")
-    if not request or "resourceSpans" in request:
-        return otlp_json.decode(request)
-    if "resource_spans" in request:
-        return otlp_json.decode(_in_camel_case(request))
-    for spans_in in (tempo.spans_in, jaeger.spans_in, console.spans_in):
-        if (spans := spans_in(request)) is not None:
-            return spans
-    found = listing([repr(key[:40]) for key in request], 3)
-    raise Unreadable(
-        f"not traces: expected resourceSpans (OTLP), batches (Tempo) or data (Jaeger),"
-        f" and found {found}"
-    )
+                yield Unreadable(f"{place}: {error}{_bad_span(item)}")
 
 
 def _bad_span(request: object) -> str:
@@ -157,16 +155,3 @@ def _bad_span(request: object) -> str:
         elif isinstance(value, dict | list):
             waiting += reversed(value.values() if isinstance(value, dict) else value)
     return ""
-
-
-def _in_camel_case(value: Any) -> Any:
-    """Convert protobuf's own field names to camel case.
-
-    An attribute's name is a value, and stays.
-    """
-    if isinstance(value, dict):
-        return {
-            re.sub("_(.)", lambda match: match[1].upper(), key): _in_camel_case(item)
-            for key, item in value.items()
-        }
-    return list(map(_in_camel_case, value)) if isinstance(value, list) else value

@@ -1,14 +1,16 @@
-"""Reads and writes crewtrace's Parquet export: a row for each span, as sent and as understood."""
+"""Reads Parquet tables of spans, and writes ours: a row for each, as sent and as understood."""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, BinaryIO
 
 from pydantic_core import from_json
 
 from crewtrace.ingest import otlp_json
+from crewtrace.ingest.formats.shapes import Shapes
 from crewtrace.ingest.otlp_encoder import to_json_request
 from crewtrace.ingest.span_rows import SpanRow
 from crewtrace.model.span import Span, Unreadable, json_text
@@ -59,21 +61,31 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
         # Another program drops the version when it filters the rows, and leaves the columns.
         if (table.schema_arrow.metadata or {}).get(_VERSION_KEY, _VERSION) != _VERSION:
             yield Unreadable("written by a newer crewtrace. Upgrade to read it")
-        elif missing := [name for name in _SENT if name not in table.schema_arrow.names]:
-            yield Unreadable(f"Parquet, but not from `crewtrace export`: no column {missing[0]}")
-        else:
-            number = 0
-            for batch in table.iter_batches(_ROWS_AT_ONCE, columns=_SENT, use_threads=False):
-                for row in batch.to_pylist():
-                    yield _spans(row, number := number + 1)
+            return
+        missing = [name for name in _SENT if name not in table.schema_arrow.names]
+        if missing and "start_ns" not in missing:
+            yield Unreadable(f"Parquet from `crewtrace export`, but with no column {missing[0]}")
+            return
+        columns, spans_in = (None, Shapes().spans_in) if missing else (_SENT, _exported)
+        batches = table.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
+        for number, row in enumerate(chain.from_iterable(map(_rows, batches)), 1):
+            try:
+                yield spans_in(row)
+            except Unreadable as error:
+                yield Unreadable(f"row {number:,}: {error}")
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         yield Unreadable(f"the Parquet data is cut short or damaged ({str(error).strip():.200})")
 
 
-def _spans(row: dict[str, Any], number: int) -> list[Span] | Unreadable:
-    try:
-        with otlp_json.faults_as_unreadable("an exported span"):
-            span = Span(**row | {"attributes": from_json(row["attributes"])})
-            return otlp_json.decode(to_json_request([span]))  # which checks and redacts
-    except Unreadable as error:
-        return Unreadable(f"row {number:,}: {error}")
+def _rows(batch: Any) -> list[dict[str, Any]]:
+    """Give a batch's rows, with times as counts since 1970: Python's own lack nanoseconds."""
+    import pyarrow as pa
+
+    columns = [c.cast("int64") if pa.types.is_timestamp(c.type) else c for c in batch.columns]
+    return list(pa.table(columns, batch.schema.names).to_pylist())
+
+
+def _exported(row: dict[str, Any]) -> list[Span]:
+    with otlp_json.faults_as_unreadable("an exported span"):
+        span = Span(**row | {"attributes": from_json(row["attributes"])})
+        return otlp_json.decode(to_json_request([span]))  # which checks and redacts

@@ -33,7 +33,8 @@ def _spent(scope: Scope, *columns: str) -> Figure:
         no_usage = f"({scope.plan.count(source, unmetered)} > 0 OR {unplaced})"
         unpriced = f"cost_usd IS NULL AND ({_BILLED} OR input_tokens IS NOT NULL OR {_ALSO_BILLED})"
         no_price = f"{scope.plan.count(source, unpriced)} > 0"
-    missing = [*missing_data.OF_MODELS, MissingData(no_usage, missing_data.NO_USAGE)]
+    missing = [*missing_data.OF_MODELS, missing_data.MAYBE_REPEATED]
+    missing.append(MissingData(no_usage, missing_data.NO_USAGE))
     if is_cost:
         missing.append(missing_data.EMBEDDINGS_UNSEEN)
         missing.append(MissingData(no_price, missing_data.NO_PRICE))
@@ -152,7 +153,9 @@ class Duration(Measured):
                 name, took = one_line(call["subject"] or "unnamed"), seconds(call["ns"] / 1e9)
                 yield Finding(run_id, call["span_id"], f"The slowest call, {name}, took {took}")
 
-        return Figure(f"({nanoseconds} / 1e9)", (*missing_data.OF_RUN, scope.without_top), slowest)
+        known = f"(CASE WHEN {missing_data.NO_TIMES.present} THEN 0 ELSE {nanoseconds} END / 1e9)"
+        missing = (*missing_data.OF_RUN, missing_data.NO_TIMES, scope.without_top)
+        return Figure(known, missing, slowest)
 
 
 class LlmCalls(Measured):

@@ -1,0 +1,148 @@
+"""Reads chat messages in OpenAI's and Anthropic's formats as replies and tool calls."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from crewtrace.ingest.dialects.values import as_text, decoded
+from crewtrace.ingest.formats.records import Json, objects_in
+from crewtrace.model.span import Unreadable
+
+_PROMPT_ROLES = ("user", "system", "developer")
+_RESULT_ROLES = ("tool", "function", "ipython")
+# The type of a block of Anthropic's content, or of an item of OpenAI's Responses API.
+CALL = re.compile(r"(\w+_)?tool_use|\w+_call")
+RESULT = re.compile(r"(\w+_)?tool_result|\w+_call_output")
+_RUN_BY_THE_CALLER = ("tool_use", "function_call", "custom_tool_call", "computer_call", "tool_call")
+_ERROR_TEXT = re.compile(r"\s*Error( executing tool[^:]*)?:")
+
+
+@dataclass
+class ToolCall:
+    id: str | None
+    name: str
+    arguments: str | None
+    hosted: bool = False
+    answered: bool = False
+    result: str | None = None
+    failed: bool = False
+
+
+@dataclass
+class Reply:
+    """What one model call gave."""
+
+    prompt: list[tuple[str, str]]  # the role and text of each message since the reply before
+    text: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    stated: Json = field(default_factory=dict)  # its id, model, usage and the reason that it ended
+
+
+class Conversation:
+    def __init__(self, messages: Iterable[object]) -> None:
+        self.replies: list[Reply] = []
+        self.question: str | None = None
+        self.unsent: list[tuple[str, str]] = []  # messages that no reply has followed
+        self._waiting: list[ToolCall] = []
+        self._is_open = False  # the last reply may go on in the next item
+        for number, message in enumerate(messages, 1):
+            if not isinstance(message, dict):
+                raise Unreadable(f"message {number} is {message!r:.40}, not an object")
+            self._add(message, number)
+
+    def _add(self, message: Json, number: int) -> None:
+        role, kind = str(message.get("role")).lower(), str(message.get("type"))
+        if role == "assistant":
+            self._add_reply(message)
+        elif role in _RESULT_ROLES or RESULT.fullmatch(kind):
+            self._add_result(message)
+        elif role in _PROMPT_ROLES:
+            for block in objects_in(message.get("content")):
+                if RESULT.fullmatch(str(block.get("type"))):
+                    self._add_result(block)
+            if text := _text(message.get("content")):
+                self.unsent.append((role, text))
+                self.question = self.question or (text if role == "user" else None)
+            self._is_open = False
+        elif CALL.fullmatch(kind) or kind == "reasoning":
+            reply = self._reply(goes_on=self._is_open)
+            self._is_open = True
+            if kind != "reasoning":
+                self._add_call(reply, message)
+        else:
+            raise Unreadable(
+                f"message {number} has the role {message.get('role')!r:.40}."
+                " Expected system, developer, user, assistant or tool"
+            )
+
+    def _reply(self, *, goes_on: bool) -> Reply:
+        if not goes_on:
+            self.replies.append(Reply(self.unsent))
+            self.unsent = []
+        return self.replies[-1]
+
+    def _add_reply(self, message: Json) -> None:
+        # A stream is saved as several messages with one id.
+        known = self.replies[-1].stated.get("id") if self.replies else None
+        is_same = known is not None and known == message.get("id")
+        is_item = message.get("type") == "message" and "model" not in message
+        reply = self._reply(goes_on=is_same or (self._is_open and is_item))
+        self._is_open = True
+        reply.stated |= {key: value for key, value in message.items() if value is not None}
+        reply.text += _text(message.get("content")) or message.get("refusal") or ""
+        for block in objects_in(message.get("content")):
+            if CALL.fullmatch(str(block.get("type"))):
+                self._add_call(reply, block)
+            elif RESULT.fullmatch(str(block.get("type"))):
+                self._add_result(block)
+        listed = decoded(message.get("tool_calls")) or [decoded(message.get("function_call"))]
+        for call in objects_in(listed if isinstance(listed, list) else [listed]):
+            self._add_call(reply, call | {"type": "function_call"})
+
+    def _add_call(self, reply: Reply, stated: Json) -> None:
+        inner = stated.get("function") or stated.get("custom") or stated
+        given = (inner.get(key) for key in ("arguments", "input", "args", "action"))
+        call = ToolCall(
+            stated.get("call_id") or stated.get("id"),
+            str(inner.get("name") or stated["type"].removesuffix("_call")),
+            as_text(next((each for each in given if each is not None), None)),
+            hosted=stated["type"] not in _RUN_BY_THE_CALLER,
+        )
+        if call.hosted and stated.get("status") in ("completed", "failed"):
+            call.answered, call.failed = True, stated["status"] == "failed"
+            call.result = as_text(stated.get("output"))
+        reply.calls.append(call)
+        self._waiting.append(call)
+
+    def _add_result(self, stated: Json) -> None:
+        call_id = stated.get("tool_call_id") or stated.get("tool_use_id") or stated.get("call_id")
+        waiting = self._waiting = [call for call in self._waiting if not call.answered]
+        # Ids may be missing, or used again in every turn.
+        of_last = self.replies[-1].calls if self.replies else []
+        waiting = sorted(waiting, key=lambda call: all(call is not last for last in of_last))
+        by_id = [call for call in waiting if call_id and call.id == call_id]
+        unnumbered = [call for call in waiting if not (call_id and call.id)]
+        by_name = [call for call in unnumbered if stated.get("name") in (None, call.name)]
+        if (call := next(iter(by_id + by_name), None)) is None:
+            raise Unreadable(f"a tool's result ({call_id or 'with no id'!s:.60}) follows no call")
+        content = stated.get("content", stated.get("output"))
+        call.answered = True
+        call.result = _text(content) or as_text(content)
+        call.failed = bool(
+            stated.get("is_error")
+            or stated.get("status") == "error"
+            or _ERROR_TEXT.match(call.result or "")
+        )
+        if not call.hosted:
+            self.unsent.append(("tool", call.result or ""))
+            self._is_open = False
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    texts = (block.get("text") for block in objects_in(content))
+    return "".join(text for text in texts if isinstance(text, str))

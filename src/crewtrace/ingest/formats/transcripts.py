@@ -1,0 +1,145 @@
+"""Reads a chat transcript as a run, with a model call for each reply and a span for each tool call.
+
+A transcript has no times, so its spans get places in `UNTIMED`, which only keep their order.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from crewtrace import conventions as names
+from crewtrace.ingest import otlp_json
+from crewtrace.ingest.dialects.usage_details import read_usage
+from crewtrace.ingest.dialects.values import as_text, decoded
+from crewtrace.ingest.formats.chat_messages import CALL, RESULT, Conversation, Reply, ToolCall
+from crewtrace.ingest.formats.records import Json, Record, objects_in, span_of
+from crewtrace.ingest.span_fields import SpanFields
+from crewtrace.model.span import UNTIMED, Attributes, Span, json_text, present
+
+_LISTS = ("messages", "conversation", "conversations", "trajectory", "traj", "history", "input")
+_STEP_NS = 1000  # the views show microseconds
+_NAME = "chat"
+
+
+def is_message(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    kind = str(value.get("type"))
+    is_item = bool(CALL.fullmatch(kind) or RESULT.fullmatch(kind)) and "call_id" in value
+    return is_item or ("role" in value and not {"content", "tool_calls"}.isdisjoint(value))
+
+
+class Transcripts:
+    """Reads the transcripts of one file."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[bytes] = Counter()
+        self._loose: list[Json] = []
+
+    def spans_in(self, document: Json) -> list[Span] | None:
+        if is_message(document):
+            self._loose.append(document)
+            return []
+        request = document.get("request") or document.get("body")
+        record = document | request if isinstance(request, dict) else document
+        lists = (decoded(record.get(key)) for key in _LISTS)
+        messages = next((each for each in lists if any(map(is_message, objects_in(each)))), None)
+        if messages is None:
+            return None
+        with otlp_json.faults_as_unreadable("a chat transcript"):
+            system = record.get("system") or record.get("instructions")
+            opening = [{"role": "system", "content": system}] if system else []
+            conversation = Conversation([*opening, *messages, *_answer(record)])
+            return list(_spans(self._id(document), conversation, Record(record)))
+
+    def of_loose_messages(self) -> list[Span]:
+        """Read the messages that stood one on each line, as one transcript."""
+        return (self._loose and self.spans_in({"messages": self._loose})) or []
+
+    def _id(self, document: Json) -> str:
+        """Make an id from the content, so that a second import finds the same run."""
+        digest = hashlib.sha256(json.dumps(document, sort_keys=True, default=str).encode()).digest()
+        self._seen[digest] += 1  # two trials may go exactly alike
+        return hashlib.sha256(digest + b"%d" % self._seen[digest]).hexdigest()[:32]
+
+
+def _answer(record: Json) -> list[Json]:
+    """Give the messages of a provider's response, where a log keeps it beside the request."""
+    response = record["response"] if isinstance(record.get("response"), dict) else record
+    bill = {key: response.get(key) for key in ("model", "usage")}
+    for choice in objects_in(response.get("choices"))[:1]:
+        return [choice["message"] | bill | {"finish_reason": choice.get("finish_reason")}]
+    if response is record:
+        return []
+    if items := objects_in(response.get("output")):
+        return [{"role": "assistant"} | bill, *items]
+    return [response] if is_message(response) else []
+
+
+def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterator[Span]:
+    replies, number, at = conversation.replies, 1, UNTIMED.start
+    if len(replies) == 1 and record.has("usage"):  # of several, it could be the last one's alone
+        replies[0].stated.setdefault("usage", record.get("usage"))
+    for reply in replies:
+        number, at = number + 1, at + 2 * _STEP_NS
+        said = _of_reply(reply, record)
+        name = f"chat {said[names.REQUEST_MODEL] or ''}".strip()
+        yield span_of((trace_id, number, 1), name, (at, at + _STEP_NS), said)
+        at += 2 * _STEP_NS
+        for call in reply.calls:  # those of one reply overlap, since their order is unknown
+            number, times = number + 1, (at, at + _STEP_NS if call.answered else 0)
+            yield span_of((trace_id, number, 1), f"execute_tool {call.name}", times, _of_call(call))
+    is_answered = replies and not replies[-1].calls
+    last_text = next((reply.text for reply in replies[-1:] if is_answered), None)
+    scalars = {k: v for k, v in record.fields.items() if isinstance(v, int | float | str)}
+    metadata = {k: v for k, v in scalars.items() if k not in _LISTS and len(str(v)) <= 200}
+    metadata = {k: v for k, v in metadata.items() if k not in ("system", "instructions")}
+    stated = decoded(record.get("metadata"))
+    attributes = {
+        names.OPERATION: "invoke_agent",
+        names.AGENT_NAME: as_text(record.get("agent", "agent_name")) or _NAME,
+        names.INPUTS: conversation.question and json_text(conversation.question),
+        names.OUTPUT: last_text,
+        names.USER: as_text(record.get("user_id", "user")),
+        names.SESSION: as_text(record.get("session_id", "conversation_id", "thread_id")),
+        names.CASE: as_text(record.get("case", "case_id")),
+        names.EXPERIMENT: as_text(record.get("experiment")),
+        names.METADATA: as_text(metadata | (stated if isinstance(stated, dict) else {}) or None),
+    }
+    name = f"invoke_agent {attributes[names.AGENT_NAME]}"
+    yield span_of((trace_id, 1, None), name, (UNTIMED.start, at + 2 * _STEP_NS), attributes)
+
+
+def _of_reply(reply: Reply, record: Record) -> Attributes:
+    bill = SpanFields()
+    read_usage(reply.stated.get("usage"), bill)
+    reason = reply.stated.get("finish_reason") or reply.stated.get("stop_reason")
+    parts: list[Json] = [{"type": "text", "content": reply.text}] if reply.text else []
+    for call in reply.calls:
+        asked: Any = decoded(call.arguments)
+        parts.append(present(type="tool_call", id=call.id, name=call.name) | {"arguments": asked})
+    prompt = [{"role": role, "parts": [{"type": "text", "content": t}]} for role, t in reply.prompt]
+    return {
+        names.OPERATION: "chat",
+        names.REQUEST_MODEL: as_text(reply.stated.get("model") or record.get("model")),
+        names.FINISH_REASONS: reason and [names.finish_reason(reason)],
+        names.INPUT_MESSAGES: json_text(prompt),
+        names.OUTPUT_MESSAGES: json_text([{"role": "assistant", "parts": parts}]),
+        **(bill.usage.attributes() if bill.usage else {}),
+    }
+
+
+def _of_call(call: ToolCall) -> Attributes:
+    return {
+        names.OPERATION: "execute_tool",
+        names.TOOL_NAME: call.name,
+        names.TOOL_CALL_ID: as_text(call.id),
+        names.TOOL_ARGUMENTS: call.arguments,
+        names.TOOL_RESULT: call.result,
+        names.TOOL_OUTCOME: "error" if call.failed else None,
+        names.TOOL_HOSTED: call.hosted or None,
+    }
