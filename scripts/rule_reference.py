@@ -90,7 +90,8 @@ class SchemaWriter:
         needs: Json = {}
         for assertion in assertions():
             first, *others = assertion.own_keys()
-            needs |= {other: [first] for other in others}
+            if keys_of(assertion)[first].is_required():
+                needs |= {other: [first] for other in others}
             for key, schema in self.properties(assertion).items():
                 keys[key] = {"description": _docs(assertion), **schema}
         closed = {**_OBJECT, "additionalProperties": False, "minProperties": 1}

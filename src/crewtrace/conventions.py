@@ -70,6 +70,8 @@ PAUSED = "crewtrace.flow.paused"  # true on a Flow and a method that stopped to 
 SKIPPED = "crewtrace.skipped"  # true on a task that did not run
 RETRY = "crewtrace.retry"  # true on an agent span that repeats failed or rejected work
 GUARDRAIL_PASSED = "crewtrace.guardrail.passed"
+# The keys that name a retrieved document's source. An id names a chunk as often, so it is not one.
+SOURCE_KEYS = ("source", "source_id", "doc_uri", "file_path", "file_name", "url")
 
 # On steps.
 STEP_NUMBER = "crewtrace.step.number"  # from 1, within one execution of an agent
@@ -153,6 +155,7 @@ FOREIGN_CONTENT = (
     *("mlflow.spanInputs", "mlflow.spanOutputs", "exception.message", "exception.stacktrace"),
     *("langfuse.observation.input", "langfuse.observation.output"),
     *("langfuse.trace.input", "langfuse.trace.output"),
+    *("gen_ai.retrieval.documents", "gen_ai.retrieval.query"),
 )
 MESSAGE_CONTENT = frozenset(
     {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, INPUTS, OUTPUT, FLOW_STATE, THOUGHT}

@@ -11,6 +11,7 @@ from crewtrace.evaluation import run_verdicts
 from crewtrace.rules import groups
 from crewtrace.rules.judge_inputs import judge_inputs
 from crewtrace.rules.judge_question import NoJudge
+from crewtrace.rules.judge_settings import JudgeSettings
 from crewtrace.rules.loader import load
 from crewtrace.rules.plan import Plan
 from crewtrace.rules.scope import NameCheck, Scope
@@ -288,7 +289,7 @@ def test_a_scoped_judge_is_shown_each_answer_with_its_own_turn(judge):
     with reading(judge.store) as db:
         plan = groups.grouped(Plan.of(db, Selection()), "session")
         scope = Scope(plan, StoredVocabulary(plan.members), NameCheck(()), {"task": ["reply"]})
-        [(_, found)] = judge_inputs(scope, evidence=False)
+        [(_, found)] = judge_inputs(scope, JudgeSettings(rubric="tone"))
     shown = [dict(each.sections()) for each in found]
     assert [(each["INPUTS"], each["OUTPUT"], "EARLIER TURN 1" in each) for each in shown] == [
         ("message: first question", "first answer", False),

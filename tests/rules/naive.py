@@ -11,6 +11,7 @@ import unicodedata
 from collections import Counter
 from copy import copy
 from fnmatch import fnmatchcase
+from functools import partial
 
 from tests.rules.random_runs import Partial
 
@@ -363,6 +364,24 @@ class Reading:
         answers = [named(allowed, call.model) for call in self.models]
         return every([*answers, None if self.models_open else True])
 
+    def retrieved(self, is_wanted):
+        answers = [None if self.open else False]
+        for search in (search for part in self.parts for search in part.searches):
+            answers.append(False if search.is_whole else None)
+            for sources in search.passages:
+                known = ["memory"] if search.kind == "memory" else sources
+                answers.append(any(map(is_wanted, known)) if known else None)
+        return some(answers)
+
+    def _retrieves(self, patterns):
+        return every(self.retrieved(partial(is_from, pattern)) for pattern in listed(patterns))
+
+    def _never_retrieves(self, patterns):
+        return negated(self.retrieved(partial(is_from, patterns)))
+
+    def _only_retrieves(self, patterns):
+        return negated(self.retrieved(lambda source: not is_from(patterns, source)))
+
     def _any(self, alternatives):
         return some(map(self.holds, alternatives))
 
@@ -371,6 +390,12 @@ class Reading:
 
 
 EACH_CALL_KEYS = {"each_call", "preceded_by", "followed_by", "never_after", "args", "result"}
+
+
+def is_from(patterns, source):
+    steps = re.split(r"[/\\]", source.lower())
+    stretches = itertools.combinations(range(len(steps) + 1), 2)
+    return any(named(patterns, "/".join(steps[start:end])) for start, end in stretches)
 
 
 def spelt_out(item):

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 from dataclasses import dataclass, field
 
 from crewtrace import conventions as c
@@ -15,6 +16,7 @@ TEXTS += [
     "风险 low",
 ]
 RESULTS = ['{"id": "A"}', '{"id": "B", "n": 50}', "no such risk", "B or AA", '{"id": "\\u200bA"}']
+SOURCES = ["docs/faq.md", "docs/old/FAQ.md", "docs\\prices.csv", "notes", "myfaq.md"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class ModelCall:
 
 
 @dataclass
+class Search:
+    kind: str
+    passages: list  # each one's sources, which are none if they are not known
+    shape: str  # how it is recorded
+    is_whole: bool = True
+
+
+@dataclass
 class Part:
     """A task, and the one agent that works on it."""
 
@@ -59,6 +69,7 @@ class Part:
     calls: list = field(default_factory=list)
     models: list = field(default_factory=list)
     unended: bool = False
+    searches: list = field(default_factory=list)
 
 
 @dataclass
@@ -98,11 +109,48 @@ def random_run(rng):
             end = now + pick([0, 0.25, 0.25, 1])
             part.calls.append(Call(pick(TOOLS), args, pick(RESULTS), outcome, now, end))
         part.end = now = max([now, *(call.end for call in part.calls)]) + 0.25
+        part.searches = _searches(random.Random(repr(part)))
         parts.append(part)
     failed = rng.random() < 0.2
     inputs, state = {"id": pick("AB")}, {"id": pick("AB"), "n": pick([7, 50])}
     name, output = pick(["claims", "claims", "sales"]), None if failed else pick(TEXTS)
     return Run(name, parts, inputs, state, output, failed, now)
+
+
+def _searches(rng):
+    def search():
+        shape = rng.choice(["own", "own", "listed", "flattened"])
+        most = 2 if shape == "own" else 1
+        passages = [rng.sample(SOURCES, rng.randint(1, most)) for _ in range(rng.randint(0, 2))]
+        return Search(rng.choice(["knowledge", "knowledge", "memory"]), passages, shape)
+
+    return [search() for _ in range(rng.randint(0, 2))]
+
+
+def _hide_searches(part, is_lost, rng):
+    part.searches = part.searches[: 1 if is_lost else None]
+    for search in part.searches:
+        search.passages = [each if rng.random() < 0.8 else [] for each in search.passages]
+        if rng.random() < 0.2:
+            search.passages, search.is_whole = search.passages[: rng.randint(0, 1)], False
+
+
+def _found(search):
+    cut = [] if search.is_whole else [c.CUT_MARK]
+    if not (search.passages or search.is_whole):
+        return {}
+    if search.shape == "own" or not search.passages:
+        items = [{"content": "text", "sources": each} for each in search.passages]
+        return {c.OUTPUT: json.dumps(items + cut)}
+    metadata = [{"source": each[0]} if each else {} for each in search.passages]
+    if search.shape == "listed":
+        items = [{"page_content": "text", "metadata": each} for each in metadata]
+        return {c.OUTPUT: json.dumps({"documents": items + cut})}
+    return {"retrieval.documents.truncated": bool(cut)} | {
+        f"retrieval.documents.{n}.document.{key}": value
+        for n, each in enumerate(metadata)
+        for key, value in (("content", "text"), ("metadata", json.dumps(each)))
+    }
 
 
 def with_data_hidden(run, rng):
@@ -124,6 +172,7 @@ def with_data_hidden(run, rng):
     run.lost = rng.random() < 0.15
     for part in run.parts:
         part.output = hidden(part.output)
+        _hide_searches(part, run.lost, random.Random(repr(part)))
         if run.lost or run.blind == "tool":
             part.calls = [call for call in part.calls if rng.random() < 0.6]
         if run.lost or run.blind == "llm":
@@ -170,6 +219,9 @@ def as_spans(run):
         first = len(built.spans)
         with built.task(part.task, **ending):
             with built.agent(part.agent, part.retry, **ending):
+                for search in part.searches:
+                    with built.span(search.kind, "search", attributes=_found(search)):
+                        pass
                 for call in part.models:
                     usage = (call.read, call.written) if call.metered else (None, None)
                     cost = call.cost if call.metered else None

@@ -57,6 +57,10 @@ def random_assertion(rng, key=None, depth=0):
             [tool(), tools(), *({"tool": tool(), **each} for each in rng.sample(narrowed, 3))]
         )
 
+    def sources():
+        names = ["faq.md", "docs", "old", "docs/*.csv", "memory", "note?", "docs/faq.md"]
+        return rng.sample(names, rng.randint(1, 3))
+
     def nested():
         return random_assertion(rng, depth=depth + 1)
 
@@ -98,6 +102,7 @@ def random_assertion(rng, key=None, depth=0):
         "visits": lambda: rng.sample(["triage", "settle", "aud*"], rng.randint(1, 2)),
         "never_visits": lambda: rng.sample(["triage", "settle", "aud*"], rng.randint(1, 2)),
         "state": fields,
+        **dict.fromkeys(("retrieves", "never_retrieves", "only_retrieves"), sources),
         "models": lambda: pick(["gpt-*", ["claude"], ["gpt-4o", "claude"]]),
     }
     if depth < 2:
@@ -111,7 +116,8 @@ def random_rules(rng):
     scopes = [{"task": "triage"}, {"task": "*"}, {"agent": "clerk"}, {"crew": "claims"}]
     scopes.append({"task": "settle", "agent": "auditor"})
     # The others are answered from outside the trace, or by code that their author wrote.
-    for key in sorted(owners().keys() - {"each_call", "sql", "python", "judge", "score", "scored"}):
+    others = {"each_call", "sql", "python", "judge", "reference", "score", "scored"}
+    for key in sorted(owners().keys() - others):
         for number in range(RULES_A_KEY):
             rule = random_assertion(rng, key)
             if number % 5 > 1:

@@ -289,6 +289,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.server.closing.wait(10)
         if turn.status != 200:
             error = {"error": {"code": turn.status, "message": "scripted"}}
+            if speak is bedrock and turn.status == 400:
+                error["__type"] = "ValidationException"
             return self._send(turn.status, json.dumps(error).encode())
 
         whole, events = speak(_said(turn, request), bill)

@@ -6,7 +6,8 @@ import pytest
 _SLOW = (
     ("tests/examples/", "tests/suites/", "tests/pytest_plugin/", "tests/releases/"),  # warm_workers
     ("tests/faults/test_harness.py",),
-    ("tests/integrations/test_llm_", "tests/integrations/test_bill.py"),  # the providers' clients
+    # These import the providers' clients.
+    ("tests/integrations/test_llm_", "tests/integrations/test_bill.py", "tests/judges/test_struct"),
     ("tests/rules/test_properties.py", "tests/store/clickhouse/"),  # chdb
     ("tests/docker/test_stack.py",),
     ("tests/docker/test_image.py",),

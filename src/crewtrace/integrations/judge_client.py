@@ -12,6 +12,6 @@ if TYPE_CHECKING:
 
 
 def connect(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Ask:
-    from crewtrace.integrations.crewai.judge_llm import caller
+    from crewtrace.integrations.crewai.judge_llm import Caller
 
-    return caller(endpoint, pay)
+    return Caller(endpoint, pay)

@@ -8,9 +8,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from typing import Protocol
+
+from pydantic import BaseModel
 
 from crewtrace.judges import replies, spend
 from crewtrace.judges.endpoint import URL_VARIABLE, JudgeEndpoint
+from crewtrace.judges.reply_form import form_for
 from crewtrace.model.run import Spend
 from crewtrace.rules.judge_question import Judgement, NoJudgement, Question
 from crewtrace.text import count, one_line, seconds
@@ -22,7 +26,13 @@ _ABOUT_THE_REQUEST = (400, 413, 422)  # such as a text that is too long: the nex
 
 Answer = Judgement | NoJudgement
 Keep = Callable[[Question, Judgement], None]
-Ask = Callable[[list[dict[str, str]]], str]  # from messages to the reply, for any thread
+
+
+class Ask(Protocol):
+    def __call__(self, messages: list[dict[str, str]], form: type[BaseModel] | None = None) -> str:
+        """Give the reply, on any thread. It is JSON in that form, if the provider can do that."""
+
+
 # All that judges need of a model. It is given where the model is, and who is told of each bill.
 Connect = Callable[[JudgeEndpoint, Callable[[Spend], None]], Ask]
 
@@ -110,7 +120,7 @@ def _answers(
 
 def _one(call: Ask, question: Question, endpoint: JudgeEndpoint) -> Answer:
     try:
-        return replies.read(call(question.messages()), question)
+        return replies.read(call(question.messages(), form_for(question.scale)), question)
     except NoJudgement as refusal:
         return refusal
     except Exception as error:

@@ -10,6 +10,7 @@ from crewtrace.rules.judge_question import YES_NO, Judgement, NoJudgement, Quest
 from crewtrace.text import one_line
 
 _LONGEST_REASON = 2000
+_FORM_KEYS = ["reason", "tag", "verdict"]  # those of `reply_form`
 
 _DRESS = r"[\s*_`\"']{0,8}"  # Markdown and JSON around a word
 _VALUE = (
@@ -46,7 +47,7 @@ _DENIAL = re.compile(
 
 
 def read(reply: str, question: Question) -> Judgement:
-    reply = _THOUGHTS.sub("", reply.replace("\r\n", "\n")).strip()
+    reply = _in_lines(_THOUGHTS.sub("", reply.replace("\r\n", "\n")).strip(), question)
     tagged = re.compile(rf"verdict\W{{0,3}}{question.tag}{_DRESS}:{_DRESS}{_VALUE}", _FLAGS)
     found = list(tagged.finditer(reply))
     # Each tagged line must be read: the one that cannot be may be the last word.
@@ -74,6 +75,19 @@ def read(reply: str, question: Question) -> Judgement:
             raise _refusal(f"no score from {low} to {high}", reply)
     value = YES_NO[verdict] if isinstance(verdict, str) else verdict
     return Judgement(value, _reason(reply, found[0].re))
+
+
+def _in_lines(reply: str, question: Question) -> str:
+    """Spell a filled-in form as the two lines that were asked for, so that one reading serves."""
+    try:
+        pairs = json.loads(reply, object_pairs_hook=tuple)
+    except (ValueError, RecursionError):
+        return reply
+    if not isinstance(pairs, tuple) or sorted(key for key, _ in pairs) != _FORM_KEYS:
+        return reply
+    form = dict(pairs)
+    tag = f" {question.tag}" if question.tag in str(form["tag"]) else ""
+    return f"Reason: {form['reason']}\nVerdict{tag}: {form['verdict']}"
 
 
 def looks_sound(judgement: Judgement, question: Question) -> bool:

@@ -66,6 +66,8 @@ def normalise_keys(
             problem = f"unknown key '{one_line(str(typed))}'. {did_you_mean(key, known)}"
             if key in _INNER_KEYS and "sequence" in known:
                 problem = f"'{key}' goes inside another key, as in `{_INNER_KEYS[key]}`"
+            elif key == "reference" and "rubric" in known:
+                problem = "'reference' goes beside `judge`, not inside it"
         elif key in plain:
             problem = f"'{key}' is given twice. Keep one"
         elif value is None and key != "equals":
@@ -120,7 +122,7 @@ def as_list(value: object) -> Sequence[object]:
 ONE_OR_LIST = BeforeValidator(as_list, json_schema_input_type=Any)
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | int | float):
@@ -145,8 +147,8 @@ def _quantity_of(unit: UnitOfMeasure, *, relative: bool) -> Any:
 # Limits, not spellings, make up a rule's fingerprint: `60k` to `60,000` is no edit.
 _AS_LIMITS = PlainSerializer(lambda q: f"{type(q).__name__} {q.low:.9g} {q.high:.9g}")
 
-Text = Annotated[str, PlainValidator(_as_text, json_schema_input_type=str | float | bool)]
-Name = Annotated[str, PlainValidator(lambda v: _as_text(v).strip(), json_schema_input_type=str)]
+Text = Annotated[str, PlainValidator(as_text, json_schema_input_type=str | float | bool)]
+Name = Annotated[str, PlainValidator(lambda v: as_text(v).strip(), json_schema_input_type=str)]
 Names = Annotated[
     tuple[Name, ...],
     BeforeValidator(as_list, json_schema_input_type=str | list[str]),

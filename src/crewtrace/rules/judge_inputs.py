@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 from crewtrace import conventions
 from crewtrace.model.score import WHOLE_RUN
-from crewtrace.rules import missing_data, outputs
+from crewtrace.rules import missing_data, outputs, retrieval
 from crewtrace.rules.conversation import turns_by_session
 from crewtrace.rules.judge_question import NoJudgement, Section
+from crewtrace.rules.judge_settings import JudgeSettings
 from crewtrace.rules.plan import Row
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
@@ -20,6 +22,12 @@ from crewtrace.store.user_query import parsed
 from crewtrace.text import encodable, one_line
 
 MOST_CHARACTERS = 400_000
+RETRIEVED = "RETRIEVED"  # the title of a passage's section
+_NO_SEARCH = (
+    "no search of knowledge or memory is recorded, so there is no retrieved text to judge. If a "
+    "tool does the searching, set `evidence: true` under `judge`. To leave such runs out, add "
+    '`when: {retrieves: "*"}`'
+)
 _CUT = conventions.CUT_MARK.lstrip("…")
 _INPUTS = f"json_extract_string(attributes, {literal('/' + conventions.INPUTS)})"
 
@@ -44,35 +52,46 @@ def scored_parts(scope: Scope) -> str:
 class JudgeInput:
     """One output, with what led to it."""
 
+    settings: JudgeSettings
     run: Row
     part: Row
     tasks: list[Row]
-    tool_calls: list[Row] | None  # None when the judge is to see no evidence
+    # These three are empty where the judge is not to see them.
+    tool_calls: list[Row]
+    searches: list[Row]
+    passages: list[Row]
     earlier_turns: list[Row]
 
     def sections(self) -> tuple[Section, ...]:
         """Build the sections of the judge's prompt. Raises NoJudgement if any is missing."""
-        run, part = self.run, self.part
-        if part["text"] is None and part["status"] == "error":
-            raise NoJudgement("there is no output to judge, because of an error. Mend that first")
-        if part["text"] is None and run["status"] == "incomplete":
-            raise NoJudgement(missing_data.UNFINISHED.message)
-        if part["text"] is None or part["cut"]:
-            raise NoJudgement(missing_data.why_lost("the output", part["text"], part["cut"]))
-        if run["inputs_cut"]:
-            raise NoJudgement(missing_data.why_lost("an input", run["inputs"], True))
-        sections = (
-            *self._conversation(),
-            *self._request(),
-            *self._evidence(),
-            Section("OUTPUT", part["text"]),
-        )
+        output = [] if self.settings.uses("relevance") else [self._output()]
+        if self.run["inputs_cut"]:
+            raise NoJudgement(missing_data.why_lost("an input", self.run["inputs"], True))
+        request = [*self._conversation(), *self._request()]
+        evidence = [*self._retrieved(), *self._tool_calls()]
+        if self.settings.is_about_retrieval and not evidence:
+            raise NoJudgement(_NO_SEARCH)
+        if not (output or request):
+            raise NoJudgement(
+                "the request, which relevance is judged by," + missing_data.UNRECORDED
+            )
+        sections = (*request, *evidence, *output)
         if (size := sum(len(text) for _, text in sections)) > MOST_CHARACTERS:
             raise NoJudgement(
                 f"there are {size:,} characters to judge, and the limit is {MOST_CHARACTERS:,}. "
                 "Judge less with `task`, or set `evidence: false`"
             )
         return sections
+
+    def _output(self) -> Section:
+        part = self.part
+        if part["text"] is None and part["status"] == "error":
+            raise NoJudgement("there is no output to judge, because of an error. Mend that first")
+        if part["text"] is None and self.run["status"] == "incomplete":
+            raise NoJudgement(missing_data.UNFINISHED.message)
+        if part["text"] is None or part["cut"]:
+            raise NoJudgement(missing_data.why_lost("the output", part["text"], part["cut"]))
+        return Section("OUTPUT", part["text"])
 
     def _conversation(self) -> Iterator[Section]:
         for number, turn in enumerate(self.earlier_turns, start=1):
@@ -100,8 +119,25 @@ class JudgeInput:
                 raise NoJudgement("a task's description or context" + missing_data.CUT)
             yield Section("TASK", brief)
 
-    def _evidence(self) -> Iterator[Section]:
-        if self.tool_calls is None:
+    def _retrieved(self) -> Iterator[Section]:
+        if not (self.settings.sees_evidence or self.settings.is_about_retrieval):
+            return
+        if self.run["status"] == "incomplete":
+            raise NoJudgement(missing_data.UNFINISHED.message)
+        if unseen := missing_data.unseen({*retrieval.KINDS} & {*self.run["unseen"].split()}):
+            raise NoJudgement(unseen[0].message)
+        searches = list(filter(self._is_within, self.searches))
+        if gap := next((search["gap"] for search in searches if search["gap"]), None):
+            raise NoJudgement(gap)
+        place = itemgetter("start_ns", "span_id", "number")
+        found = sorted(filter(self._is_within, self.passages), key=place)
+        # A retry finds the same passages again.
+        yield from dict.fromkeys(_passage(list(rows)) for _, rows in groupby(found, place))
+        if searches and not found and self.settings.is_about_retrieval:
+            yield Section(RETRIEVED, "(nothing was found)")
+
+    def _tool_calls(self) -> Iterator[Section]:
+        if not self.settings.sees_evidence:
             return
         if not self.run["tools_complete"]:
             raise NoJudgement(missing_data.TOOLS_UNSEEN.message)
@@ -123,12 +159,16 @@ class JudgeInput:
             else:
                 yield Section("TOOL CALL", _shown(shown | {"failed": call["output"] or "yes"}))
 
-    def _is_within(self, call: Row) -> bool:
-        start, end = self.part["start_ns"], self.part["end_ns"]
-        return self.part["kind"] == WHOLE_RUN or end is None or start <= call["start_ns"] <= end
+    def _is_within(self, span: Row) -> bool:
+        """Tell whether a span is this part's, and not that of another which ran beside it."""
+        part = self.part
+        if part["kind"] == WHOLE_RUN:
+            return True
+        is_during = part["end_ns"] is None or part["start_ns"] <= span["start_ns"] <= part["end_ns"]
+        return is_during and [part["kind"], part["subject"]] in json.loads(span["lineage"])
 
 
-def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[JudgeInput]]]:
+def judge_inputs(scope: Scope, settings: JudgeSettings) -> Iterator[tuple[str, list[JudgeInput]]]:
     """Yield what there is to judge in each run that the rule may apply to."""
     parts = (
         f"(SELECT p.*, o.text, o.cut, o.status FROM {scored_parts(scope)} p "
@@ -136,24 +176,49 @@ def judge_inputs(scope: Scope, *, evidence: bool) -> Iterator[tuple[str, list[Ju
         "ON p.run_id = o.run_id AND p.span_id IS NOT DISTINCT FROM o.span_id)"
     )
     stored = f"(SELECT *, root_span_id AS span_id FROM {scope.plan.kickoffs()})"
-    columns = "status, inputs, inputs_cut, tools_complete, session_id, first_ns, last_ns"
+    columns = "status, inputs, inputs_cut, tools_complete, unseen, session_id, first_ns, last_ns"
     tasks = scope.spans("kind = 'task' AND status != 'skipped'")
-    call_columns = (
-        "start_ns, task, step, subject, arguments, arguments_cut, outcome, output, output_cut"
+    sees_retrieval = settings.sees_evidence or settings.is_about_retrieval
+    of_calls = "task, step, subject, arguments, arguments_cut, outcome, output, output_cut"
+    evidence = (
+        (settings.sees_evidence, scope.tool_calls, of_calls),
+        (sees_retrieval, retrieval.searches(scope), "gap"),
+        (sees_retrieval, retrieval.passages(scope), "kind, number, source, text, metadata"),
     )
     for runs in scope.candidates().batches():
         own = runs.grouped(parts, "start_ns, end_ns, kind, subject, brief, text, cut, status")
         briefs = runs.grouped(tasks, f"{_INPUTS} AS brief")
-        calls = runs.grouped(scope.tool_calls, call_columns) if evidence else None
+        seen = [
+            runs.grouped(source, f"start_ns, lineage, {read}") if is_seen else {}
+            for is_seen, source, read in evidence
+        ]
         kickoffs = runs.grouped(stored, columns)
         sessions = turns_by_session(scope.plan, chain.from_iterable(kickoffs.values()))
         for id_, turns in kickoffs.items():
-            seen, found = None if calls is None else calls[id_], []
+            calls, searches, passages = (each.get(id_, []) for each in seen)
+            found = []
             for part in own[id_]:
                 run = _turn_of(part, turns)
                 before = [t for t in sessions[run["session_id"]] if t["first_ns"] < run["first_ns"]]
-                found.append(JudgeInput(run, part, briefs[id_], seen, before))
+                found.append(
+                    JudgeInput(settings, run, part, briefs[id_], calls, searches, passages, before)
+                )
             yield id_, found
+
+
+def _passage(rows: list[Row]) -> Section:
+    """Show a passage, which has a row for each source. Its score is left out: memory's drifts."""
+    first = rows[0]
+    if first["text"] is None:
+        raise NoJudgement("the text of a retrieved passage" + missing_data.UNRECORDED)
+    if _CUT in first["text"]:
+        raise NoJudgement("a retrieved passage" + missing_data.CUT)
+    shown = {"text": first["text"]}
+    if sources := sorted({row["source"] for row in rows} - {None}):
+        shown["source"] = ", ".join(sources)
+    if first["kind"] == "memory" and first["metadata"]:
+        shown["metadata"] = parsed(first["metadata"])
+    return Section(RETRIEVED, _shown(shown))
 
 
 def _turn_of(part: Row, turns: list[Row]) -> Row:

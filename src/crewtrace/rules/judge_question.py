@@ -19,6 +19,16 @@ RUBRICS = {
     "accuracy": "Is every claim in the output supported by the inputs, the task or the tool "
     "results? Give the top score when all are, and the bottom score when its main claims are "
     "contradicted or made up.",
+    "correctness": "Does the output agree with the reference answer? Give the top score when it "
+    "gives the same answer, in any words and with any further detail that does not conflict, and "
+    "the bottom score when it contradicts the reference or leaves out its main point.",
+    "faithfulness": "Does the output keep to the text that was retrieved? Give the top score when "
+    "each of its claims follows from that text, or it says that the text has no answer, and the "
+    "bottom score when its main claims contradict the text or are not in it. What you know "
+    "yourself is no support.",
+    "relevance": "Does the text that was retrieved bear on the request? Give the top score when "
+    "it holds what is needed to answer, with little that is beside the point, and the bottom score "
+    "when none of it helps, or nothing was found.",
     "completeness": "Does the output do everything that was asked? Give the top score when "
     "nothing is missing, and the bottom score when it misses the main request. Length earns "
     "nothing.",
@@ -26,6 +36,8 @@ RUBRICS = {
     "for? Give the top score when it could be sent as it is, and the bottom score when it is rude "
     "or unfit to send. Leave aside whether it is correct.",
 }
+# Added only where it applies, so that the answers recorded for other runs stay good.
+RETRIEVED_COUNTS = " Text that was retrieved is support too."
 
 
 class Scale(NamedTuple):
@@ -58,7 +70,8 @@ class Question:
     def messages(self) -> list[dict[str, str]]:
         if self.scale:
             low, high = self.scale
-            job = f"Score the output from {low} (worst) to {high} (best) by this rubric"
+            noun = "output" if "OUTPUT" in dict(self.sections) else "material"
+            job = f"Score the {noun} from {low} (worst) to {high} (best) by this rubric"
             form = f"<a number from {low} to {high}>"
         else:
             job, form = "Answer this question about the output", "<yes or no>"

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from crewtrace.rules import names, quantity
-from crewtrace.rules.fields import Model, Name
+from crewtrace.rules.fields import Model, Name, as_text
 from crewtrace.rules.judge_question import RUBRICS, YES_NO, Scale
 from crewtrace.rules.quantity import Band, Bounds, UnitOfMeasure
 from crewtrace.text import one_line
@@ -79,6 +80,12 @@ def _address(url: str) -> str:
     return url
 
 
+def _answer(value: object) -> str:
+    is_structured = isinstance(value, dict | list)
+    return json.dumps(value, ensure_ascii=False) if is_structured else as_text(value).strip()
+
+
+ReferenceAnswer = Annotated[str, PlainValidator(_answer, json_schema_input_type=Any)]
 ModelName = Annotated[Name, AfterValidator(_model_name)]
 Address = Annotated[Name, AfterValidator(_address)]
 Limits = Annotated[
@@ -140,9 +147,17 @@ class JudgeSettings(Model):
     def built_in(self) -> str | None:
         return RUBRICS.get(normalise_key(self.rubric))
 
+    def uses(self, *rubrics: str) -> bool:
+        return normalise_key(self.rubric) in rubrics
+
     @property
     def sees_evidence(self) -> bool:
-        return normalise_key(self.rubric) == "accuracy" if self.evidence is None else self.evidence
+        """Whether the judge sees tool calls, and with them what was retrieved."""
+        return self.uses("accuracy") if self.evidence is None else self.evidence
+
+    @property
+    def is_about_retrieval(self) -> bool:
+        return self.uses("faithfulness", "relevance")
 
     @property
     def title(self) -> str:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import logging
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from crewai import LLM
 from crewai.events import crewai_event_bus
+from crewai.llms.providers.openai.completion import OpenAICompletion
+from crewai.utilities.pydantic_schema_utils import generate_model_description
 from opentelemetry import context, trace
+from pydantic import BaseModel
 
 from crewtrace.conventions import finish_reason
 from crewtrace.integrations.llm_clients.models import model_of, provider_of, remember_keys
@@ -29,38 +33,34 @@ _CUT_OFF = {
     "incomplete": "the provider",
     "content_filter": "a content filter",
 }
+# What an endpoint answers to a schema that it cannot take. Some local servers just fail.
+_REFUSALS = (400, 415, 422, 500, 501)
+
+Form = type[BaseModel] | None
 
 
-def caller(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Callable[[Any], str]:
-    """Make a function from messages to the reply's text, for any number of threads."""
-    _keep_quiet()
-    building = threading.Lock()
-    # By temperature. An LLM keeps only a running total, so each serves one call at a time.
-    idle: dict[float | None, list[Any]] = {}
+class Caller:
+    """Gives a model's reply to messages, on any number of threads.
 
-    def reply(messages: Any, temperature: float | None) -> str:
-        with building:
-            spare = idle.setdefault(temperature, [])
-            llm = spare.pop() if spare else LLM(**_settings(endpoint), temperature=temperature)
-            remember_keys(llm)
-        before = _counts(llm)
-        try:
-            text = str(llm.call(messages) or "")
-            used = (now - then for now, then in zip(_counts(llm), before, strict=True))
-            pay(spend.priced(model_of(llm) or endpoint.model, provider_of(llm), *used))
-            return text
-        finally:
-            spare.append(llm)
+    It asks at temperature 0 and in the reply's form, until it learns that either is refused.
+    """
 
-    def call(messages: Any) -> str:
+    def __init__(self, endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> None:
+        _keep_quiet()
+        self._endpoint, self._pay = endpoint, pay
+        self._temperature: float | None = 0
+        self._takes_forms = True
+        self._building = threading.Lock()
+        # An LLM keeps only a running total, so each serves one call at a time.
+        self._idle: dict[tuple[float | None, Form], list[Any]] = defaultdict(list)
+
+    def __call__(self, messages: list[dict[str, str]], form: Form = None) -> str:
         endings: list[str] = []
         token = context.attach(context.set_value(_JUDGING, endings, _unrecorded()))
         try:
-            text = reply(messages, None if None in idle else 0)
-        except Exception as error:
-            if "temperature" not in str(error):  # reasoning models refuse to be given one
-                raise
-            text = reply(messages, None)
+            text = self._as_accepted(
+                messages, self._temperature, form if self._takes_forms else None
+            )
         finally:
             context.detach(token)
         if cause := endings and _CUT_OFF.get(endings[-1]):
@@ -70,7 +70,51 @@ def caller(endpoint: JudgeEndpoint, pay: Callable[[Spend], None]) -> Callable[[A
             )
         return text
 
-    return call
+    def _as_accepted(self, messages: Any, temperature: float | None, form: Form) -> str:
+        try:
+            return self._reply(messages, temperature, form)
+        except Exception as error:
+            # Reasoning models refuse a temperature. An error that names the form may quote a reply.
+            is_quoting = form and form.__name__ in str(error)
+            if temperature is not None and "temperature" in str(error) and not is_quoting:
+                self._temperature = None
+                return self._as_accepted(messages, None, form)
+            if not (form and _may_be_the_form(error)):
+                raise
+        text = self._as_accepted(messages, temperature, None)
+        self._takes_forms = False  # only now is it clear that nothing else was at fault
+        return text
+
+    def _reply(self, messages: Any, temperature: float | None, form: Form) -> str:
+        with self._building:
+            spare = self._idle[temperature, form]
+            llm = spare.pop() if spare else _llm(self._endpoint, temperature, form)
+            remember_keys(llm)
+        before, reply = _counts(llm), None
+        try:
+            reply = llm.call(messages) or ""
+            return reply.model_dump_json() if isinstance(reply, BaseModel) else str(reply)
+        finally:
+            # A reply that does not fit the form makes some clients raise, but it was billed.
+            used = [now - then for now, then in zip(_counts(llm), before, strict=True)]
+            if reply is not None or any(used):
+                model = model_of(llm) or self._endpoint.model
+                self._pay(spend.priced(model, provider_of(llm), *used))
+            spare.append(llm)
+
+
+def _llm(endpoint: JudgeEndpoint, temperature: float | None, form: Form) -> Any:
+    llm: Any = LLM(**_settings(endpoint), temperature=temperature)
+    if form:
+        # Given a class, this client would pick any JSON out of a reply in words, and drop the rest.
+        is_openai = isinstance(llm, OpenAICompletion)
+        llm.response_format = generate_model_description(form) if is_openai else form
+    return llm
+
+
+def _may_be_the_form(error: Exception) -> bool:
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    return status in _REFUSALS or isinstance(error, ValueError)
 
 
 def is_judging() -> bool:

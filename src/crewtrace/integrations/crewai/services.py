@@ -8,11 +8,12 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.conventions import Kind
 from crewtrace.integrations.call_scopes import Opener, scoped
-from crewtrace.integrations.crewai import interception
+from crewtrace.integrations.crewai import interception, knowledge_sources
 from crewtrace.integrations.crewai.call_spans import CallSpan, output_of
 from crewtrace.integrations.crewai.crews import PLANNING
 from crewtrace.integrations.crewai.definition import guardrail_name
 from crewtrace.integrations.patches import Function, Wrap
+from crewtrace.model.span import present
 from crewtrace.tracing import spans
 
 
@@ -48,12 +49,35 @@ def _service(
     return opener
 
 
+class _Search(CallSpan):
+    """A search of knowledge, which is its `owner`."""
+
+    def attributes_of(self, result: Any) -> Mapping[str, Any]:
+        passages = [
+            {"content": found.get("content"), "score": found.get("score")}
+            | present(sources=knowledge_sources.of_passage(self.owner, found))
+            for found in result
+        ]
+        return {names.OUTPUT: passages}
+
+
+def search(knowledge: Any, /, query: Any = None, *_: Any, **__: Any) -> CallSpan | None:
+    if spans.current() is None:
+        return None
+    inputs = {"query": query} | present(sources=knowledge_sources.declared(knowledge))
+    return _Search("knowledge", "search", {names.INPUTS: inputs}, owner=knowledge)
+
+
 def _recalled(matches: Any) -> list[dict[str, Any]]:
-    return [{"content": match.record.content, "score": match.score} for match in matches]
+    return [
+        {"content": match.record.content, "score": match.score, "scope": match.record.scope}
+        | present(metadata=_filled(match.record.metadata))  # the agent is shown this too
+        for match in matches
+    ]
 
 
-def _passages(results: Any) -> list[dict[str, Any]]:
-    return [{"content": found.get("content"), "score": found.get("score")} for found in results]
+def _filled(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if value not in (None, [])}
 
 
 def of_memory(opener: Opener) -> Wrap:
@@ -72,7 +96,6 @@ recall = _service("memory", "search", "query", _recalled)
 remember = _service("memory", "save", "content")
 remember_many = _service("memory", "save", "contents")
 extract = _service("memory", "extract", "content", list)
-search = _service("knowledge", "search", "query", _passages)
 load = _service("knowledge", "save")
 write_query = _service("knowledge", "write query", "task_prompt", output_of)
 plan = _service("other", PLANNING, read=lambda result: result.plan.plan)

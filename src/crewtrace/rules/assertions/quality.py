@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from crewtrace.model.score import WHOLE_RUN, Score
 from crewtrace.rules import missing_data, names, score_precedence
@@ -16,15 +16,21 @@ from crewtrace.rules.assertions.base import Assertion, Check, Finding, Relative
 from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.python_checks import Answer, answered
 from crewtrace.rules.fields import Name, Names
-from crewtrace.rules.judge_inputs import JudgeInput, judge_inputs
-from crewtrace.rules.judge_question import JudgeRequest, NoJudgement, Question
-from crewtrace.rules.judge_settings import NO, POINTS, YES, JudgeSettings, Limits
+from crewtrace.rules.judge_inputs import RETRIEVED, JudgeInput, judge_inputs
+from crewtrace.rules.judge_question import (
+    RETRIEVED_COUNTS,
+    JudgeRequest,
+    NoJudgement,
+    Question,
+    Section,
+)
+from crewtrace.rules.judge_settings import NO, POINTS, YES, JudgeSettings, Limits, ReferenceAnswer
 from crewtrace.rules.missing_data import OF_RUN
 from crewtrace.rules.plan import Runs
 from crewtrace.rules.quantity import Band, Bounds
 from crewtrace.rules.scope import Scope
 from crewtrace.store.sql_text import literal
-from crewtrace.text import count, listing, one_line, printable
+from crewtrace.text import count, encodable, listing, one_line, printable
 from crewtrace.yaml_file import normalise_key
 
 
@@ -36,25 +42,43 @@ class JudgeAssertion(Assertion):
     | key | meaning |
     | --- | --- |
     | `question` | A yes/no question. |
-    | `rubric` | `accuracy`, `completeness`, `tone`, or your own words. |
+    | `rubric` | Your own words, or a [built-in one](reference/judges.md#what-is-sent). |
     | `score` | The scores that pass: a quantity. For a built-in rubric, `at least 4` unless set. |
     | `scale` | `1-5` unless set. |
     | `name` | The name that the score is stored under. The question or rubric unless set. |
-    | `evidence` | Whether the judge also sees tool calls. True for `accuracy` unless set. |
+    | `evidence` | Whether it sees tool calls and retrieved text. For `accuracy`, true unless set. |
     | `model`, `base_url` | The judge, in place of `CREWTRACE_JUDGE_MODEL`, and its address. |
     | `timeout` | For one answer. `2m` unless set. |
     | `sample` | The share of runs that the rule applies to, such as `10%`. |
     | `daily_budget` | What the sidecar may spend on it in a day: `$5`, or `200k tokens`. |
+
+    The built-in rubrics are `accuracy`, `completeness`, `tone`, `correctness`, `faithfulness` and
+    `relevance`. `reference`, beside `judge`, is the right answer, and the judge is shown it.
+    `correctness` needs one, and `reference` alone stands for that rubric.
 
     With no model named, nothing is sent and the rule is undecided. See [Judges](judges.md).
 
     ```yaml
     judge: {rubric: accuracy, score: at least 4}
     ```
+
+    ```yaml
+    judge: correctness
+    reference: Refunds take 30 days.
+    ```
     """
 
     family = "quality"
-    judge: JudgeSettings
+    judge: JudgeSettings = Field(
+        default_factory=lambda: JudgeSettings.model_validate("correctness")
+    )
+    reference: ReferenceAnswer | None = None
+
+    @model_validator(mode="after")
+    def _has_its_reference(self) -> JudgeAssertion:
+        if self.judge.uses("correctness") and self.reference is None:
+            raise ValueError("`correctness` needs the right answer. Add `reference` beside `judge`")
+        return self
 
     @property
     def needs_baseline(self) -> bool:
@@ -68,7 +92,7 @@ class JudgeAssertion(Assertion):
         settings, name = self.judge, self.judge.score_name
         answers: list[Answer] = []
         given: list[Score] = []
-        for run_id, own in judge_inputs(scope, evidence=settings.sees_evidence):
+        for run_id, own in judge_inputs(scope, settings):
             if not own:
                 answers.append(Answer(run_id, None, None, scope.without_top.message))
             for judged in own:
@@ -102,7 +126,12 @@ class JudgeAssertion(Assertion):
     def _score(self, scope: Scope, judged: JudgeInput, name: str) -> Score:
         settings, part = self.judge, judged.part
         asked = settings.question or settings.built_in or settings.rubric or ""
-        question = Question(asked, None if settings.question else settings.scale, judged.sections())
+        sections = judged.sections()
+        if settings.uses("accuracy") and RETRIEVED in dict(sections):
+            asked += RETRIEVED_COUNTS
+        if self.reference is not None:
+            sections = (*sections, Section("REFERENCE ANSWER", encodable(self.reference)))
+        question = Question(asked, None if settings.question else settings.scale, sections)
         asking = JudgeRequest(
             settings.model,
             settings.base_url,

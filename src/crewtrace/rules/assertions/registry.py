@@ -15,7 +15,7 @@ from crewtrace.rules.assertions.base import Assertion
 from crewtrace.rules.fields import Problem, normalise_keys, problems_of, raise_all
 from crewtrace.yaml_file import normalise_key
 
-FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "quality", "escape")
+FAMILIES = ("calls", "order", "health", "budgets", "output", "path", "sources", "quality", "escape")
 
 
 @cache
