@@ -101,9 +101,10 @@ def test_every_dashboard_query_has_data(stack, target):
 def test_the_dashboard_finds_the_failing_trace(stack, target):
     [variable] = DASHBOARD["templating"]["list"]
     [broken] = stack.sidecar.sql("SELECT trace_id FROM runs WHERE experiment = 'edited'")
+    key, _, value = target["tags"].partition("=")
+    assert value == "${rule:doublequote}"  # which escapes the quotes in a rule's name
     for rule in (variable["allValue"], RULE):
-        key, _, quoted = target["tags"].replace("${rule}", rule).partition("=")
-        asked = {"service": target["service"], "tags": json.dumps({key: json.loads(quoted)})}
+        asked = {"service": target["service"], "tags": json.dumps({key: rule})}
         found = stack.sidecar.http.get("/api/traces", params=asked).json()["data"]
         assert tuple(trace["traceID"] for trace in found) == broken
 

@@ -112,6 +112,7 @@ def is_one_sided(item):
         *((f"traces/{run.id}", 1) for run in RUNS[:2]),
         ("traces/abc", 0),
         (f"traces?traceID={RUNS[0].id}&traceID={RUNS[2].id}", 2),
+        (f"traces?traceID={RUNS[0].id}&traceID={'a' * 32}", 1),
         ("traces?service=crew", 3),
         ("traces?service=nobody", 0),
         ("traces?service=crew&limit=2", 2),

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import pytest
+import yaml
 from starlette.datastructures import QueryParams
 from starlette.testclient import TestClient
 
@@ -11,6 +12,7 @@ from crewtrace.server.activity import Activity
 from crewtrace.server.jaeger_api import parameters, routes
 from crewtrace.store import search
 from crewtrace.store.location import locate
+from tests.support.programs import DOCKER
 from tests.support.sidecar import Sidecar, until
 from tests.support.traces import RunBuilder, save
 
@@ -18,6 +20,7 @@ NOON = datetime(2025, 3, 1, 12, tzinfo=timezone.utc)
 NOON_US = int(NOON.timestamp()) * 10**6
 ODD = "it's \"odd\" \\ % _ \0 ✓ '); --"
 TYPED = {"n": 42, "share": 0.5, "whole": 3.0, "flag": False, "list": ["a", 1], "digits": "42"}
+GRAFANA = {"user-agent": "Grafana/13.0.1"}
 
 
 def run(case, hour, tools, experiment="v1", service="tests", **finish):
@@ -131,9 +134,10 @@ def test_names(http):
         "invoke_agent Clerk",
         "invoke_workflow support",
     ]
-    assert http.get("/api/v3/operations?service=tests&span_kind=client").json() == {
-        "operations": [{"name": "chat gpt-4o-mini", "spanKind": "client"}]
-    }
+    for name in ("spanKind", "span_kind"):
+        assert http.get(f"/api/v3/operations?service=tests&{name}=client").json() == {
+            "operations": [{"name": "chat gpt-4o-mini", "spanKind": "client"}]
+        }
 
 
 def test_a_trace_carries_its_verdicts(http):
@@ -168,6 +172,84 @@ def test_version_3_gives_otlp(http):
 
 
 @pytest.mark.parametrize(
+    ("names", "value", "expected"),
+    [
+        ("serviceName service_name", "tests", "errs skips good"),
+        ("operationName operation_name", "execute_tool quote", "skips"),
+        ("startTimeMin start_time_min", "2025-03-01T13:30:00Z", "elsewhere errs"),
+        ("startTimeMax start_time_max", "2025-03-01T12:30:00Z", "good"),
+        ("durationMin duration_min", "1m", "skips"),
+        ("durationMax duration_max", "1ms", ""),
+        ("searchDepth search_depth num_traces", "1", "elsewhere"),
+        ("rawTraces raw_traces", "true", "elsewhere errs skips good"),
+        ("filter", "", "elsewhere errs skips good"),
+    ],
+)
+def test_version_3_takes_each_name_of_a_parameter(http, names, value, expected):
+    newest, *older = (f"query.{name}" for name in names.split())
+    overruled = [{name: "0", newest: value} for name in older]
+    for params in (*({name: value} for name in (newest, *older)), *overruled):
+        found = http.get("/api/v3/traces", params=params).json()["result"]["resourceSpans"]
+        assert named(each["scopeSpans"][0]["spans"][0]["traceId"] for each in found) == expected
+
+
+def test_grafana_gets_the_values_that_every_version_of_it_decodes(http):
+    sources = yaml.safe_load(next(DOCKER.glob("grafana/*/datasources/*")).read_text("utf-8"))
+    [own] = [each for each in sources["datasources"] if each["type"] == "jaeger"]
+    provisioned = {own["jsonData"]["httpHeaderName1"]: own["secureJsonData"]["httpHeaderValue1"]}
+    for headers in (GRAFANA, {"X-Grafana-Id": "a"}, provisioned):
+        answer = http.get(f"/api/v3/traces/{IDS['good']}", headers=headers)
+        assert not any(f'"{kind}Value"' in answer.text for kind in ("bool", "double", "array"))
+    spans = answer.json()["result"]["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    values = {pair["key"]: pair["value"] for span in spans for pair in span["attributes"]}
+    assert values["n"] == {"intValue": "42"}
+    shown = [values[key]["stringValue"] for key in ("share", "whole", "flag", "list", "digits")]
+    assert shown == ["0.5", "3.0", "false", '["a",1]', "42"]
+
+
+def test_grafana_gets_a_refusals_message_wherever_it_would_show_one(tmp_path, capfd):
+    save(tmp_path, RunBuilder().finish())
+    http = TestClient(app.build(str(tmp_path), Activity(locate(tmp_path))), headers=GRAFANA)
+    absent, unread = http.get("/api/v3/traces/abc"), http.get("/api/dependencies?lookback=1h")
+    assert absent.status_code == unread.status_code == 200
+    assert absent.json() == {"error": {"httpCode": 404, "message": "trace not found"}}
+    assert "milliseconds" in unread.json()["errors"][0]["msg"]
+    # Here it reads no error from the body, so a 200 would show as an empty result.
+    assert http.get("/api/traces?minDuration=5").status_code == 400
+    assert "got 400: minDuration is '5'" in capfd.readouterr().err
+
+
+def test_a_trace_that_was_named_and_is_not_there_is_reported(http):
+    answer = http.get(f"/api/traces?traceID={IDS['good']}&traceID={'a' * 32}").json()
+    assert named(trace["traceID"] for trace in answer["data"]) == "good"
+    assert answer["errors"] == [{"msg": "trace not found", "traceID": "a" * 32}]
+
+
+def test_an_operation_of_no_stated_kind_is_internal(tmp_path):
+    runs = [RunBuilder().finish(), RunBuilder().finish(), RunBuilder(name="other").finish()]
+    for each in runs[1:]:
+        each.spans[0]["kind"] = 0
+    save(tmp_path, *runs)
+    http = TestClient(app.build(str(tmp_path), Activity(locate(tmp_path))))
+    assert http.get("/api/v3/operations?spanKind=internal").json()["operations"] == [
+        {"name": f"invoke_workflow {name}", "spanKind": "internal"} for name in ("other", "support")
+    ]
+
+
+def test_prometheus_3_gets_a_format_that_it_asked_for(http):
+    from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+    accept = (
+        "application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.6,"
+        "application/openmetrics-text;version=0.0.1;q=0.5,"
+        "text/plain;version=1.0.0;escaping=allow-utf-8;q=0.4,text/plain;version=0.0.4;q=0.3"
+    )
+    answer = http.get("/metrics", headers={"accept": accept})
+    assert answer.headers["content-type"].startswith("application/openmetrics-text; version=1.0.0")
+    assert "crewtrace_runs" in {each.name for each in text_string_to_metric_families(answer.text)}
+
+
+@pytest.mark.parametrize(
     ("path", "status", "message"),
     [
         ("/api/traces/abc", 404, "trace not found"),
@@ -188,6 +270,11 @@ def test_version_3_gives_otlp(http):
         ("/api/dependencies?lookback=1h", 400, "milliseconds"),
         ("/api/v3/traces/abc", 404, "trace not found"),
         ("/api/v3/traces?query.start_time_min=2025-03-01T12:00:00", 400, "with its zone"),
+        ("/api/v3/traces?query.durationMin=5", 400, "query.durationMin is '5'"),
+        ("/api/v3/traces?query.filter={}", 400, "'query.filter' is not supported"),
+        ("/api/v3/traces?query.pagination.pageToken=a", 400, "is not supported"),
+        ("/api/v3/traces?serviceName=a", 400, "Choose from: query.serviceName"),
+        ("/api/v3/operations?kind=client", 400, "Choose from: service, spanKind"),
     ],
     ids=lambda value: str(value)[:50],
 )
@@ -223,6 +310,7 @@ def test_limits_and_an_unreadable_store(tmp_path, monkeypatch):
 
     monkeypatch.setattr(routes, "MOST_SPANS", 2)
     assert "Set the limit to 1 or less" in http.get("/api/traces").json()["errors"][0]["msg"]
+    assert len(http.get("/api/traces?limit=2000", headers=GRAFANA).json()["data"]) == 1
 
     locate(store).database.write_text("not a database")
     assert http.get("/api/services").status_code == http.get("/").status_code == 503

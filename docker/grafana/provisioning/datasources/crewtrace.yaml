@@ -14,3 +14,8 @@ datasources:
     type: jaeger
     access: proxy
     url: http://sidecar:4318
+    # Not every version of the data source names itself, and the sidecar adapts its answers to it.
+    jsonData:
+      httpHeaderName1: User-Agent
+    secureJsonData:
+      httpHeaderValue1: Grafana

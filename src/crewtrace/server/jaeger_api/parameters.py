@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -25,6 +26,19 @@ MOST_TAGS = 20
 # The fields of `Selection` that these tags fill.
 _RUN_TAGS = {"case": "cases", "experiment": "experiments", "crew": "crews", "tool": "tools"}
 _RUN_TAGS |= {"failed_rule": "failed_rules", "undecided_rule": "undecided_rules"}
+# Version 3's parameters, each with the older names that Jaeger still takes.
+_SEARCH_V3 = {
+    "query.serviceName": ["query.service_name"],
+    "query.operationName": ["query.operation_name"],
+    "query.attributes": [],
+    "query.startTimeMin": ["query.start_time_min"],
+    "query.startTimeMax": ["query.start_time_max"],
+    "query.durationMin": ["query.duration_min"],
+    "query.durationMax": ["query.duration_max"],
+    "query.searchDepth": ["query.search_depth", "query.num_traces"],
+    "query.rawTraces": ["query.raw_traces"],  # no trace is adjusted, so it changes nothing
+}
+_OPERATIONS_V3 = {"service": [], "spanKind": ["span_kind"]}
 _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _UNITS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
 _DURATION_PART = re.compile(r"([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19}) *([a-zµ]+) *")
@@ -32,7 +46,7 @@ _MOMENT = TypeAdapter(AwareDatetime)
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
-def search(given: QueryParams) -> TraceSearch:
+def search(given: QueryParams, *, lowers_limit: bool = False) -> TraceSearch:
     return _checked(
         service=given.get("service", ""),
         operation=given.get("operation", ""),
@@ -41,22 +55,41 @@ def search(given: QueryParams) -> TraceSearch:
         end_ns=_nanoseconds(given, "end", "microseconds") or LATEST_NS,
         shortest_ns=_duration(given, "minDuration"),
         longest_ns=_duration(given, "maxDuration"),
-        limit=_limit(given, "limit"),
+        limit=_limit(given, "limit", lowers_limit),
     )
 
 
 def search_v3(given: QueryParams) -> TraceSearch:
-    depth = "query.num_traces" if "query.num_traces" in given else "query.search_depth"
+    name = _names_in(given, _SEARCH_V3)
     return _checked(
-        service=given.get("query.service_name", ""),
-        operation=given.get("query.operation_name", ""),
+        service=given.get(name["query.serviceName"], ""),
+        operation=given.get(name["query.operationName"], ""),
         tags=_json_tags(given, "query.attributes"),
-        start_ns=_moment(given, "query.start_time_min") or 0,
-        end_ns=_moment(given, "query.start_time_max") or LATEST_NS,
-        shortest_ns=_duration(given, "query.duration_min"),
-        longest_ns=_duration(given, "query.duration_max"),
-        limit=_limit(given, depth),
+        start_ns=_moment(given, name["query.startTimeMin"]) or 0,
+        end_ns=_moment(given, name["query.startTimeMax"]) or LATEST_NS,
+        shortest_ns=_duration(given, name["query.durationMin"]),
+        longest_ns=_duration(given, name["query.durationMax"]),
+        limit=_limit(given, name["query.searchDepth"]),
     )
+
+
+def operations_v3(given: QueryParams) -> tuple[str, str]:
+    """Give the service and the kind of span. Either may be empty, for any."""
+    name = _names_in(given, _OPERATIONS_V3)
+    return given.get("service", ""), given.get(name["spanKind"], "")
+
+
+def _names_in(given: QueryParams, known: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Find the name that each parameter goes by. To ignore an unknown one would find too much."""
+    filled = {name for name, value in given.multi_items() if value}
+    if unknown := filled.difference(known, *known.values()):
+        raise HTTPException(
+            400, f"'{one_line(min(unknown))}' is not supported. Choose from: {', '.join(known)}"
+        )
+    return {
+        name: next((each for each in (name, *older) if each in filled), name)
+        for name, older in known.items()
+    }
 
 
 def _checked(tags: dict[str, str], **rest: Any) -> TraceSearch:
@@ -96,11 +129,11 @@ def _whole(given: QueryParams, name: str, wanted: str) -> int:
     return int(text or 0)
 
 
-def _limit(given: QueryParams, name: str) -> int:
+def _limit(given: QueryParams, name: str, may_lower: bool = False) -> int:
     wanted = f"a whole number up to {LARGEST_LIMIT}"
-    if (limit := _whole(given, name, wanted)) > LARGEST_LIMIT:
+    if (limit := _whole(given, name, wanted)) > LARGEST_LIMIT and not may_lower:
         raise _bad(name, given[name], wanted)
-    return limit or DEFAULT_LIMIT
+    return min(limit, LARGEST_LIMIT) or DEFAULT_LIMIT
 
 
 def _nanoseconds(given: QueryParams, name: str, unit: str) -> int:

@@ -16,12 +16,14 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.formats.jaeger import to_jaeger
 from crewtrace.ingest.otlp_encoder import to_json_request
 from crewtrace.model.span import Span
-from crewtrace.server.jaeger_api import parameters
+from crewtrace.server import log
+from crewtrace.server.jaeger_api import grafana, parameters
 from crewtrace.store.search import find, find_dependencies, find_operations, find_services, load
 
 Json = dict[str, Any]
 
 MOST_SPANS = 50_000  # in the answer to a search
+_NOT_FOUND = "trace not found"
 
 
 def _services(request: Request) -> Json:
@@ -39,9 +41,14 @@ def _trace(request: Request) -> Json:
 
 def _search(request: Request) -> Json:
     store, given = request.app.state.store, request.query_params
+    # Grafana could not tell its user which limit was passed, so it gets the newest that fit.
+    is_grafana = grafana.is_asking(request.headers)
     named = list(dict.fromkeys(map(parameters.trace_id, given.getlist("traceID"))))
-    traces = _loaded(store, named or find(store, parameters.search(given)))
-    return _envelope(list(map(to_jaeger, traces)))
+    wanted = named or find(store, parameters.search(given, lowers_limit=is_grafana))
+    traces = _loaded(store, wanted, may_stop=is_grafana and not named)
+    found = {spans[0].trace_id for spans in traces}
+    absent = [{"msg": _NOT_FOUND, "traceID": each} for each in named if each not in found]
+    return _envelope(list(map(to_jaeger, traces)), errors=absent or None)
 
 
 def _dependencies(request: Request) -> Json:
@@ -54,35 +61,36 @@ def _services_v3(request: Request) -> Json:
 
 
 def _operations_v3(request: Request) -> Json:
-    given = request.query_params
-    found = find_operations(request.app.state.store, given.get("service", ""))
-    wanted = given.get("span_kind")
-    kept = [each for each in found if not wanted or each.kind == wanted]
-    return {"operations": [{"name": each.name, "spanKind": each.kind} for each in kept]}
+    service, wanted = parameters.operations_v3(request.query_params)
+    found = find_operations(request.app.state.store, service)
+    pairs = dict.fromkeys((each.name, each.kind or "internal") for each in found)  # as in Jaeger
+    return {"operations": [{"name": n, "spanKind": k} for n, k in pairs if wanted in ("", k)]}
 
 
 def _trace_v3(request: Request) -> Json:
-    return _result([_one_trace(request)])
+    return _result(request, [_one_trace(request)])
 
 
 def _search_v3(request: Request) -> Json:
     store, search = request.app.state.store, parameters.search_v3(request.query_params)
-    return _result(_loaded(store, find(store, search)))
+    return _result(request, _loaded(store, find(store, search)))
 
 
 def _one_trace(request: Request) -> list[Span]:
     trace_id = parameters.trace_id(request.path_params["trace_id"])
     for spans in load(request.app.state.store, [trace_id]):
         return spans
-    raise HTTPException(404, "trace not found")
+    raise HTTPException(404, _NOT_FOUND)
 
 
-def _loaded(store: str | None, trace_ids: list[str]) -> list[list[Span]]:
+def _loaded(store: str | None, trace_ids: list[str], *, may_stop: bool = False) -> list[list[Span]]:
     traces: list[list[Span]] = []
     room = MOST_SPANS
     for spans in load(store, trace_ids):
         room -= len(spans)
         if room < 0 and traces:
+            if may_stop:
+                break
             raise HTTPException(
                 400,
                 f"the traces found hold over {MOST_SPANS:,} spans. Set the limit to {len(traces)}"
@@ -92,13 +100,14 @@ def _loaded(store: str | None, trace_ids: list[str]) -> list[list[Span]]:
     return traces
 
 
-def _result(traces: list[list[Span]]) -> Json:
+def _result(request: Request, traces: list[list[Span]]) -> Json:
     for spans in traces:
         last_seen = max(span.end_ns or span.start_ns for span in spans)
         for span in spans:  # a viewer takes a missing end for 1970
             span.end_ns = span.end_ns or last_seen
     by_trace = (to_json_request(spans)["resourceSpans"] for spans in traces)
-    return {"result": {"resourceSpans": list(chain.from_iterable(by_trace))}}
+    otlp = {"resourceSpans": list(chain.from_iterable(by_trace))}
+    return {"result": grafana.readable(otlp) if grafana.is_asking(request.headers) else otlp}
 
 
 def _envelope(data: list[Any] | None, total: int = 0, errors: list[Json] | None = None) -> Json:
@@ -110,18 +119,24 @@ def _listed(names: list[str]) -> Json:
 
 
 def _route(path: str, answer: Callable[[Request], Json]) -> Route:
-    def failure(status: int, message: str) -> Response:
+    def failure(request: Request, status: int, message: str) -> Response:
+        body = _envelope(None, errors=[{"code": status, "msg": message}])
         if path.startswith("/api/v3/"):
-            return _json({"error": {"httpCode": status, "message": message}}, status)
-        return _json(_envelope(None, errors=[{"code": status, "msg": message}]), status)
+            body = {"error": {"httpCode": status, "message": message}}
+        if grafana.is_asking(request.headers):
+            if path in grafana.SHOWS_MESSAGES:
+                return _json(body, 200)
+            if status != 404:
+                log.say(f"Grafana's request to {path} got {status}: {message}")
+        return _json(body, status)
 
     def endpoint(request: Request) -> Response:
         try:
             return _json(answer(request), 200)
         except HTTPException as error:
-            return failure(error.status_code, error.detail)
+            return failure(request, error.status_code, error.detail)
         except CrewtraceError as error:
-            return failure(503, str(error))
+            return failure(request, 503, str(error))
 
     return Route(path, endpoint)
 
