@@ -14,7 +14,7 @@ import duckdb
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.store import processes
-from crewtrace.store.duckdb import schema
+from crewtrace.store.duckdb import schema, torn_blocks
 from crewtrace.store.duckdb.connection import CONFINE, connected
 from crewtrace.store.duckdb.store import DuckDBStore
 from crewtrace.store.fold import fold
@@ -27,6 +27,7 @@ from crewtrace.store.spool import needs_fold, pending_files
 _FOLD_S = 0.25  # most folds are over by then
 _POLL_S = 0.02
 _MOST_COPIED = 256 << 20  # bytes
+_LEFT_BY_A_KILL = (".wal", torn_blocks.MARK)  # until the next writer, the file is not whole
 
 
 class DuckDBBackend(Backend):
@@ -94,8 +95,8 @@ class DuckDBBackend(Backend):
 def _up_to_date(location: Location, stack: ExitStack) -> duckdb.DuckDBPyConnection:
     if not location.exists():
         raise NoStore(location)
-    # A writer that was killed leaves a log, and until that is applied the file is not whole.
-    is_whole = location.database.exists() and not Path(f"{location.database}.wal").exists()
+    left = (Path(f"{location.database}{suffix}").exists() for suffix in _LEFT_BY_A_KILL)
+    is_whole = location.database.exists() and not any(left)
     if is_whole and not needs_fold(location):
         connection = stack.enter_context(connected(location, write=False))
         if schema.is_current(schema.stored_version(connection, location.database)):
@@ -167,6 +168,6 @@ def _copy(location: Location, folder: Path) -> Location:
 
 
 def _copy_database(location: Location, copy: Location) -> None:
-    for suffix in ("", ".wal"):
+    for suffix in ("", *_LEFT_BY_A_KILL):
         if (path := Path(f"{location.database}{suffix}")).exists():
             shutil.copyfile(path, f"{copy.database}{suffix}")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import duckdb
 
 from crewtrace.errors import CrewtraceError
-from crewtrace.store.duckdb import schema
+from crewtrace.store.duckdb import schema, torn_blocks
 from crewtrace.store.location import ROW_GROUP_SPANS, Location
 from crewtrace.store.locks import OWN_WAIT_S, StoreBusy, store_lock
 from crewtrace.store.sql_text import literal
@@ -57,7 +57,9 @@ def connected(
                 discard_draft(location.database)  # a killed prune leaves a copy of the store
                 if not location.database.exists():
                     _create(location.database)
-            with closing(connect(write)) as connection:
+            torn_blocks.mend(location.database)
+            mark = torn_blocks.marked(location.database) if write else nullcontext()
+            with mark, closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
                 if write:
                     version = schema.stored_version(connection, location.database)
