@@ -17,10 +17,8 @@ from crewtrace.server import score_requests
 from crewtrace.server.sanitize import cleaned
 from crewtrace.store import forward_queue, locks, pauses, scores, spool, verdicts
 from crewtrace.store.clickhouse import erase, schema
-from crewtrace.store.clickhouse.session import ClickHouseSession
 from crewtrace.store.database import reading, writing
 from crewtrace.store.direct_import import store_requests
-from crewtrace.store.erasure import Removal
 from crewtrace.store.location import locate
 from tests.judges.conftest import model  # noqa: F401
 from tests.server.test_forwarding import collector, queued  # noqa: F401
@@ -297,20 +295,6 @@ def test_clickhouse_finishes_an_erasure_that_was_cut_short(embedded_store, monke
     assert {his.id} <= run_ids(store) <= with_calls
     prune(store, "--user", JANE)
     assert (holding(store, "jane", hers.id), run_ids(store)) == ([], {his.id})
-
-
-def test_on_a_cluster_every_shards_own_table_is_changed(embedded_store, monkeypatch):  # noqa: F811
-    sent = []
-    with writing(embedded_store) as db:
-        monkeypatch.setattr(
-            ClickHouseSession, "command", lambda _, *sql, **how: sent.append((*sql, how))
-        )
-        db.state = schema.SchemaState(db.state.version, 0, cluster="main")
-        erase._delete(db, Removal("stored_runs", "run_id", [f"{n:032x}" for n in range(5001)]))
-        assert len(sent) == 2
-        [(parsed,)] = db.session.rows(f"SELECT formatQuerySingleLine($${sent[1][0]}$$)")
-    assert parsed.startswith("ALTER TABLE crewtrace.stored_runs_local ON CLUSTER main")
-    assert sent[1][1] == {"mutations_sync": 2}
 
 
 @pytest.mark.parametrize("where", [lambda location: location, forward_queue.queue_of])

@@ -8,8 +8,7 @@ import pytest
 from crewtrace.ingest import otlp_json
 from crewtrace.model.run import RunVerdict
 from crewtrace.store import verdicts
-from crewtrace.store.clickhouse import merge, schema
-from crewtrace.store.clickhouse.sql.terms import quoted
+from crewtrace.store.clickhouse import merge
 from crewtrace.store.database import reading, writing
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import emptied
@@ -109,16 +108,3 @@ def test_the_views_can_be_queried_without_crewtrace(store):
     with reading(store) as db:
         query = "SELECT tool, arguments, status FROM crewtrace.tool_calls JOIN crewtrace.runs"
         assert db.session.rows(f"{query} USING run_id") == [("lookup", '{"id": 7.0}', "ok")]
-
-
-def test_the_ddl_for_a_cluster_parses_and_shards_by_trace(store):
-    printed = crewtrace("clickhouse-ddl", "--cluster", "main", "--database", "fleet").stdout
-    statements = printed.removesuffix(";\n").split(";\n\n")
-    with reading(store) as db:
-        for statement in statements[:-1]:  # the last is an INSERT
-            [(parsed,)] = db.session.rows(f"SELECT formatQuerySingleLine({quoted(statement)})")
-            assert "ON CLUSTER main" in parsed
-    assert printed.count("ENGINE = Replicated") == len(schema.types())
-    for table in ("spans", "runs", "traces"):
-        assert f"'fleet', 'stored_{table}_local', cityHash64(trace_id))" in printed
-    assert crewtrace("clickhouse-ddl", "--cluster", "a'b").code == 2

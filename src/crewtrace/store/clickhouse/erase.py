@@ -61,9 +61,9 @@ def expire(db: ClickHouseStore, keep_ns: int | None, cutoff_ns: int) -> None:
     )
     written = f"SELECT digest FROM {db.session.named('stored_definitions')} FINAL"
     digests |= {each for (each,) in db.session.rows(f"{written} WHERE row_version < {cutoff_ns}")}
-    db.keep_for(keep_ns)
-    for removal in removals:
+    for removal in removals:  # first, since only the runs say which these are
         _delete(db, removal)
+    retention.keep_for(db.session, db.state, keep_ns)
     _delete_definitions(stored, digests, cutoff_ns)
     _discard_old_parts(db)
 

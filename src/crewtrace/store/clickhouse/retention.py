@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+
 from crewtrace.store.clickhouse import schema
 from crewtrace.store.clickhouse.session import ClickHouseSession
 
@@ -17,6 +20,8 @@ _TIMES = {
 }
 _GRACE_S = 3600  # a check that is under way still needs what had not expired when it began
 _LAST_SECOND = 2**32 - 1  # of a DateTime, which would wrap around to 1970
+_OVERDUE_NS = 86_400 * 10**9  # ClickHouse looks for expired rows every 4 hours
+_TTL = re.compile(r"toDateTime\(least\(intDiv\(\w+, 1000000000\) \+ (\d+),")
 
 
 def unexpired(state: schema.SchemaState) -> dict[str, str]:
@@ -27,22 +32,65 @@ def unexpired(state: schema.SchemaState) -> dict[str, str]:
 
 
 def keep_for(session: ClickHouseSession, state: schema.SchemaState, keep_ns: int | None) -> None:
-    """Set each table's TTL, or remove it for None. If interrupted, the shorter age holds."""
-    is_shorter = keep_ns is not None and keep_ns <= (state.keep_ns or keep_ns)
-    if is_shorter:
-        _note(session, keep_ns)
-    grace_s = _GRACE_S + (keep_ns or 0) // 10**9
+    """Give each table the TTL of this age, or none for None, whatever it has now.
+
+    If this is interrupted, the shorter age holds, and running it again does the rest.
+    """
+    ttls = _ttls(session, state)
+    wanted_s = None if keep_ns is None else _GRACE_S + keep_ns // 10**9
+    # A TTL that is shorter than the noted age has been taking rows all the same.
+    taking = [each for table in ttls.values() for each in table - {None, wanted_s} if each]
+    ages_ns = [*((ttl_s - _GRACE_S) * 10**9 for ttl_s in taking), state.keep_ns, keep_ns]
+    shortest_ns = min((age for age in ages_ns if age is not None), default=None)
+    if shortest_ns != state.keep_ns:
+        _note(session, shortest_ns)
     for table, time in _TIMES.items():
-        if keep_ns is not None:
-            second = f"least(intDiv({time}, 1000000000) + {grace_s}, {_LAST_SECOND})"
-            alter(session, state, table, f"MODIFY TTL toDateTime({second}, 'UTC')")
-        elif "\nTTL " in session.rows(f"SHOW CREATE TABLE {_own(session, state, table)}")[0][0]:
-            alter(session, state, table, "REMOVE TTL")
-        if not is_shorter:
+        if ttls[table] != {wanted_s}:
+            _set_ttl(session, state, table, wanted_s, is_everywhere=None not in ttls[table])
+        if shortest_ns is None:
+            continue
+        oldest_ns = state.now_ns - shortest_ns
+        if shortest_ns != keep_ns:
             # Or a run would come back into view without the spans that the TTL has taken.
-            alter(session, state, table, f"DELETE WHERE {time} < {state.oldest_ns}")
-    if not is_shorter:
+            alter(session, state, table, f"DELETE WHERE {time} < {oldest_ns}")
+        elif session.rows(
+            f"SELECT 1 FROM {session.named(table)} WHERE {time} < {oldest_ns - _OVERDUE_NS} LIMIT 1"
+        ):  # the TTL was set, and its work on the rows was cut short
+            alter(session, state, table, "MATERIALIZE TTL")
+    if keep_ns != shortest_ns:
         _note(session, keep_ns)
+
+
+def _ttls(session: ClickHouseSession, state: schema.SchemaState) -> dict[str, set[int | None]]:
+    """Give the seconds that each table keeps rows for, on all its replicas. None is for ever."""
+    tables = "system.tables"
+    if state.cluster:
+        tables = f"clusterAllReplicas('{state.cluster}', {tables})"
+    found = defaultdict(set)
+    for name, engine in session.rows(
+        f"SELECT name, engine_full FROM {tables}"
+        f" WHERE database = '{session.database}' AND engine LIKE '%MergeTree'"
+    ):
+        found[name.removesuffix(schema.LOCAL)].add(
+            int(ttl[1]) if (ttl := _TTL.search(engine)) else None
+        )
+    return found
+
+
+def _set_ttl(
+    session: ClickHouseSession,
+    state: schema.SchemaState,
+    table: str,
+    ttl_s: int | None,
+    *,
+    is_everywhere: bool,
+) -> None:
+    if ttl_s or not is_everywhere:  # REMOVE TTL fails on a shard that has none
+        second = f"intDiv({_TIMES[table]}, 1000000000) + {ttl_s or _LAST_SECOND}"
+        moment = f"toDateTime(least({second}, {_LAST_SECOND}), 'UTC')"
+        alter(session, state, table, f"MODIFY TTL {moment}")
+    if not ttl_s:
+        alter(session, state, table, "REMOVE TTL")
 
 
 def _note(session: ClickHouseSession, keep_ns: int | None) -> None:
@@ -50,11 +98,7 @@ def _note(session: ClickHouseSession, keep_ns: int | None) -> None:
     session.insert("stored_settings", {"name": "String", "value": "String"}, [setting])
 
 
-def _own(session: ClickHouseSession, state: schema.SchemaState, table: str) -> str:
-    return session.named(table) + (schema.LOCAL if state.cluster else "")
-
-
 def alter(session: ClickHouseSession, state: schema.SchemaState, table: str, change: str) -> None:
     """Change a table on every shard, and wait for every replica."""
-    name = _own(session, state, table) + schema.on_cluster(state.cluster)
-    session.command(f"ALTER TABLE {name} {change}", mutations_sync=2)
+    name = session.named(table) + (schema.LOCAL if state.cluster else "")
+    session.command(f"ALTER TABLE {name}{schema.on_cluster(state.cluster)} {change}")

@@ -32,6 +32,7 @@ _ADDITION = re.compile(
 _REMOVAL = re.compile(
     r"ALTER TABLE (?P<name>\w+) (?P<change>DROP COLUMN IF EXISTS (?P<column>\w+))"
 )
+_DISTRIBUTED = re.compile(r"Distributed\('?(?P<cluster>[^',]+)")
 _COLUMN = re.compile(r"^    (\w+) (\w+(?:\([^)]*\))?)", re.MULTILINE)
 _KINDS = {"String": terms.TEXT, "Float64": terms.FLOAT, "UInt8": terms.BOOL, "Int64": terms.INT}
 
@@ -54,21 +55,58 @@ def steps() -> list[Path]:
 
 
 def state(session: ClickHouseSession) -> SchemaState:
+    """Read the store's settings, and fit the session to its cluster, if it has one."""
     settings = session.named("stored_settings")
-    if not session.rows(f"EXISTS TABLE {settings}")[0][0]:
+    engines = dict(
+        session.rows(
+            f"SELECT name, engine_full FROM system.tables WHERE database = '{session.database}'"
+            f" AND name IN ('stored_settings', 'stored_settings{LOCAL}')"
+        )
+    )
+    if not engines:
         return SchemaState(0, 0)
+    distributed = _DISTRIBUTED.match(engines.get("stored_settings", ""))
+    if cluster := distributed and distributed["cluster"]:
+        session.use_quorum(_fewest_replicas(session, cluster) > 1)
+    elif "stored_settings" not in engines:
+        raise _unfinished(session)
     [(now_ns, pairs)] = session.rows(
         "SELECT toUnixTimestamp64Nano(now64(9)), groupArray((name, value))"
-        f" FROM {settings} FINAL WHERE value != ''"
+        f" FROM {settings} FINAL WHERE value != ''",
+        # The DDL notes the version with no quorum, and a sequential read would not show that.
+        select_sequential_consistency=int(not cluster),
     )
     values = dict(pairs)
     version, keep_ns = int(values.get("version", 0)), values.get("keep_ns")
+    if cluster and not version:  # migrating it would add tables on this node alone
+        raise _unfinished(session)
     if version > len(steps()):
         raise CrewtraceError(
             f"{session.location} has schema version {version}, and this crewtrace reads up to"
             f" {len(steps())}. Upgrade crewtrace; nothing is lost"
         )
-    return SchemaState(version, now_ns, values.get("cluster"), keep_ns and int(keep_ns))
+    return SchemaState(version, now_ns, cluster, keep_ns and int(keep_ns))
+
+
+def _fewest_replicas(session: ClickHouseSession, cluster: str) -> int:
+    parts = enumerate(map(quoted, re.split(r"\{(\w+)}", cluster)))
+    name = " || ".join(f"getMacro({part})" if n % 2 else part for n, part in parts)
+    shards = session.rows(
+        f"SELECT count() FROM system.clusters WHERE cluster = {name} GROUP BY shard_num"
+    )
+    if not shards:
+        raise CrewtraceError(
+            f"{session.location} is on the cluster '{cluster}', which this node does not list in"
+            " system.clusters. Add it to the node's remote_servers"
+        )
+    return int(min(shards)[0])
+
+
+def _unfinished(session: ClickHouseSession) -> CrewtraceError:
+    return CrewtraceError(
+        f"the cluster's tables for {session.location} are not all made. Run the statements of"
+        f" `crewtrace clickhouse-ddl` to their end. New spans wait in {session.location.spool}"
+    )
 
 
 def migrate(session: ClickHouseSession, found: SchemaState) -> SchemaState:
@@ -87,6 +125,13 @@ def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[s
         raise CrewtraceError("a database's name has only letters, digits, _ and -")
     everywhere = on_cluster(cluster)
     yield f"CREATE DATABASE IF NOT EXISTS `{database}`{everywhere}"
+    if cluster and not after:  # or IF NOT EXISTS would keep tables that nothing replicates
+        yield (
+            f"SELECT throwIf(count() > 0, '{database} is a store of one server. Export it, and"
+            " import it into a new database')\nFROM system.tables"
+            f" WHERE database = '{database}' AND name = 'stored_settings'"
+            " AND engine != 'Distributed'"
+        )
     for table in _changes(after):
         name = f"`{database}`.{table['name']}"
         if table.re is not _TABLE:
@@ -113,7 +158,7 @@ def ddl(database: str, cluster: str | None = None, after: int = 0) -> Iterator[s
     yield (
         f"INSERT INTO `{database}`.stored_settings (name, value)"
         f" SETTINGS distributed_foreground_insert = 1, async_insert = 0"
-        f" VALUES ('cluster', '{cluster or ''}'), ('version', '{len(steps())}')"
+        f" VALUES ('version', '{len(steps())}')"
     )
 
 

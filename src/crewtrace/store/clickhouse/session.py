@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+import random
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
@@ -19,10 +22,13 @@ from crewtrace.store.location import PASSWORD_VARIABLE, Location, ServerAddress
 from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.text import one_line
 
+T = TypeVar("T")
+
 TESTED_WITH = "26.11"
 CONNECT_S = 5
 GREETING_S = 15  # so that a server which hangs is soon known to be out
 REPLY_S = 600
+REPLICAS_S = 10  # for a replica to catch up, or for another writer's quorum
 
 # What the translated SQL means depends on these, so none is left to the server's defaults.
 MEANING = {
@@ -46,7 +52,9 @@ MEANING = {
         [f"{limit}_overflow_mode" for limit in ("group_by", "sort", "distinct", "transfer")],
         "throw",
     ),
+    "read_overflow_mode_leaf": "throw",
     "skip_unavailable_shards": 0,
+    "distributed_group_by_no_merge": 0,  # a session's runs are on several shards
 }
 _SETTINGS = {
     **MEANING,
@@ -58,16 +66,32 @@ _SETTINGS = {
     "compile_expressions": 0,
     # A writer must be able to read what it and others have just written.
     "async_insert": 0,
-    "insert_deduplicate": 0,
+    "insert_deduplicate": 0,  # rows that were deleted may be written again, byte for byte
     "distributed_foreground_insert": 1,
-    "select_sequential_consistency": 1,
+    "select_sequential_consistency": 1,  # enough by itself for ClickHouse Cloud's tables
     "load_balancing": "in_order",
     "prefer_localhost_replica": 0,
+    # Sequential consistency asks a replica only for the newest part. This asks for the others.
+    "max_replica_delay_for_distributed_queries": 1,
+    "fallback_to_stale_replicas_for_distributed_queries": 0,
     "prefer_global_in_and_join": 1,  # other shards cannot see this session's tables
+    # A change to a table is done when every replica has made it.
+    "alter_sync": 2,
+    "mutations_sync": 2,
+    "materialize_ttl_after_modify": 1,
+    "distributed_ddl_output_mode": "throw",
+    "distributed_ddl_task_timeout": REPLY_S - 60,
 }
+_NEWER_SETTINGS = {"deduplicate_insert": "disable"}  # since 26.2, it overrides insert_deduplicate
+# Only inserts that take turns are noted in Keeper, where sequential consistency looks for them.
+_QUORUM = {"insert_quorum": "auto", "insert_quorum_parallel": 0, "insert_quorum_timeout": 60_000}
+# With one replica, a majority is never reported. Rows after an earlier quorum must not be hidden.
+_NO_QUORUM = {"insert_quorum": 0, "select_sequential_consistency": 0}
 _OVER_HTTP = {"session_timeout": 3600, "wait_end_of_query": 1}
 _TIMEOUT, _DENIED = 159, (192, 193, 194, 516)
 _UNKNOWN = (46, 47, 115)  # a function, a column or a setting
+_PASSING = (286, 289, 369)  # another insert awaits its quorum, or the replicas lag
+_NO_MAJORITY = (242, 285, 319)  # a replica is read-only, too few are up, or too few answered
 _CODE = re.compile(r"Code: (\d+)")
 _REASON = re.compile(
     r"DB::\w*Exception: (.*?)(?:: while executing|\. In scope|, e\.what|\(version |$)", re.S
@@ -90,20 +114,34 @@ class ClickHouseSession:
     def named(self, table: str) -> str:
         return f"`{self.database}`.{table}"
 
+    def use_quorum(self, is_replicated: bool) -> None:
+        """Choose how a cluster is written and read, by whether every shard has several replicas."""
+        with _explained(self.location, is_greeting=True):
+            for name, value in (_QUORUM if is_replicated else _NO_QUORUM).items():
+                self._client.set_client_setting(name, value)
+
     def rows(self, sql: str, **settings: object) -> Sequence[Any]:
-        with _explained(self.location):
-            return self._client.query(sql, settings=settings).result_rows
+        return self._ask(lambda: self._client.query(sql, settings=settings).result_rows)
 
     def command(self, sql: str, **settings: object) -> None:
-        with _explained(self.location):
-            self._client.command(sql, settings=settings)
+        self._ask(partial(self._client.command, sql, settings=settings))
 
     def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Sequence[Any]]) -> None:
         if rows:
-            with _explained(self.location):
-                self._client.insert(
-                    self.named(table), rows, list(types), column_type_names=list(types.values())
-                )
+            insert = partial(self._client.insert, column_type_names=list(types.values()))
+            self._ask(partial(insert, self.named(table), rows, list(types)))
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        """Make a request, and again while replicas catch up. An insert made twice does no harm."""
+        deadline = time.monotonic() + REPLICAS_S
+        with _explained(self.location):
+            while True:
+                try:
+                    return request()
+                except ClickHouseError as error:
+                    if _code(error) not in _PASSING or time.monotonic() >= deadline:
+                        raise
+                time.sleep(random.uniform(0.02, 0.2))
 
 
 @contextmanager
@@ -113,7 +151,10 @@ def opened(location: Location, *, wait: bool = True) -> Iterator[ClickHouseSessi
             stack.enter_context(_engine.running(location, wait))
         with _explained(location, is_greeting=True):
             client = _to_server(location.server) if location.server else _to_engine(location)
-        yield ClickHouseSession(stack.enter_context(closing(client)), location)
+            stack.enter_context(closing(client))
+            for name in _NEWER_SETTINGS.keys() & client.server_settings.keys():
+                client.set_client_setting(name, _NEWER_SETTINGS[name])
+        yield ClickHouseSession(client, location)
 
 
 def _to_server(server: ServerAddress) -> Client:
@@ -185,16 +226,24 @@ def _explained(location: Location, *, is_greeting: bool = False) -> Iterator[Non
         raise _in_plain_words(error, location, is_greeting) from None
 
 
+def _code(error: ClickHouseError) -> int | None:
+    return int(numbered[1]) if (numbered := _CODE.search(str(error))) else None
+
+
 def _in_plain_words(
     error: ClickHouseError, location: Location, is_greeting: bool
 ) -> CrewtraceError:
-    text = str(error)
-    code = int(numbered[1]) if (numbered := _CODE.search(text)) else None
+    text, code = str(error), _code(error)
     if location.server and location.server.password:
         text = text.replace(location.server.password, "[password]")
     reason = one_line(found[1].strip() if (found := _REASON.search(text)) else text, 400)
     if code == _TIMEOUT:
         return TookTooLong(f"{location} gave up on a query: {reason}")
+    if code in (*_PASSING, *_NO_MAJORITY):
+        return CrewtraceError(
+            f"too few replicas of {location} are up to date: {reason.rstrip('.')}. See"
+            f" system.replicas, and try again. Nothing is lost: new spans wait in {location.spool}"
+        )
     if code in _DENIED:
         return CrewtraceError(
             f"{location} refused the user or password. Put the password in the address or in"

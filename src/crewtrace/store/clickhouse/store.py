@@ -97,10 +97,6 @@ class ClickHouseStore(Store):
             ],
         )
 
-    def keep_for(self, keep_ns: int | None) -> None:
-        if keep_ns != self.state.keep_ns:
-            retention.keep_for(self.session, self.state, keep_ns)
-
     @contextmanager
     def user_result(
         self, query: str, views: ViewFilter | None
