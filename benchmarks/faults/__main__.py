@@ -20,8 +20,8 @@ from benchmarks.faults.processes import CannotRun, Failed, in_child
 
 # Each is the module and function of a part. They import CrewAI, which must wait for its settings.
 PARTS = {
-    "kills": "storm.kills",
-    "planted": "storm.planted",
+    "kills": "duckdb_storm.everything",
+    "planted": "duckdb_storm.planted",
     "forks": "mishaps.forks",
     "full-disk": "disks.full",
     "read-only": "disks.read_only",
@@ -30,24 +30,34 @@ PARTS = {
     "clock": "mishaps.clock",
     "limits": "limits.limits",
 }
-_LONGEST_PART_S = 3600
+LONG_PARTS = {"grpc": "duckdb_storm.over_grpc", "clickhouse": "clickhouse_storm.everything"}
+KILLS = {"kills": 1000, "grpc": 300, "clickhouse": 300}  # in a long run
+_LONGEST_PART_S = 4 * 3600
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--long", action="store_true", help="1,000 kills, and more of the rest")
+    names = ", ".join(every := PARTS | LONG_PARTS)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {names}")
+    parser.add_argument("--long", action="store_true", help="every part, and more of each")
+    parser.add_argument("--kills", type=int, metavar="N", help="in each part that kills")
     parser.add_argument("--seed", type=int, default=0, help="for aims, contents and damage")
     asked = parser.parse_args()
-    if unknown := set(asked.parts) - set(PARTS):
-        parser.error(f"no part {', '.join(sorted(unknown))}. Choose from {', '.join(PARTS)}")
+    if unknown := set(asked.parts) - set(every):
+        parser.error(f"no part {', '.join(sorted(unknown))}. Choose from {names}")
+    if asked.kills is not None and asked.kills not in range(100, 15_001, 100):
+        parser.error("--kills is a multiple of 100, up to 15000")
+    sizes = {part: asked.kills or usual * asked.long for part, usual in KILLS.items()}
     with tempfile.TemporaryDirectory(prefix="crewtrace-faults-") as name:
         folder = Path(name)
         _keep_offline(folder)
         from benchmarks.faults.warming import warm
 
         warm(folder)
-        verdicts = {_run(part, folder, asked.seed, asked.long) for part in asked.parts or PARTS}
+        verdicts = {
+            _run(part, folder, asked.seed, sizes.get(part, asked.long))
+            for part in asked.parts or (every if asked.long else PARTS)
+        }
     return 1 if "FAILED" in verdicts else 3 if "not run" in verdicts else 0
 
 
@@ -64,14 +74,15 @@ def _keep_offline(folder: Path) -> None:
     )
 
 
-def _run(part: str, folder: Path, seed: int, long: bool) -> str:
-    module, function = PARTS[part].split(".")
+def _run(part: str, folder: Path, seed: int, size: int) -> str:
+    """`size` is the number of kills, or for the other parts whether the run is long."""
+    module, function = (PARTS | LONG_PARTS)[part].split(".")
     work = getattr(importlib.import_module(f"benchmarks.faults.{module}"), function)
     place = Path(tempfile.mkdtemp(dir=folder))
     began, cpu_before = time.monotonic(), _children_cpu_s()
     try:
         rng = random.Random(f"{seed} {part}")
-        verdict, text = "ok", in_child(work, place, rng, long, within_s=_LONGEST_PART_S)
+        verdict, text = "ok", in_child(work, place, rng, size, within_s=_LONGEST_PART_S)
     except Failed as failure:
         verdict, text = "FAILED", str(failure)
     except CannotRun as reason:

@@ -13,6 +13,8 @@ from crewtrace.tracing import labels
 
 _LOADED_ON_USE = (
     "crewtrace.store.duckdb.backend",
+    "crewtrace.store.duckdb.erase",
+    "crewtrace.integrations.feedback",
     "uvicorn.lifespan.off",
     "uvicorn.loops.auto",
     "uvicorn.protocols.http.auto",

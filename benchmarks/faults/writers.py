@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import json
 import logging
 import os
 import random
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import grpc
 from crewai import Agent, Crew, Task
 from crewai.tools import BaseTool
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
@@ -28,6 +30,8 @@ from crewtrace.tracing import faults, spans
 STALE = "stale"  # the case of runs that are there to be pruned
 PRUNE = ("prune", "--older-than", "10d")
 _ANSWER = "approved"
+_STAYING = (None, "ada", "grace")  # users who are never erased
+_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _USAGE = {names.INPUT_TOKENS: 900, names.OUTPUT_TOKENS: 40}
 _WORDS = "claim policy refund cellar window lapsed covered amount excess insured".split()  # noqa: SIM905
 
@@ -46,7 +50,7 @@ def _drops() -> int:
     return faults.counts["spool"]
 
 
-def trace_into(store: Path) -> None:
+def trace_into(store: Path | str) -> None:
     logging.getLogger("crewtrace").disabled = True  # its warnings are still counted
     crewtrace.instrument(store)
 
@@ -79,7 +83,13 @@ def kick_off(ledger: Ledger, in_tool: Callable[[], object] = lambda: None) -> bo
     return is_whole
 
 
-def record(ledger: Ledger, rng: random.Random, between: Callable[[], object] = lambda: 0) -> bool:
+def record(
+    ledger: Ledger,
+    rng: random.Random,
+    between: Callable[[], object] = lambda: 0,
+    *,
+    is_scored: bool = False,
+) -> bool:
     """A crew's spans without the cost of CrewAI. False if some were dropped."""
     case, drops_at_start = _new_case(), _drops()
 
@@ -90,7 +100,7 @@ def record(ledger: Ledger, rng: random.Random, between: Callable[[], object] = l
             ids = span.record.trace_id, span.record.span_id
             ledger.span(case, *ids, output)
 
-    with crewtrace.label(case=case):
+    with crewtrace.label(case=case, user=rng.choice(_STAYING)):
         root = spans.start("crew", "claims")
     for kind in ("llm", "tool", "llm"):
         span = spans.start(kind, "gpt-4o" if kind == "llm" else "lookup", parent=root)
@@ -99,6 +109,10 @@ def record(ledger: Ledger, rng: random.Random, between: Callable[[], object] = l
         span.set({names.TOOL_RESULT: result} if result else _USAGE)
         end(span, result)
     end(root)
+    if is_scored:
+        crewtrace.score(root.record.trace_id, "thumbs", value := rng.random())
+        if _drops() == drops_at_start:
+            ledger.score(root.record.trace_id, value)
     expect(not faults.counts["fault"], "crewtrace failed inside a crew's process")
     if is_whole := _drops() == drops_at_start:
         ledger.run(case)
@@ -106,11 +120,12 @@ def record(ledger: Ledger, rng: random.Random, between: Callable[[], object] = l
 
 
 def _otlp_run(case: str, result: str, start_ns: int) -> list[Span]:
-    """Children first."""
+    """Children first. The run's user is named after its trace."""
     trace_id, root_id = os.urandom(16), os.urandom(8)
     chat = {names.OPERATION: "chat", names.REQUEST_MODEL: "gpt-4o"}
     tool = {names.OPERATION: "execute_tool", names.TOOL_NAME: "lookup", names.TOOL_RESULT: result}
     agent = {names.OPERATION: "invoke_agent", names.AGENT_NAME: "Clerk", names.CASE: case}
+    agent[names.USER] = user_of(trace_id.hex())
     return [
         Span(
             trace_id=trace_id,
@@ -129,29 +144,56 @@ def _request(sent: list[Span]) -> bytes:
     return TracesData(resource_spans=[{"scope_spans": [{"spans": sent}]}]).SerializeToString()
 
 
-def add_stale_run(store: Path) -> None:
+def add_stale_run(store: Path | str) -> None:
     month_ago_ns = time.time_ns() - 30 * 86_400 * 10**9
     SpoolWriter(locate(store)).append(_request(_otlp_run(STALE, "old", month_ago_ns)))
+
+
+def user_of(trace_id: str) -> str:
+    return f"user-{trace_id}"
+
+
+def erase_someone(store: Path | str, ledger: Ledger, note: Path) -> None:
+    """Store a scored run, erase its user, and send it again. `note` lets a successor go on."""
+    if not note.exists():
+        run = _otlp_run(_new_case(), "private", time.time_ns())
+        (draft := note.with_suffix(".new")).write_bytes(_request(run))
+        draft.rename(note)
+    request = note.read_bytes()
+    trace_id = TracesData.FromString(request).resource_spans[0].scope_spans[0].spans[0].trace_id
+
+    def send() -> None:
+        SpoolWriter(locate(store)).append(request)
+        crewtrace.score(trace_id.hex(), "thumbs", False, reason="private")
+
+    send()
+    if main_with("prune", "--user", user_of(trace_id.hex()), "--store", store) == 0:
+        note.unlink()
+        ledger.erasure(trace_id.hex())
+        send()
 
 
 class Sidecar:
     """`crewtrace serve` on free loopback ports, and its client."""
 
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path | str) -> None:
         self._store = store
-        self._port = FORK.RawValue("i")
+        self._port, self._grpc_port = FORK.RawValue("i"), FORK.RawValue("i")
+        self.grpc_answers = FORK.RawValue("i")
+        self.twin: SpoolWriter | None = None  # another sidecar's, which gets some requests too
 
     def serve(self) -> None:
         def note_port(line: str) -> None:
-            if line.startswith("OTLP/HTTP"):
-                self._port.value = int(line.rpartition(":")[2])
+            if line.startswith("OTLP/"):
+                port = self._port if line.startswith("OTLP/HTTP") else self._grpc_port
+                port.value = int(line.rpartition(":")[2])
 
         lifecycle.say = note_port
         main_with("serve", "--store", self._store, "--http-port", 0, "--grpc-port", 0)
 
     def forget_port(self) -> None:
         """Before a kill, after which the port may be anyone's."""
-        self._port.value = 0
+        self._port.value = self._grpc_port.value = 0
 
     @contextmanager
     def serving(self) -> Iterator[Sidecar]:
@@ -167,28 +209,59 @@ class Sidecar:
             finally:
                 self.forget_port()
 
-    def post(self, body: bytes, media_type: str = "application/x-protobuf", **headers: str) -> int:
+    def post(
+        self,
+        body: bytes,
+        media_type: str = "application/x-protobuf",
+        path: str = "/v1/traces",
+        **headers: str,
+    ) -> int:
         """The HTTP status, or 0 for no answer."""
         with suppress(OSError, http.client.HTTPException):
             if port := self._port.value:
                 with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as client:
                     named = {name.replace("_", "-"): value for name, value in headers.items()}
-                    client.request("POST", "/v1/traces", body, {"content-type": media_type} | named)
+                    client.request("POST", path, body, {"content-type": media_type} | named)
                     return client.getresponse().status
         return 0
 
-    def send(self, ledger: Ledger, rng: random.Random, *, insist: bool = False) -> bool:
-        """A run in two requests. With `insist`, each is sent again until it is answered 200."""
-        case, result = _new_case(), _prose(rng)
-        run = _otlp_run(case, result, time.time_ns())
-        for part in (run[:3], run[3:]):
-            while (status := self.post(_request(part))) != 200:
+    def _export(self, body: bytes) -> int:
+        """Send over gRPC. Gives 200, or 0 for a call that failed."""
+        with suppress(grpc.RpcError):
+            if port := self._grpc_port.value:
+                direct = [("grpc.enable_http_proxy", 0)]
+                with grpc.insecure_channel(f"127.0.0.1:{port}", direct) as channel:
+                    channel.unary_unary(_EXPORT)(body, timeout=60)
+                    self.grpc_answers.value += 1
+                    return 200
+        return 0
+
+    def send(
+        self, ledger: Ledger, rng: random.Random, *, insist: bool = False, over_grpc: bool = False
+    ) -> bool:
+        """A run in two requests. With `insist`, each is sent until it is taken, and a score too."""
+
+        def is_taken(attempt: Callable[..., int], *request: object) -> bool:
+            while (status := attempt(*request)) != 200:
                 expect(status == (0 if insist else 503), f"the sidecar answered {status}")
                 if not insist:
                     return False
                 time.sleep(0.05)
+            return True
+
+        case, result = _new_case(), _prose(rng)
+        run = _otlp_run(case, result, time.time_ns())
+        trace_id = run[0].trace_id.hex()
+        for part in (run[:3], run[3:]):
+            if self.twin and rng.random() < 0.5:
+                self.twin.append(_request(part))
+            if not is_taken(self._export if over_grpc else self.post, _request(part)):
+                return False
             for span in part:
-                output = result if span is run[1] else None
-                ledger.span(case, span.trace_id.hex(), span.span_id.hex(), output)
+                ledger.span(case, trace_id, span.span_id.hex(), result if span is run[1] else None)
         ledger.run(case)
+        if insist and not over_grpc:
+            score = {"run_id": trace_id, "name": "thumbs", "value": rng.random()}
+            is_taken(self.post, json.dumps(score).encode(), "application/json", "/v1/scores")
+            ledger.score(trace_id, score["value"])
         return True

@@ -21,7 +21,7 @@ def short_run():
 @pytest.mark.parametrize(
     ("part", "evidence"),
     [
-        ("kills", f"{KEPT}.* fold {SOME}.* migration {SOME}.* prune: swap {SOME}.* sidecar {SOME}"),
+        ("kills", f"{KEPT}.*{SOME} people.* migration {SOME}.* erasure: swap {SOME}.* sidecar"),
         ("planted", "spans are lost.*spans are doubled"),
         ("forks", KEPT),
         ("full-disk", f"{KEPT}.*refused: crew runs {SOME}"),
