@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 from crewtrace.errors import CrewtraceError
 
 SEPARATORS = ",;\t|"
 UNREADABLE_ROW = "a quote is not closed, text follows it, or a cell is over 128 kB"
-_HEADER_WITHIN = 20  # rows; a title or notes may come first
+HEADER_WITHIN = 20  # rows; a title or notes may come first
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d")
 
 IsHeader = Callable[[Sequence[str]], bool]
 
@@ -34,19 +37,60 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
-def rows(text: str, is_header: IsHeader) -> list[TableRow]:
-    """Give the header and the rows under it, without blank ones and notes.
+def rows(text: str, is_header: IsHeader, may_be_header: IsHeader | None = None) -> list[TableRow]:
+    """Give the header and the rows under it, as `from_header` does.
 
-    The separator is one that gives a header that `is_header` knows, or else the widest header.
+    The separator is one that gives a known header, or else the widest header.
     """
 
     def fitness(separator: str) -> tuple[bool, int]:
-        top = list(islice(_rows(text, separator), _HEADER_WITHIN))
-        header = top[_header_index(top, is_header)].cells if top else []
-        return is_header(header), sum(map(bool, header))
+        top = list(islice(_rows(text, separator), HEADER_WITHIN))
+        header = next((row.cells for row in from_header(top, is_header, may_be_header)), [])
+        return (may_be_header or is_header)(header), sum(map(bool, header))
 
-    table = list(_rows(text, max(SEPARATORS, key=fitness)))
-    return table[_header_index(table[:_HEADER_WITHIN], is_header) :]
+    return from_header(_rows(text, max(SEPARATORS, key=fitness)), is_header, may_be_header)
+
+
+def from_header(
+    table: Iterable[TableRow], is_header: IsHeader, may_be_header: IsHeader | None = None
+) -> list[TableRow]:
+    """Leave out any title above the header.
+
+    `may_be_header` also knows the headings that are ordinary words, which data may hold too. A row
+    with one of those is the header only if no row above it could be.
+    """
+    table = list(table)
+    top = table[:HEADER_WITHIN]
+    known = next((n for n, row in enumerate(top) if (may_be_header or is_header)(row.cells)), None)
+    if not top or (known is not None and is_header(top[known].cells)):
+        return table[known:]
+    wide = [n for n, row in enumerate(top) if sum(map(bool, row.cells)) > 1]
+    # Rows of one cell above a table are its title, but a table of one column has no others.
+    first = wide[0] if len(wide) * 2 > len(top) else 0
+    usual = median_low(len(row.cells) for row in top)
+    if known is None:
+        headers = (n for n in wide if n >= first and not _is_label(top[n].cells))
+        return table[next(headers, first) if first in wide and usual > 2 else first :]
+    width = min(_width(top[known].cells), usual)
+    above = ((n, top[n].cells) for n in range(first, known))
+    return table[next((n for n, c in above if _width(c) >= width and not _is_label(c)), known) :]
+
+
+def has_content(cells: Sequence[str]) -> bool:
+    """Tell a row of a table from a blank one or a note."""
+    return any(cells[1:]) or (any(cells) and not cells[0].startswith(("# ", "sep=")))
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max((n for n, cell in enumerate(cells, start=1) if cell), default=0)
+
+
+def _is_label(cells: Sequence[str]) -> bool:
+    """Tell whether a row is a line of a title block, such as `Exported:` beside a date."""
+    filled = list(filter(None, cells))
+    return len(filled) == 2 and bool(
+        _DATE.search(filled[1]) or (filled[0].endswith(":") and not filled[1].endswith(":"))
+    )
 
 
 def _rows(text: str, separator: str) -> Iterator[TableRow]:
@@ -60,13 +104,5 @@ def _rows(text: str, separator: str) -> Iterator[TableRow]:
         except csv.Error:
             yield TableRow(line, [])
             continue
-        is_note = bool(cells) and cells[0].startswith(("# ", "sep=")) and not any(cells[1:])
-        if any(cells) and not is_note:
+        if has_content(cells):
             yield TableRow(line, cells)
-
-
-def _header_index(top: Sequence[TableRow], is_header: IsHeader) -> int:
-    known = (n for n, row in enumerate(top) if is_header(row.cells))
-    wide = [n for n, row in enumerate(top) if sum(map(bool, row.cells)) > 1]
-    # Rows of one cell above a table are its title, but a table of one column has no others.
-    return next(known, wide[0] if len(wide) * 2 > len(top) else 0)

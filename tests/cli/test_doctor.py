@@ -8,6 +8,7 @@ from crewtrace.cli import app
 from crewtrace.store import spool
 from crewtrace.store.duckdb import connection
 from crewtrace.tracing import losses
+from tests.support.cli import crewtrace
 from tests.support.tracing import tracing
 from tests.tracing.runs import small_run
 
@@ -106,3 +107,32 @@ def test_the_program_that_holds_the_database_is_named(doctor, store, monkeypatch
         _, [problem] = doctor()
         shell.communicate(b"\n")
     assert f"PID {shell.pid}" in problem
+
+
+@pytest.mark.parametrize(
+    ("listed", "is_installed", "source", "is_problem", "words"),
+    [
+        ('"crewtrace-extras"', True, "", True, "`crewai install` will remove crewtrace"),
+        ("", False, "import crewtrace.auto", True, "main.py imports it. Run `uv add"),
+        ("", False, "", False, "`crewai install` removes one that pip put there"),
+        ('"crewtrace>=0.1"', False, "", False, "Run `crewai install`"),
+        ('"CrewTrace[chdb] @ git+https://example.com/c"', True, "", False, "was not examined"),
+    ],
+)
+def test_an_install_that_does_not_last_is_recognised(
+    doctor, tmp_path, listed, is_installed, source, is_problem, words
+):
+    (tmp_path / "pyproject.toml").write_text(f"[project]\ndependencies = [{listed}]\n[tool.crewai]")
+    (tmp_path / "main.py").write_text(source)
+    package = "crewtrace" if is_installed else "crewai"
+    (tmp_path / f".venv/lib/python3.12/site-packages/{package}-1.dist-info").mkdir(parents=True)
+    said, problems = doctor()
+    assert words in said and bool(problems) == is_problem
+
+
+def test_run_stops_before_crewai_would_remove_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / ".venv"))
+    (tmp_path / "pyproject.toml").write_text('[tool.crewai]\ntype="crew"\ndefinition="crew.jsonc"')
+    result = crewtrace("run", "--", "crewai", "run")
+    assert result.code == 2 and "uv add" in result.stderr

@@ -6,6 +6,8 @@ import pytest
 
 from crewtrace import check
 from crewtrace.rules.packs import pack_names
+from crewtrace.starter import project as project_files
+from crewtrace.suites import loader
 from crewtrace.yaml_file import YamlFile
 from tests.support.cli import crewtrace
 from tests.support.judging import calling, spending
@@ -202,3 +204,57 @@ def test_mistakes_say_what_to_do():
     assert "Did you mean 'health'" in result.stderr
     write("rules", "a file")
     assert "cannot write rules/starter.yaml" in crewtrace("init").stderr
+
+
+CREW_CLASS = "@CrewBase\nclass Support: ...\n@CrewBase\nclass Billing: ...\n"
+
+
+def test_a_first_suite_is_made_of_the_distinct_good_runs():
+    write("src/desk/crew.py", CREW_CLASS)
+    asked = [("a", "Oslo"), ("a", "Oslo"), ("b", "7: #1"), ("c", "7: #1")]
+    save(
+        ".crewtrace",
+        *(calling("lookup", name="Support", case=c, inputs={"q": q}) for c, q in asked),
+    )
+    save(".crewtrace", RunBuilder("Support", "d", inputs={"q": "x"}).finish(error="broke"))
+    assert "wrote support.suite.yaml" in crewtrace("init").stdout
+    suite = loader.load("support.suite.yaml")
+    assert suite.target == "desk.crew:Support" and suite.rules
+    assert {n: c.setup.inputs["q"] for n, c in suite.cases.items()} == {"a": "Oslo", "c": "7: #1"}
+    assert "crewtrace test support.suite.yaml" in Path(project_files.WORKFLOW).read_text()
+    assert "suite.yaml" not in crewtrace("init").stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "target"),
+    [
+        ({"pyproject.toml": '[tool.crewai]\ndefinition = "crew.jsonc"'}, "crew.jsonc"),
+        ({"src/a/main.py": CREW_CLASS + "class Main(Flow[State]): ..."}, "a.main:Main"),
+        ({"my app.py": "desk = Crew(name='x')\nother = Crew()"}, "my app.py:desk"),
+        ({"app.py": "def make():\n    return Crew()"}, "app:make"),
+        ({"app.py": CREW_CLASS}, None),
+    ],
+)
+def test_the_target_is_found_in_the_source_or_asked_for(files, target):
+    for name, text in files.items():
+        write(name, text)
+    save(".crewtrace", calling("lookup", name="x", inputs={}))
+    said = crewtrace("init").stderr
+    assert YamlFile(Path("x.suite.yaml")).data["target"] == (target or "your_module:YourCrew")
+    assert ("Name it as the `target`" in said) == (target is None)
+
+
+def test_runs_with_no_inputs_stored_give_no_suite():
+    save(".crewtrace", calling("lookup"))
+    assert "no suite is written, as the inputs" in crewtrace("init").stderr
+    assert not list(Path().glob("*.suite.yaml"))
+
+
+def test_the_workflow_keeps_off_node_20_and_off_a_local_path():
+    write("pyproject.toml", '[dependency-groups]\ndev = ["crewtrace"]')
+    crewtrace("init")
+    steps = YamlFile(project_files.WORKFLOW).data["jobs"]["check"]["steps"]
+    used = dict(step["uses"].split("@v") for step in steps if "uses" in step)
+    oldest = {"actions/checkout": 5, "astral-sh/setup-uv": 7, "actions/upload-artifact": 6}
+    assert used.keys() == oldest.keys() and all(int(used[n]) >= oldest[n] for n in oldest)
+    assert "uv sync --frozen --no-install-package crewtrace\n" in steps[2]["run"]

@@ -72,6 +72,8 @@ def run(line):
         case ["pytest", *arguments]:
             session = run_pytest(Path.cwd(), *arguments)
             return Result(session.code, session.output, "")
+        case ["uv", "add", "PATH_TO_THE_CLONE", *_] | ["source", ".venv/bin/activate"]:
+            return Result(0, "", "")  # the tests' own environment stands in for the project's
         case ["cd", folder]:
             os.chdir(folder)
             return Result(0, "", "")

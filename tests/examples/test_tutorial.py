@@ -71,8 +71,4 @@ def test_a_json_crew_is_a_target(server, monkeypatch):
     typed("crewai create crew briefing --provider openai")
     typed("cd briefing")
     follow(TUTORIAL[JSON_CREWS])
-    Path("one.suite.yaml").write_text(
-        "target: target.py:crew\ncases: {one: {expect: {output: {contains: report}}}}"
-    )
-    typed("crewtrace test one.suite.yaml")
     assert server.ledger

@@ -24,10 +24,11 @@ def init(
     ] = None,
     store: options.Store = None,
 ) -> None:
-    """Write starter rules and a GitHub Actions workflow.
+    """Write starter rules, a golden set and a CI workflow.
 
-    With five stored runs of a crew, the rules are those of `crewtrace suggest`. With a
-    NAME.suite.yaml, the workflow runs that golden set. No file is ever overwritten.
+    With five stored runs of a crew, the rules are those of `crewtrace suggest`. The golden set is
+    made of stored runs, unless there is a NAME.suite.yaml already. The workflow, for GitHub
+    Actions, runs it. No file is ever overwritten.
     """
     from shlex import quote
 
@@ -42,8 +43,11 @@ def init(
     found = f"{count(len(starter.tools), 'tool')} in {starter.origin}: {names}"
     where = f" --store {quote(store)}" if store else ""
     if starter.recordings:
+        first = "See that the suite names these rules, with `rules: rules/`"
+        if starter.first_suite:
+            first = f"Edit each `expect` of {starter.first_suite} to say what should happen"
         steps = (
-            "  1. See that the suite names these rules, with `rules: rules/`.\n"
+            f"  1. {first}.\n"
             "  2. Freeze good runs, and record them so that a pull request pays for less:\n"
             f"       {starter.command}{where} --repeat auto --save-baseline baseline.json"
             f" --record {starter.recordings}\n"
@@ -59,7 +63,7 @@ def init(
         )
     print(
         f"\nFound {found if starter.tools else f'no tool in {starter.origin}'}. Next:\n{steps}"
-        "  4. Edit rules/starter.yaml, and commit rules/ and what step 2 wrote.\n"
+        "  4. Edit rules/starter.yaml, and commit these files and what step 2 wrote.\n"
         f"  5. For CI, check the crew's command in {project.WORKFLOW},\n"
         "     and add the settings that its first lines name.",
         file=sys.stderr,

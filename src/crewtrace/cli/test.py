@@ -109,6 +109,8 @@ def test(
     targets = report_output.targets(format, output, baseline)
     first_runs, most_runs = auto_repeat.parse(repeat, max_repeat)
     suite = _chosen(loader.load(path), patterns)
+    for warning in suite.warnings:
+        _note(f"warning: {warning}")
     recordings = _recordings(suite, record, replay, reuse)
     asked = runner.RunnerOptions(
         store=store,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from urllib.parse import urlsplit
 
 from crewtrace import pricing, redaction
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations import pyproject
 from crewtrace.store import spool
 from crewtrace.store.database import reading
 from crewtrace.store.location import LOSSES_NAME, Location, locate
@@ -44,6 +46,7 @@ class Diagnosis:
 def diagnose(store: str | None) -> Iterator[Diagnosis]:
     location = locate(store)
     yield from _guarded("crewai", _crewai)  # first: importing it loads .env
+    yield from _guarded("install", _install)
     yield from _guarded("capture", _capture)
     yield from _guarded("content", _content)
     yield from _guarded("prices", _prices)
@@ -87,13 +90,51 @@ def _crewai() -> Iterator[Diagnosis]:
         yield _problem("crewai", f"{versions}. That is too old: run `pip install -U crewai`.")
     else:
         yield Diagnosis("crewai", versions)
+
+
+def _install() -> Iterator[Diagnosis]:
+    """Check that crewtrace is in the project's environment, and that it will stay there."""
     own = Path(".venv").resolve()
-    if own.is_dir() and own != Path(sys.prefix).resolve():
+    is_another = own.is_dir() and own != Path(sys.prefix).resolve()
+    places = ("lib/*/site-packages", "Lib/site-packages")
+    is_there = any(any(own.glob(f"{place}/crewtrace-*.dist-info")) for place in places)
+    is_project = pyproject.crewai_settings() is not None
+    if is_project and is_there and not pyproject.declares_crewtrace():
+        yield _problem(
+            "install",
+            "`crewai install` will remove crewtrace from ./.venv, because pyproject.toml does not "
+            f"list it. Run {pyproject.LASTING_INSTALL}.",
+        )
+    elif is_project and is_another and not is_there:
+        if pyproject.declares_crewtrace():
+            cause, remedy = "though pyproject.toml lists it", "`crewai install`"
+        else:
+            cause = "and `crewai install` removes one that pip put there"
+            remedy = pyproject.LASTING_INSTALL
+        needing = next(filter(_imports_crewtrace, _project_files()), None)
+        effect = (
+            f"{needing} imports it"
+            if needing
+            else "`crewtrace run -- crewai run` traces the crew all the same, but suites and the "
+            "guard need it there"
+        )
+        text = f"./.venv has no crewtrace, {cause}. {effect}. Run {remedy}."
+        yield Diagnosis("install", text, is_problem=bool(needing))
+    elif is_another:
         yield Diagnosis(
-            "crewai",
+            "install",
             "./.venv is another environment, and was not examined. "
             "`crewtrace run -- crewai run` traces it even if it lacks crewtrace.",
         )
+
+
+def _project_files() -> Iterator[Path]:
+    for pattern in ("*.py", "src/**/*.py", "tools/*.py"):
+        yield from filter(Path.is_file, sorted(Path().glob(pattern)))
+
+
+def _imports_crewtrace(path: Path) -> bool:
+    return bool(re.search(rb"(?m)^(?:import|from) crewtrace\b", path.read_bytes()))
 
 
 def _capture() -> Iterator[Diagnosis]:

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from crewtrace import pricing, redaction
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations import pyproject
 from crewtrace.integrations.enforcement import Enforcement
 from crewtrace.store.location import Location, locate
 from crewtrace.store.selection import Selection
@@ -104,6 +105,7 @@ def launch(
     """Run the program under capture. With `keep_stdout`, its output goes to standard error."""
     if problems := settings.read().problems:
         raise CrewtraceError(f"the program was not started. As things stand, {' '.join(problems)}")
+    _refuse_own_removal(command)
     redaction.configure()
     pricing.configured_prices()
     location = locate(store)
@@ -130,6 +132,25 @@ def launch(
             code = _wait(program, location)
         told = run_ledger.read(notes)
     return ProgramExit(code if code >= 0 else 128 - code, told.crewai_imported, told.runs)
+
+
+def _refuse_own_removal(command: Sequence[str]) -> None:
+    """Stop before a first `crewai run` of a JSON crew or an agent, which runs `crewai install`."""
+    project = pyproject.crewai_settings() or {}
+    if (
+        [Path(command[0]).stem, *command[1:2]] == ["crewai", "run"]
+        and (
+            project.get("type") == "agent"
+            or ("definition" in project and project.get("type") == "crew")
+        )
+        and Path(".venv").resolve() == Path(sys.prefix).resolve()
+        and not any(Path(lock).exists() for lock in ("uv.lock", "poetry.lock"))
+        and not pyproject.declares_crewtrace()
+    ):
+        raise CrewtraceError(
+            "`crewai run` would install the project first, and so remove crewtrace from ./.venv, "
+            f"because pyproject.toml does not list it. Run {pyproject.LASTING_INSTALL}."
+        )
 
 
 def _start(

@@ -40,6 +40,8 @@ class SuiteFile(pytest.File):
             self.suite = loader.load(self.path)
         except CrewtraceError as error:
             raise self.CollectError(str(error)) from None
+        for text in self.suite.warnings:
+            self.warn(pytest.PytestWarning(text))
         self._recordings = self._chosen_recordings()
         self._project_store = str(locate())  # before any test changes the folder
         for name in self.suite.cases:

@@ -21,7 +21,11 @@ _ASKS_FOR_CHARACTERS = re.compile(rf"\\x|\\p\{{?[CM]|\[:\^ascii:]|[{INVISIBLE}]"
 
 def normalised(pattern: str) -> str:
     """Fold the characters that stand for themselves, as the text's are folded."""
-    return _PIECES.sub(_folded_piece, _CODES.sub(_characters, pattern))
+    return _PIECES.sub(_folded_piece, without_codes(pattern))
+
+
+def without_codes(pattern: str) -> str:
+    return _CODES.sub(_characters, pattern)
 
 
 def matches(text: Forms, pattern: str) -> str:

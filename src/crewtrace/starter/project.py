@@ -10,9 +10,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from crewtrace.errors import CrewtraceError
+from crewtrace.integrations import pyproject
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.names import did_you_mean
 from crewtrace.rules.packs import pack_names, pack_path
+from crewtrace.starter import first_suite
 from crewtrace.starter.rules_text import general_rules, near_baseline
 from crewtrace.starter.source_tools import tools_in_source
 from crewtrace.store.selection import Selection
@@ -35,6 +37,7 @@ class Starter:
     command: str  # how the crew is probably started
     recordings: str | None  # their folder, if the command is `crewtrace test`
     notes: list[str]  # about the stored runs
+    first_suite: Path | None  # if one is among the texts
 
 
 def prepare(packs: Iterable[str], store: str | None) -> Starter:
@@ -57,14 +60,19 @@ def prepare(packs: Iterable[str], store: str | None) -> Starter:
                 "crew's own with `crewtrace suggest > rules/suggested.yaml`"
             )
     suite = _suite()
+    first = first_suite.draft(store) if mined.runs and not suite else first_suite.FirstSuite()
+    if first.path and first.has_target:
+        suite = first.path.name
     command = shlex.join(["crewtrace", "test", suite]) if suite else _command()
     texts = {
         rules / "starter.yaml": _HINT + starter,
         **{path: _HINT + pack.read_text("utf-8") for path, pack in chosen.items()},
         rules / _SCHEMA: files("crewtrace.rules").joinpath(_SCHEMA).read_text("utf-8"),
+        **({first.path: first.text} if first.path else {}),
         WORKFLOW: _workflow(command, suite),
     }
-    return Starter(texts, sorted(tools), origin, command, suite and _recordings(suite), mined.notes)
+    recordings, notes = suite and _recordings(suite), [*mined.notes, *first.notes]
+    return Starter(texts, sorted(tools), origin, command, recordings, notes, first.path)
 
 
 def create(path: Path, text: str) -> bool:
@@ -113,8 +121,7 @@ def _suite() -> str | None:
 
 
 def _command() -> str:
-    project = Path("pyproject.toml")
-    if project.is_file() and b"[tool.crewai]" in project.read_bytes():
+    if pyproject.crewai_settings() is not None:
         return "crewai run"
     scripts = (name for name in ("main.py", "app.py", "crew.py") if Path(name).exists())
     return f"python {next(scripts, 'main.py')}"
@@ -123,4 +130,6 @@ def _command() -> str:
 def _install() -> str:
     if Path("requirements.txt").exists():
         return "uv pip install -r requirements.txt"
+    if pyproject.declares_crewtrace():  # perhaps by a path, which the runner does not have
+        return "uv sync --frozen --no-install-package crewtrace"
     return "uv sync" if Path("pyproject.toml").exists() else "# Install what your crew needs here."

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import ast
-import os
-import warnings
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 import json5
 
-MOST_FILES = 5000
-MOST_BYTES = 1_000_000
-_NOT_THE_CREW = {"build", "dist", "node_modules", "site-packages", "test", "tests"}
+from crewtrace.starter.source_files import last_name, parsed, source_files
 
 
 def tools_in_source(folder: Path) -> tuple[set[str], set[str]]:
     """Return the tools' names, and the library classes whose tool name could not be read."""
     found: set[str] = set()
     classes: set[str] = set()
-    for path in _files(folder):
+    for path in source_files(folder):
         if path.suffix == ".py":
-            module = _parsed(path)
+            module = parsed(path)
             found |= {*_decorated(module), *_class_names(module).values()}
             classes |= set(_library_classes(module))
         elif path.suffix == ".jsonc" or path.name == "crew.json" or path.parent.name == "agents":
@@ -31,36 +27,8 @@ def tools_in_source(folder: Path) -> tuple[set[str], set[str]]:
     return found | set(named.values()), classes - named.keys()
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    left = MOST_FILES
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_CREW)
-        if "pyvenv.cfg" in files:
-            folders.clear()
-        for path in (Path(parent, name) for name in sorted(files)):
-            is_source = path.suffix in (".py", ".json", ".jsonc") and path.is_file()
-            if is_source and path.stat().st_size <= MOST_BYTES:
-                yield path
-                if not (left := left - 1):
-                    return
-
-
-def _parsed(path: Path) -> ast.AST:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return ast.parse("")
-
-
-def _last_name(node: ast.AST) -> str:
-    """Return `tool` for both `tool` and `crewai.tools.tool`."""
-    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
-
-
 def _text(node: ast.AST | None) -> str | None:
-    if isinstance(node, ast.Call) and _last_name(node.func) == "Field":
+    if isinstance(node, ast.Call) and last_name(node.func) == "Field":
         defaults = [*node.args, *(k.value for k in node.keywords if k.arg == "default")]
         node = defaults[0] if defaults else None
     is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
@@ -87,7 +55,7 @@ def _decorated(module: ast.AST) -> Iterator[str]:
             continue
         for decorator in node.decorator_list:
             callee, given = getattr(decorator, "func", decorator), getattr(decorator, "args", ())
-            if _last_name(callee) in spellings:
+            if last_name(callee) in spellings:
                 yield (given and _text(given[0])) or node.name
 
 
@@ -96,11 +64,11 @@ def _class_names(module: ast.AST) -> dict[str, str]:
     found: dict[str, str] = {}
     for node in ast.walk(module):
         if isinstance(node, ast.ClassDef) and any(
-            base.endswith("Tool") or base in found for base in map(_last_name, node.bases)
+            base.endswith("Tool") or base in found for base in map(last_name, node.bases)
         ):
             for line in node.body:
                 targets = getattr(line, "targets", None) or [getattr(line, "target", line)]
-                if _last_name(targets[0]) == "name" and (
+                if last_name(targets[0]) == "name" and (
                     name := _text(getattr(line, "value", line))
                 ):
                     found[node.name] = name
@@ -113,8 +81,8 @@ def _library_classes(module: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.Call):
             if isinstance(node.func, ast.Name) and node.func.id in imported:
                 yield imported[node.func.id]
-            elif _last_name(getattr(node.func, "value", node)) == "crewai_tools":
-                yield _last_name(node.func)
+            elif last_name(getattr(node.func, "value", node)) == "crewai_tools":
+                yield last_name(node.func)
 
 
 def _configured_classes(path: Path) -> list[str]:
@@ -141,5 +109,5 @@ def _library_names(classes: set[str]) -> dict[str, str]:
         for path in Path(folder).rglob("*.py"):
             source = path.read_bytes()
             if any(f"class {name}(".encode() in source for name in classes):
-                found |= _class_names(_parsed(path))
+                found |= _class_names(parsed(path))
     return {name: found[name] for name in classes & found.keys()}

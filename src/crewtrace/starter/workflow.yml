@@ -28,12 +28,13 @@ jobs:
     env:
       CREWAI_DISABLE_TELEMETRY: "true"
       CREWAI_TRACING_ENABLED: "false"
+      UV_NO_SYNC: "1" # `crewai run` keeps what the install step chose
       # .env is not in git, so copy its other settings here, such as MODEL.
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: astral-sh/setup-uv@v6
+      - uses: astral-sh/setup-uv@v7
 
       - name: Install
         env:
@@ -48,7 +49,7 @@ jobs:
       %STEPS%
       - name: Keep the reports
         if: ${{ !cancelled() && steps.check.outcome != 'skipped' }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: crewtrace
           retention-days: 14

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
@@ -19,7 +20,8 @@ from crewtrace.rules.fields import Model, Names, Problem, normalise_keys, proble
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.user_code import beside
-from crewtrace.suites import case_files, case_names
+from crewtrace.suites import case_files, case_names, definitions
+from crewtrace.suites.case_files.columns import Columns
 from crewtrace.suites.conversation_keys import (
     MOST_TURNS,
     Answers,
@@ -28,12 +30,21 @@ from crewtrace.suites.conversation_keys import (
     TurnKeys,
 )
 from crewtrace.suites.isolation import Given, RealTools, Tools
-from crewtrace.suites.suite import Case, Setup, Suite, Turn, UserRole, expects_an_error, tidy_name
+from crewtrace.suites.suite import (
+    MOST_CASES,
+    Case,
+    Setup,
+    Suite,
+    Turn,
+    UserRole,
+    expects_an_error,
+    tidy_name,
+)
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import Location, YamlFile, normalise_key, raise_problems
 
-MOST_CASES = 2000
 _LONGEST_NAME = 200
+_SECTIONS = ("target", "rules", "cases", "columns")
 _TARGET = re.compile(r"(?:.+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*")
 _SHAPE = "a suite has `target: module:Name`, and under `cases:` each case's name with its keys"
 
@@ -76,6 +87,7 @@ class _Written:
     folder: Path
     complain: Callable[[list[Problem]], None]
     headings: tuple[str, ...] = ()
+    may_repeat: bool = False  # a name that is taken gets a number
 
 
 _Namer = Callable[
@@ -114,21 +126,31 @@ def load(path: str | Path) -> Suite:
     if typed.keys() == {"rules"}:
         file.complain((), f"this is a rule file, for `crewtrace check`; {_SHAPE}.")
         raise_problems(file.problems)
-    top, problems = normalise_keys(file.data, ["target", "rules", "cases", *_Shared.own_keys()])
+    top, problems = normalise_keys(file.data, [*_SECTIONS, *_Shared.own_keys()])
     problems += [((), f"no `{k}:` key: {_SHAPE}") for k in ("target", "cases") if k not in typed]
     target = str(top.get("target", "")).strip()
-    if "target" in top and not _TARGET.fullmatch(target):
-        problem = "expected `module:Name` or `file.py:Name`, such as digest.crew:DigestCrew"
-        problems.append(((typed["target"],), problem))
+    defaults: dict[str, Any] = {}
+    if "target" in top:
+        try:
+            defaults = _default_inputs(target, file.path.parent)
+        except ValueError as error:
+            problems.append(((typed["target"],), str(error)))
     given = {typed[key]: top[key] for key in _Shared.own_keys() if key in top}
     shared = _validated(_Shared, given, file.path.parent, problems)
+    shared = shared.model_copy(update={"inputs": defaults | shared.inputs})
+    columns, unusable = Columns.parse(top.get("columns", {}))
+    problems += [((typed["columns"], *where), problem) for where, problem in unusable]
     loader.complain(file, (), problems)
 
     rules = _rules(file, (typed["rules"],), top["rules"], elsewhere) if "rules" in top else []
     written = {}
+    tables = case_files.CaseFiles(columns)
     if "cases" in top:
         namer = _namer(shared, file.path.parent)
-        written = _by_name(_written(file, (typed["cases"],), top["cases"], namer, elsewhere))
+        found = _written(file, (typed["cases"],), top["cases"], namer, tables, elsewhere)
+        written = _by_name(found)
+        for heading, problem in [] if elsewhere else columns.unused():
+            loader.complain(file, (typed["columns"], heading), [((), problem)])
         if not written and not (file.problems or elsewhere):
             file.complain((typed["cases"],), f"there is no case here: {_SHAPE}.")
     renamed = {each.name.raw: name for name, each in written.items()}
@@ -140,7 +162,19 @@ def load(path: str | Path) -> Suite:
         f"{r.place}: a case's `expect` has this name." for r in rules if r.name in own_names
     ]
     raise_problems([*file.problems, *elsewhere])
-    return suite
+    return replace(suite, warnings=tuple(tables.warnings))
+
+
+def _default_inputs(target: str, folder: Path) -> dict[str, Any]:
+    """Give the inputs that a target brings with it. Raises ValueError if it can be no target."""
+    if definitions.is_definition(target):
+        return definitions.default_inputs(beside(target, folder))
+    if not _TARGET.fullmatch(target):
+        raise ValueError(
+            "expected `module:Name` or `file.py:Name`, such as digest.crew:DigestCrew, "
+            "or a definition such as crew.jsonc"
+        )
+    return {}
 
 
 def _validated(model: Any, body: dict[str, Any], folder: Path, problems: list[Problem]) -> Any:
@@ -191,13 +225,18 @@ def _namer(shared: _Shared, folder: Path) -> _Namer:
 
 
 def _written(
-    file: YamlFile, location: Location, value: Any, namer: _Namer, elsewhere: list[str]
+    file: YamlFile,
+    location: Location,
+    value: Any,
+    namer: _Namer,
+    tables: case_files.CaseFiles,
+    elsewhere: list[str],
 ) -> Iterator[_Written]:
     for here, item in _items(location, value):
         if isinstance(item, str):
-            yield from _in_table(beside(item.strip(), file.path.parent), namer, elsewhere)
+            yield from _in_table(item.strip(), file.path.parent, namer, tables, elsewhere)
         elif not isinstance(item, dict):
-            file.complain(here, "expected each case's name with its keys, or a CSV or JSONL file.")
+            file.complain(here, "expected each case's name with its keys, or a file of cases.")
         elif isinstance(item.get("name"), str | int):
             body = {key: each for key, each in item.items() if key != "name"}
             yield _in_suite(file, here, namer(str(item["name"]), body), body)
@@ -214,16 +253,18 @@ def _in_suite(file: YamlFile, here: Location, name: case_names.CaseName, body: A
     return _Written(name, body, place, file.path.parent, complain)
 
 
-def _in_table(path: Path, namer: _Namer, elsewhere: list[str]) -> Iterator[_Written]:
+def _in_table(
+    named: str, folder: Path, namer: _Namer, tables: case_files.CaseFiles, elsewhere: list[str]
+) -> Iterator[_Written]:
     try:
-        rows = case_files.rows(path)
+        rows = tables.rows(named, folder)
     except CrewtraceError as error:
         elsewhere.append(str(error))
         return
     for row in rows:
-        place = f"{path}:{row.line}"
+        place = f"{row.path}:{row.line}"
 
-        def complain(problems: list[Problem], place: str = place) -> None:
+        def complain(problems: list[Problem], place: str = place + row.item) -> None:
             for location, message in problems:
                 column = f"{one_line('.'.join(map(str, location)))}: " if location else ""
                 stop = "" if message.endswith(("?", ".")) else "."
@@ -232,12 +273,18 @@ def _in_table(path: Path, namer: _Namer, elsewhere: list[str]) -> Iterator[_Writ
         complain([((), problem) for problem in row.problems])
         if not row.problems:
             name = namer(row.name, row.body)
-            yield _Written(name, row.body, place, path.parent, complain, row.headings)
+            yield _Written(
+                name, row.body, place, row.path.parent, complain, row.headings, row.may_repeat
+            )
 
 
 def _by_name(cases: Iterator[_Written]) -> dict[str, _Written]:
     named: dict[str, _Written] = {}
+    times: Counter[str] = Counter()
     for each in cases:
+        times[each.name.raw] += 1
+        if each.may_repeat and (number := times[each.name.raw]) > 1:
+            each = replace(each, name=case_names.CaseName(*(f"{n} ({number})" for n in each.name)))
         raw, safe = each.name
         if twin := named.get(raw):
             problem = f"{twin.place} has a case named '{one_line(safe, 50)}' too. Rename one"

@@ -17,6 +17,8 @@ from crewtrace.redaction import redact
 from crewtrace.rules.rule import Rule
 from crewtrace.text import listing, one_line
 
+MOST_CASES = 2000
+
 # In a conversation, an input with one of these values is filled in at each turn.
 MESSAGE, SESSION, HISTORY = "$message", "$session", "$history"
 
@@ -92,6 +94,7 @@ class Suite:
     rules: tuple[Rule, ...]  # for every case
     cases: Mapping[str, Case]  # each after those that it requires
     edited: Mapping[Path, int]  # when each file that holds cases was last changed
+    warnings: tuple[str, ...] = ()  # about how its files were read
 
     @property
     def all_rules(self) -> list[Rule]:

@@ -16,6 +16,7 @@ from crewtrace.integrations.crewai import interception
 from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact
 from crewtrace.rules import user_code
+from crewtrace.suites import definitions
 from crewtrace.suites.job import Recordings
 from crewtrace.text import one_line
 from crewtrace.yaml_file import normalise_key
@@ -36,7 +37,7 @@ def load(name: str, folder: Path, store: str, recordings: Recordings | None) -> 
     interception.models.append(refuse)
     try:
         with recordings.importing() if recordings else nullcontext():
-            found = user_code.resolve(name, folder).target
+            found = _resolved(name, folder)
     except ValueError as error:
         if not called:
             raise CrewtraceError(
@@ -55,6 +56,12 @@ def load(name: str, folder: Path, store: str, recordings: Recordings | None) -> 
     if not (callable(found) or _can_start(found) or hasattr(found, "crew")):
         raise CrewtraceError(f"{one_line(name)} {_is_no_target(found)}.")
     return found
+
+
+def _resolved(name: str, folder: Path) -> Any:
+    if definitions.is_definition(name):
+        return definitions.factory(user_code.beside(name, folder))
+    return user_code.resolve(name, folder).target
 
 
 @contextmanager
@@ -109,12 +116,24 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
             )
         )
 
-    return {spelt(key): value for key, value in inputs.items()}
+    inputs = {spelt(key): value for key, value in inputs.items()}
+    # DeepEval calls every question `input`, which can only mean a crew's one open placeholder.
+    unfilled = set(declared) - set(inputs) if hasattr(made, "fetch_inputs") else set()
+    if len(unfilled) == 1 and "input" in headings and "input" in inputs.keys() - declared:
+        inputs[unfilled.pop()] = inputs["input"]
+    return inputs
 
 
 def kick_off(made: Any, inputs: dict[str, Any]) -> Any:
     if is_agent(made):
-        raise CrewtraceError("the target is an Agent, so give the case `turns` or `simulated_user`")
+        others = dict(inputs)
+        if not (messages := others.pop("messages", None)):  # as `crewai run --inputs` calls it
+            raise CrewtraceError(
+                "the target is an Agent, so give the case `turns` or `simulated_user`, "
+                "or the input `messages`"
+            )
+        made.interpolate_inputs(others)
+        return made.kickoff(messages)
     return testing.run_tool(made, **inputs) if is_tool(made) else made.kickoff(inputs=inputs)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from crewtrace.rules import missing_data, outputs, user_code
+from crewtrace.rules.assertions import verbatim
 from crewtrace.rules.assertions.base import Assertion, Check
 from crewtrace.rules.assertions.combinators import all_hold
 from crewtrace.rules.assertions.comparisons import has_words
@@ -30,6 +31,7 @@ class Expected(Value):
     shape: Schema | None = Field(default=None, alias="schema")
     each: Annotated[Part, BeforeValidator(lambda part: str(part).strip().lower())] | None = None
     of: Name | None = None
+    verbatim: bool = False
 
     @classmethod
     def from_shorthand(cls, value: object) -> object:
@@ -39,7 +41,11 @@ class Expected(Value):
     def _asks_something(self) -> Expected:
         if self.of and self.each != "item":
             raise ValueError("`of` names the list that `each: item` goes through")
-        if not self.model_fields_set - {"each", "of"}:
+        if self.verbatim and not verbatim.can_test(self):
+            raise ValueError(
+                "`verbatim` goes with `contains`, `excludes`, `matches` or a text under `equals`"
+            )
+        if not self.model_fields_set - {"each", "of", "verbatim"}:
             raise ValueError(
                 "`each` needs something to hold for each, such as `words: at most 130`"
             )
@@ -56,6 +62,7 @@ class Output(Assertion):
     | `schema` | A Pydantic class (`module:Class`), a JSON Schema, or the file that holds one. |
     | `each` | Apply the other keys to each Markdown `section`, non-blank `line`, or JSON `item`. |
     | `of` | With `each: item`, the field that holds the list, if the output is not itself one. |
+    | `verbatim` | `true` compares [the exact characters](reference/rules.md#text), case included. |
 
     A section runs from one heading to the next, and `words` leaves its heading out. Text before
     the first heading is a section too. JSON may stand in a code fence. A run that failed without
@@ -80,7 +87,8 @@ class Output(Assertion):
         scope.check_fields([(expected.of,)] if expected.of else [], "output field", entire)
         scope.check_fields(expected.paths(), "output field", text)
         checks = [each_row(scope, entire.table, list(self._of_whole(entire)), _open_ends(scope))]
-        conditions = list(expected.model_copy(update={"words": None}).conditions(text, ""))
+        tests = verbatim.conditions if expected.verbatim else Value.conditions
+        conditions = list(tests(expected.model_copy(update={"words": None}), text, ""))
         if expected.words:
             conditions.append(has_words(outputs.body_of(text), "", expected.words))
         if conditions:
