@@ -147,3 +147,11 @@ def test_what_would_not_mean_the_same_is_refused_by_name(refusal, cell, words):
 def test_a_setting_that_changes_the_verdict_is_refused(refusal, test, words):
     saved = json.dumps({"vars": {"q": "x"}, "assert": [], **test})
     assert words in refusal("cases: c.jsonl", c_jsonl=saved)
+
+
+def test_a_long_description_is_cut_after_its_secret_is_taken_out(load):
+    secret = "sk-" + "a1B2" * 12
+    long = f"{'word ' * 8}{secret} {'word ' * 50}"
+    suite = load("cases: c.csv", c_csv=table(("__description", "__expected"), (long, "x")))
+    [name] = suite.cases
+    assert len(name) < 100 and "a1B2" not in name

@@ -44,6 +44,11 @@ def from_inputs(inputs: Mapping[str, Any], secrets: Iterable[str] = ()) -> CaseN
     return CaseName(tidy_name(raw), _settled(safe))
 
 
+def shortened(name: CaseName) -> CaseName:
+    """Cut a name that is really a description. Its secrets are out already, so none is split."""
+    return CaseName(name.raw, _settled(_shortened([name.safe])))
+
+
 def distinct(names: Sequence[CaseName]) -> list[str]:
     """Give the safe names, with a number on those that differed only in a secret.
 

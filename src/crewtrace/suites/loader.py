@@ -87,7 +87,7 @@ class _Written:
     folder: Path
     complain: Callable[[list[Problem]], None]
     headings: tuple[str, ...] = ()
-    may_repeat: bool = False  # a name that is taken gets a number
+    may_repeat: bool = False  # its name gets a number if it is taken, and is cut if too long
 
 
 _Namer = Callable[
@@ -282,6 +282,8 @@ def _by_name(cases: Iterator[_Written]) -> dict[str, _Written]:
     named: dict[str, _Written] = {}
     times: Counter[str] = Counter()
     for each in cases:
+        if each.may_repeat and len(each.name.safe) > _LONGEST_NAME - 10:
+            each = replace(each, name=case_names.shortened(each.name))
         times[each.name.raw] += 1
         if each.may_repeat and (number := times[each.name.raw]) > 1:
             each = replace(each, name=case_names.CaseName(*(f"{n} ({number})" for n in each.name)))

@@ -118,7 +118,8 @@ def spelt_as_declared(made: Any, inputs: dict[str, Any], headings: tuple[str, ..
 
     inputs = {spelt(key): value for key, value in inputs.items()}
     # DeepEval calls every question `input`, which can only mean a crew's one open placeholder.
-    unfilled = set(declared) - set(inputs) if hasattr(made, "fetch_inputs") else set()
+    has_all = hasattr(made, "fetch_inputs") and not made.before_kickoff_callbacks
+    unfilled = set(declared) - set(inputs) if has_all else set()
     if len(unfilled) == 1 and "input" in headings and "input" in inputs.keys() - declared:
         inputs[unfilled.pop()] = inputs["input"]
     return inputs

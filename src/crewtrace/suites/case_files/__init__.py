@@ -26,7 +26,6 @@ from crewtrace.text import count, one_line
 from crewtrace.yaml_file import normalise_key
 
 _WITH_SHEET = re.compile(r"(?i)(.+\.xls[xm])#(.+)")
-_LONGEST_DESCRIPTION = 150
 
 
 class CaseFiles:
@@ -149,6 +148,5 @@ def _row(
             key for key in inputs if file.header or (is_foreign and key == "input")
         )
     if is_foreign:
-        name = row.name or part.name or ("" if inputs else f"line {record.line}")
-        row.name = one_line(name, _LONGEST_DESCRIPTION) or None
+        row.name = row.name or part.name or (None if inputs else f"line {record.line}")
     return row

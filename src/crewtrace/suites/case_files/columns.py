@@ -120,7 +120,8 @@ def refusal(heading: str) -> str | None:
                 "`expect.output.equals`, or to `expect.reference` for a judge"
             )
         return f"'{shown}' is not understood. Add {advice}. `ignore` leaves it out"
-    if "." in heading or names.closest_name(first, ("expect", "requires", "only_tasks")):
+    is_a_path = "." in heading and first not in NAMING
+    if is_a_path or names.closest_name(first, ("expect", "requires", "only_tasks")):
         return (
             f"'{shown}' is not understood. Write an assertion as in `expect.output.contains`, or "
             f"say what it means, as in {_line(heading, f'inputs.{_as_name(heading)}')}"

@@ -128,7 +128,8 @@ def _row_problem(header: Sequence[str], cells: Sequence[str], is_last: bool) -> 
 def _json(path: Path, text: str) -> Records:
     """Read one document, such as an array, or else an object on each line."""
     first_line = text.lstrip().partition("\n")[0].rstrip()
-    is_document = first_line.startswith("[") or first_line == "{"
+    is_json = path.suffix.lower() == ".json"
+    is_document = first_line[:1] == "[" or first_line == "{" or (is_json and first_line[:1] != "{")
     try:
         data = from_json(text)
     except ValueError as error:
@@ -138,7 +139,7 @@ def _json(path: Path, text: str) -> Records:
         data = None
     if isinstance(data, list):
         return Records(path, _items(data, text, text.index("[") + 1))
-    if isinstance(data, dict) and (is_document or path.suffix.lower() == ".json"):
+    if isinstance(data, dict) and (is_document or is_json):
         if key := _list_key(data):
             opening = re.search(rf"{re.escape(json.dumps(key))}\s*:\s*\[", text)
             items = _items(data.pop(key), text, opening.end() if opening else 0)
