@@ -43,6 +43,19 @@ EXIT_CODES: dict[str, dict[int | str, str]] = {
         3: "when undecided or if `--save-baseline` saved nothing",
         130: "when interrupted",
     },
+    "bisect": {
+        0: "if it finds the edits, or nothing broke",
+        1: "if the cause is elsewhere",
+        3: "when undecided",
+        130: "when interrupted",
+    },
+    "mutate": {
+        0: "when done",
+        1: "if the unchanged crew fails, or the score is under `--min-score`",
+        3: "when undecided",
+        130: "when interrupted",
+    },
+    "coverage": {0: "whatever it finds", 3: "if some cases did not run", 130: "when interrupted"},
     "add-case": {0: "when done"},
     "clickhouse-ddl": {0: "when done"},
     "doctor": {0: "if all is well", 1: "if it finds a problem"},
@@ -114,7 +127,7 @@ def _entry(name: str, command: Any, shared: list[Row]) -> Iterator[str]:
 
 
 def _rows(command: Any) -> list[Row]:
-    kinds = get_type_hints(inspect.unwrap(command.callback))
+    kinds = get_type_hints(command.callback)
     return [_row(param, kinds[param.name]) for param in command.params]
 
 

@@ -53,6 +53,7 @@ RUN_SPANS = "crewtrace.run.spans"  # spans of the run ended by then, this one in
 RUN_BLIND = "crewtrace.run.blind"  # kinds that capture may have missed: "tool", "llm", ...
 GIT_COMMIT = "vcs.ref.head.revision"
 METADATA = "crewtrace.metadata"  # JSON
+VARIANT = "crewtrace.variant"  # a key of the metadata: an experiment changed this run's crew
 TURN = "crewtrace.turn"  # a key of the metadata: which turn of a suite's conversation a run is
 # Only until the top span ends.
 HEARTBEAT = "crewtrace.run.heartbeat"  # the three numbers of `model.heartbeat.Heartbeat`

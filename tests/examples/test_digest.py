@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.examples.pages import Block, commands, follow, typed
+from tests.examples.pages import Block, commands, follow, sections, typed
 from tests.support.cli import crewtrace
 from tests.support.model_server import ScriptedLLM, call, say, say_json
 
@@ -90,3 +90,22 @@ def test_it_can_be_recorded_from_a_model_over_http(digest, monkeypatch):
 
     monkeypatch.delenv("OPENAI_API_KEY")
     typed(commands(digest.readme["From recordings"])[0])
+
+
+def test_the_guide_to_experiments_runs_as_written(digest):
+    guide = sections("docs/experiments.md")
+    [mutated] = follow(guide["Would the suite notice?"])
+    assert "-     Always include the URL for each figure." in mutated.stdout.partition("CAUGHT")[2]
+
+    *_, bisected = follow(guide["Which edit broke it?"])
+    assert "FOUND: Undoing 1 of 4 edits" in bisected.stdout
+
+    _, variants = guide["Which model will do?"]
+    suite = Path("digest.suite.yaml")
+    suite.write_text(suite.read_text() + variants.text)
+    compared = typed(
+        "crewtrace test digest.suite.yaml -k apr-01 --variants --format json # exits 3"
+    )
+    assert [each["models"] for each in compared.json()["variants"]] == [
+        *(["scripted"], ["scripted"], ["gpt-4o-mini"]),
+    ]

@@ -134,12 +134,11 @@ def test_judges_count_towards_the_cap_and_resuming_asks_only_the_rest(tmp_path, 
     assert (len(world.server.ledger), project.events("tool")) == (2, ["Oslo", "Rome"])
 
 
-def test_on_a_terminal_the_crews_output_is_printed_above_the_bar(load):
-    load("cases: {a: {}}")
+def test_on_a_terminal_the_crews_output_is_printed_above_the_bar():
     program = """
 import os, subprocess
-from crewtrace.suites import loader, progress, suite_check
-with progress.progress_bar(loader.load("suite.yaml"), suite_check.SuiteProgress("v1", 1)):
+from crewtrace.suites import progress
+with progress.progress_bar():
     subprocess.run("echo '[bold]chatter' >&2; printf 'last words' >&2", shell=True)
 os.write(2, b"report")
 """

@@ -4,7 +4,13 @@ import pytest
 
 # Each row is one worker's job. Where it has several files, they share something slow to start.
 _SLOW = (
-    ("tests/examples/", "tests/suites/", "tests/pytest_plugin/", "tests/releases/"),  # warm_workers
+    (
+        "tests/examples/",
+        "tests/suites/",
+        "tests/experiments/",
+        "tests/pytest_plugin/",
+        "tests/releases/",
+    ),  # warm_workers
     ("tests/faults/test_harness.py",),
     # These import the providers' clients.
     ("tests/integrations/test_llm_", "tests/integrations/test_bill.py", "tests/judges/test_struct"),

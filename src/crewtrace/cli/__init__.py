@@ -19,6 +19,7 @@ from crewtrace.cli import (  # noqa: F401
     demo,
     diff,
     doctor,
+    experiments,
     failures,
     init,
     prune,

@@ -1,6 +1,9 @@
 """Defines the Typer application that every command registers with."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_type_hints
 
 import typer
 from typer.core import TyperGroup
@@ -17,6 +20,9 @@ _FIRST = (
     "check",
     "diff",
     "test",
+    "bisect",
+    "mutate",
+    "coverage",
 )
 
 
@@ -36,6 +42,37 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+Command = Callable[..., None]
+
+
+def with_options(**groups: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command groups of options. It gets what each group's function makes of them."""
+
+    def decorate(command: Command) -> Command:
+        members = {name: _parameters(make) for name, make in groups.items()}
+        flat = [each for own in _parameters(command) for each in members.get(own.name, [own])]
+
+        @wraps(command)
+        def wrapper(**given: Any) -> None:
+            for name, make in groups.items():
+                given[name] = make(**{each.name: given.pop(each.name) for each in members[name]})
+            command(**given)
+
+        vars(wrapper)["__signature__"] = Signature(flat)
+        wrapper.__annotations__ = {each.name: each.annotation for each in flat}
+        return wrapper
+
+    return decorate
+
+
+def _parameters(function: Callable[..., object]) -> list[Parameter]:
+    hints = get_type_hints(function, include_extras=True)
+    return [
+        each.replace(kind=Parameter.KEYWORD_ONLY, annotation=hints[name])
+        for name, each in signature(function).parameters.items()
+    ]
 
 
 def _print_version(asked: bool) -> None:

@@ -16,10 +16,10 @@ from crewtrace.times import duration as duration
 from crewtrace.times import moment
 
 
-def _without_password(store: str | None) -> str | None:
-    from crewtrace.store.location import without_password
+def without_password(store: str | None) -> str | None:
+    from crewtrace.store import location
 
-    return without_password(store)
+    return location.without_password(store)
 
 
 Store = Annotated[
@@ -27,7 +27,7 @@ Store = Annotated[
     typer.Option(
         "--store",
         metavar="PATH",
-        callback=_without_password,
+        callback=without_password,
         help="The store's folder, a traces.duckdb file, or a clickhouse:// or chdb:// address. "
         "Default: $CREWTRACE_STORE, or .crewtrace",
     ),
@@ -83,16 +83,16 @@ Run = Annotated[
 
 
 def selection(
-    experiment: list[str] | None = None,
-    case: list[str] | None = None,
-    crew: list[str] | None = None,
-    since: str | None = None,
-    last: int | None = None,
-    run: list[str] | None = None,
-    until: str | None = None,
-    user: list[str] | None = None,
-    session: list[str] | None = None,
-    metadata: list[str] | None = None,
+    experiment: Experiment = None,
+    case: Case = None,
+    crew: Crew = None,
+    since: Since = None,
+    last: Last = None,
+    run: Run = None,
+    until: Until = None,
+    user: User = None,
+    session: Session = None,
+    metadata: Metadata = None,
 ) -> Selection:
     start = None if since is None else moment(since, "--since")
     end = None if until is None else moment(until, "--until")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +18,9 @@ from crewtrace.text import count, one_line, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.text import Text
 
+    from crewtrace.model.experiment_results import ExperimentReport
     from crewtrace.model.overview import Overview
     from crewtrace.model.results import Report
 
@@ -95,21 +98,49 @@ def publish(report: Report, overview: Overview | None, store: str | None, to: Ta
         against = f", against {one_line(report.baseline)}" if report.baseline else ""
         others = f" Left out: {count(report.left_out, 'other run')}." if report.left_out else ""
         _note(f"Checked {report.selection}{against}.{others}")
+
+    def lines(width: int) -> Iterable[Text]:
+        from crewtrace.report import terminal
+
+        return terminal.lines(report, store, width)
+
+    _publish(lines, lambda format: _rendered(format, report, overview, store), to)
+
+
+def publish_experiment(report: ExperimentReport, store: str | None, to: Targets) -> int:
+    """Do the same for an experiment's report, and return its exit code."""
+    from crewtrace.report import as_json
+    from crewtrace.report.experiments import formats, outline
+
+    shown = outline.of(report, store)
+    layouts = {"junit": formats.as_junit, "markdown": formats.as_markdown, "html": formats.as_html}
+
+    def rendered(format: str) -> str:
+        return as_json.render(report) if format == "json" else layouts[format](shown)
+
+    _publish(partial(formats.lines, shown), rendered, to)
+    return report.exit_code
+
+
+def _publish(
+    lines: Callable[[int], Iterable[Text]], rendered: Callable[[str], str], to: Targets
+) -> None:
     if to.printed == "text":
-        from crewtrace.report import console, terminal
+        from crewtrace.report import console
 
         out = console.stdout()
-        for line in terminal.lines(report, store, text_width(out)):
+        for line in lines(text_width(out)):
             out.print(line)
     else:
-        streams.print_data(_rendered(to.printed, report, overview, store))
+        streams.print_data(rendered(to.printed))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
-            _write(Path(summary), "a", f"\n{_rendered('markdown', report, overview, store)}")
+            _write(Path(summary), "a", f"\n{rendered('markdown')}")
         except CrewtraceError as error:  # nobody asked for it, so it must not change the verdict
             _note(f"No step summary: {one_line(str(error), 300)}", "yellow")
     for path, format in to.files.items():
-        _write(path, "w", _rendered(format, report, overview, store))
+        plain = (f"{line.plain}\n" for line in lines(_PLAIN_WIDTH)) if format == "text" else None
+        _write(path, "w", "".join(plain) if plain else rendered(format))
         _note(f"Wrote {printable(str(path))}")
 
 
@@ -131,14 +162,10 @@ def _rendered(format: str, report: Report, overview: Overview | None, store: str
             from crewtrace.report import markdown
 
             return markdown.render(report, store)
-        case "html":
-            from crewtrace.report import html
+    from crewtrace.report import html
 
-            assert overview is not None
-            return html.render(report, overview, store)
-    from crewtrace.report import terminal
-
-    return terminal.plain(terminal.lines(report, store, _PLAIN_WIDTH)) + "\n"
+    assert overview is not None
+    return html.render(report, overview, store)
 
 
 def _format(typed: str) -> str:

@@ -42,13 +42,16 @@ class CheckRequest:
     with_overview: bool = False
     unpaired: bool = False
     look: Look | None = None  # under `--repeat auto`
+    snapshot: Snapshot | None = None  # the baseline, already read. Its own runs are not left out
 
 
 def check_store(
     request: CheckRequest, store: str | Path | None, selection: Selection, connect: Connect
 ) -> tuple[Report, Overview]:
     """Check the selected runs. `connect` reaches the models that rules name as judges."""
-    saved = None if request.baseline is None else sources.from_file(request.baseline)
+    saved = request.snapshot
+    if saved is None and request.baseline is not None:
+        saved = sources.from_file(request.baseline)
     try:
         return with_judges(
             store, connect, lambda db, judge: _check(request, db, judge, selection, saved)
@@ -107,7 +110,8 @@ def _candidates(
     request: CheckRequest, db: Store, selection: Selection, saved: Snapshot | None
 ) -> Selection:
     if saved:
-        selection = replace(selection, without_run_ids=frozenset(saved.run_ids))
+        own = () if request.snapshot else saved.run_ids
+        selection = replace(selection, without_run_ids=frozenset(own))
     elif request.baseline is not None:
         sources.require_experiment(db, request.baseline)
         selection = replace(selection, without_experiments=(request.baseline,))

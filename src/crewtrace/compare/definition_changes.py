@@ -5,37 +5,71 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from crewtrace.compare.text_diff import line_diff
 from crewtrace.evaluation.profile import Definition, Profile
 from crewtrace.model.results import TextChange
+from crewtrace.model.variant import Kind
 
-_PARTS = {"tasks": "task", "agents": "agent", "tools": "tool"}
+_PARTS: dict[str, Kind] = {"tasks": "task", "agents": "agent", "tools": "tool"}
 _PROMPTS = ("description", "expected_output", "goal", "backstory")
+_MOST_NAMESAKES = 10
+
+
+class Counterpart(NamedTuple):
+    """A task, agent or tool, or a crew's own settings, as each side has it."""
+
+    kind: Kind
+    name: str  # today's, unless it was removed
+    position: int
+    old: Any  # None if it was added
+    new: Any
+    old_name: str
 
 
 def edits(before: Profile, after: Profile, shared: Sequence[str]) -> tuple[TextChange, ...]:
     """List an edit for each field, prompts first. A prompt that varies by case is shown for one."""
-    if shared:
-        pairs = [(before.cases[c].definitions, after.cases[c].definitions) for c in shared]
-    else:
-        pairs = [(_commonest_first(before), _commonest_first(after))]
     found: dict[tuple[str, str], TextChange] = {}
-    for old_places, new_places in dict.fromkeys(pairs):
-        old = [before.definitions[place] for place in old_places]
-        new = [after.definitions[place] for place in new_places]
-        for earlier, later in _counterparts(old, new):
-            for edit in _edits(earlier, later):
-                found.setdefault((edit.subject, edit.field), edit)
+    for earlier, later in pairs(before, after, shared):
+        for edit in _edits(earlier, later):
+            found.setdefault((edit.subject, edit.field), edit)
     return tuple(sorted(found.values(), key=lambda edit: edit.field not in _PROMPTS))
+
+
+def pairs(
+    before: Profile, after: Profile, shared: Sequence[str]
+) -> Iterator[tuple[Definition, Definition]]:
+    """Pair each edited definition with the one that it was: case by case, if any are shared."""
+    if shared:
+        sides = [(before.cases[c].definitions, after.cases[c].definitions) for c in shared]
+    else:
+        sides = [(_commonest_first(before), _commonest_first(after))]
+    for old_places, new_places in dict.fromkeys(sides):
+        old = [before.definitions[place] for place in old_places]
+        yield from _paired(old, [after.definitions[place] for place in new_places])
+
+
+def counterparts(old: Definition, new: Definition) -> Iterator[Counterpart]:
+    for key, kind in _PARTS.items():
+        earlier, later = _mapping(old, key), _mapping(new, key)
+        gone = {name: own for name, own in earlier.items() if name not in later}
+        for position, (name, own) in enumerate(later.items()):
+            # An unnamed task is known by its opening words, so editing those renames it.
+            renamed = (n for n in gone if _is_renamed(n, gone[n], name, own))
+            was = name if name in earlier else next(renamed, name)
+            gone.pop(was, None)
+            yield Counterpart(kind, name, position, earlier.get(was), own, was)
+        yield from (Counterpart(kind, name, -1, own, None, name) for name, own in gone.items())
+    name = new.get("name") or ""
+    yield Counterpart("crew", name, 0, _own_fields(old, new), _own_fields(new, old), name)
 
 
 def models_asked_for(profile: Profile) -> set[str]:
     return {
         str(value)
         for place in _commonest_first(profile)
-        for field, value in _flat(profile.definitions[place]).items()
+        for field, value in flat(profile.definitions[place]).items()
         if field.endswith("llm.model")
     }
 
@@ -45,7 +79,7 @@ def _commonest_first(profile: Profile) -> tuple[int, ...]:
     return tuple(place for place, _uses in uses.most_common())
 
 
-def _counterparts(
+def _paired(
     old: Sequence[Definition], new: Sequence[Definition]
 ) -> Iterator[tuple[Definition, Definition]]:
     """Pair definitions by name, or as a renamed crew. One that only one side ran is left out."""
@@ -60,33 +94,38 @@ def _counterparts(
     for title in sorted(old_titles & new_titles):
         earlier = [each for each in old if _title(each) == title]
         later = [each for each in new if _title(each) == title]
-        if edited := [each for each in later if each not in earlier]:
-            yield next((each for each in earlier if each not in later), earlier[0]), edited[0]
+        left = [each for each in earlier if each not in later] or earlier
+        # A Flow's crews may all be unnamed, and are then told apart by their agents.
+        edited = {_roles(each): each for each in reversed(later) if each not in earlier}
+        for roles, each in list(reversed(edited.items()))[:_MOST_NAMESAKES]:
+            yield max(left, key=lambda own: len(_roles(own) & roles)), each
+
+
+def _roles(definition: Definition) -> frozenset[str]:
+    return frozenset(_mapping(definition, "agents"))
 
 
 def _edits(old: Definition, new: Definition) -> Iterator[TextChange]:
-    for key, noun in _PARTS.items():
-        earlier, later = _mapping(old, key), _mapping(new, key)
-        gone = [name for name in earlier if name not in later]
-        come = [name for name in later if name not in earlier]
-        for name in later:
-            if name in earlier:
-                yield from _fields(f"{noun} {name}", earlier[name], later[name])
-        # An unnamed task is known by its opening words, so editing those renames it.
-        if len(gone) == len(come) == 1 and _is_renamed(earlier[gone[0]], later[come[0]]):
-            yield from _fields(f"{noun} {come[0]}", earlier[gone[0]], later[come[0]])
-            yield from _fields(f"{noun} {come[0]}", {"name": gone[0]}, {"name": come[0]})
-            continue
-        for name in gone:
-            yield _whole(f"{noun} {name}", "removed", "-", earlier[name])
-        for name in come:
-            yield _whole(f"{noun} {name}", "added", "+", later[name])
-    yield from _fields(_title(new), _own_fields(old, new), _own_fields(new, old))
+    for each in counterparts(old, new):
+        subject = _title(new) if each.kind == "crew" else f"{each.kind} {each.name}"
+        if each.new is None:
+            yield _whole(subject, "removed", "-", each.old)
+        elif each.old is None:
+            yield _whole(subject, "added", "+", each.new)
+        else:
+            yield from _fields(subject, each.old, each.new)
+            yield from _fields(subject, {"name": each.old_name}, {"name": each.name})
 
 
-def _is_renamed(old: Any, new: Any) -> bool:
-    earlier, later = _flat(old), _flat(new)
-    return any(earlier.get(field) and earlier[field] == later.get(field) for field in _PROMPTS)
+def _is_renamed(old_name: str, old: Any, new_name: str, new: Any) -> bool:
+    earlier, later = flat(old), flat(new)
+    is_unnamed = _is_opening(old_name, earlier) and _is_opening(new_name, later)
+    same = (*_PROMPTS, "agent") if is_unnamed else _PROMPTS
+    return any(earlier.get(field) and earlier[field] == later.get(field) for field in same)
+
+
+def _is_opening(name: str, fields: Mapping[str, Any]) -> bool:
+    return " ".join(as_text(fields.get("description")).split()).startswith(name.rstrip("…"))
 
 
 def _own_fields(definition: Definition, other: Definition) -> Definition:
@@ -96,29 +135,29 @@ def _own_fields(definition: Definition, other: Definition) -> Definition:
 
 
 def _fields(subject: str, old: Any, new: Any) -> Iterator[TextChange]:
-    earlier, later = _flat(old), _flat(new)
+    earlier, later = flat(old), flat(new)
     for field in {**earlier, **later}:
         was, now = earlier.get(field), later.get(field)
-        if was != now and (lines := line_diff(_text(was), _text(now))):
+        if was != now and (lines := line_diff(as_text(was), as_text(now))):
             yield TextChange(subject=subject, field=field, lines=lines)
 
 
 def _whole(subject: str, event: str, sign: str, part: Any) -> TextChange:
-    fields = _flat(part)
-    prompt = next((_text(fields[field]) for field in _PROMPTS if fields.get(field)), "")
+    fields = flat(part)
+    prompt = next((as_text(fields[field]) for field in _PROMPTS if fields.get(field)), "")
     lines = tuple(sign + line[1:] for line in line_diff("", prompt))
     return TextChange(subject=subject, field=event, lines=lines)
 
 
-def _flat(value: Any, path: Iterable[str] = ()) -> dict[str, Any]:
+def flat(value: Any, path: Iterable[str] = ()) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         return {".".join(path): value}
-    return {f: v for key, inner in value.items() for f, v in _flat(inner, [*path, key]).items()}
+    return {f: v for key, inner in value.items() for f, v in flat(inner, [*path, key]).items()}
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list):
-        return "\n".join(map(_text, value))
+        return "\n".join(map(as_text, value))
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from crewtrace.compare import noise
@@ -38,6 +39,14 @@ def samples(snapshot: Snapshot, measure: str) -> Samples:
 def mean(side: Samples) -> float | None:
     """Give the mean over cases of each case's mean."""
     return fmean(map(fmean, side.values())) if side else None
+
+
+def of_share(held: int, runs: int) -> tuple[float, float]:
+    """Give Wilson's 95% interval of the share of runs that hold."""
+    z = NormalDist().inv_cdf(1 - _TAIL)
+    centre = (held + z**2 / 2) / (runs + z**2)
+    reach = z * math.sqrt(held * (runs - held) / runs + z**2 / 4) / (runs + z**2)
+    return (centre - reach if held else 0, centre + reach if held < runs else 1)
 
 
 def shift(before: Samples, after: Samples) -> Shift | None:

@@ -28,11 +28,11 @@ from crewtrace.text import listing, one_line
 def newest_experiment(db: Store, selection: Selection) -> Selection:
     """Narrow to the newest run's experiment, unless an experiment or run is named.
 
-    That is how a mended crew turns green.
+    That is how a mended crew turns green. A variant is not the crew, so it is passed over.
     """
     if selection.experiments or selection.runs:
         return selection
-    for run in runs.find(db, replace(selection, last=1)):
+    for run in runs.find(db, replace(selection.as_written(), last=1)):
         newest = run.experiment
         return replace(selection, experiments=(newest,) if newest else (), unlabelled=not newest)
     return selection
@@ -58,6 +58,16 @@ def load(
     except NoStore:
         refuse_missing_file(name)
         raise
+
+
+def of_runs(
+    selection: Selection, store: str | Path | None, rules: Sequence[Rule], connect: Connect
+) -> Snapshot:
+    def stored(db: Store, judge: Judge) -> Snapshot:
+        plan = Plan.of(db, selection, judge)
+        return snapshot.of(evaluate(plan, rules, measures=measures.standard))
+
+    return with_judges(store, connect, stored)
 
 
 def from_file(name: str) -> Snapshot | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
 # The full stop of a list's "1." ends no sentence. Chinese and Japanese put no space after theirs.
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\s\d\.)(?<!^\d\.)\s+|(?<=[\u3002\uff01\uff1f])")
+SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\s\d\.)(?<!^\d\.)\s+|(?<=[\u3002\uff01\uff1f])")
 _LONG_LINE = 100
 _WORDS_AROUND = 6
 _GAP = "…"
@@ -28,7 +28,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _sentences(text: str) -> list[str]:
-    return list(filter(None, map(str.strip, _SENTENCE_END.split(" ".join(text.split())))))
+    return list(filter(None, map(str.strip, SENTENCE_END.split(" ".join(text.split())))))
 
 
 def _words_changed(lines: Iterable[str]) -> int:

@@ -111,18 +111,26 @@ def _models(plan: Plan, runs: str) -> dict[str, tuple[str, ...]]:
     return dict(plan.db.rows(query))
 
 
+def tool_sequences(plan: Plan) -> dict[str, tuple[str, ...]]:
+    """Read the order of tools in each run whose tool calls are all known."""
+    query = f"SELECT run_id, coalesce(tools, []) FROM {_with_tools(plan, plan.runs)}"
+    return {run_id: tuple(tools) for run_id, tools in plan.db.rows(query)}
+
+
 def _sequences(plan: Plan, runs: str) -> dict[str, tuple[tuple[str, ...], ...]]:
-    """Read each case's tool sequences. One step's calls start in any order, so go by name."""
-    query = f"""
-        WITH calls AS (
+    distinct = "list_sort(list(DISTINCT coalesce(tools, [])))"
+    query = f"SELECT case_name, {distinct} FROM {_with_tools(plan, runs)} GROUP BY 1"
+    return dict(plan.db.rows(query))
+
+
+def _with_tools(plan: Plan, runs: str) -> str:
+    """Join runs to their tools in order. One step's calls start in any order, so go by name."""
+    return f"""{runs} r LEFT JOIN (
             SELECT c.run_id, list(coalesce(c.subject, c.name)
                 ORDER BY coalesce(s.start_ns, c.start_ns), c.subject) AS tools
             FROM {plan.spans("kind = 'tool'")} c LEFT JOIN {plan.spans("kind = 'step'")} s
                 ON s.run_id = c.run_id AND s.span_id = c.parent_span_id
-            GROUP BY 1)
-        SELECT case_name, list_sort(list(DISTINCT coalesce(tools, [])))
-        FROM {runs} LEFT JOIN calls USING (run_id) WHERE tools_complete GROUP BY 1"""
-    return dict(plan.db.rows(query))
+            GROUP BY 1) calls USING (run_id) WHERE tools_complete"""
 
 
 def _tokens(plan: Plan, runs: str) -> dict[str, dict[Spender, dict[str, int]]]:

@@ -18,13 +18,9 @@ _NOT_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}  # beyond what `printable` spe
 
 
 def render(report: Report, store: str | None) -> str:
-    suites = Element("testsuites", name="crewtrace")
-    suite = SubElement(suites, "testsuite", name="crewtrace")
     changed = terminal.plain(changes.lines(report.changes, _WIDTH)) if report.changes else ""
     summary = cases.summary(report) if isinstance(report, SuiteReport) else phrases.summary(report)
-    properties = SubElement(suite, "properties")
-    SubElement(properties, "property", name="verdict", value=report.verdict)
-    SubElement(properties, "property", name="summary", value=summary)
+    suites, suite = skeleton(report.verdict, summary)
     if isinstance(report, SuiteReport):
         for each in report.cases:
             _add_case(suite, each)
@@ -37,7 +33,20 @@ def render(report: Report, store: str | None) -> str:
         SubElement(case, "error", type="undecided", message=". ".join(report.messages))
     if said:
         SubElement(suite, "system-out").text = "\n".join(said)
+    return as_xml(suites, suite)
 
+
+def skeleton(verdict: str, summary: str) -> tuple[Element, Element]:
+    """Begin a document. Return its root, and the element that takes the test cases."""
+    suites = Element("testsuites", name="crewtrace")
+    suite = SubElement(suites, "testsuite", name="crewtrace")
+    properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="verdict", value=verdict)
+    SubElement(properties, "property", name="summary", value=summary)
+    return suites, suite
+
+
+def as_xml(suites: Element, suite: Element) -> str:
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
     for total, path in counts.items():
         suites.set(total, str(len(suite.findall(path))))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from crewtrace.model import results
 from crewtrace.model.results import Report, RuleResult
-from crewtrace.text import case_name, count, listing
+from crewtrace.text import case_name, count, listing, one_line
 
 _MOST_CASES = 10
 _MOST_REPEATS = 8
@@ -83,3 +84,16 @@ def changed_cases(broken: Sequence[str], fixed: Sequence[str]) -> Iterator[str]:
 
 def case_names(cases: Sequence[str], most: int) -> str:
     return listing([case_name(case) for case in cases], most)
+
+
+def first_reasons(report: Report) -> Iterator[str]:
+    """Say in a line each why a report is no pass: what each blocking rule found, and the rest."""
+    for rule in worst_first(report):
+        if shown_verdict(rule) in ("fail", "undecided") and rule.applied:
+            examples = (
+                f"{each.message} (case {case_name(each.case)})"
+                for each in (*rule.violations, *rule.doubts)
+            )
+            first = next(chain(findings(rule), examples), extent(rule))
+            yield f"{rule.name}: {one_line(first, 300)}"
+    yield from report.messages

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 from itertools import groupby
 from typing import NamedTuple
 
+from crewtrace.conventions import VARIANT
 from crewtrace.store.sql_text import is_among, is_in, literal
 from crewtrace.store.text_search import has_text
 from crewtrace.text import listing, one_line, short_id
@@ -93,6 +94,7 @@ class Selection:
     # These narrow it further for crewtrace's own ends, and its description leaves them out.
     only_run_ids: frozenset[str] | None = None
     without_run_ids: frozenset[str] = frozenset()
+    without_variants: bool = False  # runs whose crew `bisect`, `mutate` or `--models` changed
     only_cases: frozenset[str] | None = None  # "" stands for the runs that have none
     failed_rules: tuple[str, ...] = ()  # these two go by the live check's verdicts
     undecided_rules: tuple[str, ...] = ()
@@ -109,6 +111,10 @@ class Selection:
     def among(self, run_ids: Iterable[str]) -> Selection:
         """Narrow the selection to the runs with these whole ids. No ids select no run."""
         return replace(self, only_run_ids=frozenset(run_ids))
+
+    def as_written(self) -> Selection:
+        """Leave out the runs of variants, unless experiments or runs are named."""
+        return replace(self, without_variants=not (self.experiments or self.runs))
 
     def sql(self, period: str = "TRUE") -> str:
         """Give a query for the selected rows of `stored_runs`. `period` limits a scan of spans."""
@@ -216,6 +222,8 @@ class Selection:
             conditions.append("experiment IS NULL")
         if self.without_experiments or self.without_run_ids:
             conditions.append(f"NOT ({self.excluded()})")
+        if self.without_variants:
+            conditions.append(f"{metadata_value(VARIANT)} IS NULL")
         if self.only_run_ids is not None:
             conditions.append(is_among(self.only_run_ids))
         if self.only_cases is not None:

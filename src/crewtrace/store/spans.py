@@ -73,6 +73,13 @@ def method_calls(db: SqlRunner, runs: Collection[Run]) -> list[MethodCall]:
     return [MethodCall(run_id, flow(lineage), *rest) for run_id, lineage, *rest in rows]
 
 
+def subjects(db: SqlRunner, runs: Collection[Run]) -> list[tuple[str, str, str]]:
+    """List the tasks, agents, tools and models that ran, each as a run's id, a kind and a name."""
+    ran = "kind IN ('task', 'agent', 'tool', 'llm') AND status != 'skipped' AND NOT delegation"
+    named = f"stored_spans WHERE {ran} AND subject IS NOT NULL AND {in_runs(runs)}"
+    return db.rows(f"SELECT DISTINCT run_id, kind, subject FROM {named}")
+
+
 def blocked_calls(db: SqlRunner, selection: Selection) -> int:
     blocked = f"outcome = 'blocked' AND run_id IN (SELECT run_id FROM ({selection.sql()}))"
     return int(db.rows(f"SELECT count(*) FROM tool_calls WHERE {blocked}")[0][0])

@@ -35,7 +35,7 @@ class Mined:
 def mine(store: str | Path | None, selection: Selection) -> Mined:
     try:
         with reading(store) as db:
-            return _from_sample(Sample(db, selection), selection)
+            return _from_sample(Sample(db, selection.as_written()), selection)
     except NoStore as error:
         return Mined(shortfall=str(error))
 

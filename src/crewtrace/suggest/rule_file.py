@@ -36,6 +36,11 @@ def rule_file(mined: Mined, further: Sequence[str] = ()) -> str:
     )
 
 
+def rule_text(suggestion: Suggestion) -> str:
+    """Write one rule, to be put under `rules:`."""
+    return _block(suggestion, "", set())
+
+
 def inline(value: object, in_brackets: bool = False) -> str:
     """Write YAML on one line, so that a `#` before it comments all of it out."""
     if isinstance(value, dict):

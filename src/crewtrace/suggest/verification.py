@@ -33,7 +33,7 @@ class Verifier:
             yield from self._batch(candidates[start : start + _TOGETHER])
 
     def _batch(self, candidates: Sequence[Candidate]) -> Iterator[Suggestion]:
-        rules = [(rule, each) for each in candidates if (rule := _rule(each))]
+        rules = [(rule, each) for each in candidates if (rule := as_rule(each))]
         by_rule = {id(rule): candidate for rule, candidate in rules}
         plan, runs = Plan.of(self._sample.db, self._sample.selection), self._sample.runs
         table = evaluate(
@@ -51,7 +51,7 @@ class Verifier:
                 yield Suggestion(by_rule[id(results.rule)], Support.of(held))
 
 
-def _rule(candidate: Candidate) -> Rule | None:
+def as_rule(candidate: Candidate) -> Rule | None:
     """Give the candidate as a rule, or None where a name in the runs cannot be written in one."""
     if not _is_fit_to_print(candidate.body):
         return None

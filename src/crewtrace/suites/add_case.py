@@ -16,12 +16,18 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.suites import case_names, loader
-from crewtrace.text import one_line, printable
+from crewtrace.suites.from_run import Proposal
+from crewtrace.text import one_line, printable, short_id
 from crewtrace.yaml_file import YamlFile, normalise_key
 
 
 class _Digits(str):
     """A number, written in full."""
+
+
+def add_proposal(path: Path, name: str, proposal: Proposal) -> str:
+    comment = f"From run {short_id(proposal.run_id)}. `expect` is what it did, not what it should."
+    return add_case(path, name, proposal.body, comment)
 
 
 def add_case(path: Path, name: str, body: dict[str, Any], comment: str) -> str:

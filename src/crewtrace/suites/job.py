@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.model.run import Spend
+from crewtrace.model.variant import Variant
 from crewtrace.suites.job_log import JobLog
 from crewtrace.suites.suite import Setup
 from crewtrace.tracing import run_ledger
@@ -96,6 +97,7 @@ class Job:
     recordings: Recordings | None
     notes: Path  # where capture lists the runs as they start, so that a killed one is found
     raw_name: str = field(default="", repr=False)  # the case's, with any secret in it
+    variant: Variant | None = None
 
     @property
     def ending_file(self) -> Path:
@@ -109,7 +111,8 @@ class Job:
         log = self.log
         if error and error != SECRET_IN_NAME and (turn := log.turn()):
             error = error._replace(message=f"turn {turn}: {error.message}")
-        return EndedJob(self.case, self.repeat, self.run_ids(), error, log.warnings(), log.bills())
+        noted = log.warnings(), log.bills(), log.changes()
+        return EndedJob(self.case, self.repeat, self.run_ids(), error, *noted)
 
     def run_ids(self) -> tuple[str, ...]:
         return tuple(run for runs in run_ledger.read(self.notes).runs.values() for run in runs)
@@ -123,6 +126,7 @@ class EndedJob:
     job_error: JobError | None = None
     warnings: tuple[str, ...] = ()
     bills: tuple[Spend, ...] = ()  # of the simulated user
+    changes: tuple[int, ...] = ()  # the numbers of those of its variant that found their part
 
     @property
     def is_undecided(self) -> bool:

@@ -1,4 +1,4 @@
-"""Carries a running job's turn, warnings and bills to the command, even if the job is killed."""
+"""Carries a job's turn, warnings, changes and bills to the command, even if it is killed."""
 
 from __future__ import annotations
 
@@ -24,6 +24,13 @@ class JobLog:
     def pay(self, bill: Spend) -> None:
         """Note a call of the simulated user, which is in no trace."""
         self._write("bill", bill)
+
+    def note_change(self, number: int) -> None:
+        """Note that a change of the job's variant has found its part."""
+        self._write("change", number)
+
+    def changes(self) -> tuple[int, ...]:
+        return tuple(sorted(set(self._read("change"))))
 
     def turn(self) -> int | None:
         """Give the turn that is under way, or in which the job broke off."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import cast
 from unittest import mock
 
-from crewtrace import testing
+from crewtrace import conventions, testing
 from crewtrace.errors import CrewtraceError
 from crewtrace.integrations.lifecycle import instrument
 from crewtrace.redaction import redact, redact_case, remembering
@@ -27,6 +27,7 @@ from crewtrace.testing.cassettes.player import playing
 from crewtrace.testing.cassettes.reuser import reusing
 from crewtrace.testing.mocks import mocking
 from crewtrace.testing.setup_errors import SetupErrors
+from crewtrace.testing.variants import changed
 from crewtrace.text import one_line
 from crewtrace.tracing import labels, run_ledger
 
@@ -87,16 +88,19 @@ def _labelled(job: Job) -> Iterator[None]:
         labels.EXPERIMENT_VARIABLE: job.experiment,
         run_ledger.VARIABLE: str(job.notes),
     }
+    metadata = {conventions.VARIANT: job.variant.name} if job.variant else {}
     with (
         mock.patch.dict(os.environ, variables),
-        labels.label(case=job.case, experiment=job.experiment),
+        labels.label(case=job.case, experiment=job.experiment, metadata=metadata),
     ):
         yield
 
 
 def _stand_in(job: Job, stack: ExitStack) -> list[SetupErrors]:
-    """Enter the job's recording, then its mocks, which so have the first word."""
+    """Enter the job's variant, its recording, and then its mocks, which so have the first word."""
     recordings, setup, errors = job.recordings, job.setup, []
+    if job.variant and job.variant.changes:
+        stack.enter_context(changed(job.variant.changes, job.log.note_change))
     if recordings and recordings.mode == "replay":
         path = recordings.file_to_replay(job.case, job.repeat, job.raw_name)
         if not path.exists():

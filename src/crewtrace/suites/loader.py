@@ -40,11 +40,12 @@ from crewtrace.suites.suite import (
     expects_an_error,
     tidy_name,
 )
+from crewtrace.suites.variant_keys import Variants
 from crewtrace.text import one_line, printable
 from crewtrace.yaml_file import Location, YamlFile, normalise_key, raise_problems
 
 _LONGEST_NAME = 200
-_SECTIONS = ("target", "rules", "cases", "columns")
+_SECTIONS = ("target", "rules", "cases", "columns", "variants")
 _TARGET = re.compile(r"(?:.+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*")
 _SHAPE = "a suite has `target: module:Name`, and under `cases:` each case's name with its keys"
 
@@ -140,6 +141,9 @@ def load(path: str | Path) -> Suite:
     shared = shared.model_copy(update={"inputs": defaults | shared.inputs})
     columns, unusable = Columns.parse(top.get("columns", {}))
     problems += [((typed["columns"], *where), problem) for where, problem in unusable]
+    found: list[Problem] = []
+    variants = _validated(Variants, top.get("variants", {}), file.path.parent, found).listed()
+    problems += [((typed["variants"], *location), message) for location, message in found]
     loader.complain(file, (), problems)
 
     rules = _rules(file, (typed["rules"],), top["rules"], elsewhere) if "rules" in top else []
@@ -156,7 +160,8 @@ def load(path: str | Path) -> Suite:
     renamed = {each.name.raw: name for name, each in written.items()}
     cases = _in_order({n: _case(n, each, shared, renamed) for n, each in written.items()}, written)
     files = {file.path, *(case.file for case in cases.values())}
-    suite = Suite(file.path, target, tuple(rules), cases, {f: f.stat().st_mtime_ns for f in files})
+    edited = {each: each.stat().st_mtime_ns for each in files}
+    suite = Suite(file.path, target, tuple(rules), cases, edited, variants=variants)
     own_names = {rule.name for case in cases.values() for rule in case.rules}
     elsewhere += [
         f"{r.place}: a case's `expect` has this name." for r in rules if r.name in own_names

@@ -9,9 +9,9 @@ from pathlib import Path
 from crewtrace.model.case_results import CaseResult
 from crewtrace.store.location import locate
 from crewtrace.suites import kickoff, suite_check, target
+from crewtrace.suites.harness import new_experiment
 from crewtrace.suites.job import EndedJob, Job, Recordings
 from crewtrace.suites.pool import Pool
-from crewtrace.suites.runner import new_experiment
 from crewtrace.suites.stored_outputs import resolved
 from crewtrace.suites.suite import Suite
 from crewtrace.testing.own_store import refuse_bad_settings, traced_into

@@ -5,48 +5,53 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
 from rich.text import Text
 
 from crewtrace.report import console
-from crewtrace.suites.job import EndedJob
-from crewtrace.suites.suite import Suite
-from crewtrace.suites.suite_check import SuiteProgress, crash_message
 from crewtrace.text import one_line
 
 # Not the end of the pipe, which a process that outlives its case may hold open.
 _END = "\0crewtrace\n"
 
 
+class Progress:
+    def __init__(self, out: Console) -> None:
+        self._out = out
+        columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        self.bar = Bar(*columns, console=out, transient=True, redirect_stdout=False)
+        self._task = self.bar.add_task("", total=1)
+        self._planned = 0
+
+    def expect(self, total: int) -> None:
+        """Note that the command is expected to make at least so many runs in all."""
+        self._planned = max(self._planned, total)
+        self.bar.update(self._task, total=self._planned)
+
+    def show(self, done: int, title: str, error: str | None = None) -> None:
+        total = max(self._planned, done)
+        self.bar.update(self._task, completed=done, total=total)
+        if error or not self.bar.live.is_started:
+            ending = f": {one_line(error)}" if error else ""
+            self._out.print(f"[{done}/{total}] {one_line(title)}{ending}", style="dim")
+
+
 @contextmanager
-def progress_bar(suite: Suite, progress: SuiteProgress) -> Iterator[Callable[[EndedJob], None]]:
+def progress_bar() -> Iterator[Progress]:
     out = console.stderr()
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=out, transient=True, redirect_stdout=False)
-    task = bar.add_task(
-        "", total=len(suite.cases) * progress.repeat, completed=len(progress.ended_jobs)
-    )
-
-    def on_job_end(ended_job: EndedJob) -> None:
-        done = len(progress.ended_jobs)
-        total = sum(progress.repeats(case) for case in suite.cases if case not in progress.skipped)
-        bar.update(task, completed=done, total=total)
-        job_error = crash_message(suite.cases[ended_job.case], ended_job)
-        if job_error or not bar.live.is_started:
-            ending = f": {one_line(job_error)}" if job_error else ""
-            out.print(f"[{done}/{total}] {one_line(ended_job.case)}{ending}", style="dim")
-
+    progress = Progress(out)
     with ExitStack() as stack:
         if out.is_terminal and sys.stderr.isatty():
             # In this order, so that the bar stops only when the last relayed line is printed.
             stack.enter_context(_on_the_terminal(out))
-            stack.enter_context(bar)
+            stack.enter_context(progress.bar)
             stack.enter_context(_relayed(out))
-        yield on_job_end
+        yield progress
 
 
 @contextmanager

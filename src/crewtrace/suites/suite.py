@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from crewtrace.conventions import TURN
 from crewtrace.errors import CrewtraceError
+from crewtrace.model.variant import ANSWER, Variant
 from crewtrace.redaction import redact
 from crewtrace.rules.rule import Rule
 from crewtrace.text import listing, one_line
@@ -67,6 +68,20 @@ class Setup:
     def is_conversation(self) -> bool:
         return bool(self.turns or self.simulated_user)
 
+    def under(self, variant: Variant | None) -> Setup:
+        """Put a variant's answers for tools in the place of the case's own mocks of them."""
+        changes = variant.changes if variant else ()
+        if not (mocks := {c.name: [dict([c.value])] for c in changes if c.field == ANSWER}):
+            return self
+
+        def first(own: Mapping[str, Any] | None) -> Mapping[str, Any]:
+            return {**mocks, **(own or {}), **mocks}  # first in order too, ahead of any glob
+
+        turns = self.turns and tuple(
+            t._replace(tools=t.tools and first(t.tools)) for t in self.turns
+        )
+        return replace(self, tools=first(self.tools), turns=turns)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -95,6 +110,7 @@ class Suite:
     cases: Mapping[str, Case]  # each after those that it requires
     edited: Mapping[Path, int]  # when each file that holds cases was last changed
     warnings: tuple[str, ...] = ()  # about how its files were read
+    variants: tuple[Variant, ...] = ()
 
     @property
     def all_rules(self) -> list[Rule]:
@@ -124,8 +140,8 @@ class Suite:
         cases = self.cases.values()
         return [c.name for c in cases if chooses(pattern, c.name) or chooses(pattern, c.raw_name)]
 
-    def with_required(self, names: Iterable[str]) -> Suite:
-        wanted = set(names)
+    def with_required(self, cases: Iterable[str]) -> Suite:
+        wanted = set(cases)
         for case in reversed(list(self.cases.values())):
             if case.name in wanted:
                 wanted.update(case.requires)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from crewtrace.compare.check import CheckRequest, check_store
+from crewtrace.compare.snapshot import Snapshot
 from crewtrace.evaluation.cases import CaseRuns, Crash, SuiteRuns, decide_cases
 from crewtrace.evaluation.repeats import Look
 from crewtrace.integrations.judge_client import connect
@@ -103,6 +104,7 @@ def check_suite(
     strict: bool = False,
     is_wanted: Callable[[str], bool] | None = None,
     unpaired: bool = False,
+    snapshot: Snapshot | None = None,
     look: Look | None = None,
 ) -> tuple[SuiteReport, Overview]:
     ended_jobs = defaultdict(list)
@@ -121,6 +123,7 @@ def check_suite(
             with_overview=True,
             unpaired=unpaired,
             look=look,
+            snapshot=snapshot,
         )
         checked, overview = check_store(request, store, Selection(runs=tuple(runs)), connect)
     ran = SuiteRuns(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,9 @@ _KICKOFFS = ("crewai.crew:Crew.kickoff", "crewai.crew:Crew.akickoff")
 
 
 @contextmanager
-def before_kickoffs(look: Callable[[Any], None]) -> Iterator[Installation]:
+def before_kickoffs(
+    look: Callable[[Any], None], seams: Sequence[str] = _KICKOFFS
+) -> Iterator[Installation]:
     def looking(kickoff: Function) -> Function:
         def wrapper(crew: Any, *args: Any, **kwargs: Any) -> Any:
             look(crew)
@@ -24,5 +26,5 @@ def before_kickoffs(look: Callable[[Any], None]) -> Iterator[Installation]:
 
         return shaped_like(kickoff, wrapper)
 
-    with patched() as installation, installation.patching(dict.fromkeys(_KICKOFFS, looking)):
+    with patched() as installation, installation.patching(dict.fromkeys(seams, looking)):
         yield installation

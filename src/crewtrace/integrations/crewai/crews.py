@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crewai import Crew
+from crewai import Agent, Crew
 
 from crewtrace.integrations.call_scopes import CallScope
 from crewtrace.integrations.crewai import definition
@@ -14,6 +14,8 @@ from crewtrace.integrations.crewai.kickoff import Kickoff, SideTable, hands_over
 PLANNING = "planning"
 _DEFAULT_NAME = "crew"
 _class_names: SideTable[str] = SideTable()
+# The `@agent` method that made each agent, which is its key in agents.yaml too.
+method_names: SideTable[str] = SideTable()
 
 
 def kickoff(
@@ -38,11 +40,13 @@ def replay(crew: Any, task_id: str, inputs: Any = None, *_: Any, **__: Any) -> K
     return _start(crew, inputs)
 
 
-def _start(crew: Any, inputs: Any) -> Kickoff:
+def name_of(crew: Any) -> str:
     name = crew.name or _DEFAULT_NAME
-    if name == _DEFAULT_NAME:
-        name = _class_names.get(crew) or name
-    return Kickoff("crew", name, crew, inputs, definition.of_crew)
+    return _class_names.get(crew) or name if name == _DEFAULT_NAME else str(name)
+
+
+def _start(crew: Any, inputs: Any) -> Kickoff:
+    return Kickoff("crew", name_of(crew), crew, inputs, definition.of_crew)
 
 
 def planning(*_: Any, **__: Any) -> CallSpan:
@@ -52,17 +56,19 @@ def planning(*_: Any, **__: Any) -> CallSpan:
 class _Naming(CallScope):
     """Names a `@CrewBase` crew after its class, as newer versions of CrewAI do themselves."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, method: str = "") -> None:
+        self._name, self._method = name, method
 
     def close(self, result: Any, error: BaseException | None) -> None:
         if isinstance(result, Crew):
             _class_names.put(result, self._name)
+        elif isinstance(result, Agent):
+            method_names.put(result, self._method)
 
 
-def built_by_class(_method: Any, instance: Any = None, /, *_: Any, **__: Any) -> CallScope | None:
+def built_by_class(method: Any, instance: Any = None, /, *_: Any, **__: Any) -> CallScope | None:
     name = getattr(instance, "_crew_name", None)
-    return _Naming(name) if name else None
+    return _Naming(name, getattr(method, "__name__", "")) if name else None
 
 
 def copied(crew: Any, *_: Any, **__: Any) -> CallScope | None:

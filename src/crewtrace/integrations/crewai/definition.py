@@ -17,6 +17,8 @@ from crewtrace.redaction import remember_secret
 
 Json = dict[str, Any]
 
+# CrewAI 1.10 puts a tool's name and schema in front of its description, and ends them so.
+TOOL_HEAD = "\nTool Description: "
 _LABEL_WIDTH = 60
 _MANAGER_ROLE = "Crew Manager"
 _DELEGATION_TOOLS = ("delegate_work_to_coworker", "ask_question_to_coworker")
@@ -43,7 +45,7 @@ _PLANNING_SETTINGS = (
     "plan_prompt",
     "refine_prompt",
 )
-_MODEL_SETTINGS = (
+MODEL_SETTINGS = (
     "model",
     "temperature",
     "top_p",
@@ -63,23 +65,21 @@ _MODEL_SECRETS = ("api_key", "aws_secret_access_key", "aws_session_token")
 
 def of_crew(crew: Any) -> Json:
     tools: Json = {}
-    members = [*crew.agents, *(task.agent for task in crew.tasks), crew.manager_agent]
-    distinct = {id(agent): agent for agent in members if agent is not None}.values()
-    agents = _by_name((_role(agent), _agent(agent, tools)) for agent in distinct)
+    agents = by_name((role(agent), _agent(agent, tools)) for agent in agents_of(crew))
     settings = _fields(crew, _CREW_SETTINGS) | {"memory": bool(crew.memory)}
     for name in ("manager_llm", "planning_llm", "function_calling_llm"):
         if llm := vars(crew).get(name):
             settings[name] = _model(llm)
     if settings.get("process") == "hierarchical":
-        role = settings["manager"] = _role(crew.manager_agent) or _MANAGER_ROLE
-        agents.setdefault(role, {"role": role})["tools"] = _delegation_tools(tools)
-    tasks = _by_name((task_name(task), _task(task, tools)) for task in crew.tasks)
+        manager = settings["manager"] = role(crew.manager_agent) or _MANAGER_ROLE
+        agents.setdefault(manager, {"role": manager})["tools"] = _delegation_tools(tools)
+    tasks = by_name((task_name(task), _task(task, tools)) for task in crew.tasks)
     return {"settings": settings, "tasks": tasks, "agents": agents, "tools": tools}
 
 
 def of_agent(agent: Any) -> Json:
     tools: Json = {}
-    return {"agents": {_role(agent): _agent(agent, tools)}, "tools": tools}
+    return {"agents": {role(agent): _agent(agent, tools)}, "tools": tools}
 
 
 def of_flow(flow: Any) -> Json:
@@ -95,6 +95,23 @@ def of_flow(flow: Any) -> Json:
         conditions = [c[1] if isinstance(c, tuple) else c for c in flow._listeners.values()]
         triggers = [conditions, list(flow._router_paths.values())]
     return {"methods": methods, "labels": sorted(set(_names_in(triggers)) - set(methods))}
+
+
+def agents_of(crew: Any) -> list[Any]:
+    members = [*crew.agents, *(task.agent for task in crew.tasks), crew.manager_agent]
+    return list({id(agent): agent for agent in members if agent is not None}.values())
+
+
+def tool_name(tool: Any) -> str:
+    """Return a tool's name as the model sees it."""
+    return str(_sanitized(tool.name))
+
+
+def holders(owner: Any, field: str) -> list[str]:
+    """Name the attributes that hold a prompt. A kickoff keeps its template beside it."""
+    private = getattr(owner, "__pydantic_private__", None) or {}
+    beside = [name for name in (f"_original_{field}", f"_input_{field}") if private.get(name)]
+    return [field, *beside] if isinstance(vars(owner).get(field), str) else beside
 
 
 def task_name(task: Any) -> str:
@@ -122,7 +139,7 @@ def _task(task: Any, tools: Json) -> Json:
     described = {
         "description": _template(task, "description"),
         "expected_output": _template(task, "expected_output"),
-        "agent": _role(task.agent),
+        "agent": role(task.agent),
         "tools": _tools(task.tools, tools),
         **_fields(task, _TASK_SETTINGS),
         **_guardrails(task),
@@ -138,7 +155,7 @@ def _task(task: Any, tools: Json) -> Json:
 
 def _agent(agent: Any, tools: Json) -> Json:
     described = {
-        "role": _role(agent),
+        "role": role(agent),
         "goal": _template(agent, "goal"),
         "backstory": _template(agent, "backstory"),
         "tools": _tools(agent.tools, tools),
@@ -160,7 +177,7 @@ def _model(llm: Any) -> Json:
         return {"model": llm}
     for secret in _fields(llm, _MODEL_SECRETS).values():
         remember_secret(str(secret))
-    settings = _fields(llm, _MODEL_SETTINGS)
+    settings = _fields(llm, MODEL_SETTINGS)
     if isinstance(provider := getattr(llm, "provider", None), str):  # a property in CrewAI 1.10
         settings["provider"] = provider
     return settings
@@ -168,11 +185,10 @@ def _model(llm: Any) -> Json:
 
 def _tools(declared: Iterable[Any] | None, tools: Json) -> list[str]:
     """Return the tools' names as the model sees them, and add their descriptions to `tools`."""
-    named = {_sanitized(tool.name): tool for tool in declared or ()}
+    named = {tool_name(tool): tool for tool in declared or ()}
     for name, tool in named.items():
         if name not in tools:
-            # CrewAI 1.10 puts the tool's name and schema in front of its description.
-            description = str(tool.description).split("\nTool Description: ", 1)[-1]
+            description = str(tool.description).split(TOOL_HEAD, 1)[-1]
             arguments = list(getattr(tool.args_schema, "model_fields", ()))
             tools[name] = {"description": description, "arguments": arguments}
     return list(named)
@@ -192,7 +208,7 @@ def _guardrails(owner: Any) -> Json:
     return {"guardrails": [g if isinstance(g, str) else guardrail_name(g) for g in each]}
 
 
-def _role(agent: Any) -> str | None:
+def role(agent: Any) -> str | None:
     return None if agent is None else _template(agent, "role").strip()
 
 
@@ -212,7 +228,7 @@ def _fields(owner: Any, wanted: Iterable[str]) -> Json:
     }
 
 
-def _by_name(entries: Iterable[tuple[str | None, Json]]) -> Json:
+def by_name(entries: Iterable[tuple[str | None, Any]]) -> Json:
     """Key entries by name, telling namesakes apart as `name`, `name (2)` and so on."""
     named: Json = {}
     for name, entry in entries:

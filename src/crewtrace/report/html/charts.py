@@ -1,4 +1,4 @@
-"""Lays out tokens and duration by case, for the SVG in templates/charts.html."""
+"""Lays out the templates' SVG charts: tokens and duration by case, and quality against cost."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from crewtrace.model.experiment_results import VariantsReport
 from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report
 from crewtrace.report.html.summary import MEASURES, Measure, change, shared_cases
+from crewtrace.text import dollars
 
 MOST_POINTS = 500
 MOST_BARS = 10
@@ -55,6 +57,48 @@ class Ranking:
     bars: list[ChartBar]
     means: list[ChartBar]  # the candidate's, then the baseline's if there is one
     kind = "ranking"
+
+
+class VariantPoint(NamedTuple):
+    name: str
+    verdict: str
+    text: str
+    x: float
+    y: float
+    low: float
+    high: float
+    label_y: float
+
+
+class QualityPlot(NamedTuple):
+    measure: str
+    ticks: list[tuple[float, str]]
+    points: list[VariantPoint]
+    left_out: list[str]
+
+
+def quality_by_cost(report: VariantsReport) -> QualityPlot | None:
+    """Place each variant by its cost, or by its tokens if no model's price is known."""
+    is_priced = any(each.cost_usd is not None for each in report.variants)
+    measure = Measure("cost", "Cost", dollars) if is_priced else MEASURES[0]
+    known = [
+        (each, amount)
+        for each in report.variants
+        if (amount := each.cost_usd if is_priced else each.tokens) is not None
+    ]
+    if not known:
+        return None
+    top, ticks = _axis(measure, max(amount for _, amount in known))
+    points: list[VariantPoint] = []
+    for each, amount in sorted(known, key=lambda pair: -(pair[0].quality.rate or 0)):
+        x, y = _percent(amount, top), _percent(each.quality.rate or 0, 1)
+        low, high = (_percent(end, 1) for end in each.quality.interval or (0, 0))
+        near = (p.label_y - _LABEL_HEIGHT for p in points if abs(p.x - x) < _LABEL_WIDTH)
+        text = f"{y:.0f}% at {measure.show(amount)}"
+        points.append(VariantPoint(each.name, each.verdict, text, x, y, low, high, min([y, *near])))
+    drawn = {point.name for point in points}
+    left_out = [each.name for each in report.variants if each.name not in drawn]
+    return QualityPlot(measure.key, ticks, points, left_out)
 
 
 def charts(report: Report, overview: Overview) -> Iterator[Scatter | Ranking]:
@@ -119,8 +163,8 @@ def _ranking(measure: Measure, before: Mapping[str, float], after: Mapping[str, 
 
 def _axis(measure: Measure, highest: float) -> tuple[float, list[tuple[float, str]]]:
     """Return the end of an axis that starts at zero, and up to six round ticks."""
-    is_time = measure.key == "duration"
-    least = max(highest * 1.02 / 5, 0.001 if is_time else 1)
+    is_time, is_cost = measure.key == "duration", measure.key == "cost"
+    least = max(highest * 1.02 / 5, 0.001 if is_time else 1e-6 if is_cost else 1)
     power = 10 ** math.floor(math.log10(least))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
     steps = max(math.ceil(highest * 1.02 / step), 1)
@@ -128,6 +172,7 @@ def _axis(measure: Measure, highest: float) -> tuple[float, list[tuple[float, st
     units = {1: "s", 0.001: "ms"} if is_time else {10**9: "B", 10**6: "M", 1000: "k", 1: ""}
     unit = next((size for size in units if size <= steps * step), min(units))
     labels = ["0", *(f"{n * step / unit:,g}{units[unit]}" for n in range(1, steps + 1))]
+    labels = [dollars(n * step) for n in range(steps + 1)] if is_cost else labels
     return steps * step, [(_percent(n, steps), label) for n, label in enumerate(labels)]
 
 

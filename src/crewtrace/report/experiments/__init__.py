@@ -1,0 +1,1 @@
+"""Renders the reports of experiments. Each becomes one outline, which every format lays out."""
