@@ -32,6 +32,22 @@ Store = Annotated[
         "Default: $CREWTRACE_STORE, or .crewtrace",
     ),
 ]
+Host = Annotated[
+    str,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Where to listen. Beyond loopback, set CREWTRACE_TOKEN or give --no-auth.",
+    ),
+]
+NoAuth = Annotated[
+    bool, typer.Option("--no-auth", help="Let anyone who can connect read and write.")
+]
+AllowHost = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="A domain name by which clients with no token call. Repeatable."
+    ),
+]
 Experiment = Annotated[
     list[str] | None,
     typer.Option("--experiment", metavar="NAME", help="Only runs of this experiment. Repeatable."),

@@ -13,13 +13,7 @@ from crewtrace.errors import CrewtraceError
 
 @app.command()
 def serve(
-    host: Annotated[
-        str,
-        typer.Option(
-            metavar="ADDRESS",
-            help="Where to listen. Beyond loopback, set CREWTRACE_TOKEN or give --no-auth.",
-        ),
-    ] = "127.0.0.1",
+    host: options.Host = "127.0.0.1",
     http_port: Annotated[
         int,
         typer.Option(
@@ -29,15 +23,8 @@ def serve(
     grpc_port: Annotated[
         int, typer.Option(metavar="PORT", min=0, max=65535, help="For OTLP. 0 picks one.")
     ] = 4317,
-    no_auth: Annotated[
-        bool, typer.Option("--no-auth", help="Let anyone who can connect read and write.")
-    ] = False,
-    allow_host: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="A domain name by which clients with no token call. Repeatable."
-        ),
-    ] = None,
+    no_auth: options.NoAuth = False,
+    allow_host: options.AllowHost = None,
     rules: Annotated[
         list[str] | None,
         typer.Option(

@@ -19,13 +19,7 @@ def ui(
             help="Judge the runs that have no verdict by this rule file or folder. Repeatable.",
         ),
     ] = None,
-    host: Annotated[
-        str,
-        typer.Option(
-            metavar="ADDRESS",
-            help="Where to listen. Beyond loopback, set CREWTRACE_TOKEN or give --no-auth.",
-        ),
-    ] = "127.0.0.1",
+    host: options.Host = "127.0.0.1",
     port: Annotated[
         int | None,
         typer.Option(
@@ -37,15 +31,8 @@ def ui(
         ),
     ] = None,
     no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
-    no_auth: Annotated[
-        bool, typer.Option("--no-auth", help="Let anyone who can connect read and write.")
-    ] = False,
-    allow_host: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="A domain name by which clients with no token call. Repeatable."
-        ),
-    ] = None,
+    no_auth: options.NoAuth = False,
+    allow_host: options.AllowHost = None,
     store: options.Store = None,
 ) -> None:
     """Open the web app, to see what is going wrong.
