@@ -1,3 +1,4 @@
+import time
 from datetime import datetime, timezone
 
 import pytest
@@ -64,16 +65,18 @@ def test_a_coworkers_error_is_not_also_the_delegations(tmp_path):
     assert [group["kind"] for group in failures(tmp_path)] == ["model"]
 
 
-def test_dead_runs_are_one_cause_with_the_rule_that_they_break(tmp_path):
+@pytest.mark.parametrize("liveness", ["dead", "stuck"])
+def test_dead_or_stuck_runs_are_one_cause_with_the_rule_that_they_break(liveness, tmp_path):
     dead = [RunBuilder(), RunBuilder()]
     for run in dead:
-        beat = [run.start_ns + 10**9, run.start_ns + 10**10, 10**12]
+        heard_ns = run.start_ns + 10**9 if liveness == "dead" else time.time_ns()
+        beat = [heard_ns, heard_ns + 10**11, 10**12]
         run.spans[0]["attributes"][conventions.HEARTBEAT] = beat
     save(tmp_path / "s", *dead)
     (rules := tmp_path / "rules.yaml").write_text("rules: {ends: {completes: true}}")
     [group] = failures(tmp_path / "s", rules)
     assert (group["runs"], group["rules"]) == (2, ["ends"])
-    assert group["pattern"] == "it never ended: it is dead"
+    assert group["pattern"] == f"it never ended: it is {liveness}"
 
 
 def test_the_text_is_safe_and_says_what_could_not_be_decided(tmp_path):

@@ -20,6 +20,16 @@ def cause(message):
         ("expired at {}", ["2025-01-02T03:04:05Z", "Mon, 6 Jan 2025 10:00:00 GMT", "May 3, 4 pm"]),
         ("missing ids [{}]", ["1", "1, 2, 3"]),
         ("{} left over", ["1 item", "12 items"]),
+        (
+            "user {} can't pay: it's late",
+            ["'alice'", "'bob'", '"O\'Brien"', "'u-17'", "`eve`", "''"],
+        ),
+        ("no station in {}", ['"Paris"', '"São Paulo"', "“Oslo”", "«Nice»", "'the far north'"]),
+        ("unknown city: {}", ["'rome'", "'New York'"]),
+        ("KeyError: {}", ["'Paris'", "'New York'", "'A-7'"]),
+        ("no guests [{}]", ["'ann'", "'ann', 'bob'"]),
+        ("bad input {{'n': 1, 'city': {}}}", ["'Paris'", "'Rome'"]),
+        ("""404 - {{"error": {{"message": "Guest {} is gone"}}}}""", ["'ann'", "'bob'"]),
     ],
 )
 def test_what_varies_does_not_split_a_cause(template, values):
@@ -34,6 +44,12 @@ def test_other_words_are_another_cause():
         "requests.exceptions.SSLError: 5",
         "Error code: 429 - {'error': {'message': 'Rate limit reached'}}",
         "Error code: 429 - {'error': {'message': 'You exceeded your quota'}}",
+        "Error code: 400 - {'error': {'code': 'too_long'}}",
+        "Error code: 400 - {'error': {'code': 'filtered'}}",
+        "AttributeError: 'NoneType' object has no attribute 'get'",
+        "AttributeError: 'str' object has no attribute 'get'",
+        'the server said: "permission denied"',
+        'the server said: "connection refused"',
     ]
     assert len(set(map(cause, messages))) == len(messages)
 

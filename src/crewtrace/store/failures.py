@@ -61,9 +61,9 @@ def broken_rules(db: SqlRunner, selection: Selection) -> list[BrokenRule]:
 
 
 def outcomes(db: SqlRunner, selection: Selection, also: Collection[str]) -> list[RunOutcome]:
-    """List the selected runs that failed or died, and those with these ids, newest first."""
+    """List the selected runs that failed, died or are stuck, and these others, newest first."""
     # In the words of `completes`, so that the rule and the death are one cause.
-    error = f"coalesce(error, CASE WHEN {LIVENESS} = 'dead' THEN 'it never ended: it is dead' END)"
+    error = f"coalesce(error, 'it never ended: it is ' || nullif({LIVENESS}, 'running'))"
     failed = f"(status = 'error' OR {error} IS NOT NULL)"
     source = f"({selection.sql()}) WHERE {failed} OR {is_among(also)}"
     newest_first = f"{source} ORDER BY start_ns DESC, run_id"
@@ -90,10 +90,14 @@ def traits(db: SqlRunner, run_ids: Collection[str]) -> dict[Trait, set[str]]:
     """Find the traits of these runs, each with the runs that have it."""
     selection = Selection().among(run_ids)
     found: dict[Trait, set[str]] = defaultdict(set)
-    for kind, column in _LABELS.items():
-        for value, ids in _runs_by(db, column, f"({selection.sql()})"):
-            found[Trait(kind, value)] = ids
-    for text, ids in _runs_by(db, "metadata", f"({selection.sql()})"):
+    columns = ", ".join([*_LABELS.values(), "metadata"])
+    for listed, *labels, text in db.rows(
+        f"SELECT string_agg(run_id, ' '), {columns} FROM ({selection.sql()}) GROUP BY {columns}"
+    ):
+        ids = set(listed.split())
+        for kind, value in zip(_LABELS, labels, strict=True):
+            if value:
+                found[Trait(kind, value)] |= ids
         for key, value in metadata.items() if isinstance(metadata := parsed(text), dict) else ():
             if isinstance(value, str | int | float):
                 shown = str(value).lower() if isinstance(value, bool) else str(value)
@@ -105,11 +109,6 @@ def traits(db: SqlRunner, run_ids: Collection[str]) -> dict[Trait, set[str]]:
         if name:
             found[Trait("tool" if kind == "tool" else "model", name)] = set(listed.split())
     return dict(found)
-
-
-def _runs_by(db: SqlRunner, column: str, source: str) -> list[tuple[str, set[str]]]:
-    query = f"SELECT {column}, string_agg(run_id, ' ') FROM {source} GROUP BY 1"
-    return [(value, set(ids.split())) for value, ids in db.rows(query) if value]
 
 
 def _spans_of(db: SqlRunner, selection: Selection) -> str:

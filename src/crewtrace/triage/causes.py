@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from crewtrace.model.failures import CauseKind, Example
@@ -41,8 +42,7 @@ def of_run(
     by_span: dict[str | None, Sighting] = {}
 
     def add(kind: CauseKind, subject: str, span_id: str | None, message: str) -> Sighting:
-        identity = "" if kind == "rule" else patterns.identity(patterns.pattern(message))
-        if (cause := Cause(kind, subject, identity)) not in found:
+        if (cause := _cause(kind, subject, "" if kind == "rule" else message)) not in found:
             found[cause] = Sighting(run, Example(run.run_id, span_id, message))
         return found[cause]
 
@@ -66,3 +66,8 @@ def of_run(
             own = origin(message)
         (own or add("rule", each.rule, each.span_id, message)).rules.add(each.rule)
     return found
+
+
+@lru_cache(maxsize=4096)
+def _cause(kind: CauseKind, subject: str, message: str) -> Cause:
+    return Cause(kind, subject, patterns.identity(patterns.pattern(message)))

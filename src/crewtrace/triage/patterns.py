@@ -1,4 +1,4 @@
-"""Reduces an error's message to a pattern, by masking its ids, numbers, addresses and times.
+"""Reduces an error's message to a pattern, by masking ids, numbers, addresses, times and names.
 
 A message is masked on its own, and not mined from its neighbours as Drain does. So its pattern is
 the same in every selection, and a group's key can be linked to and remembered.
@@ -31,6 +31,16 @@ _UNITS = r"(?i:ms|s|(?:(?:milli)?second|sec|minute|min|hour|day|byte)s?|[kmg]i?b
 _ONE = rf"(?:\b{_CALENDAR},? ){{0,2}}\*(?: (?:{_CALENDAR}|{_UNITS})\b)?"
 _SEVERAL = re.compile(rf"""{_ONE}(?:[ ,'"]{{1,4}}{_ONE})*""")  # a date, an amount or a list
 _TYPE = re.compile(r"^(?:[\w.]+(?:Error|Exception|Timeout): )+")
+_QUOTED = re.compile(
+    r"""(?P<key> (?:\{|,\ ?) ['"][^'"]{1,60}['"]:\ ? ) (?=[^'"\ ])  # its value is not text
+    | (?P<before> (?:\{|,\ ?) ['"][^'"]{1,60}['"]:\ ? | :\ )? (?<!\w)
+      (?: (?P<mark>['"`]) (?P<text>.{0,200}?) (?P=mark)
+        | [\u2018\u201c\u201e«] .{1,200}? [\u2019\u201c\u201d»] ) (?!\w)
+    """,
+    re.VERBOSE,
+)
+_OF_CODE = re.compile(r"(?:Attribute|Name|Type|Import|ModuleNotFound|UnboundLocal)Error\b")
+_TELLING_KEY = re.compile(r"(?i)message|msg|error|type|code|detail|reason|status")
 _PLURAL = re.compile(r"(\* \w+?)s\b")
 
 
@@ -45,10 +55,9 @@ def masked(message: str) -> str:
 
 def pattern(message: str) -> str:
     """Give the part of a masked message that names its cause. Long ones end in quoted content."""
-    return masked(message)[:_LONGEST_PATTERN]
+    return _without_names(masked(message))[:_LONGEST_PATTERN]
 
 
-@lru_cache(maxsize=4096)
 def identity(pattern: str) -> str:
     """Give what two patterns of one cause share, though one has "* item" and one "* items"."""
     return _PLURAL.sub(r"\1", pattern)
@@ -65,6 +74,25 @@ def _repeats(outer: str, inner: str) -> bool:
         return False
     # Where content is withheld, an outer span has only the exception's type.
     return inner.startswith(outer) or _TYPE.sub("", inner)[:60] in outer
+
+
+@lru_cache(maxsize=4096)
+def _without_names(message: str) -> str:
+    """Mask what is quoted, unless it is a name in the code or a message in its own right."""
+    if _OF_CODE.match(message):
+        return message
+
+    def mask(quoted: re.Match[str]) -> str:
+        if quoted["key"]:
+            return quoted[0]
+        before, mark, text = (quoted[name] or "" for name in ("before", "mark", "text"))
+        is_field = message.startswith("KeyError") and re.fullmatch(r"[a-z_]\w*", text)
+        is_sentence = before == ": " and re.search(" [a-z]", text)
+        if mark and (is_field or is_sentence or _TELLING_KEY.search(before)):
+            return f"{before}{mark}{_without_names(text)}{mark}"
+        return f"{before}'{MASK}'"
+
+    return _SEVERAL.sub(MASK, _QUOTED.sub(mask, message))
 
 
 @lru_cache(maxsize=4096)
