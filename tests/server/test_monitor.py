@@ -1,13 +1,14 @@
 """The moving window and its notifications, with a webhook on loopback."""
 
 import json
+import random
 import threading
 from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from benchmarks import week
+from benchmarks import false_alarms, week
 from crewtrace.compare.window import Window
 from crewtrace.errors import CrewtraceError
 from crewtrace.server import run_check
@@ -19,12 +20,14 @@ from crewtrace.server.rule_files import RuleFiles
 from crewtrace.store import verdicts
 from crewtrace.store.database import reading
 from crewtrace.store.location import locate
+from crewtrace.triage.alerts import Alerts, Look
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import embedded_store, emptied  # noqa: F401
 from tests.support.sidecar import Sidecar, until
 from tests.support.traces import RunBuilder, save
 
 START = datetime(2025, 3, 3, tzinfo=timezone.utc)
+SEED = 1  # with which both background errors strike in the first two days
 
 
 @pytest.fixture
@@ -49,11 +52,11 @@ def webhook():
 
 
 class Watched:
-    """The monitor, stepped by hand an hour at a time."""
+    """The monitor, stepped by hand a window at a time."""
 
-    def __init__(self, store, folder, webhook, rules, baseline=None, content=False):
+    def __init__(self, store, folder, webhook, rules, baseline=None, content=False, hours=1):
         self.store, self.webhook, self.now = str(store), webhook, START
-        self._baseline, self._content = baseline, content
+        self._baseline, self._content, self._hours = baseline, content, hours
         (file := folder / "rules.yaml").write_text(rules)
         save(self.store)
         self.activity = Activity(locate(self.store))
@@ -64,7 +67,7 @@ class Watched:
         self.notifier = Notifier(self.webhook.url, locate(self.store), "http://sidecar")
         self.monitor = Monitor(
             self.store,
-            Window(timedelta(hours=1), self._baseline),
+            Window(timedelta(hours=self._hours), self._baseline),
             self.files,
             self.activity,
             self.notifier,
@@ -83,7 +86,7 @@ class Watched:
         with reading(self.store) as db:
             due = verdicts.unchecked(db, 10_000)
         run_check.check(self.store, due, self.files.rules, self.files.rules, None, is_last=True)
-        self.now += timedelta(hours=1)
+        self.now += timedelta(hours=self._hours)
         self.monitor.look(int(self.now.timestamp()) * 10**9)
 
     def hour(self, *runs):
@@ -135,7 +138,7 @@ def test_content_is_sent_only_when_asked_and_cannot_mention_anyone(watched):
     assert "Ann" not in (locate(watch.store).spool / "sidecar" / "alerts.json").read_text()
 
 
-def test_messages_that_each_quote_a_name_do_not_flood(watched):
+def test_messages_that_each_have_a_bare_name_do_not_flood(watched):
     watch = watched("rules: {ends: {completes: true}}")
     runs = [watch.run(error=f"no account for {name}").finish() for name in "GHIJKLMN"]
     assert len(watch.hour(*runs)) == 3
@@ -181,24 +184,54 @@ def test_a_band_is_held_against_a_baseline(engine, tmp_path, webhook, request):
     assert "tokens: 223 a run, against 123 in the baseline." in told
 
 
-def test_a_weeks_planted_causes_are_each_told_once(tmp_path, webhook):
-    """A day stands for each window, to keep this short."""
-    watch = Watched(tmp_path / "store", tmp_path, webhook, week.RULES)
-    watch.monitor = Monitor(
-        watch.store,
-        Window(timedelta(hours=24), None),
-        watch.files,
-        watch.activity,
-        watch.notifier,
-        unfinished_after_s=600,
-    )
-    runs, told = list(week.traffic(400, START + timedelta(days=7))), []
-    for _ in range(7):
-        first_ns = watch.now.timestamp() * 1e9
-        watch.now += timedelta(hours=23)
-        told += watch.hour(*(run for run in runs if 0 <= run.start_ns - first_ns < 24 * 3600e9))
-    for planted in ("lookup_order", week.REFUND_RULE, "track_parcel"):
-        assert [text[:11] for text in told if planted in text] == ["New failure"]
+@pytest.mark.parametrize("stored_days", [2, 7])
+def test_of_a_weeks_failures_only_the_planted_causes_are_told_and_each_once(stored_days, watched):
+    """The sidecar starts on a store that has some days. To keep this short, a window is a day."""
+    watch = watched(week.RULES, hours=24)
+    runs, told = list(week.traffic(700, START + timedelta(days=7), SEED)), []
+    watch.now += timedelta(days=stored_days - 1)
+    while runs:
+        until_ns = (watch.now + timedelta(days=1)).timestamp() * 1e9
+        told += watch.hour(*(run for run in runs if run.start_ns < until_ns))
+        runs = [run for run in runs if run.start_ns >= until_ns]
+    assert sorted(text.partition(",")[0] for text in told) == [
+        f"New failure: rule '{week.REFUND_RULE}' broke",
+        "New failure: tool lookup_order failed",
+        "New failure: tool track_parcel failed",
+    ]
+    listed = crewtrace("failures", "--store", watch.store, "--format", "json").json()
+    assert {"search_help", week.OLD_MODEL, week.NEW_MODEL} < {group["subject"] for group in listed}
+
+
+def test_a_background_error_is_told_when_it_rises_or_breaks_a_rule(watched):
+    watch = watched("rules: {ends: {completes: true}}")
+
+    def struck(runs, **finish):
+        return [watch.run(error="busy").finish(**finish) for _ in range(runs)]
+
+    assert watch.hour(*struck(1), *watch.well(55)) == watch.hour(*struck(1), *watch.well(3)) == []
+    [told] = watch.hour(*struck(5))
+    assert told.startswith("More than usual: tool lookup failed, in 5 of 5 runs")
+    assert watch.hour(*struck(5)) == []
+    [told] = watch.hour(*watch.well(15))
+    assert "is rare again" in told
+    [told] = watch.hour(*struck(1, error="busy"), *watch.well(3))
+    assert "It broke: ends" in told
+
+
+@pytest.mark.parametrize(("share", "hourly", "hours"), [(0.005, 30, 720), (0.1, 5, 80)])
+def test_an_error_that_goes_on_is_seldom_told_again(share, hourly, hours):
+    """With no history. It often leaves the window, which is no recovery."""
+
+    def events(rng):
+        alerts = Alerts()
+        for first in range(1, hours * hourly, hourly):
+            ends = {str(n): n for n in range(first, first + hourly)}
+            own = [end for end in ends.values() if rng.random() < share]
+            look = Look(first + hourly, hourly, [false_alarms.group(own)] if own else [], ends)
+            yield from (change.event for change in alerts.of_groups(look))
+
+    assert sum(list(events(random.Random(seed))) == ["began"] for seed in range(20)) >= 18
 
 
 def test_the_command_notifies_and_serves_the_windows_metrics(tmp_path, webhook):

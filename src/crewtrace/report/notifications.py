@@ -11,10 +11,10 @@ from crewtrace.triage.alerts import Change
 _OF_PEOPLE = ("metadata", "user")
 
 
-def of_group(group: FailureGroup, runs: int, window: str) -> str:
-    name = title(group)
+def of_group(change: Change, group: FailureGroup, runs: int, window: str) -> str:
+    news = "More than usual" if change.event == "rose" else "New failure"
     lines = [
-        f"New failure: {name}, in {group.runs:,} of {count(runs, 'run')} in the last {window}."
+        f"{news}: {title(group)}, in {group.runs:,} of {count(runs, 'run')} in the last {window}."
     ]
     if group.kind != "rule" and group.rules:
         lines.append(f"It broke: {listing([one_line(rule) for rule in group.rules])}.")
@@ -46,7 +46,8 @@ def of_recovery(change: Change) -> str:
     if change.kind in ("window", "rule"):
         return f"Recovered: rule '{one_line(change.subject)}' holds again."
     name = " ".join(filter(None, [change.kind, one_line(change.subject)]))
-    return f"Recovered: the {name} error {change.key} has stopped."
+    state = "is rare again" if change.event == "fell" else "has stopped"
+    return f"Recovered: the {name} error {change.key} {state}."
 
 
 def slack_message(*parts: str) -> dict[str, str]:
