@@ -64,10 +64,12 @@ def pages(store: Path) -> dict[str, float]:
             return timed_ms(lambda: app.http.get(address).raise_for_status(), times)
 
         run = re.findall(r'runs/(\w+)" data-row', app.http.get("/").text)[-1]
+        first_s = app.http.get("/overview").elapsed.total_seconds()  # it finds the models' history
         return {
             "the list": page("/"),
             "a run": page(f"/runs/{run}"),
             "the overview": page("/overview"),
+            "the overview, at first": 1000 * first_s,
             "a search": page("/?search=no+such+text", 3),
             "a scan of what it reads": timed_ms(lambda: scan(store, _SEARCHED), 3),
             "failures": page("/failures", 3),
@@ -117,6 +119,11 @@ def main() -> None:
     print(f"{'ms':<28}{FEW_RUNS:>8,}{RUNS:>9,}")
     for name, ms in few.items():
         print(f"{name:<28}{ms:>8.0f}{many[name]:>9.0f}{many[name] / ms:>7.1f}x", flush=True)
+    for page, bare in (
+        ("a search", "a scan of what it reads"),
+        ("failures", "a scan of what that reads"),
+    ):
+        print(f"{page} at {RUNS:,} runs: {many[page] / many[bare]:.1f} scans")
     receiving(store_of(folder, RUNS))
 
 

@@ -2,7 +2,10 @@
 
 import json
 import re
+import sys
+from contextlib import nullcontext
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -14,6 +17,7 @@ from crewtrace.rules import loader
 from crewtrace.server.activity import Activity
 from crewtrace.server.app import build_viewer
 from crewtrace.store import scores
+from crewtrace.store.database import writing
 from crewtrace.store.location import locate
 from tests.support.cli import crewtrace
 from tests.support.sidecar import Sidecar, Viewer, until
@@ -32,6 +36,7 @@ rules:
     severity: warn
 """
 TOKEN, READ_TOKEN = "may-write-0123456789", "may-read-0123456789"
+ROOT = Path(__file__).parents[2]
 START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 
 pytestmark = pytest.mark.browser
@@ -93,29 +98,39 @@ def app(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     (folder / "rules.yaml").write_text(RULES)
     store = f"chdb://{folder}/store" if request.param == "chdb" else folder / "store"
-    save(store, *RUNS.values())
     judged = [
         Score(RUNS[key].id, "run", "", "", "polite", "model", "judge", 1, None) for key in RUNS
     ]
-    scores.save(store, judged)
-    with Viewer(store, "--rules", folder / "rules.yaml") as viewer:
+    with writing(store) if request.param == "chdb" else nullcontext():
+        save(store, *RUNS.values())
+        scores.save(store, judged)
+    program = (sys.executable, "-m", "tests.support.warm_ui")
+    with Viewer(store, "--rules", folder / "rules.yaml", program=program, cwd=ROOT) as viewer:
         viewer.rules = folder / "rules.yaml"
         until(lambda: "still to be judged" not in viewer.http.get("/rules").text)
         yield viewer
 
 
+@pytest.fixture(scope="module")
+def tab(browser, app):
+    tab = browser.new_page(base_url=app.url)
+    tab.set_default_timeout(15_000)
+    problems = tab.problems = []
+    tab.on("pageerror", lambda error: problems.append(error))
+    tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    tab.on("console", lambda line: "Content Security" in line.text and problems.append(line.text))
+    tab.on("request", lambda sent: sent.url.startswith(app.url) or problems.append(sent.url))
+    yield tab
+    tab.close()
+
+
 @pytest.fixture
-def page(browser, app):
+def page(tab):
     """A page that fails its test for an error, a dialog, or a request to anywhere else."""
-    page, problems = browser.new_page(base_url=app.url), []
-    page.set_default_timeout(15_000)
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: "Content Security" in line.text and problems.append(line.text))
-    page.on("request", lambda sent: sent.url.startswith(app.url) or problems.append(sent.url))
-    yield page
-    page.close()
-    assert problems == []
+    tab.problems.clear()
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    yield tab
+    assert tab.problems == []
 
 
 def follow(page, locator):
@@ -183,11 +198,13 @@ def test_no_run_looks_better_or_worse_than_it_is(page):
 
 def test_a_failure_leads_to_its_runs_and_its_step(page):
     page.goto("/failures?crew=support")
+    assert "A rule is undecided in 1 run" in page.inner_text("#groups")
     follow(page, page.locator(".group", has_text="KeyError: order *").locator(".size"))
     assert page.locator(".case-chip").all_text_contents() == ["case 3"]
     page.go_back()
     follow(page, page.locator(".group", has_text="the tool failed").locator(".example"))
     assert '"page": 450' in page.inner_text("#span")
+    assert 0 < page.locator(".row[aria-current]").bounding_box()["y"] < 720
 
 
 def test_a_long_run_shows_its_errors_and_reaches_every_span(page):
@@ -396,3 +413,31 @@ def test_ui_refuses_a_missing_store_and_a_lone_read_token(tmp_path, monkeypatch)
     monkeypatch.setenv("CREWTRACE_READ_TOKEN", READ_TOKEN)
     lone = crewtrace("ui", "--store", tmp_path)
     assert (lone.code, "set CREWTRACE_TOKEN" in lone.stderr) == (2, True)
+
+
+def plain_viewer(store):
+    return TestClient(build_viewer(str(store), Activity(locate(store))))
+
+
+def test_a_dead_run_counts_as_crashed(tmp_path):
+    dead = RunBuilder()
+    dead.spans[0]["attributes"][c.HEARTBEAT] = [dead.start_ns + 1, dead.start_ns + 2, 10**12]
+    save(tmp_path, dead, RUNS["crashes"], RUNS["skips"])
+    viewer = plain_viewer(tmp_path)
+    assert 'status=crashed"><b>2</b>' in viewer.get("/overview").text
+    for query in ("status=crashed", "failing=yes"):
+        assert "2 found" in viewer.get(f"/?{query}").text
+
+
+def test_models_are_marked_in_whatever_order_their_runs_arrive(tmp_path):
+    def marked_after(hour, *models):
+        run = RunBuilder(started=START + timedelta(hours=hour))
+        for model in models:
+            run.llm(model=model)
+        save(tmp_path, run.finish())
+        return re.findall(r"model</bdi> <b><bdi>(\w+)", viewer.get("/overview").text)
+
+    viewer = plain_viewer(tmp_path)
+    assert marked_after(10, "old") == []
+    assert marked_after(20, "new", "twin") == ["new", "twin"]
+    assert marked_after(0, "old", "twin") == ["new"]

@@ -121,8 +121,8 @@ class Viewer(Sidecar):
 
     PORTS = ("--port", "0")
 
-    def __init__(self, store, *options, **more):
-        super().__init__(store, "--no-open", *options, command=(*SERVE[:-1], "ui"), **more)
+    def __init__(self, store, *options, program=SERVE[:-1], **more):
+        super().__init__(store, "--no-open", *options, command=(*program, "ui"), **more)
 
     def _port(self, _protocol):
         return int(re.search(r"Open http://\S+:(\d+)", self.log)[1])

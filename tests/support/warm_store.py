@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -93,6 +94,12 @@ def _copy_empty(path):
 
 @pytest.fixture(autouse=True, scope="module")
 def warm_store():
+    with warm():
+        yield
+
+
+@contextmanager
+def warm():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(connection, "connect", _borrow)
         patch.setattr(connection, "_create", _copy_empty)

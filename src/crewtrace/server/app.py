@@ -11,6 +11,7 @@ from crewtrace.server import http_receiver, metrics
 from crewtrace.server.activity import Activity
 from crewtrace.server.jaeger_api import routes as jaeger_api
 from crewtrace.server.pages import routes as pages
+from crewtrace.store.model_history import ModelHistory
 
 
 async def _health(_request: Request) -> Response:
@@ -28,9 +29,7 @@ ROUTES: list[BaseRoute] = [
 
 def build(store: str | None, activity: Activity) -> Starlette:
     """Build the application. `store` is as the user named it."""
-    app = Starlette(routes=ROUTES)
-    app.state.store = store
-    app.state.activity = activity
+    app = _with_pages(ROUTES, store, activity)
     app.state.collector = metrics.Collector(store)
     app.state.is_receiving = True
     return app
@@ -38,8 +37,13 @@ def build(store: str | None, activity: Activity) -> Starlette:
 
 def build_viewer(store: str | None, activity: Activity) -> Starlette:
     """Build the pages alone, with no receiver."""
-    app = Starlette(routes=[*pages.ROUTES, Route("/healthz", _health)])
+    return _with_pages([*pages.ROUTES, Route("/healthz", _health)], store, activity)
+
+
+def _with_pages(routes: list[BaseRoute], store: str | None, activity: Activity) -> Starlette:
+    app = Starlette(routes=routes)
     app.state.store = store
     app.state.activity = activity
+    app.state.models = ModelHistory()
     app.state.is_receiving = False
     return app

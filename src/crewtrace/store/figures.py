@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, NamedTuple
 
 from crewtrace.store.protocol import SqlRunner
-from crewtrace.store.selection import CALLED_MODEL, SORTS, Selection
+from crewtrace.store.selection import CALLED_MODEL, CRASHED, SORTS, Selection
 from crewtrace.store.sql_text import literal
 
 Dimension = Literal["crew", "model", "agent", "user", "session", "experiment"]
@@ -19,7 +19,7 @@ class Figures(NamedTuple):
     """The totals of some runs. Times are of those that ended, and None is unknown."""
 
     runs: int = 0
-    errors: int = 0
+    crashed: int = 0  # runs that ended in an error, or died
     broken: int = 0  # runs that failed a rule
     median_s: float | None = None
     p95_s: float | None = None
@@ -97,14 +97,6 @@ def versions(db: SqlRunner, selection: Selection) -> list[Version]:
     return sorted((Version(*row) for row in rows), key=lambda version: version.first_ns)
 
 
-def first_answers(db: SqlRunner, selection: Selection) -> dict[str, int]:
-    """Say when each model first answered one of the runs."""
-    calls = "kind = 'llm' AND status = 'ok' AND model IS NOT NULL"
-    if selection != Selection():
-        calls += f" AND run_id IN (SELECT run_id FROM ({selection.sql()}))"
-    return dict(db.rows(f"SELECT model, min(start_ns) FROM stored_spans WHERE {calls} GROUP BY 1"))
-
-
 def _keyed(rows: list[tuple[Any, ...]]) -> dict[Any, Figures]:
     return {key: Figures(*rest) for key, *rest in rows}
 
@@ -121,7 +113,7 @@ def _runs(selection: Selection, score: str | None) -> str:
 
 
 def _aggregates(tokens: str = SORTS["tokens"], cost: str = "cost_usd") -> str:
-    return f"""count(*), count(*) FILTER (status = 'error'), count(broken_run),
+    return f"""count(*), count(*) FILTER ({CRASHED}), count(broken_run),
         median({_ENDED_S}), quantile_cont({_ENDED_S}, 0.95),
         CAST(sum({tokens}) AS BIGINT), sum({cost}),
         count(*) FILTER (NOT usage_complete), count(*) FILTER (NOT cost_complete),

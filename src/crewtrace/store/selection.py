@@ -22,6 +22,7 @@ LIVENESS = (
     f"CASE WHEN dead_ns <= {NOW_NS} THEN 'dead' WHEN stuck THEN 'stuck'"
     " WHEN dead_ns IS NOT NULL THEN 'running' END"
 )
+CRASHED = f"(status = 'error' OR coalesce(dead_ns <= {NOW_NS}, FALSE))"
 CALLED_MODEL = "CASE WHEN kind IN ('llm', 'embedding') THEN coalesce(model, subject) END"
 SORTS = {
     "start": "start_ns",
@@ -99,7 +100,7 @@ class Selection:
     failed_rules: tuple[str, ...] = ()  # these two go by the live check's verdicts
     undecided_rules: tuple[str, ...] = ()
     verdict: VerdictFilter | None = None
-    failing: bool = False  # only runs that ended in an error, or failed a rule
+    failing: bool = False  # only runs that ended in an error, died, or failed a rule
     score: ScoreRange | None = None
     tools: tuple[str, ...] = ()  # that the run called
     models: tuple[str, ...] = ()
@@ -198,7 +199,7 @@ class Selection:
                 conditions.append(f"run_id IN (SELECT run_id FROM stored_spans WHERE {used})")
         conditions += [each.sql() for each in (self.verdict, self.score) if each]
         if self.failing:
-            conditions.append(f"(status = 'error' OR {VerdictFilter('fail').sql()})")
+            conditions.append(f"({CRASHED} OR {VerdictFilter('fail').sql()})")
         if self.statuses:
             shown = f"CASE WHEN run_id IN ({_WAITING}) THEN 'waiting' ELSE status END"
             either = (is_in(each, self.statuses) for each in (shown, f"coalesce({LIVENESS}, '')"))

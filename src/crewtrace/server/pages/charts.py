@@ -52,6 +52,10 @@ class Series(NamedTuple):
     values: Sequence[float | None]  # one for each period
     is_line: bool = False
 
+    @property
+    def points(self) -> list[tuple[int, float]]:
+        return [(number, value) for number, value in enumerate(self.values) if value is not None]
+
 
 class Chart(NamedTuple):
     series: Sequence[Series]
@@ -63,6 +67,10 @@ class Chart(NamedTuple):
     def of(cls, show: Callable[[float], str], *series: Series) -> Chart:
         known = [0.0, *(value for each in series for value in each.values if value is not None)]
         return cls(series, show, -_round_up(-min(known)), _round_up(max(known)) or 1)
+
+    @property
+    def has_values(self) -> bool:
+        return any(value is not None for each in self.series for value in each.values)
 
     def y(self, value: float) -> float:
         return round(100 * (self.high - value) / (self.high - self.low), 2)

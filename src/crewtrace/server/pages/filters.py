@@ -14,6 +14,7 @@ from crewtrace.text import one_line
 from crewtrace.times import moment
 from crewtrace.yaml_file import normalise_key
 
+STATUS_CHOICES = {status: (status,) for status in STATUSES} | {"crashed": ("error", "dead")}
 VERDICTS = ("fail", "undecided", "pass")
 # Each parameter, with the words that introduce its value.
 FILTERS = {
@@ -55,13 +56,13 @@ def selection(given: Mapping[str, str]) -> Selection:
         since, until = (moment(given[n], n) if n in given else None for n in ("since", "until"))
     except CrewtraceError as error:
         raise HTTPException(400, f"The filter {error}") from None
-    status, verdict = choice(given, "status", STATUSES), choice(given, "verdict", VERDICTS)
+    status, verdict = choice(given, "status", STATUS_CHOICES), choice(given, "verdict", VERDICTS)
     rules = tuple(rule for rule in label("rule") if rule != ANY)
     return Selection(
         search=search,
         since=since,
         until=until,
-        statuses=(status,) if status else (),
+        statuses=STATUS_CHOICES[status] if status else (),
         verdict=VerdictFilter(verdict, rules) if verdict or rules else None,
         failed_rules=label("failed_rule"),
         failing=bool(choice(given, "failing", ["yes"])),

@@ -70,8 +70,8 @@ def judged(db: Store, listed: Sequence[Run]) -> list[Judged]:
     ]
 
 
-def inputs_text(inputs: str | None) -> str:
-    """Write a run's inputs to be read: a lone text as it is, and others a line each."""
+def inputs_text(inputs: str | None, between: str = "\n") -> str:
+    """Write a run's inputs to be read: a lone text as it is, and others each with its name."""
     text = unescaped(inputs) or ""
     if not isinstance(named := parsed(text), dict):
         return named if isinstance(named, str) else text
@@ -81,7 +81,7 @@ def inputs_text(inputs: str | None) -> str:
     }
     if len(named) == 1 and " " in (only := next(iter(values.values()))):
         return only
-    return "\n".join(f"{name}: {value}" for name, value in values.items())
+    return between.join(f"{name}: {value}" for name, value in values.items())
 
 
 def _worst_first(found: Iterable[RunVerdict]) -> list[RunVerdict]:

@@ -14,7 +14,6 @@ from crewtrace.report.html.page import environment
 from crewtrace.report.html.summary import change
 from crewtrace.server.pages import charts, filters, listing
 from crewtrace.server.pages.visit import View, Visit
-from crewtrace.store.selection import STATUSES
 
 _PACKAGE = "crewtrace.server.pages"
 _STATUS_TONES = {"ok": "untriggered", "error": "fail", "dead": "fail", "running": "active"}
@@ -31,7 +30,9 @@ def _templates() -> Environment:
         more_style=_assets("shell.css", "charts.css", "screens.css"),
         served_script=_assets("live.js", "forms.js", "keys.js"),
     )
-    templates.globals.update(FILTERS=filters.FILTERS, VERDICTS=filters.VERDICTS, STATUSES=STATUSES)
+    templates.globals.update(
+        FILTERS=filters.FILTERS, VERDICTS=filters.VERDICTS, STATUSES=filters.STATUS_CHOICES
+    )
     templates.filters.update(
         brief=_or_unknown(charts.brief),
         change=change,

@@ -13,9 +13,11 @@ from starlette.requests import Request
 from crewtrace.errors import CrewtraceError
 from crewtrace.model.failures import Failures
 from crewtrace.model.run import RunDetails
+from crewtrace.report.failures import title
 from crewtrace.server.activity import Activity
 from crewtrace.server.pages import filters
 from crewtrace.store import failures, runs
+from crewtrace.store.model_history import ModelHistory
 from crewtrace.store.protocol import Store
 from crewtrace.store.selection import Selection
 from crewtrace.text import one_line
@@ -38,6 +40,7 @@ class Visit:
         state = request.app.state
         self.store: str | None = state.store
         self.activity: Activity = state.activity
+        self.models: ModelHistory = state.models
         self.is_receiving: bool = state.is_receiving
         self.may_write: bool = request.scope.get("may_write", False)
         self.has_token = bool(request.scope.get("has_token"))
@@ -47,6 +50,7 @@ class Visit:
         self.path = route.removeprefix("/").replace("{id}", quote(self.run_id, safe=""))
         self.pairs = [pair for pair in request.query_params.multi_items() if pair[1].strip()]
         self.given = dict(self.pairs)
+        self.group_title: str | None = None  # known once the runs are selected
         self.filters = {name: self.given[name] for name in filters.FILTERS if name in self.given}
 
     def to(self, path: str, **parameters: Value) -> str:
@@ -79,6 +83,7 @@ class Visit:
         chosen = runs.pinned(db, filters.selection(self.filters))
         if key := self.filters.get("group"):
             group = failures_of(db, chosen).group(key.strip())
+            self.group_title = title(group) if group else None
             return chosen.among(group.run_ids if group else ())
         return chosen
 

@@ -18,15 +18,17 @@ async function refresh() {
   const parts = [...document.querySelectorAll("[data-live]")];
   if (!parts.length) return;
   if (!document.hidden && liveSwitch?.checked !== false) {
-    const fresh = await fetchPart(location.href, "content").catch(() => null);
+    const asked = location.href; // another span may be chosen meanwhile
+    const fresh = await fetchPart(asked, "content").catch(() => null);
     document.getElementById("stale").hidden = Boolean(fresh);
-    for (const part of fresh ? parts : []) replaceQuietly(part, fresh.ownerDocument.getElementById(part.id));
+    for (const part of fresh && asked === location.href ? parts : []) replaceQuietly(part, fresh.ownerDocument.getElementById(part.id));
   }
   // A slow search asks seldom, so that an open tab never keeps the server busy.
   setTimeout(refresh, Math.max(REFRESH_MS, 10 * (performance.now() - began)));
 }
 
 function replaceQuietly(part, fresh) {
+  if (part.querySelector("details[open]")) return;
   const selection = getSelection();
   if (!fresh || fresh.isEqualNode(part) || (!selection.isCollapsed && part.contains(selection.anchorNode))) return;
   const focused = part.contains(document.activeElement) ? document.activeElement.getAttribute("href") : undefined;
@@ -53,4 +55,13 @@ addEventListener("click", async (event) => {
   row.setAttribute("aria-current", "true");
   history.replaceState(null, "", row.href);
   if (getComputedStyle(fresh).position !== "sticky") fresh.scrollIntoView();
+});
+
+// A link to a span shows it, however far down the waterfall it is. Back keeps its own place.
+addEventListener("load", () => {
+  const row = new URLSearchParams(location.search).has("span") && document.querySelector("a.row[aria-current]");
+  if (!row || performance.getEntriesByType("navigation")[0]?.type === "back_forward") return;
+  const panel = document.getElementById("span");
+  if (getComputedStyle(panel).position !== "sticky") panel.scrollIntoView();
+  else if (row.getBoundingClientRect().bottom > innerHeight) row.scrollIntoView({ block: "center" });
 });

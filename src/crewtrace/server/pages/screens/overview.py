@@ -18,7 +18,8 @@ from crewtrace.text import dollars, seconds, short_id
 
 DIMENSIONS = ("crew", "model", "agent", "user")
 PAGE_SIZE = 15
-_MOST_MARKS = 9
+_MOST_RELEASES = 9
+_MARK_WIDTH = 6  # percent of a chart
 
 
 class Release(NamedTuple):
@@ -40,15 +41,15 @@ def show(visit: Visit, db: Store) -> View:
     timeline = Timeline.covering(*period)
     found = figures.over_time(db, selection, score, timeline.start_ns, timeline.period_ns)
     rows = figures.by(db, selection, by, score, PAGE_SIZE + 1, (page - 1) * PAGE_SIZE)
-    releases = (
-        r for r in _releases(db, selection) if period.first_ns <= r.first_ns <= period.last_ns
-    )
+    releases = _releases(visit, db, selection, timeline)
+    end_ns = timeline.start_of(timeline.periods)
+    shown = sorted(each for each in releases if period.first_ns <= each.first_ns < end_ns)
     values |= {
         "total": figures.total(db, selection, score),
         "timeline": timeline,
         "limits": [_limits(timeline, number, selection) for number in range(timeline.periods)],
         "charts": _charts([found.get(number, Figures()) for number in range(timeline.periods)]),
-        "releases": sorted(releases)[-_MOST_MARKS:],
+        "marks": _marks(shown[-_MOST_RELEASES:], timeline),
         "score": score,
         "score_names": names,
         "dimensions": DIMENSIONS,
@@ -58,6 +59,17 @@ def show(visit: Visit, db: Store) -> View:
         "has_more": len(rows) > PAGE_SIZE,
     }
     return View("overview.html", values)
+
+
+def _marks(releases: list[Release], timeline: Timeline) -> list[list[Release]]:
+    """Gather the releases whose marks would cover one another."""
+    marks: list[list[Release]] = []
+    for each in releases:
+        since = timeline.place(marks[-1][0].first_ns) if marks else -_MARK_WIDTH
+        if timeline.place(each.first_ns) - since >= _MARK_WIDTH:
+            marks.append([])
+        marks[-1].append(each)
+    return marks
 
 
 def _limits(timeline: Timeline, number: int, selection: Selection) -> dict[str, str]:
@@ -77,7 +89,7 @@ def _charts(periods: list[Figures]) -> dict[str, Chart]:
     return {
         "runs": Chart.of(brief, series("runs", "runs", "blue")),
         "failures": Chart.of(
-            brief, series("broken", "broke a rule", "amber"), series("errors", "crashed", "red")
+            brief, series("broken", "broke a rule", "amber"), series("crashed", "crashed", "red")
         ),
         "latency": Chart.of(
             seconds,
@@ -90,7 +102,9 @@ def _charts(periods: list[Figures]) -> dict[str, Chart]:
     }
 
 
-def _releases(db: Store, selection: Selection) -> Iterator[Release]:
+def _releases(
+    visit: Visit, db: Store, selection: Selection, timeline: Timeline
+) -> Iterator[Release]:
     # What is new is judged against all that these crews ever ran, whatever else is filtered.
     history = Selection(crews=selection.crews, experiments=selection.experiments)
     history = replace(history, wildcard=selection.wildcard)
@@ -103,7 +117,8 @@ def _releases(db: Store, selection: Selection) -> Iterator[Release]:
                 yield Release(each.first_ns, f"{each.crew or 'new'} {noun}", short_id(value))
                 break
         known |= {each.commit, each.definition}
-    for model, first_ns in sorted(figures.first_answers(db, history).items(), key=lambda m: m[1])[
-        1:
-    ]:
-        yield Release(first_ns, "model", model)
+    firsts = visit.models.first_answers(db, history)
+    for model, first_ns in firsts.items():
+        # A crew may have used several from its start.
+        if first_ns - min(firsts.values()) >= timeline.period_ns:
+            yield Release(first_ns, "model", model)

@@ -31,8 +31,12 @@ def show(visit: Visit, db: Store) -> View:
     run = named_run(db, visit.run_id)
     [tree] = load_trees(db, [run], messages=False)
     judged, *like_runs = listing.judged(db, [run, *_like(db, run)])
+    is_awaited = visit.activity.rules_in_force and verdicts.awaited(
+        db, Selection().among([run.run_id])
+    )
     values: dict[str, object] = {
         "tab": tab,
+        "is_live": not run.has_ended or bool(is_awaited),
         "run": run,
         "judged": judged,
         "checked_ns": verdicts.checked_ns(db, run.run_id) if judged.verdicts else None,
