@@ -58,7 +58,8 @@ def test_the_definition_holds_templates_tools_and_model_settings(world, traced):
     "given", [[None] * 3, [{"n": 1}, {"n": 2}, {"n": 3}]], ids=["bare", "inputs"]
 )
 @pytest.mark.parametrize("kind", ["plain", "planning", "manager model", "manager agent"])
-def test_the_definition_is_the_same_on_every_kickoff(kind, given, world, traced):
+def test_the_definition_is_the_same_on_every_kickoff(kind, given, world, traced, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "none")  # a newer CrewAI's copy drops the planner's key
     llm = world.llm(by_turn(DONE))
     options = {
         "plain": {},

@@ -354,13 +354,21 @@ def _mcp() -> Iterator[Seam]:
     yield from _on(resolver, "tool", "replay")(
         _resolve_native=scoped(mcp.discover), _resolve_external=scoped(mcp.discover)
     )
+    yield from _on(resolver, "tool", "replay", since="1.15.55")(
+        _list_server_tools=scoped(mcp.discover)
+    )
     yield from _on(resolver, "replay")(_get_mcp_tool_schemas=None)
     yield from _on("crewai.mcp.client:MCPClient", "replay")(connect=None, list_tools=None)
-    yield from _on("mcp.client.session:ClientSession", "tool", library="mcp")(
-        initialize=mcp.note_server_name,
-        list_tools=mcp.note_listing,
-        call_tool=outcomes.watch_mcp_answer,
-    )
+    # Where CrewAI has a session of its own, other tools may still use the library's.
+    for session in (
+        _on("mcp.client.session:ClientSession", "tool", library="mcp"),
+        _on("crewai.mcp.session:MCPSession", "tool", since="1.15.55"),
+    ):
+        yield from session(
+            initialize=mcp.note_server_name,
+            list_tools=mcp.note_listing,
+            call_tool=outcomes.watch_mcp_answer,
+        )
 
 
 def _models() -> Iterator[Seam]:

@@ -62,7 +62,7 @@ def note_server_name(initialize: Function) -> Function:
         result = await initialize(*args, **kwargs)
         with watching:
             if server := being_discovered():
-                server.name = result.serverInfo.name
+                server.name = (result.model_dump().get("serverInfo") or {}).get("name")
         return result
 
     return wrapper
@@ -74,7 +74,8 @@ def note_listing(list_tools: Function) -> Function:
         with watching:
             if server := being_discovered():
                 kept = {"name", "description", "inputSchema"}
-                server.tools = [tool.model_dump(include=kept) for tool in result.tools]
+                tools = result if isinstance(result, list) else result.tools
+                server.tools = [tool.model_dump(include=kept) for tool in tools]
         return result
 
     return wrapper
