@@ -8,34 +8,34 @@ from typing import Annotated, Any, get_type_hints
 import typer
 from typer.core import TyperGroup
 
-_FIRST = (
-    "demo",
-    "run",
-    "runs",
-    "show",
-    "ui",
-    "init",
-    "suggest",
-    "baseline",
-    "check",
-    "diff",
-    "test",
-    "bisect",
-    "mutate",
-    "coverage",
-)
+# In the order that a new user needs them.
+TASKS = {
+    "Get started": ("demo", "run", "init", "doctor"),
+    "Look at runs": ("ui", "runs", "show", "failures", "sql"),
+    "Gate a release": ("check", "baseline", "diff", "suggest", "score"),
+    "Test a crew": ("test", "add-case", "bisect", "mutate", "coverage"),
+    "Receive, move and keep traces": ("serve", "import", "export", "prune", "clickhouse-ddl"),
+}
 
 
 class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        """List commands in the order that a new user needs them, then by name."""
-        return [*_FIRST, *sorted(self.commands.keys() - _FIRST)]
+        order = [name for names in TASKS.values() for name in names]
+        return sorted(self.commands, key=order.index)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        widest = max(map(len, self.commands))
+        for task, names in TASKS.items():
+            room = formatter.width - widest - 4
+            rows = [(n.ljust(widest), self.commands[n].get_short_help_str(room)) for n in names]
+            with formatter.section(task):
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(
     cls=_Commands,
     help="Trace CrewAI crews into DuckDB, and assert on what they did.",
-    epilog="Start with `crewtrace demo`, or in your project `crewtrace run -- crewai run`.",
+    epilog="Try `crewtrace demo`, or in your project `crewtrace run -- crewai run`.",
     context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,

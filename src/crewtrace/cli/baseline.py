@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from crewtrace.cli import options
-from crewtrace.cli.app import app
+from crewtrace.cli.app import app, with_options
+from crewtrace.store.selection import Selection
 from crewtrace.text import count, printable
 
 baseline = typer.Typer(
@@ -20,6 +21,7 @@ app.add_typer(baseline, name="baseline")
 
 
 @baseline.command()
+@with_options(selection=options.selection)
 def save(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write, for git.")
@@ -35,16 +37,8 @@ def save(
         bool, typer.Option("--all", help="Every experiment, not only that of the newest run.")
     ] = False,
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
 ) -> None:
     """Save good runs as a file to compare later ones with.
 
@@ -56,9 +50,6 @@ def save(
     from crewtrace.integrations.judge_client import connect
     from crewtrace.suites.loader import rules_if_any
 
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
     loaded = rules_if_any(rules or [])
     try:
         saved = save_baseline(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crewtrace.cli import options
-from crewtrace.cli.app import app
+from crewtrace.cli.app import app, with_options
 from crewtrace.store.selection import SORTS, STATUSES, Selection
 from crewtrace.text import count, listing, one_line, printable
 
@@ -36,18 +36,11 @@ Rows = Annotated[
 
 
 @app.command()
+@with_options(selection=options.selection)
 def runs(
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
     search: Annotated[
         str | None,
         typer.Option(
@@ -72,7 +65,7 @@ def runs(
 ) -> None:
     """List runs, oldest first."""
     selection = replace(
-        options.selection(experiment, case, crew, since, last, run, until, user, session, metadata),
+        selection,
         search=options.search_text(search or ""),
         statuses=tuple(options.choice(each, STATUSES, "--status") for each in status or ()),
         sort=None if sort is None else options.choice(sort, SORTS, "--sort"),
@@ -101,6 +94,7 @@ def print_runs(store: str | None, selection: Selection, form: RowFormat) -> None
 
 
 @app.command()
+@with_options(selection=options.selection)
 def show(
     run_id: Annotated[
         str | None,
@@ -112,16 +106,8 @@ def show(
     ] = None,
     full: Annotated[bool, typer.Option("--full", help="Print long values whole.")] = False,
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
     form: Annotated[
         TreeFormat,
         typer.Option("--format", case_sensitive=False, help="json is an array of spans."),
@@ -138,10 +124,7 @@ def show(
     from crewtrace.store.database import reading
     from crewtrace.store.run_tree import load_run
 
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
-    if session and run_id is None and span is None:
+    if selection.sessions and run_id is None and span is None:
         _show_sessions(store, selection, full, form)
         return
     prefix = options.typed_id(run_id, "run") if run_id and run_id.lower() != "last" else None
@@ -185,19 +168,12 @@ def _show_sessions(store: str | None, selection: Selection, full: bool, form: Tr
 
 
 @app.command()
+@with_options(selection=options.selection)
 def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL, or - to read it from standard input.")],
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
     form: Rows = RowFormat.table,
 ) -> None:
     """Query the stored runs with DuckDB SQL.
@@ -205,9 +181,6 @@ def sql(
     The views are runs, sessions, spans, llm_calls, embedding_calls, tool_calls and scores. The
     options that select runs narrow them all.
     """
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
     _print_query(options.valid_text(query), store, selection, form)

@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from crewtrace.cli import options, report_output
-from crewtrace.cli.app import app
+from crewtrace.cli.app import app, with_options
 from crewtrace.store.selection import Selection
 
 
 @app.command()
+@with_options(selection=options.selection)
 def check(
     rules: Annotated[
         list[str] | None,
@@ -38,16 +39,8 @@ def check(
         str | None, typer.Option(metavar="N", help="Ask no judge once they have used these.")
     ] = None,
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
 ) -> None:
     """Judge stored runs against rules.
 
@@ -55,9 +48,6 @@ def check(
 
     Exits 0 if they pass, 1 if a rule fails, 2 on bad input, and 3 if it cannot decide.
     """
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
     baseline = baseline and options.valid_text(baseline)
     targets = report_output.targets(format, output, baseline)
     with _capped(max_cost, max_tokens):

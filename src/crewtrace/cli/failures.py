@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crewtrace.cli import browse, options
-from crewtrace.cli.app import app
+from crewtrace.cli.app import app, with_options
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import Selection
 from crewtrace.text import count, one_line
@@ -25,6 +25,7 @@ class GroupFormat(str, Enum):
 
 
 @app.command()
+@with_options(selection=options.selection)
 def failures(
     rules: Annotated[
         list[str] | None,
@@ -40,16 +41,8 @@ def failures(
         ),
     ] = None,
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
     form: Annotated[
         GroupFormat,
         typer.Option("--format", case_sensitive=False, help="json is an array of objects."),
@@ -63,9 +56,6 @@ def failures(
     from crewtrace.report.failures import group_lines, group_object, summary
     from crewtrace.report.table import json_array
 
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
     found, notes = _find(rules or [], store, selection)
     if group is not None:
         if not (chosen := found.group(group.strip().lower())):

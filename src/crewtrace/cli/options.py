@@ -102,13 +102,13 @@ def selection(
     experiment: Experiment = None,
     case: Case = None,
     crew: Crew = None,
-    since: Since = None,
-    last: Last = None,
-    run: Run = None,
-    until: Until = None,
     user: User = None,
     session: Session = None,
     metadata: Metadata = None,
+    since: Since = None,
+    until: Until = None,
+    last: Last = None,
+    run: Run = None,
 ) -> Selection:
     start = None if since is None else moment(since, "--since")
     end = None if until is None else moment(until, "--until")

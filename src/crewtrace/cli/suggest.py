@@ -7,23 +7,17 @@ import sys
 import typer
 
 from crewtrace.cli import options
-from crewtrace.cli.app import app
+from crewtrace.cli.app import app, with_options
+from crewtrace.store.selection import Selection
 from crewtrace.text import count, printable
 
 
 @app.command()
+@with_options(selection=options.selection)
 def suggest(
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
 ) -> None:
     """Print a rule file that the stored runs obey.
 
@@ -32,10 +26,7 @@ def suggest(
     from crewtrace.suggest.pipeline import mine
     from crewtrace.suggest.rule_file import rule_file
 
-    mined = mine(
-        store,
-        options.selection(experiment, case, crew, since, last, run, until, user, session, metadata),
-    )
+    mined = mine(store, selection)
     for note in mined.notes:
         print(f"note: {note}.", file=sys.stderr)
     if not mined.rules:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crewtrace.cli import options
-from crewtrace.cli.app import app
+from crewtrace.cli.app import app, with_options
 from crewtrace.errors import CrewtraceError
+from crewtrace.store.selection import Selection
 from crewtrace.text import count, printable
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ def import_(
 
 
 @app.command()
+@with_options(selection=options.selection)
 def export(
     output: Annotated[
         Path | None,
@@ -130,16 +132,8 @@ def export(
         ),
     ] = None,
     store: options.Store = None,
-    experiment: options.Experiment = None,
-    case: options.Case = None,
-    crew: options.Crew = None,
-    user: options.User = None,
-    session: options.Session = None,
-    metadata: options.Metadata = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    last: options.Last = None,
-    run: options.Run = None,
+    *,
+    selection: Selection,
 ) -> None:
     """Write stored runs to a file or an OTLP endpoint."""
     from crewtrace.ingest.formats.writer import pieces
@@ -161,9 +155,6 @@ def export(
         and sys.stdout.isatty()
     ):
         raise CrewtraceError(f"{form.value} is not text. Name a file with -o")
-    selection = options.selection(
-        experiment, case, crew, since, last, run, until, user, session, metadata
-    )
     selected = Export(store, selection)
     if selected.is_empty:
         print(f"Nothing was exported: there are none of {selection.describe()}.", file=sys.stderr)
