@@ -135,6 +135,7 @@ def test_what_would_not_mean_the_same_is_refused_by_name(refusal, cell, words):
 @pytest.mark.parametrize(
     ("test", "words"),
     [
+        ({"$ref": "#/a"}, "`$ref` is not followed"),
         ({"threshold": 0}, "add `columns: {threshold: ignore}`"),
         ({"options": {"transform": "output.trim()"}}, "`transform` has no equivalent"),
         ({"vars": {"q": "file://q.txt"}}, "'q' names a file"),

@@ -22,7 +22,7 @@ from crewtrace.suites.case_files.row import Row
 from crewtrace.suites.case_files.translation import Translation
 from crewtrace.suites.suite import MOST_CASES
 from crewtrace.table_file import HEADER_WITHIN
-from crewtrace.text import count, one_line
+from crewtrace.text import count
 from crewtrace.yaml_file import normalise_key
 
 _WITH_SHEET = re.compile(r"(?i)(.+\.xls[xm])#(.+)")

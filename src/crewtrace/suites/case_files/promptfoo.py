@@ -102,6 +102,8 @@ def _split(
         if meaning == PROMPTFOO or (not meaning and key.startswith("__expected")):
             if cell := "" if value is None else assertions.as_text(value).strip():
                 in_cells.append(assertions.from_cell(cell))
+        elif key == "$ref":
+            problems.append("promptfoo's `$ref` is not followed. Write the test out here")
         elif meaning or not (is_structured or key.startswith("__")):
             rest[heading] = value
         elif is_blank(value) or key in _ABOUT_MODELS or _NOTES.fullmatch(key):

@@ -22,6 +22,7 @@ MOST_BYTES = 20 << 20
 _LISTS = ("cases", "tests", "goldens")
 _TOTALS = ("total", "totals", "grand_total", "sum")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_FILE = re.compile(r"file://.+|\S+\.(?:csv|jsonl?|ya?ml|xlsx)")
 _NO_OBJECT = "expected a case's keys here"
 
 
@@ -164,7 +165,7 @@ def _list_key(data: dict[str, Any]) -> str | None:
 
 
 def _is_reference(value: object) -> bool:
-    return isinstance(value, str) and value.startswith("file://")
+    return isinstance(value, str) and bool(_FILE.fullmatch(value))
 
 
 def _record(line: int, value: object) -> Record:
