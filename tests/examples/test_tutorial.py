@@ -70,5 +70,7 @@ def test_a_json_crew_is_a_target(server, monkeypatch):
     monkeypatch.setenv("CREWAI_DMN", "true")  # takes the wizard's defaults
     typed("crewai create crew briefing --provider openai")
     typed("cd briefing")
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(Path("storage").resolve()))
     follow(TUTORIAL[JSON_CREWS])
+    assert not Path("storage/memory").exists()
     assert server.ledger

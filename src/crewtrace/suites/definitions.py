@@ -66,7 +66,9 @@ def _crew(path: Path) -> object:
 
     storage = Path(os.environ[run_ledger.VARIABLE]).with_suffix(".storage")
     with mock.patch.dict(os.environ, CREWAI_STORAGE_DIR=str(storage)):
-        return load_crew(path)[0]
+        crew, _defaults = load_crew(path)
+    crew.memory = crew._memory or False  # or the kickoff would open the usual one after all
+    return crew
 
 
 def _flow(path: Path) -> object:
