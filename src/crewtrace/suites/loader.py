@@ -151,8 +151,8 @@ def load(path: str | Path) -> Suite:
     tables = case_files.CaseFiles(columns)
     if "cases" in top:
         namer = _namer(shared, file.path.parent)
-        found = _written(file, (typed["cases"],), top["cases"], namer, tables, elsewhere)
-        written = _by_name(found)
+        listed = _written(file, (typed["cases"],), top["cases"], namer, tables, elsewhere)
+        written = _by_name(listed)
         for heading, problem in [] if elsewhere else columns.unused():
             loader.complain(file, (typed["columns"], heading), [((), problem)])
         if not written and not (file.problems or elsewhere):
