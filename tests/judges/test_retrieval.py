@@ -127,6 +127,7 @@ OTHER_TOOLS = [
         "mlflow.spanType": '"RETRIEVER"',
         "mlflow.spanOutputs": json.dumps([PAGE | {"metadata": {"doc_uri": "data/faq.md"}}]),
     },
+    {"langfuse.observation.type": "retriever", "langfuse.observation.output": json.dumps([PAGE])},
     {"langsmith.span.kind": "retriever", "gen_ai.completion": json.dumps({"documents": [PAGE]})},
     {
         c.OPERATION: "retrieval",
@@ -143,7 +144,7 @@ def test_other_tools_retriever_spans_are_read(judge, model, engine, request):
     judge.add(*map(imported, OTHER_TOOLS))
     rules = judge.report("retrieves: faq.md", "never_retrieves: data", "judge: faithfulness").rules
     assert [(rule.verdict, rule.applied, rule.undecided) for rule in rules] == [
-        (verdict, 4, 0) for verdict in ("pass", "fail", "pass")
+        (verdict, len(OTHER_TOOLS), 0) for verdict in ("pass", "fail", "pass")
     ]
     [prompt] = model.prompts
     assert f"source: data/faq.md\ntext: {TEXT}\n" in prompt
@@ -154,7 +155,11 @@ def test_what_was_not_stored_or_was_cut_is_undecided_and_never_sent(judge, model
     lost, dropped = searching(passage()), imported(retriever | FLAT)
     del lost.spans[1]
     dropped.spans[1]["droppedAttributesCount"] = 3
+    opening = imported({"monocle_apptrace.version": "1", "span.type": "retrieval"})
+    said = [{"key": "response", "value": {"stringValue": f"{TEXT}..."}}]
+    opening.spans[1]["events"] = [{"name": "data.output", "attributes": said}]
     runs = [
+        opening,
         *(lost, dropped, searching(output=None), searching(passage(), c.CUT_MARK)),
         searching(passage(), attributes={c.CUT: [c.OUTPUT]}),
         searching(passage(), blind="memory"),

@@ -39,7 +39,8 @@ _METADATA = (
 _FLAT_KEY = literal(r"^retrieval\.documents\.(\d{1,6})\.document\.\w+$")  # OpenInference's
 _IS_FLAT = "contains(attributes, '\"retrieval.documents.')"
 _OPENS_AS_JSON = literal(r'^\s*(\[\s*[{"]|\{\s*")')
-_SENDER_CUT = literal(r'"dropped_attributes"|\.truncated": ?true')
+# Monocle keeps only the opening of what a retriever found, and leaves no mark of that.
+_SENDER_CUT = literal(r'"dropped_attributes"|\.truncated": ?true|"monocle_apptrace\.version"')
 
 
 def searches(scope: Scope) -> str:
