@@ -1,10 +1,10 @@
-"""Names the attributes of spans: the OpenTelemetry GenAI conventions (v1.41), and our own.
+"""Names the attributes of spans: the OpenTelemetry GenAI conventions, and our own.
 
 The constants in opentelemetry-semantic-conventions are deprecated, so the strings live here.
 Attributes marked JSON hold JSON text, which stays valid even when a value in it is cut.
 """
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 Kind = Literal[
     "crew",
@@ -44,7 +44,7 @@ CUT = "crewtrace.cut"  # names of this span's attributes that were shortened
 ERROR_TYPE = "error.type"
 OPERATION = "gen_ai.operation.name"
 
-# Among a run's `unseen`: spans side by side may state the same tokens, which were counted once.
+# Among a run's `unseen`: tokens were left out, since other spans may state them too.
 OVERLAP = "overlap"
 
 # On a run's top span. A span is first spooled with no end time; its finished copy replaces that.
@@ -87,14 +87,15 @@ FINISH_REASONS = "gen_ai.response.finish_reasons"
 INPUT_TOKENS = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
 CACHED_TOKENS = "gen_ai.usage.cache_read.input_tokens"
-CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
+CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
 REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
 HOUR_CACHE_WRITE_TOKENS = "crewtrace.usage.cache_write_1h.input_tokens"  # part of the cache writes
-AUDIO_INPUT_TOKENS = "crewtrace.usage.audio.input_tokens"
-AUDIO_OUTPUT_TOKENS = "crewtrace.usage.audio.output_tokens"
-IMAGE_INPUT_TOKENS = "crewtrace.usage.image.input_tokens"
-IMAGE_OUTPUT_TOKENS = "crewtrace.usage.image.output_tokens"
-SERVICE_TIER = "crewtrace.service_tier"  # set only where it is not the one that list prices are for
+AUDIO_INPUT_TOKENS = "gen_ai.usage.audio.input_tokens"
+AUDIO_OUTPUT_TOKENS = "gen_ai.usage.audio.output_tokens"
+IMAGE_INPUT_TOKENS = "gen_ai.usage.image.input_tokens"
+IMAGE_OUTPUT_TOKENS = "gen_ai.usage.image.output_tokens"
+SERVICE_TIER = "gen_ai.response.service_tier"  # set only where list prices are not for it
+LIST_PRICE_TIERS = (None, "auto", "default", "standard", "on_demand")
 COST_USD = (
     "crewtrace.cost_usd"  # the user's own price, or the reply's; otherwise the fold prices it
 )
@@ -102,6 +103,16 @@ REFUSED = "crewtrace.llm.refused"  # true when the call failed and nothing can h
 INPUT_MESSAGES = "gen_ai.input.messages"  # JSON
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # JSON
 SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"  # JSON
+
+# Earlier names, the conventions' or our own. Both are written, and both are read.
+OLD_NAMES = {
+    CACHE_WRITE_TOKENS: "gen_ai.usage.cache_creation.input_tokens",
+    AUDIO_INPUT_TOKENS: "crewtrace.usage.audio.input_tokens",
+    AUDIO_OUTPUT_TOKENS: "crewtrace.usage.audio.output_tokens",
+    IMAGE_INPUT_TOKENS: "crewtrace.usage.image.input_tokens",
+    IMAGE_OUTPUT_TOKENS: "crewtrace.usage.image.output_tokens",
+    SERVICE_TIER: "crewtrace.service_tier",
+}
 
 # On tool calls.
 TOOL_NAME = "gen_ai.tool.name"
@@ -154,7 +165,8 @@ FOREIGN_CONTENT = (
     *("input.value", "output.value", "llm.input_messages", "llm.output_messages", "llm.prompt"),
     *("llm.tools", "traceloop.entity.input", "traceloop.entity.output", "retrieval.documents"),
     *("mlflow.spanInputs", "mlflow.spanOutputs", "exception.message", "exception.stacktrace"),
-    *("langfuse.observation.input", "langfuse.observation.output"),
+    *("gen_ai.retrieval.documents", "gen_ai.retrieval.query", "gen_ai.memory.records"),
+    *("gen_ai.memory.query", "langfuse.observation.input", "langfuse.observation.output"),
     *("langfuse.trace.input", "langfuse.trace.output"),
     *("gen_ai.retrieval.documents", "gen_ai.retrieval.query"),
 )
@@ -173,6 +185,16 @@ FINISH_REASON_WORDS = {
     ),
 }
 _FINISH_REASONS = {word: reason for reason, words in FINISH_REASON_WORDS.items() for word in words}
+
+
+def both_names(name: str) -> tuple[str, str]:
+    return name, OLD_NAMES[name]
+
+
+def with_old_names(attributes: dict[str, Any]) -> dict[str, Any]:
+    return attributes | {
+        old: attributes[new] for new, old in OLD_NAMES.items() if new in attributes
+    }
 
 
 def finish_reason(stated: object) -> str:

@@ -301,3 +301,17 @@ def test_a_closed_pipe_ends_quietly(store):
         process.stdin.write(b"\xef\xbb\xbffrom range(100000)\r\n")
         process.stdin.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_json_columns_are_strings_unless_they_are_parsed(tmp_path):
+    run = RunBuilder(inputs={"port": "Hull"})
+    run.tool("tides", arguments={"days": [1]}, result='{"at": 12}')
+    save(tmp_path, run.finish(output="[1]"))
+    query = """SELECT inputs, inputs, state, arguments, result, output, '"a"'::JSON AS metadata
+        FROM runs JOIN tool_calls USING (run_id)"""
+    (texts,) = crewtrace("sql", query, "--format", "json", "--store", tmp_path).json()
+    assert json.loads(texts["inputs"]) == {"port": "Hull"}
+    (values,) = crewtrace("sql", query, "--parse-json", "--store", tmp_path).json()
+    given = {key: {"port": "Hull"} for key in ("inputs", "inputs_1")}
+    assert values == texts | given | {"arguments": {"days": [1]}}
+    assert crewtrace("sql", query, "--parse-json", "--format", "csv").code == 2

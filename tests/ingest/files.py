@@ -152,6 +152,7 @@ DOCUMENTS = {
     "Jaeger trace": _JAEGER,
     "Jaeger 3": {"result": _BASE64},
     "console list": [json.loads(span.to_json()) for span in SENT],
+    "console list in an object": {"spans": [json.loads(span.to_json()) for span in SENT]},
 }
 FILES = {
     **{name: json.dumps(document).encode() for name, document in DOCUMENTS.items()},

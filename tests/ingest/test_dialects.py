@@ -68,7 +68,9 @@ def test_a_tool_that_was_asked_for_and_has_no_span_is_unknown_not_absent(dialect
     assert (run.tool_calls, run.tools_complete) == (0, False)
 
 
-@pytest.mark.parametrize("dialect", [tell.openinference, tell.native, tell.mlflow])
+@pytest.mark.parametrize(
+    "dialect", [tell.openinference, tell.native, tell.mlflow, tell.langfuse, tell.monocle]
+)
 @pytest.mark.parametrize("change", [list, withheld])
 @pytest.mark.parametrize(
     ("result", "outcome"),
@@ -277,3 +279,61 @@ def test_any_value_in_any_attribute_still_gives_rows(dialect):
         rows, _ = trace_rows([odd if one is victim else one for one in spans], Definitions())
         assert len(rows) == len(spans)
         assert {type(row.subject) for row in rows} <= {str, type(None)}
+
+
+def claude_code(step, *inside, **attributes):
+    return told(f"claude_code.{step}", {"span.type": step} | attributes, *inside)
+
+
+def test_claude_code_has_its_cache_beside_its_input_and_a_tools_outcome_in_its_steps():
+    def tool(name, decision, *execution, **more):
+        asked = claude_code("tool.blocked_on_user", decision=decision)
+        return claude_code("tool", asked, *execution, tool_name=name, **more)
+
+    counts = {"input_tokens": 900, "output_tokens": 40, "cache_read_tokens": 80}
+    call = claude_code("llm_request", model="claude-haiku-4-5", cache_creation_tokens=20, **counts)
+    ran, broke = (claude_code("tool.execution", success=each) for each in (True, False))
+    steps = (
+        tool("Bash", "accept", broke, full_command="ls"),
+        tool("Edit", "reject", broke),
+        tool("Grep", "accept", ran, tool_input='[TOOL INPUT: Grep]\n{"pattern":"x"}'),
+        tool("Task", "accept", claude_code("tool.execution", call, success=True)),
+    )
+    rows, run = rows_of(spans_of(claude_code("interaction", call, *steps, user_prompt="Tidy up")))
+    assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (2000, 160, 80)
+    assert (run.llm_calls, run.status, run.inputs) == (2, "ok", '"Tidy up"')
+    assert run.cost_usd == pytest.approx(2 * (900 + 80 * 0.1 + 20 * 1.25 + 40 * 5) / 1e6)
+    assert [
+        (r.subject, r.outcome, r.arguments, r.arguments_cut) for r in of_kind("tool", rows)
+    ] == [
+        ("Bash", "error", '{"command":"ls"}', True),
+        ("Edit", "blocked", None, False),
+        ("Grep", "ok", '{"pattern":"x"}', False),
+        ("Task", "ok", None, False),
+    ]
+
+
+RAW_BILL = {"input_tokens": 900, "cache_read_input_tokens": 80}
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {
+            "ai.usage.inputTokens": 1000,
+            "ai.usage.inputTokenDetails.cacheReadTokens": 80,
+            "ai.usage.inputTokenDetails.cacheWriteTokens": 20,
+        },
+        {
+            "ai.usage.promptTokens": 900,
+            "ai.response.providerMetadata": json.dumps(
+                {"anthropic": {"usage": RAW_BILL, "cacheCreationInputTokens": 20}}
+            ),
+        },
+    ],
+    ids=["version 6", "version 5"],
+)
+def test_the_vercel_ai_sdks_cache_writes_are_part_of_the_input(stated):
+    call = {"ai.operationId": "ai.generateText.doGenerate", "ai.usage.outputTokens": 40}
+    ((row,), _) = rows_of(spans_of(told("ai.generateText.doGenerate", call | stated)))
+    assert (row.input_tokens, row.cached_tokens, row.cache_write_tokens) == (1000, 80, 20)

@@ -8,16 +8,28 @@ import re
 
 import pytest
 
+from crewtrace.ingest import score_spans
 from crewtrace.ingest.formats.writer import WRITERS
-from tests.ingest.files import DOCUMENTS, FILES, exported, read
+from tests.ingest import files, test_flat_spans, test_langfuse, test_transcripts
+from tests.ingest.files import exported, read
 from tests.support.cli import crewtrace
+
+OTHERS = {
+    "Langfuse": test_langfuse.DOWNLOAD,
+    "Langfuse's rows": test_langfuse.ENRICHED,
+    **{name: test_flat_spans.DOCUMENTS[name] for name in ("any-agent", "pandas' records")},
+    **{name: test_transcripts.DOCUMENTS[name] for name in ("OpenAI", "Anthropic", "Responses")},
+}
+DOCUMENTS = files.DOCUMENTS | OTHERS
+FILES = files.FILES | {name: test_flat_spans.FILES[name] for name in ("CSV", "Parquet")}
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 120))
 SEED = os.environ.get("FUZZ_SEED", "1")
 
 PLACE = re.compile(r"(line|byte|row) [\d,]+(, (column|item) \d+)?: \S")
 OF_THE_WHOLE_FILE = re.compile(
-    "the file is empty|no traces found|the (gzip|Parquet) data is|Parquet, but|written by a newer"
+    "the file is empty|no traces found|the (gzip|Parquet) data is|Parquet from|not UTF-8"
+    "|written by a newer"
 )
 SPLICES = [
     *(b"\0", b"\xff", b"\n", b"\r", b'"', b"\\", b"{", b"}", b"[", b"]", b",", b"-", b"\x12"),
@@ -102,5 +114,8 @@ def test_the_command_stores_what_it_can_and_names_each_bad_file(tmp_path):
     assert result.code == 2
     stored = crewtrace("sql", "--store", tmp_path / "store", "--format", "json", "from spans")
     assert {(row["trace_id"], row["span_id"]) for row in stored.json()} == {
-        (span.trace_id, span.span_id) for spans, _ in outcomes.values() for span in spans
+        (span.trace_id, span.span_id)
+        for spans, _ in outcomes.values()
+        for span in spans
+        if not score_spans.read(span)
     }

@@ -277,6 +277,55 @@ def langsmith():
     )
 
 
+def langfuse(result="30 days"):
+    def said(name, kind, *inside, **more):
+        stated = {f"langfuse.observation.{k}".replace("__", "."): v for k, v in more.items()}
+        return told(name, {"langfuse.observation.type": kind} | stated, *inside)
+
+    def call(given, made, reason):
+        reply = {"tool_calls": [{"id": "c1"}] if reason == "tool_calls" else None}
+        bill = json.dumps({"prompt_tokens": given, "completion_tokens": made})
+        stated = {"model__name": "gpt-4o", "usage_details": bill, "output": json.dumps(reply)}
+        return said("OpenAI-generation", "generation", **stated)
+
+    tool = said("lookup", "tool", input=f'{{"args": [], "kwargs": {ARGUMENTS}}}', output=result)
+    return said("Clerk", "agent", *around(call, tool), output="approved")
+
+
+def monocle(result="30 days"):
+    def said(kind, entities, *inside, events=()):
+        marks = {"monocle_apptrace.version": "0.6.6", "workflow.name": "support", "span.type": kind}
+        stated = {f"entity.{key}": value for key, value in entities.items()}
+        return told("crewai.method", marks | stated, *inside, events=list(events))
+
+    def call(given, made, reason):
+        text = "Thought: look\nAction Input: {}" if reason == "tool_calls" else "Final Answer: yes"
+        reply = event("data.output", response=json.dumps({"assistant": text}))
+        bill = event("metadata", prompt_tokens=given, completion_tokens=made)
+        model = {"1.type": "inference.openai", "2.type": "model.llm.gpt-4o", "2.name": "gpt-4o"}
+        return said("inference", model, said("inference.modelapi", {}), events=[reply, bill])
+
+    given = event("data.input", input=["input: {'query': 'refunds', 'security_context': {}}"])
+    events = given, event("data.output", response=result)
+    tool = said(
+        "agentic.tool.invocation", {"1.type": "tool.crewai", "1.name": "lookup"}, events=events
+    )
+    agent = said("agentic.invocation", {"1.name": "Clerk"}, *around(call, tool))
+    turn = said("agentic.turn", {}, agent, events=[event("data.output", response="approved")])
+    return said("workflow", {}, turn)
+
+
+def any_agent():
+    def call(given, made, reason):
+        reply = '[{"tool.name": "lookup"}]' if reason == "tool_calls" else "approved"
+        asked = operation("call_llm", request__model="gpt-4o", output=reply)
+        return told("call_llm gpt-4o", asked | usage(given, made))
+
+    said = {"gen_ai.tool.args": ARGUMENTS, "gen_ai.output": "30 days"}
+    calls = around(call, told("execute_tool lookup", LOOKUP | said))
+    return told("invoke_agent [Clerk]", CLERK | {"gen_ai.output": "approved"}, *calls)
+
+
 DIALECTS = [
     conventions,
     openinference,
@@ -288,4 +337,7 @@ DIALECTS = [
     vercel,
     strands,
     langsmith,
+    langfuse,
+    monocle,
+    any_agent,
 ]

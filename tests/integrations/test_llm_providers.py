@@ -144,9 +144,10 @@ def test_a_call_stores_the_providers_bill_and_answer(route, mode, connect, provi
     writes_cache = "anthropic" in route or route == "bedrock"
     assert tokens(call) == (bill.input, bill.output)
     assert call["gen_ai.usage.cache_read.input_tokens"] == bill.cached
-    assert call.get("gen_ai.usage.cache_creation.input_tokens") == (
-        bill.written if writes_cache else None
-    )
+    written = {
+        call.get(f"gen_ai.usage.cache_{word}.input_tokens") for word in ("write", "creation")
+    }
+    assert written == {bill.written if writes_cache else None}
     assert call.get("gen_ai.usage.reasoning.output_tokens") == (
         None if writes_cache else bill.reasoning
     )

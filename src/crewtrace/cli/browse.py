@@ -11,6 +11,7 @@ import typer
 
 from crewtrace.cli import options
 from crewtrace.cli.app import app, with_options
+from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import SORTS, STATUSES, Selection
 from crewtrace.text import count, listing, one_line, printable
 
@@ -175,6 +176,14 @@ def sql(
     *,
     selection: Selection,
     form: Rows = RowFormat.table,
+    parse_json: Annotated[
+        bool,
+        typer.Option(
+            "--parse-json",
+            help="Print JSON, with inputs, arguments, metadata and the views' other JSON columns"
+            " as values and not as strings.",
+        ),
+    ] = False,
 ) -> None:
     """Query the stored runs with DuckDB SQL.
 
@@ -183,10 +192,20 @@ def sql(
     """
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    _print_query(options.valid_text(query), store, selection, form)
+    if parse_json and form == RowFormat.csv:
+        raise CrewtraceError("--parse-json prints JSON. Drop it, or drop --format csv")
+    form = RowFormat.json if parse_json else form
+    _print_query(options.valid_text(query), store, selection, form, parse_json=parse_json)
 
 
-def _print_query(query: str, store: str | None, selection: Selection, form: RowFormat) -> None:
+def _print_query(
+    query: str,
+    store: str | None,
+    selection: Selection,
+    form: RowFormat,
+    *,
+    parse_json: bool = False,
+) -> None:
     from crewtrace.report import console, streams
     from crewtrace.report.query_table import query_table
     from crewtrace.report.table import csv_text, json_array
@@ -202,7 +221,7 @@ def _print_query(query: str, store: str | None, selection: Selection, form: RowF
         result = run_query(db, query, found, as_json=form == RowFormat.json)
     out = console.stdout()
     if form == RowFormat.json:
-        streams.print_data(json_array(result.objects()))
+        streams.print_data(json_array(result.objects(parse_json=parse_json)))
     elif form == RowFormat.csv and result.names:
         text = csv_text(result.names, result.rows)
         streams.print_data(printable(text.replace("\r\n", "\n")) if out.is_terminal else text)

@@ -22,7 +22,8 @@ _OWN_CONTENT = names.MESSAGE_CONTENT | names.TOOL_CONTENT | {names.DEFINITION}
 _NOT_CONTENT = re.compile(
     r"crewtrace\.(run\.\w+|case|experiment|cut|tool\.\w+|rule\.\w+|score\.\w+)"
     r"|gen_ai\.(system|usage\..*|(operation|provider|agent|tool|task|workflow|evaluation)\.name"
-    r"|(request|response)\.model|response\.(id|finish_reasons)|agent\.id|tool\.(type|call\.id)"
+    r"|(request|response)\.model|response\.(id|finish_reasons|service_tier)"
+    r"|agent\.id|tool\.(type|call\.id)"
     r"|completion\.\d+\.finish_reason|evaluation\.score\.label|sdk\.version|execution\.mode)"
     r"|llm\.(model_name|provider|system|finish_reason|token_count\..*|request\.type)"
     r"|openinference\.span\.kind|(tool|agent|flow\.node)\.name|graph\.node\.id|task_name"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from crewtrace import conventions as names
 from crewtrace.ingest.content import is_cut
+from crewtrace.ingest.dialects.values import first_text
 from crewtrace.ingest.duplicate_calls import Fragments, same_response
 from crewtrace.ingest.repairs import repair
 from crewtrace.ingest.repeated_totals import doubt_twin_calls, remainder, settle_totals
@@ -167,6 +168,7 @@ def _price(node: Node) -> None:
     elif fields.cost_usd is None and fields.model and usage:
         if usage.input is None or usage.output is None:
             return
+        tier = first_text(attributes, *names.both_names(names.SERVICE_TIER))[1]
         fields.cost_usd = cost_usd(
             fields.model,
             fields.provider,
@@ -178,11 +180,11 @@ def _price(node: Node) -> None:
             asked_for=text_of(attributes, names.REQUEST_MODEL),
             special=SpecialUsage(
                 count_of(attributes, names.HOUR_CACHE_WRITE_TOKENS) or 0,
-                count_of(attributes, names.AUDIO_INPUT_TOKENS) or 0,
-                count_of(attributes, names.AUDIO_OUTPUT_TOKENS) or 0,
-                text_of(attributes, names.SERVICE_TIER),
-                count_of(attributes, names.IMAGE_INPUT_TOKENS) or 0,
-                count_of(attributes, names.IMAGE_OUTPUT_TOKENS) or 0,
+                count_of(attributes, *names.both_names(names.AUDIO_INPUT_TOKENS)) or 0,
+                count_of(attributes, *names.both_names(names.AUDIO_OUTPUT_TOKENS)) or 0,
+                None if (tier and tier.lower()) in names.LIST_PRICE_TIERS else tier,
+                count_of(attributes, *names.both_names(names.IMAGE_INPUT_TOKENS)) or 0,
+                count_of(attributes, *names.both_names(names.IMAGE_OUTPUT_TOKENS)) or 0,
             ),
         )
 

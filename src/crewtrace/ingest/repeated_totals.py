@@ -6,7 +6,9 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
 from crewtrace.ingest.duplicate_calls import CLOCK_SLACK_NS, end_of
+from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.ingest.tree import Node
+from crewtrace.model.span import Span
 from crewtrace.model.usage import Usage, total_of
 
 _MOST_COMPARED = 32  # calls with one usage, as a mock server gives them all
@@ -21,6 +23,8 @@ def settle_totals(nodes: list[Node]) -> None:
     """
     totals = [n for n in nodes if n.fields.usage and n.fields.kind != "llm" and not n.fields.own]
     calls = [node for node in nodes if node.fields.kind == "llm" and node.fields.usage]
+    if len(nodes) == 1 and totals and _lost_its_calls(fields := nodes[0].fields, nodes[0].span):
+        fields.usage, fields.cost_usd, fields.maybe_repeated = None, None, True
     if not (totals and calls):
         return
     worker: dict[Node | None, Node | None] = {None: None}  # the nearest one around each span
@@ -48,6 +52,11 @@ def settle_totals(nodes: list[Node]) -> None:
                 total.fields.cost_usd, total.fields.maybe_repeated = None, True
             continue
         total.fields.usage = total.fields.cost_usd = None
+
+
+def _lost_its_calls(fields: SpanFields, span: Span) -> bool:
+    """Tell a streaming agent that had no span around it, so that each call began its own trace."""
+    return fields.provider == "microsoft.agent_framework" and span.parent_id is None
 
 
 def doubt_twin_calls(nodes: list[Node]) -> None:

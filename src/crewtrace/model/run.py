@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from crewtrace.model.span import UNTIMED
+
 Liveness = Literal["running", "stuck", "dead"]
 
 
@@ -57,7 +59,14 @@ class Run:
         return None if self.has_ended else self.end_ns
 
     @property
+    def is_timed(self) -> bool:
+        return self.start_ns not in UNTIMED
+
+    @property
     def duration_s(self) -> float:
+        """How long it has lasted, or 0 if it is not timed."""
+        if not self.is_timed:
+            return 0
         end_ns = max(self.end_ns, time.time_ns()) if self.is_alive else self.end_ns
         return (end_ns - self.start_ns) / 1e9
 

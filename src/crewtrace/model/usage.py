@@ -28,7 +28,7 @@ class Usage(NamedTuple):
     def attributes(self) -> dict[str, int | None]:
         if not self.input and not self.output:
             return {}  # no real call is empty: zeros are a gateway's way to say "not counted"
-        return {
+        counts = {
             names.INPUT_TOKENS: self.input,
             names.OUTPUT_TOKENS: self.output,
             names.CACHED_TOKENS: self.cached,
@@ -40,6 +40,7 @@ class Usage(NamedTuple):
             names.IMAGE_INPUT_TOKENS: self.image_input,
             names.IMAGE_OUTPUT_TOKENS: self.image_output,
         }
+        return names.with_old_names(counts)
 
 
 def total_of(usages: list[Usage]) -> Usage:

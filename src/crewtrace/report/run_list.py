@@ -10,6 +10,7 @@ from itertools import pairwise
 from os.path import commonprefix
 
 from crewtrace.model.run import Run
+from crewtrace.model.span import UNTIMED
 from crewtrace.report.console import Line, Piece
 from crewtrace.report.table import Column, fits, flat, table
 from crewtrace.text import RUN_ID_DIGITS, count, dollars, seconds
@@ -70,11 +71,13 @@ def distinguishing_digits(ids: Sequence[str], least: int) -> int:
 
 
 def utc_time(nanoseconds: int) -> str:
+    if nanoseconds in UNTIMED:
+        return UNKNOWN[0]
     return f"{datetime.fromtimestamp(nanoseconds // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S}"
 
 
 def run_duration(run: Run) -> str:
-    return _at_least(seconds(run.duration_s), run.has_ended)
+    return _at_least(seconds(run.duration_s), run.has_ended) if run.is_timed else UNKNOWN[0]
 
 
 def last_heard(run: Run) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from crewtrace import conventions as names
+from crewtrace.model.span import UNTIMED
 from crewtrace.report.console import Line
 from crewtrace.report.fields import cut_note, field_lines, unescaped
 from crewtrace.report.run_list import STATUS_STYLES, utc_time
@@ -73,13 +74,14 @@ def _fields(node: TreeSpan) -> dict[str, object]:
     tokens = {"in": span.input_tokens, "cached": span.cached_tokens}
     tokens |= {"out": span.output_tokens, "reasoning": span.reasoning_tokens}
     arguments = unescaped(span.arguments)
+    took = None if node.duration_s is None else seconds(node.duration_s)
     output = span.output and span.output + cut_note(span.output, span.output_cut)
     return {
         "task": span.task,
         "agent": span.agent,
         "step": span.step,
-        "started": f"{utc_time(span.start_ns)} UTC",
-        "took": "it never ended" if node.duration_s is None else seconds(node.duration_s),
+        "started": None if span.start_ns in UNTIMED else f"{utc_time(span.start_ns)} UTC",
+        "took": "it never ended" if span.end_ns is None else took,
         "model": span.model,
         "tokens": ", ".join(f"{n:,} {word}" for word, n in tokens.items() if n is not None) or None,
         "cost": None if span.cost_usd is None else dollars(span.cost_usd),

@@ -45,8 +45,8 @@ def run_header(run: RunDetails, layout: Layout, without: Collection[str] = ()) -
     title, status = f"Run {run.run_id}", run.shown_status
     name = clipped(flat(run.name or ""), max(layout.width - len(title + status) - 4, 12))
     yield [(title, "bold"), (f"  {name}  ", ""), (status, STATUS_STYLES[status])]
-    used = [run_duration(run), count(run.llm_calls, "model call")]
-    used.append(count(run.tool_calls, "tool call"))
+    used = [run_duration(run)] if run.is_timed else []
+    used += [count(run.llm_calls, "model call"), count(run.tool_calls, "tool call")]
     used += [f"{tokens[0]} tokens"] if (tokens := run_tokens(run)) != UNKNOWN else []
     used += [cost[0]] if (cost := run_cost(run)) != UNKNOWN else []
     fields = {
@@ -56,7 +56,7 @@ def run_header(run: RunDetails, layout: Layout, without: Collection[str] = ()) -
         "session": run.session_id,
         "metadata": unescaped(run.metadata),
         "continues": run.first_run_id and f"run {short_id(run.first_run_id)}",
-        "started": f"{utc_time(run.start_ns)} UTC",
+        "started": f"{utc_time(run.start_ns)} UTC" if run.is_timed else None,
         "step": run.current_step,
         "last heard": last_heard(run),
         "commit": run.git_commit,

@@ -42,7 +42,7 @@ EMBEDDINGS_UNSEEN = MissingData(
 )
 MAYBE_REPEATED = MissingData(
     f"contains(r.unseen, '{OVERLAP}')",
-    "spans side by side state tokens that may be the same ones, so they were counted once and the "
+    "tokens were left out because other spans may state them too, so the "
     "total may be too low. Trace each model call with one instrumentation, inside its agent's span",
 )
 NO_TIMES = MissingData(

@@ -75,8 +75,8 @@ def import_files(
         if in_doubt and (traces := _traces_with_runs(db, in_doubt, overlapping)):
             imported.warnings.append(
                 f"in {count(len(traces), 'trace')} ({listing(list(map(short_id, traces)), 3)}),"
-                " spans side by side state tokens that may be the same ones. They were counted"
-                " once, so the totals may be too low, and no limit on tokens or cost can pass"
+                " a span states tokens that other spans may state too. They were left out, so the"
+                " totals may be too low, and no limit on tokens or cost can pass"
             )
     return imported
 

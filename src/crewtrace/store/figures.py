@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+from crewtrace.model.span import UNTIMED
 from crewtrace.store.protocol import SqlRunner
 from crewtrace.store.selection import CALLED_MODEL, CRASHED, SORTS, Selection
 from crewtrace.store.sql_text import literal
@@ -11,7 +12,8 @@ from crewtrace.store.sql_text import literal
 Dimension = Literal["crew", "model", "agent", "user", "session", "experiment"]
 _OF_RUNS = {"crew": "name", "user": "user_id", "session": "session_id", "experiment": "experiment"}
 _OF_SPANS = {"model": CALLED_MODEL, "agent": "agent"}
-_ENDED_S = "CASE WHEN status != 'incomplete' THEN (end_ns - start_ns) / 1e9 END"
+_TIMED = f"start_ns NOT BETWEEN {UNTIMED.start} AND {UNTIMED[-1]}"
+_ENDED_S = f"CASE WHEN status != 'incomplete' AND {_TIMED} THEN (end_ns - start_ns) / 1e9 END"
 _MOST_VERSIONS = 500
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
 from crewtrace.model.run import RunDetails
+from crewtrace.model.span import UNTIMED
 from crewtrace.model.stored_span import StoredSpan
 from crewtrace.store.protocol import SqlRunner
 from crewtrace.store.runs import ambiguous, one
@@ -43,7 +44,8 @@ class TreeSpan:
 
     @property
     def duration_s(self) -> float | None:
-        return None if self.span.end_ns is None else (self.span.end_ns - self.span.start_ns) / 1e9
+        start_ns, end_ns = self.span.start_ns, self.span.end_ns
+        return None if end_ns is None or start_ns in UNTIMED else (end_ns - start_ns) / 1e9
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from crewtrace.store.protocol import Store
 
 _NUMERIC = ("int", "float", "double", "decimal")
+# The views' columns that hold JSON as text.
+JSON_COLUMNS = (
+    *("inputs", "state", "definition", "metadata", "arguments", "typed_arguments"),
+    *("system_instructions", "input_messages", "output_messages"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,14 @@ class QueryResult:
     names: list[str]  # no two alike
     numeric: list[bool]
     rows: list[tuple[str | None, ...]]
+    json_text: tuple[str, ...] = ()  # the names of those in JSON_COLUMNS that are still text
 
-    def objects(self) -> list[dict[str, Any]]:
+    def objects(self, *, parse_json: bool = False) -> list[dict[str, Any]]:
         """Give the rows of a query that was run `as_json`, as objects that strict JSON can hold."""
-        return [dict(zip(self.names, map(parsed, row), strict=True)) for row in self.rows]
+        found = [dict(zip(self.names, map(parsed, row), strict=True)) for row in self.rows]
+        for row in found if parse_json else ():
+            row |= {name: parsed(row[name]) for name in self.json_text}
+        return found
 
 
 def parsed(text: str | None) -> Any:
@@ -55,13 +64,16 @@ def run_query(db: Store, query: str, selection: Selection, *, as_json: bool) -> 
             if relation is None:
                 return QueryResult([], [], [])
             names, types = relation.columns, [type_.id for type_ in relation.types]
+            is_text = [str(type_) == "VARCHAR" for type_ in relation.types]
             # DuckDB converts, since Python has no type for some of its values.
             values = [_as_text(f"#{n}", type_, as_json) for n, type_ in enumerate(types, start=1)]
             rows = relation.project(", ".join(values)).fetchall()
     except duckdb.Error as error:
         raise CrewtraceError(f"The query failed. {error}\n{_advice(error)}".strip()) from None
     numeric = [type_.endswith(_NUMERIC) for type_ in types]
-    return QueryResult(distinct(names), numeric, rows)
+    columns = zip(distinct(names), names, is_text, strict=True)
+    json_text = tuple(key for key, name, text in columns if text and name.lower() in JSON_COLUMNS)
+    return QueryResult(distinct(names), numeric, rows, json_text)
 
 
 def _as_text(column: str, type_: str, as_json: bool) -> str:

@@ -1,10 +1,12 @@
 -- The public face of the store, made anew after every migration. Times are UTC.
+-- A span on the second day of 1970 has no known time, only its place in the order.
 
 CREATE OR REPLACE VIEW runs AS
 SELECT
     run_id, trace_id, name, case_id, experiment, status,
     make_timestamp(start_ns // 1000) AS start_time,
-    (CASE WHEN dead_ns > epoch_ns(now()) THEN greatest(end_ns, epoch_ns(now())) ELSE end_ns END
+    (CASE WHEN dead_ns > epoch_ns(now()) THEN greatest(end_ns, epoch_ns(now()))
+        WHEN start_ns // 86400000000000 != 1 THEN end_ns END
         - start_ns) / 1e9 AS duration_s,
     input_tokens, output_tokens, cached_tokens, reasoning_tokens, cost_usd,
     usage_complete, cost_complete, llm_calls, tool_calls, steps,
@@ -30,7 +32,8 @@ SELECT
     count(*) AS runs,
     make_timestamp(min(start_ns) // 1000) AS start_time,
     make_timestamp(max(end_ns) // 1000) AS end_time,
-    (max(end_ns) - min(start_ns)) / 1e9 AS duration_s,
+    CASE WHEN min(start_ns) // 86400000000000 != 1 THEN (max(end_ns) - min(start_ns)) / 1e9 END
+        AS duration_s,
     CAST(sum(input_tokens) AS BIGINT) AS input_tokens,
     CAST(sum(output_tokens) AS BIGINT) AS output_tokens,
     sum(cost_usd) AS cost_usd,
@@ -45,7 +48,7 @@ SELECT
     run_id, trace_id, span_id, parent_span_id, name, kind, subject, status,
     make_timestamp(start_ns // 1000) AS start_time,
     make_timestamp(end_ns // 1000) AS end_time,
-    (end_ns - start_ns) / 1e9 AS duration_s,
+    CASE WHEN start_ns // 86400000000000 != 1 THEN (end_ns - start_ns) / 1e9 END AS duration_s,
     agent, task, step, route, error, output, outer_span_id,
     attributes::JSON AS attributes,
     extras::JSON -> '$.events' AS events,
@@ -56,7 +59,7 @@ CREATE OR REPLACE VIEW llm_calls AS
 SELECT
     run_id, span_id,
     make_timestamp(start_ns // 1000) AS start_time,
-    (end_ns - start_ns) / 1e9 AS duration_s,
+    CASE WHEN start_ns // 86400000000000 != 1 THEN (end_ns - start_ns) / 1e9 END AS duration_s,
     agent, task, step, provider, model, status, error,
     input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd,
     system_instructions, input_messages, output_messages,
@@ -69,7 +72,7 @@ CREATE OR REPLACE VIEW embedding_calls AS
 SELECT
     run_id, span_id,
     make_timestamp(start_ns // 1000) AS start_time,
-    (end_ns - start_ns) / 1e9 AS duration_s,
+    CASE WHEN start_ns // 86400000000000 != 1 THEN (end_ns - start_ns) / 1e9 END AS duration_s,
     agent, task, provider, model, status, error, embedding_tokens AS tokens, cost_usd,
     json_exists(attributes, '$."crewtrace.replayed"') AS replayed
 FROM stored_spans
@@ -79,7 +82,7 @@ CREATE OR REPLACE VIEW tool_calls AS
 SELECT
     run_id, span_id,
     make_timestamp(start_ns // 1000) AS start_time,
-    (end_ns - start_ns) / 1e9 AS duration_s,
+    CASE WHEN start_ns // 86400000000000 != 1 THEN (end_ns - start_ns) / 1e9 END AS duration_s,
     agent, task, step, subject AS tool, arguments, output AS result,
     outcome, executions, delegation, error,
     json_exists(attributes, '$."crewtrace.tool.mocked"') AS mocked,

@@ -43,6 +43,12 @@ _GEN_AI: dict[Kind, tuple[str, str]] = {  # the operation, and the attribute tha
     "embedding": ("embeddings", names.REQUEST_MODEL),
     "tool": ("execute_tool", names.TOOL_NAME),
 }
+_OPERATIONS = {  # of spans that had their names before the conventions had these
+    ("knowledge", "search"): "retrieval",
+    ("memory", "search"): "search_memory",
+    ("memory", "save"): "upsert_memory",
+    ("other", "planning"): "plan",
+}
 
 # Capture could not be installed for these, so every run may be missing them.
 unrecorded_kinds: set[Kind] = set()
@@ -358,6 +364,10 @@ def _heading(kind: Kind, subject: str) -> tuple[str, trace.SpanKind, Attributes]
     operation, subject_key = _GEN_AI.get(kind, (kind, None))
     if subject_key:
         attributes |= {names.OPERATION: operation, subject_key: subject}
+        if subject_key == names.WORKFLOW_NAME:  # the conventions now name it as they do an agent
+            attributes[names.AGENT_NAME] = subject
+    elif (kind, subject) in _OPERATIONS:
+        attributes[names.OPERATION] = _OPERATIONS[kind, subject]
     span_kind = trace.SpanKind.CLIENT if kind in ("llm", "embedding") else trace.SpanKind.INTERNAL
     return f"{operation} {subject}".strip(), span_kind, attributes
 

@@ -27,6 +27,7 @@ _KINDS = {
     "completion": "llm",
     "acompletion": "llm",  # LiteLLM
     "generate_content": "llm",
+    "realtime_inference": "llm",
     "call_llm": "llm",  # any-agent
     "chat.completions": "llm",  # Semantic Kernel, and the first Microsoft Agent Framework
     "chat.streaming_completions": "llm",
@@ -38,8 +39,9 @@ _KINDS = {
     "invoke_agent": "agent",
     "invoke_workflow": "crew",
     "retrieval": "knowledge",
+    **{f"{verb}_memory": "memory" for verb in ("search", "create", "update", "upsert", "delete")},
 }
-_NO_CALL = ("rerank", "create_agent")  # these name a model too
+_NO_CALL = ("rerank", "create_agent", "fetch_response")  # these name a model too
 _NAMED_OPERATIONS = ("execute_tool ", "invoke_agent ", "invoke_workflow ")
 _SUBJECTS = {
     "llm": names.REQUEST_MODEL,
@@ -55,8 +57,7 @@ _USAGE = (
     (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens"),
     (names.CACHED_TOKENS, "gen_ai.usage.cache_read_input_tokens"),
     (
-        names.CACHE_WRITE_TOKENS,
-        "gen_ai.usage.cache_write.input_tokens",
+        *names.both_names(names.CACHE_WRITE_TOKENS),
         "gen_ai.usage.cache_creation_input_tokens",
         "gen_ai.usage.cache_write_input_tokens",
     ),
@@ -112,11 +113,14 @@ def is_no_call(attributes: Attributes) -> bool:
 def read_as(kind: str, span: Span, subject: str | None = None) -> SpanFields:
     attributes = span.attributes
     subject = subject or text_of(attributes, _SUBJECTS.get(kind, names.SUBJECT))
+    is_workflow = kind in ("crew", "flow")
+    if not subject and is_workflow and attributes.get(names.OPERATION) == "invoke_workflow":
+        subject = text_of(attributes, names.AGENT_NAME)
     if not subject:
         operation, _, rest = span.name.partition(" ")
         subject = rest if rest and operation in _KINDS else span.name
     fields = SpanFields(kind, subject)
-    if names.AGENT_NAME in attributes:
+    if names.AGENT_NAME in attributes and not is_workflow:
         fields.agent = text_of(attributes, names.AGENT_NAME)
     if kind == "tool":
         _read_tool(attributes, fields)
@@ -168,8 +172,9 @@ def _read_call(span: Span, fields: SpanFields) -> None:
 def finish_reason_of(stated: object) -> str | None:
     if not stated:
         return None
-    reasons = map(names.finish_reason, stated if isinstance(stated, list) else [stated])
-    return next((each for each in reasons if each in ("length", "content_filter")), "stop")
+    reasons = [*map(names.finish_reason, stated if isinstance(stated, list) else [stated])]
+    usual = None if "interrupted" in reasons else "stop"  # the caller left before it was said
+    return next((each for each in reasons if each in ("length", "content_filter")), usual)
 
 
 def _was_refused(span: Span) -> bool:

@@ -54,7 +54,7 @@ def read(span: Span) -> SpanFields | None:
     fields.output = output
     if kind == "tool":
         fields.arguments = _arguments(given, attributes)
-        fields.outcome = crewai_outcome(output)
+        fields.outcome = crewai_outcome(output) or fields.outcome
     else:
         fields.inputs = as_text(_only(given))
     return fields

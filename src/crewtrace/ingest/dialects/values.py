@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from crewtrace.ingest.span_fields import SpanFields, count_of, text_of
 from crewtrace.model.span import Attributes, Span, json_text
 from crewtrace.model.usage import Usage
+from crewtrace.text import encodable
 
 _LONGEST_LITERAL = 100_000  # characters; Python's parser needs many times that in memory
 _WRAPPED = re.compile(r"""\s*(?:"|\{\s*(?:'|"(?:args|kwargs|input_str)"))""")
@@ -27,7 +28,7 @@ def decoded(value: Any) -> Any:
     """Parse JSON text, and return anything else as it is."""
     if isinstance(value, str):
         with suppress(ValueError):
-            return from_json(value, allow_inf_nan=False)
+            return from_json(encodable(value), allow_inf_nan=False)
     return value
 
 

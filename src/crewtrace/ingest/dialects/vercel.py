@@ -59,10 +59,9 @@ def _with_anthropics_cache(attributes: Attributes, usage: Usage | None) -> Usage
     stated = member(metadata, "anthropic")
     if stated is metadata or not isinstance(stated, dict):
         return usage
-    uncached = count_of(attributes, *_USAGE[0], names.INPUT_TOKENS) or 0
-    if isinstance(raw := stated.get("usage"), dict):
-        uncached = count_of(raw, "input_tokens") or uncached
-    read = usage.cached or count_of(stated, "cacheReadInputTokens")
+    stated |= stated["usage"] if isinstance(stated.get("usage"), dict) else {}
+    uncached = count_of(stated | attributes, "input_tokens", *_USAGE[0], names.INPUT_TOKENS) or 0
+    read = count_of(stated, "cache_read_input_tokens", "cacheReadInputTokens") or usage.cached
     written = count_of(stated, "cacheCreationInputTokens")
     whole = uncached + (read or 0) + (written or 0)
     return usage._replace(input=whole, cached=read, cache_write=written)

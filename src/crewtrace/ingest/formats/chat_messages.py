@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from crewtrace.ingest.dialects.values import as_text, decoded
-from crewtrace.ingest.formats.records import Json, objects_in
+from crewtrace.ingest.dialects.values import decoded
+from crewtrace.ingest.formats.records import Json, as_written, objects_in
 from crewtrace.model.span import Unreadable
 
 _PROMPT_ROLES = ("user", "system", "developer")
@@ -108,12 +108,12 @@ class Conversation:
         call = ToolCall(
             stated.get("call_id") or stated.get("id"),
             str(inner.get("name") or stated["type"].removesuffix("_call")),
-            as_text(next((each for each in given if each is not None), None)),
+            as_written(next((each for each in given if each is not None), None)),
             hosted=stated["type"] not in _RUN_BY_THE_CALLER,
         )
         if call.hosted and stated.get("status") in ("completed", "failed"):
             call.answered, call.failed = True, stated["status"] == "failed"
-            call.result = as_text(stated.get("output"))
+            call.result = as_written(stated.get("output"))
         reply.calls.append(call)
         self._waiting.append(call)
 
@@ -130,7 +130,7 @@ class Conversation:
             raise Unreadable(f"a tool's result ({call_id or 'with no id'!s:.60}) follows no call")
         content = stated.get("content", stated.get("output"))
         call.answered = True
-        call.result = _text(content) or as_text(content)
+        call.result = _text(content) or as_written(content)
         call.failed = bool(
             stated.get("is_error")
             or stated.get("status") == "error"

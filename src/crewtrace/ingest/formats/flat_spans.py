@@ -13,10 +13,11 @@ from pydantic import TypeAdapter
 from crewtrace import conventions as names
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.dialects import openinference
-from crewtrace.ingest.dialects.values import as_text, structured
+from crewtrace.ingest.dialects.values import structured
 from crewtrace.ingest.formats.records import (
     Json,
     Record,
+    as_written,
     hex_id,
     is_set,
     nanoseconds,
@@ -51,7 +52,7 @@ def spans_in(document: Json) -> list[Span] | None:
     """Read a span with those nested in it, or an object that holds a trace's spans."""
     with otlp_json.faults_as_unreadable("a span"):
         found = list(_rows(document, None))
-        answer = as_text(document.get("final_output"))  # any-agent's
+        answer = as_written(document.get("final_output"))  # any-agent's
         return [_span(row, trace_id, answer) for row, trace_id in found] or None
 
 
@@ -102,7 +103,7 @@ def _span(row: Record, trace_id: object, answer: str | None) -> Span:
         resource=_flat(resource.get("attributes", resource)),
         scope={
             "name": scope.get("name") or row.get("scope_name"),
-            "version": as_text(scope.get("version") or row.get("scope_version")),
+            "version": as_written(scope.get("version") or row.get("scope_version")),
         },
         schema=resource.get("schema_url"),
         kind=next((kind for kind in kinds if kind in _OTEL_KINDS), None),
@@ -167,7 +168,7 @@ def _dotted(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         if value == "" or is_set(value):
             yield key, value
     elif _WHOLE.fullmatch(key):
-        yield key, as_text(value)
+        yield key, as_written(value)
     else:
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _dotted(f"{key}.{name}", item)

@@ -11,10 +11,11 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.dialects import langfuse as sdk
-from crewtrace.ingest.dialects.values import as_text, decoded, structured
+from crewtrace.ingest.dialects.values import decoded, structured
 from crewtrace.ingest.formats.records import (
     Json,
     Record,
+    as_written,
     hex_id,
     nanoseconds,
     objects_in,
@@ -68,7 +69,7 @@ def _trace(trace: Record, observations: list[Record], document: Record) -> Itera
     labels = _labels(trace, trace.get("name")) | {
         sdk.TRACE_INPUT: _content(trace.get("input")),
         sdk.TRACE_OUTPUT: _content(trace.get("output")),
-        "langfuse.trace.metadata": as_text(_Metadata(trace.get("metadata")).own or None),
+        "langfuse.trace.metadata": as_written(_Metadata(trace.get("metadata")).own or None),
     }
     if observations:
         top = min(
@@ -88,9 +89,9 @@ def _trace(trace: Record, observations: list[Record], document: Record) -> Itera
 
 def _labels(row: Record, trace_name: object) -> Attributes:
     return {
-        sdk.TRACE_NAME: as_text(trace_name),
-        names.USER: as_text(row.get("user_id")),
-        names.SESSION: as_text(row.get("session_id")),
+        sdk.TRACE_NAME: as_written(trace_name),
+        names.USER: as_written(row.get("user_id")),
+        names.SESSION: as_written(row.get("session_id")),
         "langfuse.trace.tags": structured(row.get("tags", "trace_tags")) or None,
         "langfuse.release": row.get("release"),
         "langfuse.environment": row.get("environment"),
@@ -107,12 +108,12 @@ def _observation(row: Record, trace: Record, labels: Attributes | None = None) -
         sdk.INPUT: _content(row.get("input")),
         sdk.OUTPUT: _content(row.get("output")),
         sdk.MODEL: row.get("model", "provided_model_name"),
-        sdk.USAGE: as_text(_usage(row) or None),
-        sdk.COST: as_text(_cost(row) or None),
+        sdk.USAGE: as_written(_usage(row) or None),
+        sdk.COST: as_written(_cost(row) or None),
         sdk.LEVEL: row.get("level"),
         sdk.MESSAGE: row.get("status_message"),
         sdk.TOOL_CALLS: structured(row.get("tool_call_names")) or None,
-        f"langfuse.{about}.metadata": as_text(metadata.own or None),
+        f"langfuse.{about}.metadata": as_written(metadata.own or None),
     }
     start = nanoseconds(row.get("start_time"))
     end = nanoseconds(row.get("end_time")) or (start if kind == "event" else 0)
@@ -156,13 +157,13 @@ def _as_sent(key: str, value: Any) -> Any:
         return structured(value)
     if isinstance(value, str):
         return _FLAGS.get(value, value)
-    return as_text(value) if isinstance(value, dict | list) else value
+    return as_written(value) if isinstance(value, dict | list) else value
 
 
 def _content(stated: object) -> str | None:
     """Give an input or output as text. A download has it encoded once more."""
     is_encoded = isinstance(stated, str) and stated.startswith('"')
-    return as_text(decoded(stated) if is_encoded else stated)
+    return as_written(decoded(stated) if is_encoded else stated)
 
 
 def _usage(row: Record) -> Any:

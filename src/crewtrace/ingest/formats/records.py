@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -56,6 +57,15 @@ def plain_name(name: str) -> str:
 def is_set(value: object) -> bool:
     """Tell a value from an empty cell, which pandas writes as NaN."""
     return not (value is None or value == "" or (isinstance(value, float) and math.isnan(value)))
+
+
+def as_json(value: object) -> str:
+    """Write JSON, even of text that JavaScript cut in the middle of a character."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+
+
+def as_written(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else as_json(value)
 
 
 def hex_id(stated: object, digits: int) -> str | None:

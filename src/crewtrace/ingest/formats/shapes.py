@@ -21,6 +21,10 @@ def items_of(document: Any) -> list[Any]:
         if any(map(is_message, document)):
             return [{"messages": document}]
         return [item for each in document for item in items_of(each)]
+    if isinstance(document, dict) and isinstance(ids := document.get("context.trace_id"), dict):
+        # Phoenix's table, as pandas saves it by default: an object for each column.
+        columns = {name: each for name, each in document.items() if isinstance(each, dict)}
+        return [{name: each.get(row) for name, each in columns.items()} for row in ids]
     if isinstance(document, dict) and _NO_PAGE.isdisjoint(document):
         for key in _PAGES:
             if isinstance(document.get(key), list) and not is_message(document):

@@ -14,11 +14,11 @@ from typing import Any
 from crewtrace import conventions as names
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.dialects.usage_details import read_usage
-from crewtrace.ingest.dialects.values import as_text, decoded
+from crewtrace.ingest.dialects.values import decoded
 from crewtrace.ingest.formats.chat_messages import CALL, RESULT, Conversation, Reply, ToolCall
-from crewtrace.ingest.formats.records import Json, Record, objects_in, span_of
+from crewtrace.ingest.formats.records import Json, Record, as_json, as_written, objects_in, span_of
 from crewtrace.ingest.span_fields import SpanFields
-from crewtrace.model.span import UNTIMED, Attributes, Span, json_text, present
+from crewtrace.model.span import UNTIMED, Attributes, Span, present
 
 _LISTS = ("messages", "conversation", "conversations", "trajectory", "traj", "history", "input")
 _STEP_NS = 1000  # the views show microseconds
@@ -81,6 +81,10 @@ def _answer(record: Json) -> list[Json]:
 
 
 def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterator[Span]:
+    def ids(number: int) -> tuple[str, str, str | None]:
+        own, top = (f"{each:06x}{trace_id[:10]}" for each in (number, 1))
+        return trace_id, own, None if own == top else top
+
     replies, number, at = conversation.replies, 1, UNTIMED.start
     if len(replies) == 1 and record.has("usage"):  # of several, it could be the last one's alone
         replies[0].stated.setdefault("usage", record.get("usage"))
@@ -88,11 +92,11 @@ def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterato
         number, at = number + 1, at + 2 * _STEP_NS
         said = _of_reply(reply, record)
         name = f"chat {said[names.REQUEST_MODEL] or ''}".strip()
-        yield span_of((trace_id, number, 1), name, (at, at + _STEP_NS), said)
+        yield span_of(ids(number), name, (at, at + _STEP_NS), said)
         at += 2 * _STEP_NS
         for call in reply.calls:  # those of one reply overlap, since their order is unknown
             number, times = number + 1, (at, at + _STEP_NS if call.answered else 0)
-            yield span_of((trace_id, number, 1), f"execute_tool {call.name}", times, _of_call(call))
+            yield span_of(ids(number), f"execute_tool {call.name}", times, _of_call(call))
     is_answered = replies and not replies[-1].calls
     last_text = next((reply.text for reply in replies[-1:] if is_answered), None)
     scalars = {k: v for k, v in record.fields.items() if isinstance(v, int | float | str)}
@@ -101,17 +105,17 @@ def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterato
     stated = decoded(record.get("metadata"))
     attributes = {
         names.OPERATION: "invoke_agent",
-        names.AGENT_NAME: as_text(record.get("agent", "agent_name")) or _NAME,
-        names.INPUTS: conversation.question and json_text(conversation.question),
+        names.AGENT_NAME: as_written(record.get("agent", "agent_name")) or _NAME,
+        names.INPUTS: conversation.question and as_json(conversation.question),
         names.OUTPUT: last_text,
-        names.USER: as_text(record.get("user_id", "user")),
-        names.SESSION: as_text(record.get("session_id", "conversation_id", "thread_id")),
-        names.CASE: as_text(record.get("case", "case_id")),
-        names.EXPERIMENT: as_text(record.get("experiment")),
-        names.METADATA: as_text(metadata | (stated if isinstance(stated, dict) else {}) or None),
+        names.USER: as_written(record.get("user_id", "user")),
+        names.SESSION: as_written(record.get("session_id", "conversation_id", "thread_id")),
+        names.CASE: as_written(record.get("case", "case_id")),
+        names.EXPERIMENT: as_written(record.get("experiment")),
+        names.METADATA: as_written(metadata | (stated if isinstance(stated, dict) else {}) or None),
     }
     name = f"invoke_agent {attributes[names.AGENT_NAME]}"
-    yield span_of((trace_id, 1, None), name, (UNTIMED.start, at + 2 * _STEP_NS), attributes)
+    yield span_of(ids(1), name, (UNTIMED.start, at + 2 * _STEP_NS), attributes)
 
 
 def _of_reply(reply: Reply, record: Record) -> Attributes:
@@ -125,10 +129,10 @@ def _of_reply(reply: Reply, record: Record) -> Attributes:
     prompt = [{"role": role, "parts": [{"type": "text", "content": t}]} for role, t in reply.prompt]
     return {
         names.OPERATION: "chat",
-        names.REQUEST_MODEL: as_text(reply.stated.get("model") or record.get("model")),
+        names.REQUEST_MODEL: as_written(reply.stated.get("model") or record.get("model")),
         names.FINISH_REASONS: reason and [names.finish_reason(reason)],
-        names.INPUT_MESSAGES: json_text(prompt),
-        names.OUTPUT_MESSAGES: json_text([{"role": "assistant", "parts": parts}]),
+        names.INPUT_MESSAGES: as_json(prompt),
+        names.OUTPUT_MESSAGES: as_json([{"role": "assistant", "parts": parts}]),
         **(bill.usage.attributes() if bill.usage else {}),
     }
 
@@ -137,7 +141,7 @@ def _of_call(call: ToolCall) -> Attributes:
     return {
         names.OPERATION: "execute_tool",
         names.TOOL_NAME: call.name,
-        names.TOOL_CALL_ID: as_text(call.id),
+        names.TOOL_CALL_ID: as_written(call.id),
         names.TOOL_ARGUMENTS: call.arguments,
         names.TOOL_RESULT: call.result,
         names.TOOL_OUTCOME: "error" if call.failed else None,

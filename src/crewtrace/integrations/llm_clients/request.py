@@ -17,8 +17,6 @@ from crewtrace.model.usage import Usage
 from crewtrace.tracing.faults import swallow
 from crewtrace.tracing.spans import LiveSpan
 
-_LIST_PRICE_TIERS = (None, "auto", "default", "standard", "on_demand")
-
 listeners: list[Callable[[LlmRequest], None]] = []  # told of each request once it has ended
 
 
@@ -103,12 +101,12 @@ class LlmRequest:
     def _describe(self, answer: Completion) -> None:
         tokens = answer.usage.attributes()
         own_cost = self._own_cost(answer.usage) if tokens else None
-        tier = answer.service_tier
+        tier = None if answer.service_tier in names.LIST_PRICE_TIERS else answer.service_tier
         self.span.set(
             {
                 **tokens,
                 names.COST_USD: answer.cost_usd if own_cost is None else own_cost,
-                names.SERVICE_TIER: None if tier in _LIST_PRICE_TIERS else tier,
+                **dict.fromkeys(names.both_names(names.SERVICE_TIER), tier),
                 names.REFUSED: self.refused or None,
                 names.RESPONSE_MODEL: answer.model,
                 names.RESPONSE_ID: answer.id,

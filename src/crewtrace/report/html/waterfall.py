@@ -108,6 +108,7 @@ def waterfall(
             100 * (moment - began) / (ended - began)
             for moment in (node.span.start_ns, node.span.end_ns or ended)
         )
+        took = UNKNOWN[0] if node.duration_s is None else seconds(node.duration_s)
         bars.append(
             Bar(
                 anchor=f"{anchor}-{place}",
@@ -117,7 +118,7 @@ def waterfall(
                 depth=min(node.depth, _DEEPEST),
                 start=round(min(start, 100 - _THINNEST), 2),
                 length=round(max(end - start, _THINNEST), 2),
-                duration="no end" if node.duration_s is None else seconds(node.duration_s),
+                duration="no end" if node.span.end_ns is None else took,
                 tokens=node.tokens,
                 flags=_flags(node),
                 marks=by_span.get(node.id, []),

@@ -165,7 +165,10 @@ class Sql(Assertion):
         if names("llm_calls|embedding_calls|spans"):
             yield missing_data.MODELS_UNSEEN
         if names(r"\w+_tokens|cost_usd"):
+            yield missing_data.MAYBE_REPEATED
             yield MissingData("NOT r.usage_complete", missing_data.NO_USAGE)
+        if names("duration_s|start_time|end_time"):
+            yield missing_data.NO_TIMES
         if names("cost_usd"):
             yield MissingData("NOT r.cost_complete", missing_data.NO_PRICE)
 

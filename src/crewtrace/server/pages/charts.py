@@ -97,7 +97,7 @@ def when(moment_ns: int) -> str:
     """Write a moment in UTC, with its year only if that is not this one."""
     moment = datetime.fromtimestamp(moment_ns // _SECOND, timezone.utc)
     if moment.year != datetime.now(timezone.utc).year:
-        return utc_time(moment_ns)[:-3]
+        return utc_time(moment_ns).rsplit(":", 1)[0]
     return f"{moment:%b} {moment.day} {moment:%H:%M:%S}"
 
 
