@@ -154,6 +154,9 @@ FILES = {
     "lines": lines(PLAIN),
     "CSV": table(FRAME),
     "CSV from a spreadsheet": "\ufeffSpans;;\r\n\r\n".encode() + table(FRAME, ";") + b";;;\r\n",
+    "CSV, typed": table([{k.upper(): v for k, v in r.items()} for r in FRAME], "|").replace(
+        b"|", b"| "
+    ),
     "Parquet": parquet(FRAME),
 }
 

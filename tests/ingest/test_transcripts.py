@@ -160,3 +160,17 @@ def test_no_rule_passes_on_times_or_tokens_and_a_second_import_adds_nothing(tmp_
 def test_text_that_was_cut_in_the_middle_of_an_emoji_is_kept():
     (run,) = imported(lines([{"messages": [QUESTION, ANSWER | {"content": "At noon \ud83c"}]}]))[1]
     assert run.output == "At noon ?"
+
+
+def test_a_session_log_of_claude_code_is_one_transcript():
+    hour = {
+        "cache_creation_input_tokens": 100,
+        "cache_creation": {"ephemeral_1h_input_tokens": 100},
+    }
+    bill = {"model": "claude-haiku-4-5", "usage": {"input_tokens": 5, "output_tokens": 1} | hour}
+    messages = [each | bill if each["role"] == "assistant" else each for each in ANTHROPIC]
+    messages.append(ANSWER | {"model": "<synthetic>"})
+    log = [{"type": each["role"], "sessionId": "s3", "message": each} for each in messages]
+    (run,) = imported(lines([{"type": "summary", "leafUuid": "u"}, *log]))[1]
+    assert (run.session_id, run.llm_calls, run.tool_calls, run.input_tokens) == ("s3", 2, 2, 210)
+    assert run.cost_usd == pytest.approx(2 * (5 + 5 + 200) / 1e6)

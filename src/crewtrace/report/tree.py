@@ -155,14 +155,18 @@ def missing_data_notes(run: RunDetails) -> Iterator[str]:
             None: "The run is still going, was killed, or lost spans. This is what it left.",
         }[run.liveness]
         return
-    if not run.usage_complete:
+    if names.OVERLAP in run.unseen:
+        yield "Some tokens were left out, since other spans may state them too."
+    elif not run.usage_complete:
         yield "Some model calls have no token counts."
     elif not run.cost_complete:
         yield "Some model calls, embeddings or hosted tools have no known price."
     for kind, complete in (("Model", run.llm_complete), ("Tool", run.tools_complete)):
         if not complete:
             yield f"{kind} calls may have gone unrecorded."
-    if others := [kind for kind in run.unseen.split() if kind not in ("llm", "tool")]:
+    if others := [
+        kind for kind in run.unseen.split() if kind not in ("llm", "tool", names.OVERLAP)
+    ]:
         yield f"Spans of these kinds may have gone unrecorded: {', '.join(others)}."
 
 

@@ -88,7 +88,7 @@ def _read_bill(attributes: Attributes, model: str | None, fields: SpanFields) ->
         fields.usage = None
     if fields.cost_usd is None and isinstance(costs := decoded(attributes.get(COST)), dict):
         total = member(costs, "total")
-        amounts = [n for n in (costs.values() if total is costs else [total]) if _is_amount(n)]
+        amounts = filter(_is_amount, map(decoded, costs.values() if total is costs else [total]))
         fields.cost_usd = float(sum(amounts)) or None  # it shows 0 for a model with no price
 
 

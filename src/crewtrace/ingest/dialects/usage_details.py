@@ -63,7 +63,9 @@ def read_usage(details: Any, fields: SpanFields, *, cache_apart: bool = False) -
     if not more_in and (cache_apart or (given or 0) < cache):
         more_in = cache
     given, made = (n if n is None else n + more for n, more in ((given, more_in), (made, more_out)))
-    fields.usage = Usage(given, made, cached, written, reasoning)
+    by_age = details.get("cache_creation")
+    hour = count_of(by_age, "ephemeral_1h_input_tokens") if isinstance(by_age, dict) else None
+    fields.usage = Usage(given, made, cached, written, reasoning, hour)
 
 
 def _counts(details: dict[str, Any]) -> dict[str, int]:

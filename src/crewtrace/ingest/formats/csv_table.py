@@ -44,7 +44,9 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
     try:
         for above, line in enumerate(islice(lines, _HEADER_WITHIN)):
             if separator := _separator(line):
-                rows = csv.reader(chain([line], lines), delimiter=separator, strict=True)
+                rows = csv.reader(
+                    chain([line], lines), delimiter=separator, skipinitialspace=True, strict=True
+                )
                 header = [heading.strip() for heading in next(rows)]
                 number = above + 2
                 for cells in rows:

@@ -146,7 +146,7 @@ def _attributes(row: Record) -> Attributes:
     columns = {}
     for name, value in row.fields.items():
         if name.lower().startswith("attributes.") and is_set(value):
-            key = name.partition(".")[2]
+            key = (name if name[0].islower() else name.lower()).partition(".")[2]
             columns[key] = (
                 value if _WHOLE.fullmatch(key) and key != "metadata" else structured(value)
             )

@@ -21,6 +21,8 @@ from crewtrace.ingest.span_fields import SpanFields
 from crewtrace.model.span import UNTIMED, Attributes, Span, present
 
 _LISTS = ("messages", "conversation", "conversations", "trajectory", "traj", "history", "input")
+# Each line of Claude Code's session logs has one of these. Only some of them hold a message.
+_OF_A_LOG = frozenset({"sessionId", "session_id", "leafUuid", "messageId"})
 _STEP_NS = 1000  # the views show microseconds
 _NAME = "chat"
 
@@ -39,10 +41,17 @@ class Transcripts:
     def __init__(self) -> None:
         self._seen: Counter[bytes] = Counter()
         self._loose: list[Json] = []
+        self._session: object = None
 
     def spans_in(self, document: Json) -> list[Span] | None:
         if is_message(document):
             self._loose.append(document)
+            return []
+        if "type" in document and not _OF_A_LOG.isdisjoint(document) and "messages" not in document:
+            self._session = self._session or Record(document).get("session_id")
+            message: Any = document.get("message")
+            if is_message(message) and message.get("model") != "<synthetic>":  # a notice, no reply
+                self._loose.append(message)
             return []
         request = document.get("request") or document.get("body")
         record = document | request if isinstance(request, dict) else document
@@ -58,7 +67,8 @@ class Transcripts:
 
     def of_loose_messages(self) -> list[Span]:
         """Read the messages that stood one on each line, as one transcript."""
-        return (self._loose and self.spans_in({"messages": self._loose})) or []
+        record = present(messages=self._loose, session_id=self._session)
+        return self.spans_in(record) or []
 
     def _id(self, document: Json) -> str:
         """Make an id from the content, so that a second import finds the same run."""
