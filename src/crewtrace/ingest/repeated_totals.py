@@ -34,19 +34,23 @@ def settle_totals(nodes: list[Node]) -> None:
         children[node.parent].append(node)
     calls.sort(key=lambda node: node.span.start_ns)
     starts = [call.span.start_ns for call in calls]
+    of_all = _sum(calls)
     place = {node: number for number, node in enumerate(nodes)}
     for total in totals:
         first = bisect_left(starts, total.span.start_ns - CLOCK_SLACK_NS)
         during = calls[first : bisect_right(starts, end_of(total))]
         # A call inside another agent is that agent's.
-        free = [c for c in during if _is_within(c, total) and worker[c] in _around(total)]
+        around = _around(total)
+        free = [call for call in during if _is_within(call, total) and worker[call] in around]
         siblings = [call for call in free if call.parent is total.parent]
         if _adds_up(siblings, total):
             for node in children[total.parent] if total.fields.kind == "agent" else ():
                 is_later = place[node] > place[total]  # parents must stay first
                 if node.fields.kind in ("llm", "tool") and is_later and _is_within(node, total):
                     node.parent = total
-        elif not (_adds_up(free, total) or _adds_up(calls, total) or _shares_a_reply(free, total)):
+        elif not (
+            _adds_up(free, total) or _sum([total])[:2] == of_all[:2] or _shares_a_reply(free, total)
+        ):
             if free:
                 total.fields.usage = remainder(total.fields.usage, _sum(free))
                 total.fields.cost_usd, total.fields.maybe_repeated = None, True
