@@ -136,6 +136,16 @@ def test_a_prune_lowers_nothing(metrics, tmp_path):
     assert metrics.scrape().sum("runs_total") == 2
 
 
+def test_a_transcript_is_counted_and_not_timed(metrics, tmp_path):
+    chat = tmp_path / "chat.json"
+    chat.write_text(
+        '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
+    )
+    assert crewtrace("import", chat, "--store", tmp_path).code == 0
+    assert (metrics.scrape().sum("runs_total"), metrics.sum("llm_calls_total")) == (1, 1)
+    assert not [name for name, _ in metrics.series if name.endswith("duration_seconds_count")]
+
+
 def test_a_restart_counts_only_what_is_new(tmp_path):
     ended, under_way = RunBuilder(), ordinary()
     ended.finish().llm(1, 1)

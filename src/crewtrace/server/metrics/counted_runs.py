@@ -40,12 +40,16 @@ _shared = lru_cache(maxsize=10_000)(Series)  # runs hold much the same series
 
 
 class Amounts(dict[Series, float]):
+    is_timed = True  # a transcript's times only keep its order
+
     def add(self, family: Family, labels: Labels, amount: float | None, cell: Cell = "") -> None:
         if amount is not None:
             series = _shared(family, labels, cell)
             self[series] = self.get(series, 0) + amount
 
     def observe(self, family: Family, labels: Labels, nanoseconds: int) -> None:
+        if not self.is_timed:
+            return
         seconds = max(0, nanoseconds) / 1e9
         self.add(family, labels, 1, bisect_left(family.buckets, seconds))
         self.add(family, labels, seconds, SUM)
@@ -106,6 +110,7 @@ def changed_runs(db: Store, after: Cursor, upto: Cursor) -> list[Change]:
 
 def _of_run(run: Run) -> Amounts:
     amounts, crew = Amounts(), (run.name or "",)
+    amounts.is_timed = run.is_timed
     amounts.add(catalogue.STALLED, crew, int(not run.has_ended))
     if run.has_ended:
         amounts.add(catalogue.RUNS, crew, 1, run.status)
