@@ -55,7 +55,7 @@ def demo(
 
 def _tell(store: Path, rules: Path) -> bool:
     """Run the demo, and return whether the unchanged prompt passed and the edit failed."""
-    from crewtrace.cli.browse import runs
+    from crewtrace.cli.browse import RowFormat, print_runs
     from crewtrace.cli.check import check_and_print
     from crewtrace.demo.experiments import EDITED_PROMPT, PROMPT, run_experiment
     from crewtrace.report.console import stdout
@@ -67,7 +67,7 @@ def _tell(store: Path, rules: Path) -> bool:
 
     _heading("1. An underwriting crew prices six renewals. These runs are the baseline.")
     run_experiment(store, "baseline", PROMPT)
-    runs(str(store))
+    print_runs(str(store), Selection(), RowFormat.table)
 
     _heading("2. It runs again with the baseline's prompt, and is checked.")
     unchanged = checked("unchanged", PROMPT)
