@@ -163,7 +163,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _body(self):
         data = self.rfile.read(int(self.headers["Content-Length"] or 0))
         while self.headers["Transfer-Encoding"] == "chunked":
-            chunk = self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]
+            if not (size := self.rfile.readline()):
+                raise ConnectionError("the client was killed")
+            chunk = self.rfile.read(int(size, 16) + 2)[:-2]
             data += chunk
             if not chunk:
                 break

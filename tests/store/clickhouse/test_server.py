@@ -36,6 +36,7 @@ def test_two_sidecars_spool_through_an_outage_and_store_each_span_once(clickhous
             one.send(half(split, 0), twice)
             two.send(half(split, 1), twice)
             until(lambda: "cannot reach" in one.log and "cannot reach" in two.log)
+            until(lambda: "Connection refused" in two.log)
             clickhouse.start()
             expected = [(before.id, "pass"), (split.id, "pass"), (twice.id, "fail")]
             judged = "SELECT run_id, verdict FROM verdicts JOIN runs USING (run_id)"

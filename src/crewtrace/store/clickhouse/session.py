@@ -93,6 +93,7 @@ _UNKNOWN = (46, 47, 115)  # a function, a column or a setting
 _PASSING = (286, 289, 369)  # another insert awaits its quorum, or the replicas lag
 _NO_MAJORITY = (242, 285, 319)  # a replica is read-only, too few are up, or too few answered
 _CODE = re.compile(r"Code: (\d+)")
+_URL = re.compile(r" Max retries exceeded with url: \S+")  # it lists every setting
 _REASON = re.compile(
     r"DB::\w*Exception: (.*?)(?:: while executing|\. In scope|, e\.what|\(version |$)", re.S
 )
@@ -236,6 +237,7 @@ def _in_plain_words(
     text, code = str(error), _code(error)
     if location.server and location.server.password:
         text = text.replace(location.server.password, "[password]")
+    text = _URL.sub("", text)
     reason = one_line(found[1].strip() if (found := _REASON.search(text)) else text, 400)
     if code == _TIMEOUT:
         return TookTooLong(f"{location} gave up on a query: {reason}")
