@@ -17,6 +17,7 @@ SEPARATORS = ",;\t|"
 UNREADABLE_ROW = "a quote is not closed, text follows it, or a cell is over 128 kB"
 HEADER_WITHIN = 20  # rows; a title or notes may come first
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d")
+_NO_ROW = re.compile(r"# |sep=|```\w*\Z")
 
 IsHeader = Callable[[Sequence[str]], bool]
 
@@ -77,8 +78,8 @@ def from_header(
 
 
 def has_content(cells: Sequence[str]) -> bool:
-    """Tell a row of a table from a blank one or a note."""
-    return any(cells[1:]) or (any(cells) and not cells[0].startswith(("# ", "sep=")))
+    """Tell a row of a table from a blank one, a note or a Markdown fence."""
+    return any(cells[1:]) or (any(cells) and not _NO_ROW.match(cells[0]))
 
 
 def _width(cells: Sequence[str]) -> int:

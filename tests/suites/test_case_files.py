@@ -52,6 +52,7 @@ def inputs_of(suite):
     ("suffix", "content"),
     [
         ("csv", as_csv([["Our cases"], ["Exported:", "2025-01-31"], [], HEADER, *ROWS])),
+        ("csv", f"```csv\n{as_csv([HEADER, *ROWS])}```\n"),
         ("jsonl", "\n".join(map(json.dumps, OBJECTS))),
         ("json", json.dumps(OBJECTS)),
         ("json", json.dumps({"version": 1, "cases": OBJECTS}, indent=2)),
@@ -111,6 +112,30 @@ def test_a_mapping_that_would_assert_nothing_is_refused(refusal, columns, words)
     assert words in refusal(f"cases: c.csv\ncolumns: {columns}", c_csv="q,answer\nx,y\n")
 
 
+def test_an_assertions_column_with_nothing_in_it_is_refused(refusal):
+    said = refusal("cases: c.csv\ncolumns: {answer: expect.reference}", c_csv="q,answer\nx,\ny,\n")
+    assert "suite.yaml:3:11: this is empty in every case" in said
+
+
+def test_a_list_under_another_key_is_not_quietly_one_case(load, refusal):
+    document = {"examples": OBJECTS}
+    said = refusal("cases: c.json", c_json=json.dumps(document, indent=1))
+    assert "c.json is one object, with 'examples'. List the cases" in said
+    [warning] = load("cases: c.json", c_json=json.dumps(document)).warnings
+    assert "all of it is read as one case" in warning
+
+
+def test_a_promptfoo_config_in_json_names_its_table(load):
+    config = json.dumps({"prompts": ["{{q}}"], "tests": "file://t.csv"}, indent=1)
+    suite = load("cases: c.json", c_json=config, t_csv="q,__expected\nx,contains: y\n")
+    assert inputs_of(suite) == [{"q": "x"}] and len(suite.all_rules) == 1
+
+
+def test_an_answer_among_the_variables_of_a_test_that_asserts_nothing_is_pointed_out(load):
+    [warning] = load("cases: c.yaml", c_yaml="- vars: {q: x, expected_city: y}").warnings
+    assert warning.startswith("c.yaml:1: 'expected_city' looks like an answer")
+
+
 _WORDS = st.sampled_from(["Name", "Case", "Tools", "Timeout", "given.txt", "Expect", "a; Name"])
 
 
@@ -126,7 +151,7 @@ def test_a_data_cell_is_never_taken_for_the_header(load, cells, has_title, is_na
 
 
 def test_a_header_that_may_be_data_is_pointed_out(load):
-    [warning] = load("cases: c.csv", c_csv="Author,Ann\nname,city\na,Oslo\n").warnings
+    [warning] = load("cases: c.csv", c_csv="Author,Ann\ncity,name\nOslo,a\n").warnings
     assert warning.startswith("c.csv:2: this row is read as a case")
     assert list(load("cases: c.csv", c_csv="Author:,Ann\nname,city\na,Oslo\n").cases) == ["a"]
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +19,7 @@ from crewtrace.rules.fields import Model, Names, Problem, normalise_keys, proble
 from crewtrace.rules.loader import DEFAULT_FOLDER
 from crewtrace.rules.rule import Rule
 from crewtrace.rules.user_code import beside
-from crewtrace.suites import case_files, case_names, definitions
+from crewtrace.suites import case_files, definitions
 from crewtrace.suites.case_files.columns import Columns
 from crewtrace.suites.conversation_keys import (
     MOST_TURNS,
@@ -31,7 +30,6 @@ from crewtrace.suites.conversation_keys import (
 )
 from crewtrace.suites.isolation import Given, RealTools, Tools
 from crewtrace.suites.suite import (
-    MOST_CASES,
     Case,
     Setup,
     Suite,
@@ -41,10 +39,10 @@ from crewtrace.suites.suite import (
     tidy_name,
 )
 from crewtrace.suites.variant_keys import Variants
-from crewtrace.text import one_line, printable
+from crewtrace.suites.written_cases import WrittenCase, items, written_cases
+from crewtrace.text import one_line
 from crewtrace.yaml_file import Location, YamlFile, normalise_key, raise_problems
 
-_LONGEST_NAME = 200
 _SECTIONS = ("target", "rules", "cases", "columns", "variants")
 _TARGET = re.compile(r"(?:.+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*")
 _SHAPE = "a suite has `target: module:Name`, and under `cases:` each case's name with its keys"
@@ -76,24 +74,6 @@ class _Own(_Shared):
     def model_post_init(self, _context: object) -> None:
         if self.given and not self.only_tasks:
             raise_all([(("given",), "`given` needs `only_tasks`, to say which tasks are to run")])
-
-
-@dataclass(frozen=True)
-class _Written:
-    """A case as it stands in some file."""
-
-    name: case_names.CaseName
-    body: Any
-    place: str
-    folder: Path
-    complain: Callable[[list[Problem]], None]
-    headings: tuple[str, ...] = ()
-    may_repeat: bool = False  # its name gets a number if it is taken, and is cut if too long
-
-
-_Namer = Callable[
-    [str | None, Any], case_names.CaseName
-]  # from what was typed, and the case's keys
 
 
 def is_suite(path: Path) -> bool:
@@ -150,9 +130,9 @@ def load(path: str | Path) -> Suite:
     written = {}
     tables = case_files.CaseFiles(columns)
     if "cases" in top:
-        namer = _namer(shared, file.path.parent)
-        listed = _written(file, (typed["cases"],), top["cases"], namer, tables, elsewhere)
-        written = _by_name(listed)
+        written = written_cases(
+            file, (typed["cases"],), top["cases"], shared.inputs, tables, elsewhere
+        )
         for heading, problem in [] if elsewhere else columns.unused():
             loader.complain(file, (typed["columns"], heading), [((), problem)])
         if not written and not (file.problems or elsewhere):
@@ -192,7 +172,7 @@ def _validated(model: Any, body: dict[str, Any], folder: Path, problems: list[Pr
 
 def _rules(file: YamlFile, location: Location, value: Any, elsewhere: list[str]) -> list[Rule]:
     paths, inline = [], []
-    for here, item in _items(location, value):
+    for here, item in items(location, value):
         if isinstance(item, str):
             paths.append(beside(item.strip(), file.path.parent))
         else:
@@ -209,107 +189,7 @@ def _rules(file: YamlFile, location: Location, value: Any, elsewhere: list[str])
     return list(rules.values())
 
 
-def _items(location: Location, value: Any) -> list[tuple[Location, Any]]:
-    if isinstance(value, list):
-        return [((*location, n), item) for n, item in enumerate(value)]
-    return [(location, value)]
-
-
-def _namer(shared: _Shared, folder: Path) -> _Namer:
-    secrets = [*case_names.dotenv_secrets(folder), *case_names.secrets_of(shared.inputs)]
-
-    def name(typed: str | None, body: Any) -> case_names.CaseName:
-        keys = body if isinstance(body, dict) else {}
-        given = next((keys[key] for key in keys if normalise_key(key) == "inputs"), None)
-        inputs = given if isinstance(given, dict) else {}
-        if typed is None:
-            return case_names.from_inputs(inputs, secrets)
-        return case_names.typed(typed, inputs, secrets)
-
-    return name
-
-
-def _written(
-    file: YamlFile,
-    location: Location,
-    value: Any,
-    namer: _Namer,
-    tables: case_files.CaseFiles,
-    elsewhere: list[str],
-) -> Iterator[_Written]:
-    for here, item in _items(location, value):
-        if isinstance(item, str):
-            yield from _in_table(item.strip(), file.path.parent, namer, tables, elsewhere)
-        elif not isinstance(item, dict):
-            file.complain(here, "expected each case's name with its keys, or a file of cases.")
-        elif isinstance(item.get("name"), str | int):
-            body = {key: each for key, each in item.items() if key != "name"}
-            yield _in_suite(file, here, namer(str(item["name"]), body), body)
-        else:
-            for name, body in item.items():
-                yield _in_suite(file, (*here, name), namer(str(name), body), body)
-
-
-def _in_suite(file: YamlFile, here: Location, name: case_names.CaseName, body: Any) -> _Written:
-    def complain(problems: list[Problem]) -> None:
-        loader.complain(file, here, problems, f"in case '{one_line(name.safe, 50)}': ")
-
-    place = f"{file.path}:{file.line(here)}"
-    return _Written(name, body, place, file.path.parent, complain)
-
-
-def _in_table(
-    named: str, folder: Path, namer: _Namer, tables: case_files.CaseFiles, elsewhere: list[str]
-) -> Iterator[_Written]:
-    try:
-        rows = tables.rows(named, folder)
-    except CrewtraceError as error:
-        elsewhere.append(str(error))
-        return
-    for row in rows:
-        place = f"{row.path}:{row.line}"
-
-        def complain(problems: list[Problem], place: str = place + row.item) -> None:
-            for location, message in problems:
-                column = f"{one_line('.'.join(map(str, location)))}: " if location else ""
-                stop = "" if message.endswith(("?", ".")) else "."
-                elsewhere.append(f"{place}: {column}{message}{stop}")
-
-        complain([((), problem) for problem in row.problems])
-        if not row.problems:
-            name = namer(row.name, row.body)
-            yield _Written(
-                name, row.body, place, row.path.parent, complain, row.headings, row.may_repeat
-            )
-
-
-def _by_name(cases: Iterator[_Written]) -> dict[str, _Written]:
-    named: dict[str, _Written] = {}
-    times: Counter[str] = Counter()
-    for each in cases:
-        if each.may_repeat and len(each.name.safe) > _LONGEST_NAME - 10:
-            each = replace(each, name=case_names.shortened(each.name))
-        times[each.name.raw] += 1
-        if each.may_repeat and (number := times[each.name.raw]) > 1:
-            each = replace(each, name=case_names.CaseName(*(f"{n} ({number})" for n in each.name)))
-        raw, safe = each.name
-        if twin := named.get(raw):
-            problem = f"{twin.place} has a case named '{one_line(safe, 50)}' too. Rename one"
-            each.complain([((), problem)])
-        elif not 0 < min(len(raw), len(safe)) <= _LONGEST_NAME:
-            each.complain([((), f"give this case a name of 1 to {_LONGEST_NAME} characters")])
-        elif printable(safe) != safe:
-            each.complain([((), "this case's name holds a control character. Remove it")])
-        elif len(named) == MOST_CASES:
-            each.complain([((), f"a suite holds at most {MOST_CASES:,} cases. Split it")])
-            break
-        else:
-            named[raw] = each
-    distinct = case_names.distinct([each.name for each in named.values()])
-    return dict(zip(distinct, named.values(), strict=True))
-
-
-def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, str]) -> Case:
+def _case(name: str, written: WrittenCase, shared: _Shared, renamed: Mapping[str, str]) -> Case:
     body = {} if written.body is None else written.body
     problems: list[Problem] = []
     if not isinstance(body, dict):
@@ -350,9 +230,14 @@ def _case(name: str, written: _Written, shared: _Shared, renamed: Mapping[str, s
 
 
 def _expected(
-    case: str, title: str, expect: Any, under: Location, written: _Written, problems: list[Problem]
+    case: str,
+    title: str,
+    expect: Any,
+    under: Location,
+    written: WrittenCase,
+    problems: list[Problem],
 ) -> list[Rule]:
-    expected = [] if expect is None else _items((*under, "expect"), expect)
+    expected = [] if expect is None else items((*under, "expect"), expect)
     rules = []
     for number, (here, each) in enumerate(expected, start=1):
         name = f"{case}: {title}" + (f" ({number})" if len(expected) > 1 else "")
@@ -363,14 +248,14 @@ def _expected(
 
 
 def _turns(
-    case: str, value: Any, written: _Written, problems: list[Problem]
+    case: str, value: Any, written: WrittenCase, problems: list[Problem]
 ) -> Iterator[tuple[Turn, list[Rule]]]:
     """Parse each turn, with the rules of its `expect`, which its label narrows to its run."""
     if not (isinstance(value, list) and 0 < len(value) <= MOST_TURNS):
         shape = f"expected a list of 1 to {MOST_TURNS} turns, each a message or its keys"
         problems.append((("turns",), f"{shape}. For a model to take them, use `simulated_user`"))
         return
-    for number, (here, each) in enumerate(_items(("turns",), value), start=1):
+    for number, (here, each) in enumerate(items(("turns",), value), start=1):
         try:
             keys = TurnKeys.model_validate(each, context={"folder": written.folder})
         except ValidationError as error:
@@ -395,7 +280,7 @@ def _with(rule: Rule, **settings: object) -> Rule:
     return replace(rule, settings=rule.settings.model_copy(update=settings))
 
 
-def _in_order(cases: dict[str, Case], written: Mapping[str, _Written]) -> dict[str, Case]:
+def _in_order(cases: dict[str, Case], written: Mapping[str, WrittenCase]) -> dict[str, Case]:
     """Order the cases as written, except that each comes after those that it requires."""
     for case in cases.values():
         for name in (name for name in case.requires if name not in cases):

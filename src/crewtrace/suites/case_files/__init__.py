@@ -50,12 +50,16 @@ class CaseFiles:
         file = records.read(beside(name, folder), sheet, columns.is_header, may_be_header)
         if file.header and not may_be_header(file.header.cells):
             for record in file.records[:HEADER_WITHIN]:
-                if may_be_header(list(record.fields.values())[:1]):
+                if may_be_header(list(record.fields.values())):
                     self.warnings.append(
                         f"{file.path}:{record.line}: this row is read as a case. If it is the "
                         "header, remove the rows above it."
                     )
                     break
+        if file.is_lines and len(file.records) == 1 and file.path.suffix.lower() == ".json":
+            self.warnings.append(
+                f"{file.path}: all of it is read as one case. {records.AS_A_LIST}."
+            )
         return file
 
     def _rows(self, file: Records, defaults: Mapping[str, Any] | None) -> Iterator[Row]:
@@ -106,8 +110,14 @@ class _Headings:
             mapped |= dict.fromkeys([free[key] for key in NAMING if key in free][:1], NAME)
         return {heading: mapped.get(heading) or self._own(record, heading) for heading in headings}
 
-    def of_input(self, name: str) -> Meaning:
-        return self._columns.meaning(name) or ("inputs", name)
+    def of_variable(self, record: Record, name: str, has_rules: bool) -> Meaning:
+        """Give the meaning of one of promptfoo's `vars`, which its assertions may refer to."""
+        if meaning := self._columns.meaning(name):
+            return meaning
+        if not has_rules and name not in self._met and (warning := columns.warning(name)):
+            self._met.add(name)
+            self._warnings.append(f"{self._file.path}:{record.line}: {warning}.")
+        return "inputs", name
 
     def _own(self, record: Record, heading: str) -> Meaning:
         keys = columns.CASE_KEYS if self._file.is_yaml else columns.TABLE_KEYS
@@ -139,7 +149,7 @@ def _row(
     for heading, value in part.fields.items():
         row.put(heading, meanings[heading], value, bool(file.header) and isinstance(value, str))
     for name, value in part.inputs.items():
-        row.put(name, headings.of_input(name), value)
+        row.put(name, headings.of_variable(record, name, bool(part.rules)), value)
     row.body |= part.keys
     if part.rules:
         row.expect_too(part.rules)

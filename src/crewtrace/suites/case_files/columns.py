@@ -9,6 +9,7 @@ from typing import Any
 
 from crewtrace.rules import names
 from crewtrace.rules.fields import Problem
+from crewtrace.suites.case_files.translation import is_blank
 from crewtrace.table_file import SEPARATORS
 from crewtrace.text import listing, one_line
 from crewtrace.yaml_file import normalise_key
@@ -25,8 +26,8 @@ CASE_KEYS = (*TABLE_KEYS, "real_tools", "human", "turns", "simulated_user")
 _ONLY_A_HEADING = re.compile(r"(?i)(?:expect|inputs)\.\S+|__expected\d*")
 _LIKE_AN_ANSWER = re.compile(
     r"(?:.*_)?(?:answers?|outputs?|response|reference|solution|truth|groundtruth|expected\d*)"
-    r"|(?:gold|golden|ideal|correct|actual|must|should)_.*"
-    r"|gold|golden|ideal|correct|target|label|result|assert|assertions?|__expected\d*"
+    r"|(?:gold|golden|ideal|correct|expected|actual|must|should)_.*"
+    r"|gold|golden|ideal|correct|target|label|result|asserts?|assertions?|__expected\d*"
 )
 _MEANINGS = (
     "expected `inputs.NAME`, an assertion such as `expect.output.contains`, "
@@ -41,6 +42,7 @@ class Columns:
         self._typed = {normalise_key(heading): heading for heading in meanings}
         self._meanings = {normalise_key(heading): each for heading, each in meanings.items()}
         self._seen: dict[str, str] = {}
+        self._is_filled: dict[str, bool] = {}  # in any record
 
     @classmethod
     def parse(cls, value: object) -> tuple[Columns, list[Problem]]:
@@ -60,19 +62,23 @@ class Columns:
     def opened(self, fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         """Give a record's fields, taking apart one that `columns` names a part of, as `a.b`."""
         for heading, value in fields.items():
-            start = normalise_key(heading) + "."
-            if isinstance(value, dict) and any(key.startswith(start) for key in self._meanings):
-                yield from self.opened({f"{heading}.{key}": each for key, each in value.items()})
+            key = normalise_key(heading)
+            if isinstance(value, dict) and any(k.startswith(f"{key}.") for k in self._meanings):
+                yield from self.opened({f"{heading}.{k}": each for k, each in value.items()})
             else:
+                self._is_filled[key] = self._is_filled.get(key) or not is_blank(value)
                 yield heading, value
 
     def unused(self) -> Iterator[tuple[str, str]]:
-        """Name each mapped heading that no file has, since its column may assert nothing."""
+        """Name each mapped heading whose column would assert nothing: it is absent, or empty."""
         for key, meaning in self._meanings.items():
             if key not in self._seen and meaning != IGNORE:
                 seen = [one_line(heading, 40) for heading in self._seen.values()]
                 advice = f"The headings are {listing(seen, 20)}" if seen else "Remove it"
                 yield self._typed[key], f"no file of cases has this heading. {advice}"
+            elif meaning[0] in ("expect", *PROMPTFOO) and not self._is_filled.get(key, True):
+                problem = "this is empty in every case, so it asserts nothing"
+                yield self._typed[key], f"{problem}. Fill it in, or map it to `ignore`"
 
     def may_be_header(self, cells: Sequence[str]) -> bool:
         return is_header(cells) or any(

@@ -15,10 +15,11 @@ from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.suites.case_files import workbook
 from crewtrace.table_file import UNREADABLE_ROW, IsHeader, TableRow
-from crewtrace.text import one_line
+from crewtrace.text import listing, one_line
 from crewtrace.yaml_file import MOST_DEPTH, Location, YamlFile, normalise_key, raise_problems
 
 MOST_BYTES = 20 << 20
+AS_A_LIST = "List the cases in an array, alone or under `cases`"
 _LISTS = ("cases", "tests", "goldens")
 _TOTALS = ("total", "totals", "grand_total", "sum")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
@@ -145,8 +146,11 @@ def _json(path: Path, text: str) -> Records:
             opening = re.search(rf"{re.escape(json.dumps(key))}\s*:\s*\[", text)
             items = _items(data.pop(key), text, opening.end() if opening else 0)
             return Records(path, items, beside=data)
+        if _is_reference(tests := data.get("tests")) and "prompts" in data:  # a promptfooconfig
+            return Records(path, [_record(1, tests)], beside=data)
         if is_document:
-            return Records(path, [Record(1, data)])
+            keys = listing([f"'{one_line(key, 40)}'" for key in data], 6)
+            raise CrewtraceError(f"{path} is one object, with {keys or 'no keys'}. {AS_A_LIST}.")
     return Records(path, list(_json_lines(text)), is_lines=True)
 
 
