@@ -271,3 +271,21 @@ def test_scores_come_along_once_in_whatever_order(tmp_path):
         ("helpful", 0, "person", "a1", "late"),
         ("toxicity", 0.25, "model", "langfuse", None),
     ]
+
+
+@pytest.mark.parametrize("is_in_a_trace", [True, False])
+def test_observations_nested_in_their_parent_are_read(is_in_a_trace):
+    children = [
+        row | {"parentObservationId": None} for row in OBSERVATIONS if row["name"] != "guide"
+    ]
+    tree = [OBSERVATIONS[1] | {"children": children}]
+    (run,) = imported(
+        json.dumps(TRACE | {"observations": tree} if is_in_a_trace else tree).encode()
+    )[1]
+    assert (run.status, run.llm_calls, run.tool_calls, run.input_tokens) == ("ok", 2, 1, 300)
+
+
+def test_tokens_in_columns_of_their_own_are_read_beside_an_empty_usage():
+    bill = {"usage": {"unit": "TOKENS", "input": 0}, "inputTokens": "7", "completionTokens": 2}
+    (run,) = imported(json.dumps(generation("ask", 1, {}, 0) | bill).encode())[1]
+    assert (run.input_tokens, run.output_tokens) == (7, 2)

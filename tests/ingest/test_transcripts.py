@@ -123,6 +123,17 @@ def test_a_reply_saved_in_pieces_is_one_call_with_the_bill_that_it_states():
     [
         ([QUESTION, OPENAI[3]], "line 1: a tool's result (b) follows no call"),
         ([QUESTION, {"role": "bot", "content": "Hi"}], "line 1: message 2 has the role 'bot'"),
+        ([QUESTION], "line 1: this transcript has no message from the assistant"),
+        *(
+            ([QUESTION, ANSWER | call], "line 1: message 2 calls a tool under")
+            for call in (
+                {"content": [{"toolUse": {"name": "tides"}}]},
+                {"content": [{"type": "tool-call", "toolName": "tides"}]},
+                {"parts": [{"type": "tool_call", "name": "tides"}]},
+                {"toolInvocations": [{"toolName": "tides"}]},
+                {"tool_calls": ["tides"]},
+            )
+        ),
     ],
 )
 def test_a_transcript_that_could_hide_a_call_is_refused_alone(messages, problem):
@@ -174,3 +185,40 @@ def test_a_session_log_of_claude_code_is_one_transcript():
     (run,) = imported(lines([{"type": "summary", "leafUuid": "u"}, *log]))[1]
     assert (run.session_id, run.llm_calls, run.tool_calls, run.input_tokens) == ("s3", 2, 2, 210)
     assert run.cost_usd == pytest.approx(2 * (5 + 5 + 200) / 1e6)
+
+
+def test_sessions_and_sub_agents_in_one_log_are_apart_and_no_line_counts_twice():
+    def line(session, number, reply_id, **more):
+        message = ANSWER | {"id": reply_id, "usage": {"input_tokens": 100, "output_tokens": 1}}
+        ids = {"sessionId": session, "uuid": f"{session}{number}"}
+        return {"type": "assistant", "message": message} | ids | more
+
+    first = [line("a", n, name, isSidechain=n > 0) for n, name in enumerate("mxyx")]
+    runs = imported(lines([*first, *first, line("b", 0, "n")]))[1]
+    assert [(run.session_id, run.input_tokens, run.output) for run in runs[::2]] == [
+        ("a", 100, "At noon."),
+        ("b", 100, "At noon."),
+    ]
+    assert (runs[1].session_id, runs[1].llm_calls, runs[1].input_tokens) == ("a", 2, 200)
+
+
+def test_messages_around_a_damaged_line_make_no_run():
+    spans, problems = read(lines([QUESTION]) + lines([OPENAI[2]])[:60] + b"\n" + lines([ANSWER]))
+    assert not spans and "may hold a call" in problems[1]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"output": [item("a", HULL)]},
+        {"output": [OPENAI[2] | {"tool_calls": str([asks("a", HULL)])}]},
+        {
+            "response": {
+                "body": {"choices": [{"message": {**ANSWER, "tool_calls": [asks("a", HULL)]}}]}
+            }
+        },
+    ],
+)
+def test_a_reply_beside_the_messages_is_read(beside):
+    (run,) = imported(lines([{"input": [QUESTION]} | beside]))[1]
+    assert (run.llm_calls, run.tool_calls) == (1, 1)

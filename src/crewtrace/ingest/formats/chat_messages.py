@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from crewtrace.ingest.dialects.values import decoded
+from crewtrace.ingest.dialects.values import decoded, structured
 from crewtrace.ingest.formats.records import Json, as_written, objects_in
 from crewtrace.model.span import Unreadable
 
-_PROMPT_ROLES = ("user", "system", "developer")
+PROMPT_ROLES = ("user", "system", "developer")
 _RESULT_ROLES = ("tool", "function", "ipython")
 # The type of a block of Anthropic's content, or of an item of OpenAI's Responses API.
 CALL = re.compile(r"(\w+_)?tool_use|\w+_call")
 RESULT = re.compile(r"(\w+_)?tool_result|\w+_call_output")
 _RUN_BY_THE_CALLER = ("tool_use", "function_call", "custom_tool_call", "computer_call", "tool_call")
+# How Bedrock, Gemini, the Vercel AI SDK and others name a call.
+_OTHER_CALL = re.compile(r"(?i)(tool|function)_?(use|call|invocation)s?|tool-.+|dynamic-tool")
 _ERROR_TEXT = re.compile(r"\s*Error( executing tool[^:]*)?:")
 
 
@@ -46,6 +48,7 @@ class Conversation:
         self.replies: list[Reply] = []
         self.question: str | None = None
         self.unsent: list[tuple[str, str]] = []  # messages that no reply has followed
+        self._by_id: dict[str, Reply] = {}
         self._waiting: list[ToolCall] = []
         self._is_open = False  # the last reply may go on in the next item
         for number, message in enumerate(messages, 1):
@@ -56,10 +59,15 @@ class Conversation:
     def _add(self, message: Json, number: int) -> None:
         role, kind = str(message.get("role")).lower(), str(message.get("type"))
         if role == "assistant":
+            if unread := next(_unread_calls(message), None):
+                raise Unreadable(
+                    f"message {number} calls a tool under {unread!r:.40}, in a form that is not"
+                    " read. Save it in OpenAI's or Anthropic's format"
+                )
             self._add_reply(message)
         elif role in _RESULT_ROLES or RESULT.fullmatch(kind):
             self._add_result(message)
-        elif role in _PROMPT_ROLES:
+        elif role in PROMPT_ROLES:
             for block in objects_in(message.get("content")):
                 if RESULT.fullmatch(str(block.get("type"))):
                     self._add_result(block)
@@ -85,11 +93,12 @@ class Conversation:
         return self.replies[-1]
 
     def _add_reply(self, message: Json) -> None:
-        # A stream is saved as several messages with one id.
-        known = self.replies[-1].stated.get("id") if self.replies else None
-        is_same = known is not None and known == message.get("id")
         is_item = message.get("type") == "message" and "model" not in message
-        reply = self._reply(goes_on=is_same or (self._is_open and is_item))
+        # A stream is saved as several messages with one id.
+        reply_id = as_written(message.get("id")) or ""
+        reply = self._by_id.get(reply_id) or self._reply(goes_on=self._is_open and is_item)
+        if reply_id:
+            self._by_id[reply_id] = reply
         self._is_open = True
         reply.stated |= {key: value for key, value in message.items() if value is not None}
         reply.text += _text(message.get("content")) or message.get("refusal") or ""
@@ -98,8 +107,7 @@ class Conversation:
                 self._add_call(reply, block)
             elif RESULT.fullmatch(str(block.get("type"))):
                 self._add_result(block)
-        listed = decoded(message.get("tool_calls")) or [decoded(message.get("function_call"))]
-        for call in objects_in(listed if isinstance(listed, list) else [listed]):
+        for call in _listed_calls(message):
             self._add_call(reply, call | {"type": "function_call"})
 
     def _add_call(self, reply: Reply, stated: Json) -> None:
@@ -139,6 +147,24 @@ class Conversation:
         if not call.hosted:
             self.unsent.append(("tool", call.result or ""))
             self._is_open = False
+
+
+def _listed_calls(message: Json) -> list[Any]:
+    listed = structured(message.get("tool_calls")) or structured(message.get("function_call"))
+    return listed if isinstance(listed, list) else [listed] if decoded(listed) else []
+
+
+def _unread_calls(message: Json) -> Iterator[str]:
+    """Name what looks like a tool call and would be passed over, so that a ban on it would pass."""
+    if not all(isinstance(call, dict) for call in _listed_calls(message)):
+        yield "tool_calls"
+    blocks = [
+        b for b in objects_in(message.get("content")) if not CALL.fullmatch(str(b.get("type")))
+    ]
+    rest = {k: v for k, v in message.items() if k not in ("tool_calls", "function_call")}
+    for holder in (rest, *blocks, *objects_in(message.get("parts"))):
+        filled = (key for key, value in holder.items() if value and isinstance(value, dict | list))
+        yield from filter(_OTHER_CALL.fullmatch, (*filled, str(holder.get("type"))))
 
 
 def _text(content: Any) -> str:

@@ -30,7 +30,14 @@ def recognises(head: bytes) -> bool:
 
 
 def read(stream: io.BufferedReader) -> Iterator[Part]:
-    lines, shapes = _lines(stream), Shapes()
+    shapes, is_whole = Shapes(), True
+    for part in _parts(_lines(stream), shapes):
+        is_whole &= not isinstance(part, Unreadable)
+        yield part
+    yield from shapes.transcripts.of_loose_messages(is_whole=is_whole)
+
+
+def _parts(lines: Iterator[tuple[int, bytes]], shapes: Shapes) -> Iterator[Part]:
     try:
         first = list(islice(lines, 3))
         opening = first[0][1].lstrip()[:1] if first else b""
@@ -42,8 +49,6 @@ def read(stream: io.BufferedReader) -> Iterator[Part]:
                 yield from _documents(line, number, shapes)
         elif first:
             yield from _documents(_joined(chain(first, lines)), 1, shapes)
-        if spans := shapes.transcripts.of_loose_messages():
-            yield spans
     except Unreadable as error:
         yield error
 

@@ -6,6 +6,7 @@ Each observation becomes the span that Langfuse's SDK would have sent for it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from crewtrace import conventions as names
@@ -37,7 +38,10 @@ def spans_in(document: Json) -> list[Span] | None:
     row = Record(document)
     with otlp_json.faults_as_unreadable("a Langfuse export"):
         if _is_observation(row):
-            return [_observation(row, Record({})), *_score_columns(row, row.get("trace_id"))]
+            tree = map(Record, _with_children(document))
+            trace = Record({"id": row.get("trace_id")})
+            spans = [_observation(each, trace) for each in tree]
+            return [*spans, *_score_columns(row, row.get("trace_id"))]
         if row.has("name", "source", "timestamp") and row.get("data_type", "value") is not None:
             return list(_score(row))
         trace = Record(inner) if isinstance(inner := row.get("trace"), dict) else row
@@ -57,11 +61,20 @@ def _observations(*holders: Record) -> list[Record]:
     """List each observation once. A download has them twice, the second time with content."""
     merged: dict[str, Json] = {}
     for holder in holders:
-        for fields in objects_in(holder.get("observations")):
+        for fields in chain(*map(_with_children, objects_in(holder.get("observations")))):
             known = merged.setdefault(str(fields.get("id")), {})
             known |= {key: value for key, value in fields.items() if value not in (None, "{}")}
     rows = list(map(Record, merged.values()))
     return rows if any(map(_is_observation, rows)) else []
+
+
+def _with_children(fields: Json) -> Iterator[Json]:
+    """Yield an observation, and those that a script has nested in it."""
+    yield fields
+    for child in objects_in(fields.get("children")):
+        has_parent = Record(child).has("parent_observation_id")
+        parent = {} if has_parent else {"parent_observation_id": fields.get("id")}
+        yield from _with_children(child | parent)
 
 
 def _trace(trace: Record, observations: list[Record], document: Record) -> Iterator[Span]:
@@ -170,10 +183,13 @@ def _usage(row: Record) -> Any:
     if details := structured(row.get("usage_details")):
         return dict(details)
     if isinstance(usage := structured(row.get("usage")), dict):
-        return present(**usage) if usage.get("unit") in (None, "TOKENS") else None
+        if usage.get("unit") not in (None, "TOKENS"):
+            return None
+        if any(value for key, value in usage.items() if key != "unit"):
+            return present(**usage)
     given, made = (
-        row.get("prompt_tokens", "input_usage"),
-        row.get("completion_tokens", "output_usage"),
+        row.get("prompt_tokens", "input_usage", "input_tokens"),
+        row.get("completion_tokens", "output_usage", "output_tokens"),
     )
     return present(input=decoded(given), output=decoded(made))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,14 +15,22 @@ from crewtrace import conventions as names
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.dialects.usage_details import read_usage
 from crewtrace.ingest.dialects.values import decoded
-from crewtrace.ingest.formats.chat_messages import CALL, RESULT, Conversation, Reply, ToolCall
+from crewtrace.ingest.formats.chat_messages import (
+    CALL,
+    PROMPT_ROLES,
+    RESULT,
+    Conversation,
+    Reply,
+    ToolCall,
+)
 from crewtrace.ingest.formats.records import Json, Record, as_json, as_written, objects_in, span_of
 from crewtrace.ingest.span_fields import SpanFields
-from crewtrace.model.span import UNTIMED, Attributes, Span, present
+from crewtrace.model.span import UNTIMED, Attributes, Span, Unreadable, present
 
 _LISTS = ("messages", "conversation", "conversations", "trajectory", "traj", "history", "input")
 # Each line of Claude Code's session logs has one of these. Only some of them hold a message.
 _OF_A_LOG = frozenset({"sessionId", "session_id", "leafUuid", "messageId"})
+_SESSIONS = ("session_id", "conversation_id", "thread_id")
 _STEP_NS = 1000  # the views show microseconds
 _NAME = "chat"
 
@@ -35,23 +43,27 @@ def is_message(value: object) -> bool:
     return is_item or ("role" in value and not {"content", "tool_calls"}.isdisjoint(value))
 
 
+def _is_of_a_log(line: Json) -> bool:
+    is_typed = "type" in line and not CALL.fullmatch(str(line["type"]))
+    return is_typed and not _OF_A_LOG.isdisjoint(line) and "messages" not in line
+
+
 class Transcripts:
     """Reads the transcripts of one file."""
 
     def __init__(self) -> None:
         self._seen: Counter[bytes] = Counter()
-        self._loose: list[Json] = []
-        self._session: object = None
+        # Messages that stand one on each line, by their session and any sub-agent.
+        self._loose: dict[tuple[str | None, str | None], list[Json]] = defaultdict(list)
+        self._session: str | None = None  # the last that a line named
+        self._line_ids: set[str] = set()
 
     def spans_in(self, document: Json) -> list[Span] | None:
         if is_message(document):
-            self._loose.append(document)
+            self._hold(document, Record(document))
             return []
-        if "type" in document and not _OF_A_LOG.isdisjoint(document) and "messages" not in document:
-            self._session = self._session or Record(document).get("session_id")
-            message: Any = document.get("message")
-            if is_message(message) and message.get("model") != "<synthetic>":  # a notice, no reply
-                self._loose.append(message)
+        if _is_of_a_log(document):
+            self._hold(document.get("message"), Record(document))
             return []
         request = document.get("request") or document.get("body")
         record = document | request if isinstance(request, dict) else document
@@ -63,12 +75,38 @@ class Transcripts:
             system = record.get("system") or record.get("instructions")
             opening = [{"role": "system", "content": system}] if system else []
             conversation = Conversation([*opening, *messages, *_answer(record)])
+            if not conversation.replies:
+                raise Unreadable("this transcript has no message from the assistant")
             return list(_spans(self._id(document), conversation, Record(record)))
 
-    def of_loose_messages(self) -> list[Span]:
-        """Read the messages that stood one on each line, as one transcript."""
-        record = present(messages=self._loose, session_id=self._session)
-        return self.spans_in(record) or []
+    def _hold(self, message: Any, line: Record) -> None:
+        self._session = as_written(line.get(*_SESSIONS)) or self._session
+        if not is_message(message) or message.get("model") == "<synthetic>":  # a notice, no reply
+            return
+        if line_id := as_written(line.get("uuid")):
+            if line_id in self._line_ids:  # a resumed session repeats its earlier lines
+                return
+            self._line_ids.add(line_id)
+        helper = line.get("parent_tool_use_id")
+        if line.get("is_sidechain"):
+            helper = line.get("agent_id") or "unnamed"
+        self._loose[self._session, as_written(helper)].append(message)
+
+    def of_loose_messages(self, *, is_whole: bool) -> Iterator[list[Span] | Unreadable]:
+        """Read the messages that stood one on each line, as a transcript for each session."""
+        if self._loose and not is_whole:
+            yield Unreadable(
+                "its messages are left out, since a line that cannot be read may hold a call."
+                " Mend or remove that line"
+            )
+            return
+        for (session, _), messages in self._loose.items():
+            if all(message.get("role") in PROMPT_ROLES for message in messages):
+                continue
+            try:
+                yield self.spans_in(present(messages=messages, session_id=session)) or []
+            except Unreadable as error:
+                yield Unreadable(f"in the session {session!r:.60}, {error}") if session else error
 
     def _id(self, document: Json) -> str:
         """Make an id from the content, so that a second import finds the same run."""
@@ -80,14 +118,17 @@ class Transcripts:
 def _answer(record: Json) -> list[Json]:
     """Give the messages of a provider's response, where a log keeps it beside the request."""
     response = record["response"] if isinstance(record.get("response"), dict) else record
+    if response is not record and isinstance(response.get("body"), dict):  # OpenAI's batches
+        response = response["body"]
     bill = {key: response.get(key) for key in ("model", "usage")}
     for choice in objects_in(response.get("choices"))[:1]:
         return [choice["message"] | bill | {"finish_reason": choice.get("finish_reason")}]
-    if response is record:
-        return []
-    if items := objects_in(response.get("output")):
+    items = objects_in(response.get("output"))
+    if items and all("type" in item for item in items):  # of the Responses API
         return [{"role": "assistant"} | bill, *items]
-    return [response] if is_message(response) else []
+    if response is not record and is_message(response):
+        return [response]
+    return list(filter(is_message, items))
 
 
 def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterator[Span]:
@@ -107,8 +148,6 @@ def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterato
         for call in reply.calls:  # those of one reply overlap, since their order is unknown
             number, times = number + 1, (at, at + _STEP_NS if call.answered else 0)
             yield span_of(ids(number), f"execute_tool {call.name}", times, _of_call(call))
-    is_answered = replies and not replies[-1].calls
-    last_text = next((reply.text for reply in replies[-1:] if is_answered), None)
     scalars = {k: v for k, v in record.fields.items() if isinstance(v, int | float | str)}
     metadata = {k: v for k, v in scalars.items() if k not in _LISTS and len(str(v)) <= 200}
     metadata = {k: v for k, v in metadata.items() if k not in ("system", "instructions")}
@@ -117,9 +156,9 @@ def _spans(trace_id: str, conversation: Conversation, record: Record) -> Iterato
         names.OPERATION: "invoke_agent",
         names.AGENT_NAME: as_written(record.get("agent", "agent_name")) or _NAME,
         names.INPUTS: conversation.question and as_json(conversation.question),
-        names.OUTPUT: last_text,
+        names.OUTPUT: None if replies[-1].calls else replies[-1].text,
         names.USER: as_written(record.get("user_id", "user")),
-        names.SESSION: as_written(record.get("session_id", "conversation_id", "thread_id")),
+        names.SESSION: as_written(record.get(*_SESSIONS)),
         names.CASE: as_written(record.get("case", "case_id")),
         names.EXPERIMENT: as_written(record.get("experiment")),
         names.METADATA: as_written(metadata | (stated if isinstance(stated, dict) else {}) or None),
