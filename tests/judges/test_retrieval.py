@@ -207,6 +207,12 @@ def test_no_search_is_not_the_same_as_finding_nothing(judge, model):
     assert [doubt.run_id for doubt in banned.doubts] == [foreign.id]
 
 
+def test_an_empty_object_is_no_passage(judge):
+    retriever = {"openinference.span.kind": "RETRIEVER"}
+    judge.add(*(imported(retriever | {"output.value": it}) for it in ("{}", '{"documents": null}')))
+    assert judge("retrieves: '*'").undecided == 2
+
+
 def test_another_years_file_is_no_misspelling(judge):
     judge.add(searching(passage(source="policy_2024.pdf")))
     bodies = ("never_retrieves: policy_2023.pdf", "retrieves: policy_2023.pdf")

@@ -39,6 +39,8 @@ _METADATA = (
 _FLAT_KEY = literal(r"^retrieval\.documents\.(\d{1,6})\.document\.\w+$")  # OpenInference's
 _IS_FLAT = "contains(attributes, '\"retrieval.documents.')"
 _OPENS_AS_JSON = literal(r'^\s*(\[\s*[{"]|\{\s*")')
+# What tools write for a result that they did not keep.
+_SAYS_NOTHING = literal(r'^\s*\{\s*("\w+":\s*null)?\s*\}\s*$')
 # Monocle keeps only the opening of what a retriever found, and leaves no mark of that.
 _SENDER_CUT = literal(r'"dropped_attributes"|\.truncated": ?true|"monocle_apptrace\.version"')
 
@@ -90,9 +92,10 @@ def declared_sources(scope: Scope) -> str:
 
 
 def _searches(scope: Scope) -> str:
+    output = f"CASE WHEN NOT regexp_matches(output, {_SAYS_NOTHING}) THEN output END"
     return (
         f"(SELECT {_IDENTITY}, status, output_cut, attributes, extras, {_IS_FLAT} AS is_flat, "
-        f"coalesce({_first('attributes', _RESULTS)}, output) AS found "
+        f"coalesce({_first('attributes', _RESULTS)}, {output}) AS found "
         f"FROM {scope.spans(_IS_SEARCH)})"
     )
 
