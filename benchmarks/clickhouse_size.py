@@ -3,14 +3,14 @@
 python -m benchmarks.clickhouse_size [RUNS]
 """
 
-import json
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from benchmarks.speed import workload
 from crewtrace.store.database import reading
-from crewtrace.store.direct_import import store_requests
+from crewtrace.store.direct_import import import_files
 
 
 def main(runs: int = 4000) -> None:
@@ -19,8 +19,9 @@ def main(runs: int = 4000) -> None:
         lines.append(workload.as_json(run))
         spans += len(run)
     with tempfile.TemporaryDirectory() as folder:
-        store, started = f"chdb://{folder}", time.process_time()
-        added = store_requests(store, map(json.loads, lines))
+        (file := Path(folder, "spans.jsonl")).write_text("\n".join(lines))
+        store, started = f"chdb://{folder}/store", time.process_time()
+        added = import_files(store, [file], lambda _: None).added
         cpu_s = time.process_time() - started
         assert (added.spans, added.runs) == (spans, runs)
         with reading(store) as db:

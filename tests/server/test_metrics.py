@@ -14,10 +14,9 @@ from crewtrace.server.activity import Activity
 from crewtrace.server.metrics import counted_runs, totals
 from crewtrace.store import changes, verdicts
 from crewtrace.store.database import reading, writing
-from crewtrace.store.direct_import import store_requests
 from crewtrace.store.location import locate
 from tests.support.cli import crewtrace
-from tests.support.traces import RunBuilder, save
+from tests.support.traces import RunBuilder, save, store_requests
 
 SCRAPER = {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
 

@@ -14,11 +14,11 @@ from crewtrace import conventions as names
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.otlp_json import decode
 from crewtrace.store.database import NoStore, fold_if_free, reading, writing
-from crewtrace.store.direct_import import store_requests
 from crewtrace.store.duckdb import connection, schema
 from crewtrace.store.location import locate
 from crewtrace.store.spool import SpoolWriter, pending_files
 from tests.store.building import EPOCH_NS, agent, chat, ours, protobuf, request, root, span, tool
+from tests.support.traces import store_requests
 
 DEFINED = {names.DEFINITION: '{"name": "crew"}'}
 SPANS = [

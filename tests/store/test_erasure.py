@@ -18,7 +18,6 @@ from crewtrace.server.sanitize import cleaned
 from crewtrace.store import forward_queue, locks, pauses, scores, spool, verdicts
 from crewtrace.store.clickhouse import erase, schema
 from crewtrace.store.database import reading, writing
-from crewtrace.store.direct_import import store_requests
 from crewtrace.store.location import locate
 from tests.judges.conftest import model  # noqa: F401
 from tests.server.test_forwarding import collector, queued  # noqa: F401
@@ -27,7 +26,7 @@ from tests.store.test_pruning import _DIES
 from tests.support.cli import crewtrace
 from tests.support.clickhouse_server import embedded_store, emptied  # noqa: F401
 from tests.support.sidecar import Sidecar, as_protobuf, until
-from tests.support.traces import RunBuilder, save
+from tests.support.traces import RunBuilder, save, store_requests
 
 JANE, BOB = "jane'o@example.com", "bob@example.com"
 NOW = datetime.now(timezone.utc)

@@ -17,7 +17,7 @@ from tests.ingest.files import read
 from tests.store.building import agent, chat, hex_id, pairs, request, span, tool
 from tests.support.cli import crewtrace
 from tests.support.sidecar import Sidecar
-from tests.support.traces import RunBuilder
+from tests.support.traces import RunBuilder, store_requests
 
 FILES = ["a.pb", "a.json", "a.jsonl", "a.jaeger.json", "a.parquet", "a.json.gz", "a.parquet.gz"]
 SECRET = "Ms Okafor's diagnosis"
@@ -80,7 +80,7 @@ def fill(store):
         span("GET /health", trace="no run"),
         resource={"service.name": "desk", "host.cpus": 2},
     )
-    direct_import.store_requests(store, [finished.request(), killed.request(), foreign])
+    store_requests(store, [finished.request(), killed.request(), foreign])
     ids = {"run_id": finished.id, "span_id": ""}
     score = {"kind": "run", "subject": "", "name": "kind", "source": "person", "scorer": "me"}
     verdict = {"trace_id": finished.id, "rule": "polite", "severity": "error", "verdict": "fail"}

@@ -8,6 +8,7 @@ from crewtrace.cli.app import app
 from crewtrace.store import direct_import
 from crewtrace.store.database import reading
 from tests.store.building import agent, chat, pairs, request, tool
+from tests.support.traces import store_requests
 
 KEY = "sk-proj-" + "aB3" * 12
 
@@ -59,7 +60,7 @@ def test_imported_secrets_never_reach_the_store(tmp_path):
         error=KEY,
         events=[{"name": "exception", "attributes": pairs({"exception.message": KEY})}],
     )
-    direct_import.store_requests(tmp_path, [request(leaky, resource={"command": KEY})])
+    store_requests(tmp_path, [request(leaky, resource={"command": KEY})])
     with reading(tmp_path) as db:
         everything = str(db.rows("from stored_spans") + db.rows("from stored_runs"))
     assert "REDACTED" in everything and KEY not in everything and "opensesame" not in everything

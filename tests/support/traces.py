@@ -212,9 +212,18 @@ class RunBuilder:
         return str(self.start_ns + round(seconds * 10**9))
 
 
-def save(store, *runs):
-    from crewtrace.store.direct_import import store_requests
+def store_requests(store, requests):
+    """Store parsed OTLP/JSON requests as `import` would, with no file between."""
+    from crewtrace.ingest import otlp_json
+    from crewtrace.store import direct_import
+    from crewtrace.store.database import writing
 
+    with writing(store) as db:
+        for batch in direct_import._batches(s for each in requests for s in otlp_json.decode(each)):
+            direct_import._store(db, batch)
+
+
+def save(store, *runs):
     store_requests(store, [run.request() for run in runs])
 
 

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from crewtrace import conventions as names
 from crewtrace import pricing
 from crewtrace.errors import CrewtraceError
-from crewtrace.ingest import otlp_json
 from crewtrace.ingest.formats import read_file
 from crewtrace.ingest.survey import Survey
 from crewtrace.model.span import Span, Unreadable
@@ -35,15 +33,6 @@ class Imported:
     warnings: list[str] = field(default_factory=list)  # about what was stored
     bytes_read: int = 0
     total_bytes: int = 0  # a pipe adds nothing to either
-
-
-def store_requests(store: str | Path | None, requests: Iterable[dict[str, Any]]) -> Added:
-    """Store parsed OTLP/JSON requests, creating the store if need be."""
-    added = Added()
-    with writing(store) as db:
-        for batch in _batches(chain.from_iterable(map(otlp_json.decode, requests))):
-            added += _store(db, batch)
-    return added
 
 
 def import_files(
