@@ -87,5 +87,13 @@ class Forecasting:
         return forecast()
 
 
+def talkative():
+    from crewai.events.event_listener import event_listener
+
+    event_listener.formatter.console.file = Path("panels.log").open("w", encoding="utf-8")  # noqa: SIM115
+    made = forecast()
+    return Crew(agents=made.agents, tasks=made.tasks, verbose=True)
+
+
 def broken():
     raise RuntimeError("the factory is broken")

@@ -182,3 +182,10 @@ def test_bad_usage_is_refused_before_any_case_runs(load, flags, words):
     load("cases: {a: {}}")
     result = crewtrace("test", "suite.yaml", *flags)
     assert result.code == 2 and words in result.stderr and not result.stdout
+
+
+def test_a_verbose_crews_panels_are_drawn_only_when_asked_for(tmp_path):
+    project = Project(tmp_path, "target: targets:talkative\ncases: {a: {inputs: {city: Oslo}}}")
+    panels = tmp_path / "panels.log"
+    assert project.test().code == 0 and panels.read_text("utf-8") == ""
+    assert project.test("--verbose").code == 0 and "Oslo" in panels.read_text("utf-8")

@@ -78,6 +78,9 @@ class SuiteOptions:
     resume: Annotated[
         bool, typer.Option("--resume", help="Keep the cases that finished last time.")
     ] = False
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Show CrewAI's own panels for each run.")
+    ] = False
     format: report_output.Format = None
     output: report_output.Output = None
     store: options.Store = None
@@ -129,6 +132,7 @@ class SuiteOptions:
             recordings=_recordings(self.suite, record, replay, self.reuse),
             resume=self.resume,
             strict=strict,
+            verbose=self.verbose,
         )
         cap = spend_limit.Cap(
             spend_limit.limit("--max-cost", self.max_cost, quantity.DOLLARS),

@@ -38,6 +38,7 @@ class RunOptions:
     recordings: Recordings | None = None
     resume: bool = False
     strict: bool = False
+    verbose: bool = False
 
 
 def new_experiment(command: str = "test") -> str:

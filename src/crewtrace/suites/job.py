@@ -98,6 +98,7 @@ class Job:
     notes: Path  # where capture lists the runs as they start, so that a killed one is found
     raw_name: str = field(default="", repr=False)  # the case's, with any secret in it
     variant: Variant | None = None
+    hides_panels: bool = False  # those that CrewAI draws for a verbose crew or a Flow
 
     @property
     def ending_file(self) -> Path:

@@ -126,6 +126,7 @@ class Runner:
                 notes=self._harness.notes / secrets.token_hex(8),
                 raw_name=case.raw_name,
                 variant=self.variant,
+                hides_panels=not self._harness.options.verbose,
             )
             if not self._harness.offer(job, case.timeout_s, len(self._queue)):
                 return

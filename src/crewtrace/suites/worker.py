@@ -93,6 +93,8 @@ def _perform(found: object, job: Job) -> NoReturn:
         from crewtrace.suites import kickoff
         from crewtrace.tracing import run_ledger
 
+        if job.hides_panels:
+            _hide_panels()
         before = set(sys.modules)
         job_error = kickoff.perform(found, job)
         os.environ[run_ledger.VARIABLE] = str(job.notes)  # the command folds once, not every case
@@ -104,6 +106,15 @@ def _perform(found: object, job: Job) -> NoReturn:
         sys.excepthook(*sys.exc_info())
         _leave(1)
     _leave()
+
+
+def _hide_panels() -> None:
+    """Silence CrewAI's console, whose hundreds of lines a run would bury the progress."""
+    from crewai.events.event_listener import event_listener
+    from crewai.events.utils.console_formatter import set_suppress_console_output
+
+    set_suppress_console_output(True)
+    event_listener.formatter.console.quiet = True  # for threads that lack this context
 
 
 def _leave(code: int = 0) -> NoReturn:
