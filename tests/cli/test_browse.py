@@ -315,3 +315,10 @@ def test_json_columns_are_strings_unless_they_are_parsed(tmp_path):
     given = {key: {"port": "Hull"} for key in ("inputs", "inputs_1")}
     assert values == texts | given | {"arguments": {"days": [1]}}
     assert crewtrace("sql", query, "--parse-json", "--format", "csv").code == 2
+
+
+def test_show_wraps_a_runs_error_so_that_its_remedy_is_seen(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    save(tmp_path, RunBuilder().finish(error="KeyError: " + "no key was found. " * 6 + "Set KEY."))
+    lines = crewtrace("show", "--store", tmp_path).stdout.splitlines()
+    assert any(line.endswith("Set KEY.") for line in lines) and max(map(len, lines)) <= 80

@@ -143,7 +143,7 @@ rules:
 """
     )
     notes = live.checking.introduction()[1:]
-    assert [note.split("'")[1] for note in notes] == ["band", "mixed", "mostly"]
+    assert [note.strip() for note in notes if note.startswith(" ")] == ["band", "mixed", "mostly"]
     assert live.activity.figures().rules == (("mixed", "error"), ("mostly", "warn"))
     live.spool(good := calling("lookup"), bad := calling("delete_account"))
     live.wait(1)

@@ -104,3 +104,18 @@ def test_healthy_runs_and_an_unknown_group(tmp_path):
 def test_a_wrong_choice_lists_the_right_ones(option, tmp_path):
     result = crewtrace("runs", option, "nope", "--store", tmp_path)
     assert (result.code, f"{option} 'nope' is not one of: " in result.stderr) == (2, True)
+
+
+def test_a_variants_failures_are_left_out_unless_its_experiment_is_named(tmp_path):
+    mutant = failing("OSError: broken", experiment="v1:m", metadata={conventions.VARIANT: "m"})
+    save(tmp_path, mutant, RunBuilder().finish())
+    assert failures(tmp_path) == []
+    assert [group["runs"] for group in failures(tmp_path, "--experiment", "v1:m")] == [1]
+
+
+def test_long_messages_are_wrapped_to_the_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    save(tmp_path, failing("KeyError: 7 " + "keys were not found. " * 6 + "Set KEY."))
+    lines = crewtrace("failures", "--store", tmp_path).stdout.splitlines()
+    assert sum(line.endswith("KEY.") for line in lines) == 2
+    assert all(len(line) <= 80 for line in lines if "crewtrace show" not in line)

@@ -11,7 +11,7 @@ from crewtrace.cli import browse, options
 from crewtrace.cli.app import app, with_options
 from crewtrace.errors import CrewtraceError
 from crewtrace.store.selection import Selection
-from crewtrace.text import count, one_line
+from crewtrace.text import count, listing, one_line
 
 if TYPE_CHECKING:
     from crewtrace.model.failures import Failures
@@ -56,7 +56,7 @@ def failures(
     from crewtrace.report.failures import group_lines, group_object, summary
     from crewtrace.report.table import json_array
 
-    found, notes = _find(rules or [], store, selection)
+    found, notes = _find(rules or [], store, selection.as_written())
     if group is not None:
         if not (chosen := found.group(group.strip().lower())):
             raise CrewtraceError(
@@ -71,7 +71,8 @@ def failures(
     elif found.runs:
         out, shown = console.stdout(), found.groups[: top or 20]
         for each in shown:
-            console.print_lines(out, [*group_lines(each, store, out.options.ascii_only), []])
+            lines = group_lines(each, store, out.options.ascii_only, console.margin(out))
+            console.print_lines(out, [*lines, []])
         rest = f" These are the largest {len(shown):,}; --top gives more."
         notes.insert(0, summary(found) + rest * (len(shown) < len(found.groups)))
     for note in notes:
@@ -91,11 +92,9 @@ def _find(paths: list[str], store: str | None, selection: Selection) -> tuple[Fa
 
     def find(db: Store, judge: Judge) -> tuple[Failures, list[str]]:
         browse.note_if_none_selected(db, selection)
-        notes = [
-            f"'{one_line(rule.name)}' has a band, which only `crewtrace check --baseline` judges."
-            for rule in rules
-            if rule.has_bands
-        ]
+        notes = []
+        if banded := [f"'{one_line(rule.name)}'" for rule in rules if rule.has_bands]:
+            notes.append(f"Only `crewtrace check --baseline` judges a band: {listing(banded)}.")
         if not (single := [rule.run_by_run() for rule in rules if rule.decides_single_runs]):
             return groups.find(db, selection), notes
         results = evaluate(Plan.of(db, selection, judge), single)

@@ -108,8 +108,9 @@ def _sentence(key: str, found: Noise, band: Band, chance: float) -> str:
     smallest = power.smallest_change(found.spread(), chance)
     sign = -1 if band.low and band.high == math.inf else 1  # a band that only limits a fall
     detected, width = _percent(sign * smallest), _percent(sign * margin)
+    spread = _percent(sigma)
     sentence = (
-        f"{key}: runs of a case differ by about {_percent(sigma)}. "
+        f"{key}: runs of a case differ by {'about ' * spread[0].isdigit()}{spread}. "
         f"With 1 run a case, this suite detects a change of {detected}"
     )
     if smallest <= margin:

@@ -25,7 +25,7 @@ _PART_UNJUDGED = "the rest holds, but only `crewtrace check --baseline` compares
 def limitation(rule: Rule) -> str | None:
     """Say what cannot be told of the rule from one run, if anything."""
     if not rule.decides_single_runs:
-        return "is not checked: it compares many runs with a baseline"
+        return "gets no verdict: it compares many runs with a baseline"
     if rule.has_bands:
         return "can fail but not pass: part of it compares many runs with a baseline"
     if rule.settings.holds != 1:

@@ -10,6 +10,7 @@ from typing import Any
 from crewtrace.model.failures import Distinction, FailureGroup, Failures, Trait
 from crewtrace.model.violation_text import show_command_for
 from crewtrace.report.console import Line
+from crewtrace.report.fields import field_lines
 from crewtrace.report.run_list import utc_time
 from crewtrace.text import count, listing, one_line, short_id
 
@@ -36,10 +37,13 @@ def distinction_text(found: Distinction) -> str:
     return f"{trait_text(found.trait)} ({shares})"
 
 
-def group_lines(group: FailureGroup, store: str | None, is_ascii: bool) -> Iterator[Line]:
+def group_lines(
+    group: FailureGroup, store: str | None, is_ascii: bool, margin: int | None
+) -> Iterator[Line]:
     heading = [(count(group.runs, "run"), "bold red"), (f"  {title(group)}", "bold")]
     yield [*heading, (f"  {group.key}", "cyan")]
     first, last = utc_time(group.first_ns)[:-3], utc_time(group.last_ns)[:-3]
+    last = last.removeprefix(first[:11])  # the same day
     users = f", {count(len(group.users), 'user')}" if group.users else ""
     example = group.example
     rows = [
@@ -52,7 +56,9 @@ def group_lines(group: FailureGroup, store: str | None, is_ascii: bool) -> Itera
         ("see", show_command_for(example.run_id, example.span_id, store)),
     ]
     for label, text in rows:
-        if text:
+        if text and margin and label not in ("seen", "see"):  # a chart, and a command to copy
+            yield from field_lines(_INDENT, label.ljust(8), text, margin, full=True)
+        elif text:
             yield [(f"{_INDENT}{label:<9}", "dim"), (text, "")]
 
 

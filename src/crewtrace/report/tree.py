@@ -25,7 +25,7 @@ from crewtrace.report.run_list import (
 from crewtrace.report.table import Column, clipped, flat, table
 from crewtrace.store.run_tree import RunTree, TreeSpan
 from crewtrace.store.user_query import parsed
-from crewtrace.text import count, dollars, seconds, short_id
+from crewtrace.text import count, dollars, one_line, seconds, short_id
 
 _SPAN_ID_DIGITS = 6
 _KIND_STYLES = {"llm": "magenta", "embedding": "magenta", "tool": "blue", "step": "", "other": ""}
@@ -64,11 +64,14 @@ def run_header(run: RunDetails, layout: Layout, without: Collection[str] = ()) -
         "inputs": unescaped(run.inputs),
         "output": run.output,
         "state": unescaped(run.state),
-        "error": run.error,
     }
     for name, value in fields.items():
-        style, shown = "red" if name == "error" else "", None if name in without else value
-        yield from field_lines("  ", name.ljust(11), shown, layout.width, layout.full, style)
+        shown = None if name in without else value
+        yield from field_lines("  ", name.ljust(11), shown, layout.width, layout.full)
+    if run.error and "error" not in without:
+        # Wrapped, since the remedy is often at the end.
+        error = run.error if layout.full else one_line(run.error, 4 * layout.width)
+        yield from field_lines("  ", "error".ljust(11), error, layout.width, True, "red")
     for note in missing_data_notes(run):
         yield from field_lines("  ", "missing".ljust(11), note, layout.width, True, "yellow")
 

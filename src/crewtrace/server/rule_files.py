@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -32,11 +33,15 @@ class RuleFiles:
 
     def summary(self) -> list[str]:
         lines = [f"{count(len(self.rules), 'rule')} from {', '.join(map(str, self._paths))}"]
-        return lines + [
-            f"note: '{one_line(rule.name)}' {limitation}. Use --window, or `crewtrace check`."
-            for rule in self.rules
-            if not self._has_window and (limitation := run_verdicts.limitation(rule))
-        ]
+        limited = defaultdict(list)
+        for rule in self.rules:
+            if not self._has_window and (limitation := run_verdicts.limitation(rule)):
+                limited[limitation].append(f"        {one_line(rule.name, 70)}")
+        for limitation, names in limited.items():
+            lines += [f"note: each of these {limitation}", *names]
+        if limited:
+            lines.append("To judge those rules whole, use --window, or `crewtrace check`.")
+        return lines
 
     def reload_if_changed(self) -> None:
         stamp = self._stamp()

@@ -23,7 +23,7 @@ _WORST_FIRST = [
     ("pass", "error"),
     ("pass", "warn"),
 ]
-_OTHERS = {"fail": "failed", "warn": "warned", "undecided": "undecided"}
+_OTHERS = {"fail": "more failed", "warn": "more warned", "undecided": "more undecided"}
 
 
 @dataclass(frozen=True)

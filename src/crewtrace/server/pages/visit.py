@@ -94,6 +94,7 @@ class Visit:
 
 
 def failures_of(db: Store, selection: Selection) -> Failures:
+    selection = selection.as_written()
     return groups.find(db, selection, failures.broken_rules(db, selection))
 
 
