@@ -272,3 +272,9 @@ def test_a_conversational_golden_is_a_simulated_user(load):
     assert case.setup.simulated_user[:2] == ("Get a refund", "Terse")
     assert [turn.message for turn in case.setup.turns] == ["Hi"]
     assert [rule.settings.per for rule in case.rules] == ["session"]
+
+
+def test_the_input_of_a_golden_written_by_hand_may_fill_a_placeholder(load):
+    goldens = json.dumps([{"input": "x", "expected_output": "y"}])
+    suite = load("cases: c.json\ncolumns: {expected_output: expect.reference}", c_json=goldens)
+    assert suite.cases["x"].setup.headings == ("input",)

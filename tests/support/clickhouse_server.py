@@ -11,6 +11,7 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import socket
 import ssl
 import subprocess
@@ -125,7 +126,9 @@ def embedded_store(tmp_path_factory):
 def emptied(store):
     from crewtrace.store.clickhouse.schema import on_cluster
     from crewtrace.store.database import writing
+    from crewtrace.store.location import locate
 
+    shutil.rmtree(locate(store).judge_cache, ignore_errors=True)
     with writing(store) as db:
         everywhere = on_cluster(db.state.cluster)
         for (table,) in db.session.rows(

@@ -14,7 +14,11 @@ _SLOW = (
     ("tests/faults/test_harness.py",),
     # These import the providers' clients.
     ("tests/integrations/test_llm_", "tests/integrations/test_bill.py", "tests/judges/test_struct"),
-    ("tests/rules/test_properties.py", "tests/store/clickhouse/"),  # chdb
+    (
+        "tests/rules/test_properties.py",
+        "tests/store/clickhouse/",
+        "tests/judges/test_retrieval.py::test_other_tools_retriever_spans_are_read[clickhouse]",
+    ),  # chdb
     ("tests/docker/test_stack.py",),
     ("tests/docker/test_image.py",),
 )

@@ -154,9 +154,9 @@ def _row(
     if part.rules:
         row.expect_too(part.rules)
     if isinstance(inputs := row.body.get("inputs"), dict):
-        row.headings = tuple(
-            key for key in inputs if file.header or (is_foreign and key == "input")
-        )
+        # Goldens that are written by hand have little but `input` to show whose they are.
+        has_input = "input" in part.fields or "input" in part.inputs
+        row.headings = tuple(key for key in inputs if file.header or (has_input and key == "input"))
     if is_foreign:
         row.name = row.name or part.name or (None if inputs else f"line {record.line}")
     return row
