@@ -16,7 +16,7 @@ class Shop:
 
     def __init__(self):
         self.requests = []
-        self.has_changed = False
+        self.has_changed = self.varies = False
 
     def answer(self, request):
         self.requests.append(request)
@@ -24,7 +24,8 @@ class Shop:
         if "Sign the letter" in text:
             return say("Ann")
         if request["messages"][-1]["role"] == "tool":
-            return say(f"The policy: {request['messages'][-1]['content']}")
+            greeting = f" Ticket {len(self.requests)}." * self.varies
+            return say(f"The policy: {request['messages'][-1]['content']}{greeting}")
         is_able = request["model"] != "gpt-4.1-nano" and request["temperature"] < 1
         if "Look up" in text and request.get("tools") and is_able and not self.has_changed:
             return call("policy", item=re.search(r"Refund the (\w+)", text)[1])

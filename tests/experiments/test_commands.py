@@ -59,6 +59,19 @@ def test_bisect_blames_no_edit_when_the_provider_changed(shop, monkeypatch):
     assert any("Be polite" in str(each) for each in shop.requests[-4:])
 
 
+def test_bisect_goes_round_an_edit_whose_undoing_crashes_the_crew(shop, monkeypatch):
+    shop.suite("desk", LOOKS_UP + "cases: {hat: {inputs: {item: hat, tone: kind}}}")
+    monkeypatch.setenv("RULES", "Be {tone}.")
+    shop.run("test", "--save-baseline", "baseline.json")
+    shop.suite("desk", "rules: {newer: {calls: policy, completes: true}}\n" + A_HAT)
+    monkeypatch.setenv("RULES", "Be kind.")
+
+    report = shop.run("bisect", "--baseline", "baseline.json")
+    assert (shop.code, report["edits"]) == (3, [])
+    assert [each["before"] for each in report["not_undone"]] == ["Be {tone}."]
+    assert "as the crew then crashes" in report["summary"] and "'tone'" in report["summary"]
+
+
 def test_models_are_compared_with_the_other_settings_kept(shop, monkeypatch):
     shop.suite("Shop", LOOKS_UP + A_HAT)
     monkeypatch.setenv("TEMPERATURE", "0.3")
@@ -139,6 +152,12 @@ def test_mutate_runs_only_the_cases_that_reach_a_part_and_needs_a_passing_crew(s
     [mutant] = shop.run("mutate", "--only", "Brief")["mutants"]
     assert (shop.code, mutant["verdict"], mutant["cases"], mutant["runs"]) == (0, "survived", 1, 1)
     assert "Brief" not in str(shop.requests[-1]) and "Calm" in str(shop.requests[-2])
+
+    shop.suite("desk", A_HAT)
+    shop.varies = True
+    report = shop.run("mutate", "--only", "Calm")
+    assert (shop.code, report["verdict"]) == (0, "gaps")
+    assert report["mutants"][0]["behaviour_changed"] is None
 
     shop.suite("Shop", LOOKS_UP + "cases: {noise: {inputs: {item: noise}}}")
     report = shop.run("mutate")

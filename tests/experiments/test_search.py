@@ -38,3 +38,8 @@ def test_a_culprit_of_one_case_among_many_is_found():
 def test_cases_that_no_undoing_mends_are_set_apart():
     search, causes = searched(4, {"a": [[1]], "b": [[]], "c": [[1]], "d": [[]]})
     assert (causes, sorted(search.unexplained)) == ([[1]], ["b", "d"])
+
+
+def test_a_case_that_always_fails_stays_out_of_a_culprits_evidence():
+    search, _ = searched(4, {"a": [[1]], "b": [[]]})
+    assert [(set(cause.edits), cause.cases) for cause in search.causes] == [({1}, ["a"])]

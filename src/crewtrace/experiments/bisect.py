@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Literal
 
 from crewtrace.compare import changes, sources
 from crewtrace.compare.snapshot import Snapshot
@@ -15,19 +16,22 @@ from crewtrace.experiments.edits import Undoable
 from crewtrace.experiments.search import Edits, Outcomes, Search, runs_needed, smallest_undoing
 from crewtrace.integrations.judge_client import connect
 from crewtrace.model.case_results import RUNS_TO_ITS_END, SuiteReport
-from crewtrace.model.experiment_results import BisectReport, Culprit
+from crewtrace.model.experiment_results import BisectReport, Culprit, Edit
 from crewtrace.model.variant import Variant
+from crewtrace.report.phrases import case_names
 from crewtrace.rules.rule import Rule
 from crewtrace.store.selection import Selection
 from crewtrace.suites.gate import Gate, run_and_check
 from crewtrace.suites.harness import Harness
 from crewtrace.suites.job import EndedJob
 from crewtrace.suites.runner import Runner
+from crewtrace.suites.suite_check import crash_message
 from crewtrace.text import case_name, count, listing, one_line
 
-_ELSEWHERE = "The cause is elsewhere: in code, in data, or in the provider's model."
+_ELSEWHERE = "The cause is elsewhere: in code, in data, or in the provider's model"
 
-Broken = Mapping[str, set[str]]  # by case, the rules that held in the baseline and broke today
+# By case, the rules that broke today, and whether the baseline shows that each held.
+Broken = Mapping[str, Mapping[str, bool]]
 
 
 class _Stopped(Exception):
@@ -60,17 +64,23 @@ def bisect(harness: Harness, gate: Gate) -> BisectReport:
         return _without_a_search(report, checked, baseline)
     ran = [case for case in broken if found.definitions(case)]
     undoable, others = edits.between(baseline.profile, found.profile, ran) if ran else ([], [])
+    warnings = changes.between(baseline.profile, found.profile).warnings
     report = replace(
         report,
         edits=tuple(each.edit for each in undoable),
         not_undone=tuple(others),
-        messages=tuple(f"{w}." for w in changes.between(baseline.profile, found.profile).warnings),
+        messages=tuple(f"{each[:1].upper()}{each[1:]}." for each in warnings),
     )
     what = f"Searching {count(len(undoable), 'edit')} on {count(len(broken), 'broken case')}"
     survey.announce(harness, found, what, runs_needed(len(undoable), len(broken)))
     trials = _Trials(harness, undoable, broken, rules, baseline)
     rate = _usual_rate(baseline, [rule for rule in rules if rule.name in report.broken_rules])
-    return _searched(report, Search(len(undoable), trials.run, rate, harness.options.jobs), trials)
+    searched = _searched(report, trials, rate, checked)
+    if searched.unexplained_cases and (fatal := trials.set_aside_crashing()):
+        left = tuple(each.edit for each in trials.undoable)
+        report = replace(report, edits=left, not_undone=(*fatal, *others))
+        searched = _searched(report, trials, rate, checked)
+    return replace(searched, runs=harness.finished)
 
 
 class _Trials:
@@ -84,7 +94,9 @@ class _Trials:
         rules: Sequence[Rule],
         baseline: Snapshot,
     ) -> None:
-        self.harness, self._undoable, self._broken = harness, undoable, broken
+        self.harness, self.undoable, self.broken = harness, undoable, broken
+        self._numbered = undoable  # those set aside too, so that a name means one variant
+        self._crashes: dict[str, str] = {}  # by the place of each edit that was set aside
         self._rules = [rule for rule in rules if any(rule.name in own for own in broken.values())]
         self._baseline = baseline
         self._runners: dict[str, Runner] = {}
@@ -96,8 +108,9 @@ class _Trials:
             raise _Stopped(f"{stop.reason}. --resume goes on from here")
         judged = outcomes.of(self.harness, jobs, self._rules, self._baseline)
         passes = [
-            (job.case, outcomes.overall([own.get(r, True) for r in self._watched(job.case)]))
+            (job.case, outcomes.overall([own.get(r, True) for r in watched]))
             for job, own in zip(jobs, judged, strict=True)
+            for watched in [{RUNS_TO_ITS_END, *self.broken[job.case]}]
         ]
         if not (decided := [(case, held) for case, held in passes if held is not None]):
             experiment = one_line(runner.progress.experiment, 200)
@@ -105,52 +118,86 @@ class _Trials:
         return decided
 
     def runner(self, undone: Edits, fresh: bool = True) -> Runner:
-        numbers = "+".join(str(number + 1) for number in sorted(undone))
-        name = f"undo-{'all' if len(undone) == len(self._undoable) else numbers}"
+        chosen = [self.undoable[number] for number in sorted(undone)]
+        numbers = "+".join(str(self._numbered.index(each) + 1) for each in chosen)
+        name = f"undo-{'all' if len(chosen) == len(self._numbered) else numbers}"
         name = name if undone else "again"
         name += "-reused" if self.harness.options.recordings and not fresh else ""
         if name not in self._runners:
-            own = tuple(change for n in sorted(undone) for change in self._undoable[n].changes)
+            own = tuple(change for each in chosen for change in each.changes)
             self._runners[name] = Runner(
                 self.harness, Variant(name, own), on_demand=True, fresh=fresh
             )
         return self._runners[name]
 
-    def missed(self) -> list[str]:
-        """Name the edits whose part no run had, when everything was to be undone."""
-        runner = self.runner(frozenset(range(len(self._undoable))))
+    def set_aside_crashing(self) -> list[Edit]:
+        """Leave out the edits whose undoing crashes the crew, as a retired model or input does."""
+        fatal = []
+        for case in list(self._new_crashes(self._all_undone))[:1]:
+            for number, each in enumerate(self.undoable):
+                runner = self.runner(frozenset([number]))
+                runner.more([case])
+                if crash := self._new_crashes(runner).get(case):
+                    self._crashes[each.edit.where] = crash
+                    fatal.append(each)
+        self.undoable = [each for each in self.undoable if each not in fatal]
+        return [each.edit for each in fatal]
+
+    def untried(self) -> str | None:
+        """Say why the runs with everything undone were not those of the old crew, if so."""
+        runner = self._all_undone
+        if crashes := self._crashes or self._new_crashes(runner):
+            what = listing(list(map(one_line, self._crashes))) or "every edit"
+            crash = one_line(next(iter(crashes.values())), 300).rstrip(".")
+            return f"Undoing {what} could not be tried, as the crew then crashes: {crash}."
         jobs, own = runner.progress.ended_jobs, runner.variant.changes if runner.variant else ()
         made = {own[number] for job in jobs for number in job.changes}
-        return [e.edit.where for e in self._undoable if jobs and made.isdisjoint(e.changes)]
+        missed = {one_line(e.edit.where) for e in self.undoable if made.isdisjoint(e.changes)}
+        if jobs and missed:
+            return f"A part that varies by run could not be undone: {listing(sorted(missed))}."
+        return None
 
-    def _watched(self, case: str) -> set[str]:
-        return {RUNS_TO_ITS_END, *self._broken[case]}
+    @property
+    def _all_undone(self) -> Runner:
+        return self.runner(frozenset(range(len(self.undoable))))
+
+    def _new_crashes(self, runner: Runner) -> dict[str, str]:
+        """Find the cases that run to their end today, and never did on this variant."""
+        seen = defaultdict(list)
+        for job in runner.progress.ended_jobs:
+            seen[job.case].append(crash_message(self.harness.suite.cases[job.case], job) or "")
+        ending = {case for case, rules in self.broken.items() if RUNS_TO_ITS_END not in rules}
+        return {case: own[0] for case, own in seen.items() if case in ending and all(own)}
 
 
-def _searched(report: BisectReport, search: Search, trials: _Trials) -> BisectReport:
+def _searched(
+    report: BisectReport, trials: _Trials, usual_rate: float, checked: SuiteReport
+) -> BisectReport:
+    search = Search(len(report.edits), trials.run, usual_rate, trials.harness.options.jobs)
     try:
         is_sure, why_not = search.find(report.broken_cases), "fresh runs confirmed no answer"
     except _Stopped as stop:
         is_sure, why_not = False, str(stop)
     unexplained = tuple(case for case in report.broken_cases if case in search.unexplained)
-    report = replace(report, runs=trials.harness.finished, unexplained_cases=unexplained)
     named = sorted({edit for cause in search.causes for edit in cause.edits})
     if not is_sure:
         suspects = tuple(report.edits[number] for number in named)
         return replace(report, suspects=suspects, summary=f"The search did not end: {why_not}.")
     if not (named or unexplained):
-        summary = (
-            "The cases that broke passed again with nothing undone, too often to search. "
-            "That may be chance: --repeat N gives today's runs more weight."
-        )
-        return replace(report, summary=summary)
+        summary = "The cases that broke passed again with nothing undone, too often to search."
+        if checked.passed:
+            return replace(report, verdict="pass", summary=f"The suite passes. {summary}")
+        advice = "That may be chance: --repeat N gives today's runs more weight."
+        return replace(report, summary=f"{summary} {advice}")
+    report = replace(report, unexplained_cases=unexplained)
+    untried = trials.untried() if unexplained else None
+    why = untried or _elsewhere(report, trials.broken)
     if not named:
-        if missed := listing([one_line(each) for each in dict.fromkeys(trials.missed())]):
-            summary = f"Undoing did not help, but a part that varies by run was missed: {missed}."
-            return replace(report, summary=summary)
         tried = f"Undoing {'every' if len(report.edits) > 1 else 'the'} edit does not help."
-        tried = tried if report.edits else "No prompt or setting was edited."
-        return replace(report, verdict="elsewhere", summary=f"{tried} {_ELSEWHERE}")
+        tried = "No undoing that could be tried helps." if untried else tried
+        tried = tried if report.edits or untried else "There is no edit to undo."
+        verdict: Literal["undecided", "elsewhere"] = "undecided" if untried else "elsewhere"
+        return replace(report, verdict=verdict, summary=f"{tried} {why}")
     undo = tuple(report.edits[number] for number in sorted(smallest_undoing(search.causes)))
     mended = len(report.broken_cases) - len(unexplained)
     summary = (
@@ -159,10 +206,17 @@ def _searched(report: BisectReport, search: Search, trials: _Trials) -> BisectRe
         "that broke."
     )
     if unexplained:
-        rest = listing(list(map(case_name, unexplained)))
-        summary += f" These fail with every edit undone: {rest}. {_ELSEWHERE}"
+        summary += f" No undoing mends {case_names(unexplained, 5)}. {why}"
     culprits = tuple(_culprits(report, search, trials))
     return replace(report, verdict="found", summary=summary, culprits=culprits, undo=undo)
+
+
+def _elsewhere(report: BisectReport, broken: Broken) -> str:
+    said = _ELSEWHERE + (", or in an edit that cannot be undone." if report.not_undone else ".")
+    if assumed := [case for case in report.unexplained_cases if not any(broken[case].values())]:
+        named = case_names(assumed, 5)
+        said += f" The baseline does not say that {named} passed, so this may be no new failure."
+    return said
 
 
 def _culprits(report: BisectReport, search: Search, trials: _Trials) -> Iterator[Culprit]:
@@ -210,12 +264,13 @@ def _broken(
     for job, own in zip(jobs, judged, strict=True):
         for rule, is_held in own.items():
             held[job.case, rule] += [] if is_held is None else [is_held]
-    broken: dict[str, set[str]] = defaultdict(set)
+    broken: dict[str, dict[str, bool]] = defaultdict(dict)
     for (case, name), own_runs in held.items():
         before = _held_before(baseline, watched[name]).get(case) if name in watched else None
         usual = fmean(before or [True])  # a rule that is newer than the baseline is taken as kept
         if own_runs and usual >= 0.5 and fmean(own_runs) < usual:
-            broken[case].add(name)
+            is_known = name not in watched or watched[name].has_bands or bool(before)
+            broken[case][name] = is_known
     return {case: broken[case] for case in harness.suite.cases if case in broken}
 
 

@@ -33,7 +33,8 @@ class _Found(NamedTuple):
     before: str
     after: str
     undoing: Sequence[tuple[str, Any]] = ()  # fields and values; none if it cannot be undone
-    is_shared: bool = False  # by all agents that have the same, as one LLM object would be
+    # One edit for all that have the same: agents share an LLM, and a task takes its agent's tools.
+    is_shared: bool = False
     nth: int = 0
 
 
@@ -106,9 +107,10 @@ def _of_prompt(field: str, was: str, now: str) -> Iterator[_Found]:
 
 def _of_tools(was: Sequence[str], now: Sequence[str], known: Mapping[str, Any]) -> Iterator[_Found]:
     for tool in (each for each in now if each not in was and each not in _DELEGATION):
-        yield _Found("tools", "", tool, [(f"tools.{tool}", False)])
+        yield _Found("tools", "", tool, [(f"tools.{tool}", False)], is_shared=True)
     for tool in (each for each in was if each not in now and each not in _DELEGATION):
-        yield _Found("tools", tool, "", [(f"tools.{tool}", True)] * (tool in known))
+        undoing = [(f"tools.{tool}", True)] * (tool in known)
+        yield _Found("tools", tool, "", undoing, is_shared=True)
 
 
 def _of_llm(

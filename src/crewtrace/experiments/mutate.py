@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Literal
 
 from crewtrace.compare import sources
 from crewtrace.errors import CrewtraceError
@@ -29,6 +30,7 @@ from crewtrace.text import case_name, count, listing, one_line
 
 MOST_MUTANTS = 1000
 _RETRIES = 2
+_STEADY_RUNS = 5  # none failing, against a mutant's two in a row, is 1 in 21 by chance
 
 
 def mutate(
@@ -48,9 +50,10 @@ def mutate(
     )
     if not (checked.passed or (control.progress.stopped and checked.verdict != "fail")):
         return replace(report, messages=tuple(first_reasons(checked)))
-    planned = list(enumerate(mutants.of(found, list(gate.suite.cases)), start=1))
+    every = list(enumerate(mutants.of(found, list(gate.suite.cases)), start=1))
+    planned = [(number, each) for number, each in every if _is_chosen(each, only)]
     if checked.passed:
-        planned = _chosen(planned, only)
+        _require_some([each for _, each in every], len(planned))
         most = sum(len(each.cases) for _, each in planned) * harness.options.repeat
         survey.announce(harness, found, f"Trying {count(len(planned), 'mutant')}", most)
     trials = _Trials(harness, gate, control)
@@ -60,27 +63,25 @@ def mutate(
     return _scored(replace(report, mutants=tried, runs=harness.finished, messages=messages))
 
 
-def _chosen(planned: list[tuple[int, Planned]], only: Sequence[str]) -> list[tuple[int, Planned]]:
-    if not planned:
+def _is_chosen(planned: Planned, only: Sequence[str]) -> bool:
+    text = " ".join(f"{planned.edit.where} {planned.edit.before}".casefold().split())
+    return not only or any(part.casefold() in text for part in only)
+
+
+def _require_some(every: Sequence[Planned], chosen: int) -> None:
+    if not every:
         raise CrewtraceError(
             "the suite's runs have no prompt or tool to change. Prompts are stored only with "
             "CREWTRACE_CONTENT=all."
         )
-    chosen = [
-        (number, each)
-        for number, each in planned
-        for text in [f"{each.edit.where} {each.edit.before}".casefold()]
-        if not only or any(part.casefold() in text for part in only)
-    ]
     if not chosen:
-        places = listing(list(dict.fromkeys(one_line(e.edit.where) for _, e in planned)), 10)
+        places = listing(list(dict.fromkeys(one_line(each.edit.where) for each in every)), 10)
         raise CrewtraceError(f"no mutant has what --only names. They are in: {places}.")
-    if len(chosen) > MOST_MUTANTS:
+    if chosen > MOST_MUTANTS:
         raise CrewtraceError(
-            f"there are {len(chosen):,} mutants, and the most is {MOST_MUTANTS:,}. Choose some "
+            f"there are {chosen:,} mutants, and the most is {MOST_MUTANTS:,}. Choose some "
             "with --only, or fewer cases with -k."
         )
-    return chosen
 
 
 def _scored(report: MutateReport) -> MutateReport:
@@ -92,7 +93,8 @@ def _scored(report: MutateReport) -> MutateReport:
     summary += "".join(f", {tally[v]:,} {v}" for v in ("survived", "undecided") if tally[v]) + "."
     report = replace(report, summary=summary, score=score, verdict="undecided")
     if (least := report.min_score) is None:
-        return report if tally["undecided"] else replace(report, verdict="pass")
+        done: Literal["gaps", "pass"] = "gaps" if tally["survived"] else "pass"
+        return report if tally["undecided"] else replace(report, verdict=done)
     report = replace(report, summary=f"{summary} --min-score is {least * 100:g}%.")
     if round(score, 9) >= least:
         return replace(report, verdict="pass")
@@ -104,9 +106,8 @@ class _Trials:
         self._harness, self._asked, self._control = harness, gate, control
         self._unchanged = list(control.progress.ended_jobs)
         self._rules = [rule for rule in gate.suite.all_rules if rule.settings.severity == "error"]
-        self._survivors = Survivors(harness, self._unchanged)
+        self._survivors = Survivors(harness.store, control)
         self._catches: Counter[str] = Counter()  # by case
-        self._is_steady: dict[str, bool] = {}
 
     @cached_property
     def _gate(self) -> Gate:
@@ -206,14 +207,16 @@ class _Trials:
 
     def _fails_again(self, case: str, runner: Runner) -> bool:
         """Tell whether the mutant fails a case a second time, while the unchanged crew does not."""
-        if self._is_steady.get(case) is False:
+
+        def unchanged() -> list[EndedJob]:
+            return [job for job in self._control.progress.ended_jobs if job.case == case]
+
+        if self._fails(unchanged()):
             return False
         if not any(self._fails(runner.more([case])) for _ in range(_RETRIES)):
             return False
-        if case not in self._is_steady:
-            jobs = self._control.more([case] * _RETRIES)
-            self._is_steady[case] = len(jobs) == _RETRIES and not self._fails(jobs)
-        return self._is_steady[case]
+        added = self._control.more([case] * (_STEADY_RUNS - len(unchanged())))
+        return len(unchanged()) >= _STEADY_RUNS and not self._fails(added)
 
     def _fails(self, jobs: Sequence[EndedJob]) -> bool:
         rules = [rule for rule in self._rules if not rule.needs_baseline]

@@ -32,6 +32,7 @@ _MOST_ROUNDS = 12
 _MOST_RUNS = 60  # of one variant in one test
 _FAIR_TRIAL = 8  # runs a side, before two variants may be called alike
 _ALIKE = 0.125
+_FEWEST_OF_A_CASE = 4  # runs with everything undone, before it alone is given up
 _RUNS_A_STEP = 6
 
 
@@ -111,7 +112,11 @@ class Search:
             undone = smallest_undoing(self.causes)
             if not (probes := cases and self._still_broken(undone, cases)):
                 return True
-            if test := self._telling_test(undone, probes):
+            test = self._telling_test(undone, probes)
+            if test and (hopeless := list(filter(self._is_hopeless, probes))):
+                self.unexplained += hopeless  # they would only blur the others' evidence
+                cases = [case for case in cases if case not in hopeless]
+            elif test:
                 found = self._narrowed(sorted(self._all - undone), probes, test)
                 wider = [cause for cause in self.causes if found < cause.edits]
                 self.causes = [c for c in self.causes if c not in wider] + [Cause(found, probes)]
@@ -147,6 +152,10 @@ class Search:
         tallies = self.tally(self._all, cases), self.tally(undone, cases)
         good, bad = ((each.passed + 0.5) / (each.runs + 1) for each in tallies)
         return _Test(good, min(max(bad, good / 2), good * 0.9), test.odds)
+
+    def _is_hopeless(self, case: str) -> bool:
+        tally = self.tally(self._all, [case])
+        return tally.runs >= _FEWEST_OF_A_CASE and not tally.passed
 
     def _narrowed(self, candidates: list[int], cases: Sequence[str], test: _Test) -> Edits:
         """Find the fewest edits that break the cases, when all the others are undone."""

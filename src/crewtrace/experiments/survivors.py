@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import cycle, islice
 
 from crewtrace.evaluation import profile
 from crewtrace.evaluation.results import evaluate
@@ -18,9 +19,10 @@ from crewtrace.store.selection import Selection
 from crewtrace.suggest.candidate import Suggestion
 from crewtrace.suggest.pipeline import mine
 from crewtrace.suggest.rule_file import rule_text
+from crewtrace.suggest.support import FEWEST_RUNS
 from crewtrace.suggest.verification import as_rule
-from crewtrace.suites.harness import Harness
 from crewtrace.suites.job import EndedJob
+from crewtrace.suites.runner import Runner
 from crewtrace.text import count
 
 Behaviour = dict[str, dict[str, set[object]]]  # by aspect and then case, what its repeats did
@@ -28,48 +30,60 @@ _FEWEST_BREAKS = 2  # one run in many may break a budget by chance
 
 
 class Survivors:
-    def __init__(self, harness: Harness, unchanged: Sequence[EndedJob]) -> None:
-        self._store, self._unchanged = harness.store, unchanged
+    """Sets survivors beside the unchanged crew, which it runs again where once is too few."""
+
+    def __init__(self, store: str, control: Runner) -> None:
+        self._store, self._control = store, control
 
     def described(self, mutant: Mutant, jobs: Sequence[EndedJob]) -> Mutant:
-        usual = self._usual
-        with reading(self._store) as db:
-            own = _behaviour(db, jobs)
-        differing = {
-            aspect: sum(not seen <= usual[aspect][case] for case, seen in by_case.items())
-            for aspect, by_case in own.items()
-        }
-        cases = count(len({job.case for job in jobs}), "case")
-        if not any(differing.values()):
+        own, cases = self._behaviour(jobs), count(len({job.case for job in jobs}), "case")
+        progress = self._control.progress
+        differing = _differences(own, self._behaviour(progress.ended_jobs))
+        # Only a second run shows what varies with no change too.
+        once = {case for _, case in differing if progress.repeats(case) == 1}
+        self._control.more(sorted(once))
+        usual, made = self._behaviour(progress.ended_jobs), progress.finished()
+        if not (differing := _differences(own, usual)):
             reason = f"nothing changed in {cases}: the same calls, and the same output"
             return replace(mutant, reason=reason, behaviour_changed=False)
-        said = (f"{aspect} in {n:,} of {cases}" for aspect, n in differing.items() if n)
-        reason = f"the crew changed its {', and its '.join(said)}"
-        if any(len(seen) > 1 for seen in usual["output"].values()):
-            reason += ". Its output varies with no change too"
-        return replace(
-            mutant, reason=reason, behaviour_changed=True, suggested_rule=self._rule(jobs)
-        )
+        changed = [(a, case) for a, case in differing if len(usual[a][case]) == 1 and case in made]
+        aspects = dict.fromkeys(aspect for aspect, _ in changed or differing)
+        said = " and ".join(a for a in aspects if a != "arguments" or "tool calls" not in aspects)
+        if not changed:
+            reason = f"only the crew's {said} differed, as it may with no change at all"
+            return replace(mutant, reason=reason, suggested_rule=self._rule(jobs, _FEWEST_BREAKS))
+        reason = f"the crew changed its {said}, in {len({c for _, c in changed}):,} of {cases}"
+        rule = self._rule(jobs, min(_FEWEST_BREAKS, len(jobs)))
+        return replace(mutant, reason=reason, behaviour_changed=True, suggested_rule=rule)
 
-    @cached_property
-    def _usual(self) -> Behaviour:
+    def _behaviour(self, jobs: Sequence[EndedJob]) -> Behaviour:
         with reading(self._store) as db:
-            return _behaviour(db, self._unchanged)
+            return _behaviour(db, jobs)
 
     @cached_property
     def _suggestions(self) -> list[Suggestion]:
-        return mine(self._store, _runs_of(self._unchanged)).rules
+        jobs = self._control.progress.ended_jobs
+        cases = cycle(dict.fromkeys(job.case for job in jobs))
+        self._control.more(list(islice(cases, max(FEWEST_RUNS - len(jobs), 0))))
+        return mine(self._store, _runs_of(jobs)).rules
 
-    def _rule(self, jobs: Sequence[EndedJob]) -> str | None:
+    def _rule(self, jobs: Sequence[EndedJob], breaks: int) -> str | None:
         """Find the first rule that the unchanged crew always kept, and that these runs break."""
+        if len(jobs) < breaks:
+            return None
         rules = [(rule, s) for s in self._suggestions if (rule := as_rule(s.candidate))]
         by_rule = {id(rule): suggestion for rule, suggestion in rules}
         with reading(self._store) as db:
             plan = Plan.of(db, _runs_of(jobs))
             for each in evaluate(plan, [rule for rule, _ in rules], drop_invalid=True).rules:
-                if each.counts.violated >= min(_FEWEST_BREAKS, len(jobs)):
+                if each.counts.violated >= breaks:
                     return rule_text(by_rule[id(each.rule)])
         return None
+
+
+def _differences(own: Behaviour, usual: Behaviour) -> list[tuple[str, str]]:
+    """List the aspects and cases in which a mutant did what the unchanged crew never did."""
+    return [(a, case) for a in own for case, seen in own[a].items() if not seen <= usual[a][case]]
 
 
 def _runs_of(jobs: Sequence[EndedJob]) -> Selection:
@@ -85,7 +99,8 @@ def _behaviour(db: Store, jobs: Sequence[EndedJob]) -> Behaviour:
         routes[method.run_id] += [method.route] if method.route else []
     tools = profile.tool_sequences(Plan.of(db, _runs_of(jobs)))
     by_run: dict[str, dict[str, object]] = {
-        "tool calls": {run: (tools.get(run), *sorted(own)) for run, own in arguments.items()},
+        "tool calls": {run: tools.get(run) for run in arguments},
+        "arguments": {run: tuple(sorted(own)) for run, own in arguments.items()},
         "branches": {run: tuple(own) for run, own in routes.items()},
         "output": {run.run_id: run.output for run in stored},
     }

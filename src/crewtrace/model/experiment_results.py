@@ -71,13 +71,13 @@ class Mutant(Edit):
     cases: int  # that reach the part
     runs: int = 0
     experiment: str | None = None
-    behaviour_changed: bool | None = None  # of a survivor that ran
+    behaviour_changed: bool | None = None  # of a survivor that ran, unless noise hides it
     suggested_rule: str | None = None  # as YAML
 
 
 @dataclass(frozen=True, kw_only=True)
 class MutateReport(ExperimentReport):
-    verdict: Literal["pass", "fail", "undecided"]
+    verdict: Literal["pass", "gaps", "fail", "undecided"]  # gaps: survivors, and no --min-score
     mutants: tuple[Mutant, ...] = ()
     score: float | None = None  # the share of mutants that were caught
     min_score: float | None = None

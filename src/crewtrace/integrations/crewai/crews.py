@@ -56,7 +56,7 @@ def planning(*_: Any, **__: Any) -> CallSpan:
 class _Naming(CallScope):
     """Names a `@CrewBase` crew after its class, as newer versions of CrewAI do themselves."""
 
-    def __init__(self, name: str, method: str = "") -> None:
+    def __init__(self, name: str, method: str) -> None:
         self._name, self._method = name, method
 
     def close(self, result: Any, error: BaseException | None) -> None:
@@ -71,6 +71,19 @@ def built_by_class(method: Any, instance: Any = None, /, *_: Any, **__: Any) -> 
     return _Naming(name, getattr(method, "__name__", "")) if name else None
 
 
+class _Copying(CallScope):
+    """Gives a copy of a `@CrewBase` crew, and its agents, the names of the original's."""
+
+    def __init__(self, name: str, agents: list[Any]) -> None:
+        self._name, self._methods = name, list(map(method_names.get, agents))
+
+    def close(self, result: Any, error: BaseException | None) -> None:
+        if isinstance(result, Crew):
+            _class_names.put(result, self._name)
+            for agent, method in zip(result.agents, self._methods, strict=False):
+                method_names.put(agent, method or "")
+
+
 def copied(crew: Any, *_: Any, **__: Any) -> CallScope | None:
     name = _class_names.get(crew)
-    return _Naming(name) if name else None
+    return _Copying(name, crew.agents) if name else None

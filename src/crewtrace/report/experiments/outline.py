@@ -93,11 +93,9 @@ def _bisect(report: BisectReport) -> Outline:
             f"{each.undone.runs:,} with it undone"
         ]
         if sizes[each.group] > 1:
-            others = (o.where for o in report.culprits if o.group == each.group and o is not each)
-            notes.append(
-                f"it breaks only together with the edit to {' and to '.join(others)}, so "
-                "undoing one of them is enough"
-            )
+            others = (o for o in report.culprits if o.group == each.group and o is not each)
+            named = " and ".join(f"'{one_line(o.after or o.before, 50)}'" for o in others)
+            notes.append(f"it breaks only together with the edit of {named}: undo any one")
         items.append(Item("culprit", each.where, _diff(each), notes))
     items += [Item("suspect", e.where, _diff(e), ["not confirmed"]) for e in report.suspects]
     remarks = []
@@ -109,7 +107,7 @@ def _bisect(report: BisectReport) -> Outline:
     if report.not_undone and (report.unexplained_cases or report.verdict != "found"):
         others = (f"{each.where} ({' '.join(_diff(each))})" for each in report.not_undone)
         named = listing([one_line(each, 120) for each in others], _MOST_OF_A_KIND)
-        remarks.append(f"These differ too, and cannot be undone in memory: {named}.")
+        remarks.append(f"These differ too, and could not be undone: {named}.")
     return Outline("bisect", report, items, remarks=remarks)
 
 
@@ -127,7 +125,7 @@ def _mutant(mutant: Mutant) -> Item:
 
 def _variant(variant: VariantResult) -> Item:
     notes = [*variant.reasons[:3]]
-    if variant.models and [variant.name.rpartition("/")[2]] != list(variant.models):
+    if {*variant.models} - {variant.name, variant.name.partition("/")[2]}:
         notes.append(f"called {listing(list(map(one_line, variant.models)))}")
     return Item(variant.verdict, variant.name, notes=notes)
 
