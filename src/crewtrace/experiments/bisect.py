@@ -205,6 +205,8 @@ def _searched(
         f"{f'{mended:,} of ' if unexplained else ''}the {count(len(report.broken_cases), 'case')} "
         "that broke."
     )
+    if not mended:
+        summary = f"Undoing {len(undo):,} of {count(len(report.edits), 'edit')} helps."
     if unexplained:
         summary += f" No undoing mends {case_names(unexplained, 5)}. {why}"
     culprits = tuple(_culprits(report, search, trials))

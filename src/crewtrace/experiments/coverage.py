@@ -51,8 +51,8 @@ def require_traffic(production: Production) -> None:
     with reading(production.store) as db:
         if not runs.total(db, _traffic(db, production)):
             raise CrewtraceError(
-                f"there is no production run among {production.selection.describe()}, as a "
-                "suite's own runs do not count. Name their store with --production, or their "
+                f"there is no production run among {production.selection.describe()}. A suite's "
+                "own runs do not count. Name production's store with --production, or an "
                 "experiment with --experiment."
             )
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from crewtrace.model.experiment_results import VariantsReport
+from crewtrace.model.experiment_results import VariantResult, VariantsReport
 from crewtrace.model.overview import Overview
 from crewtrace.model.results import Report
 from crewtrace.report.html.summary import MEASURES, Measure, change, shared_cases
@@ -90,12 +90,20 @@ def quality_by_cost(report: VariantsReport) -> QualityPlot | None:
         return None
     top, ticks = _axis(measure, max(amount for _, amount in known))
     points: list[VariantPoint] = []
-    for each, amount in sorted(known, key=lambda pair: -(pair[0].quality.rate or 0)):
+
+    def outermost_first(pair: tuple[VariantResult, float]) -> tuple[float, float]:
+        # Names point to the middle, so at one height the innermost has room beside its dot.
+        return -abs((pair[0].quality.rate or 0) - 0.5), abs(pair[1] - top / 2)
+
+    for each, amount in sorted(known, key=outermost_first):
         x, y = _percent(amount, top), _percent(each.quality.rate or 0, 1)
         low, high = (_percent(end, 1) for end in each.quality.interval or (0, 0))
-        near = (p.label_y - _LABEL_HEIGHT for p in points if abs(p.x - x) < _LABEL_WIDTH)
+        near = [p.label_y for p in points if abs(p.x - x) < _LABEL_WIDTH]
+        label_y = y
+        while any(abs(label_y - taken) < _LABEL_HEIGHT for taken in near):
+            label_y += -1 if y >= 50 else 1  # towards the middle, and so clear of the axis
         text = f"{y:.0f}% at {measure.show(amount)}"
-        points.append(VariantPoint(each.name, each.verdict, text, x, y, low, high, min([y, *near])))
+        points.append(VariantPoint(each.name, each.verdict, text, x, y, low, high, label_y))
     drawn = {point.name for point in points}
     left_out = [each.name for each in report.variants if each.name not in drawn]
     return QualityPlot(measure.key, ticks, points, left_out)
