@@ -41,7 +41,7 @@ def test_bisect_finds_a_shared_setting_in_a_flow_and_resumes_after_its_cap(shop,
     # The trace of a variant tells what really ran, and `check` still takes the crew as it is.
     [culprit] = report["culprits"]
     stored = crewtrace("diff", report["experiment"], culprit["experiment"])
-    assert "llm.temperature" in stored.stdout and "kind" not in stored.stdout
+    assert "llm.temperature" in stored.stdout and ": description" not in stored.stdout
     Path("rules.yaml").write_text(LOOKS_UP)
     assert f"experiment {report['experiment']}." in crewtrace("check", "rules.yaml").stderr
 
