@@ -120,7 +120,7 @@ def test_a_suites_own_variants_and_a_cap_that_leaves_them_undecided(shop):
 
 
 def test_mutate_reports_what_the_suite_misses(shop):
-    cases = "".join(f"  {n}: {{inputs: {{item: {n}}}}}\n" for n in ("a", "b", "c", "d", "e"))
+    cases = "".join(f"  {n}: {{inputs: {{item: {n}}}}}\n" for n in "abcd")
     shop.suite("desk", f"rules: {{cites it: {{output: {{contains: policy}}}}}}\ncases:\n{cases}")
     only = [
         "--only",
@@ -141,7 +141,7 @@ def test_mutate_reports_what_the_suite_misses(shop):
         ("tool_returns_nothing", "policy"): "survived",
     }
     assert (shop.code, report["score"]) == (1, 0.4)
-    assert found["remove_tool", "policy"]["runs"] < 5
+    assert found["remove_tool", "policy"]["runs"] < 4
     assert found["drop_instruction", "Be polite."]["behaviour_changed"] is False
     assert found["tool_fails", "policy"]["behaviour_changed"] is True
     assert "calls: policy" in found["tool_fails", "policy"]["suggested_rule"]

@@ -82,3 +82,11 @@ def test_what_cannot_be_put_back_is_listed_apart():
         "guess",
         "ask",
     ]
+
+
+def test_a_tool_that_a_task_took_from_its_agent_is_one_edit():
+    def crew(tools):
+        return {"tasks": {"plan": {"tools": tools}}, "agents": {"Ann": {"tools": tools}}}
+
+    found, _ = between([crew(["ask"])], [crew(["ask", "guess"])])
+    assert found == [("task plan, agent Ann: tools", "", "guess", 2)]

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 import crewtrace
 from crewtrace import conventions as names
 from crewtrace.integrations.crewai import call_spans, definition
+from crewtrace.integrations.crewai.crews import method_names
 from crewtrace.tracing import faults
 from tests.support.crews import DONE, LOOKUP, agent, crew, task
 from tests.support.model_server import by_turn, call, say, say_json
@@ -176,6 +177,7 @@ def test_a_crewbase_crew_and_its_copies_are_named_after_the_class(world, traced)
 
     outlines = [run.outline("crew", "task") for run in roots(traced)]
     assert outlines == [["crew Claims", "  task assess"]] * 2
+    assert method_names.get(Claims().crew().copy().agents[0]) == "adjuster"
 
 
 @pytest.mark.faulty

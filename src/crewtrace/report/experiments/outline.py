@@ -105,8 +105,8 @@ def _bisect(report: BisectReport) -> Outline:
             f"Broke since {report.baseline}: {rules}, in {case_names(report.broken_cases, 5)}."
         )
     if report.not_undone and (report.unexplained_cases or report.verdict != "found"):
-        others = (f"{each.where} ({' '.join(_diff(each))})" for each in report.not_undone)
-        named = listing([one_line(each, 120) for each in others], _MOST_OF_A_KIND)
+        apart = (f"{each.where} ({' '.join(_diff(each))})" for each in report.not_undone)
+        named = listing([one_line(each, 120) for each in apart], _MOST_OF_A_KIND)
         remarks.append(f"These differ too, and could not be undone: {named}.")
     return Outline("bisect", report, items, remarks=remarks)
 
