@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from crewtrace.errors import CrewtraceError
 from crewtrace.evaluation import profile
@@ -84,7 +84,7 @@ def coverage(
     in_gaps = len({run for own_runs in missed.values() for run in own_runs})
     gaps = tuple(
         Gap(kind=f.kind, name=f.name, runs=len(r), share=len(r) / len(ids), example=r[0])
-        for f, r in sorted(missed.items(), key=lambda item: (-len(item[1]), item[0].name))
+        for f, r in sorted(missed.items(), key=_largest_first)
     )
     report = CoverageReport(
         verdict="gaps" if gaps else "covered",
@@ -103,6 +103,11 @@ def coverage(
     added = () if unrun else tuple(_add(harness, production, missed, add, mock_tools, messages))
     report = replace(report, messages=tuple(messages), added=added)
     return replace(report, verdict="undecided") if (unrun and gaps) or not ids else report
+
+
+def _largest_first(gap: tuple[_Feature, list[str]]) -> tuple[int, int, str]:
+    feature, own_runs = gap
+    return -len(own_runs), get_args(GapKind).index(feature.kind), feature.name
 
 
 def _traffic(db: Store, production: Production) -> Selection:

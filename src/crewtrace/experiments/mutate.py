@@ -55,7 +55,9 @@ def mutate(
     if checked.passed:
         _require_some([each for _, each in every], len(planned))
         most = sum(len(each.cases) for _, each in planned) * harness.options.repeat
-        survey.announce(harness, found, f"Trying {count(len(planned), 'mutant')}", most)
+        survey.announce(
+            harness, found, f"Trying {count(len(planned), 'mutant')}", most + _STEADY_RUNS
+        )
     trials = _Trials(harness, gate, control)
     tried = tuple(trials.tried(number, each) for number, each in planned)
     stop = harness.budget.stop()
