@@ -61,7 +61,7 @@ class Harness:
     ) -> None:
         refuse_bad_settings()
         self.suite, self.options, self.budget, self.say = suite, options, budget, say
-        self.store = str(locate(options.store))
+        self.store, self.command = str(locate(options.store)), command
         self._journal = Journal(suite, self.store, command)
         named = (options.experiment or "").strip() or labels.experiment()
         last = self._journal.experiment() if options.resume else None

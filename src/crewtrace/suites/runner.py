@@ -53,6 +53,7 @@ class Runner:
                 len(kept if options.most_repeats else self.progress.ended_jobs), "finished run"
             )
             runs += f" of {one_line(variant.name)}" if variant else ""
+            runs += ", and those of the variants" * (harness.command != "test")
             harness.say(f"Keeping {runs}. Edits to the crew's own code since then are not noticed.")
         # Later rounds take these in place of new runs, and so decide as they did before.
         self._later = {(each.case, each.repeat): each for each in kept if each.repeat > repeat}
