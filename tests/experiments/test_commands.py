@@ -166,11 +166,11 @@ def test_mutate_runs_only_the_cases_that_reach_a_part_and_needs_a_passing_crew(s
 
 
 def test_coverage_lists_gaps_by_traffic_and_added_cases_close_them(shop):
-    items = {"one": "hat", "two": "cap", "three": "piano", "four": "noise"}
+    items = {"one": "hat", "two": "cap", "three": "piano", "0123456789ab": "noise"}
     cases = "".join(f"  {name}: {{inputs: {{item: {item}}}}}\n" for name, item in items.items())
     shop.suite("Shop", f"cases:\n{cases}")
     shop.run("test", "--experiment", "live")
-    shop.suite("Shop", "cases:\n  noise: {inputs: {item: noise}}\n")
+    shop.suite("Shop", "cases:\n  0123456789ab: {inputs: {item: noise}}\n")
 
     report = shop.run("coverage", "--add", "3", "--mock-tools", *EVERY_FORMAT)
     assert [(gap["kind"], gap["name"], gap["share"]) for gap in report["gaps"]] == [

@@ -30,6 +30,7 @@ from crewtrace.triage import groups, patterns
 
 MOST_RUNS = 10_000  # the newest, unless --last says otherwise
 _OF_A_SUITE = re.compile(r"(test|bisect|mutate)-\d{8}-\d{6}-[0-9a-f]{4}")
+_DIGEST = re.compile("[0-9a-f]{12}")
 _MOST_REFUSED = 20
 
 
@@ -116,7 +117,9 @@ def _traffic(db: Store, production: Production) -> Selection:
     if asked.experiments or asked.runs:
         return asked
     suites = tuple(filter(_OF_A_SUITE.fullmatch, runs.labels(db, "experiment")))
-    cases = frozenset(runs.cases(db)).difference(production.suite_cases)
+    # Production has the same names as a suite where those are digests of inputs, as `init`'s are.
+    own = (case for case in production.suite_cases if not _DIGEST.fullmatch(case))
+    cases = frozenset(runs.cases(db)).difference(own)
     return replace(asked, without_experiments=suites, only_cases=cases)
 
 
