@@ -55,7 +55,7 @@ class ClickHouseStorm(Storm):
     phases = ("append", "insert", "migration", "prune", "erasure", "fold")
     schema = schema
     migration = _MIGRATION
-    usual = f"{Storm.usual}|{_OUT}|Spans are being stored again"
+    usual = f"{Storm.usual}|{_OUT}|Spans are being stored again|older than the retention"
 
     def __init__(self, folder: Path, rng: random.Random, server: Server) -> None:
         self._server, self._folder = server, folder

@@ -62,7 +62,7 @@ class Storm(ABC):
     phases: Sequence[str]
     schema: ModuleType
     migration: str  # stands for a release that brings a new schema
-    usual = "Removed|the erasure is not finished"  # what workers may print
+    usual = "Removed|of erased runs|the erasure is not finished"  # what workers may print
 
     def __init__(
         self, folder: Path, store: Path | str, rng: random.Random, slots: Sequence[int]

@@ -231,7 +231,8 @@ class Sidecar:
             if port := self._grpc_port.value:
                 direct = [("grpc.enable_http_proxy", 0)]
                 with grpc.insecure_channel(f"127.0.0.1:{port}", direct) as channel:
-                    channel.unary_unary(_EXPORT)(body, timeout=60)
+                    # No timeout: gRPC would count it from the clock that the harness sets back.
+                    channel.unary_unary(_EXPORT)(body)
                     self.grpc_answers.value += 1
                     return 200
         return 0
