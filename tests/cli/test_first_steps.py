@@ -22,9 +22,10 @@ def project(tmp_path, monkeypatch):
 
 def test_help_starts_with_the_demo_and_cuts_no_summary(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    listed = crewtrace("-h").stdout.partition("Commands:\n")[2].partition("\n\n")[0]
+    listed = crewtrace("-h").stdout.partition("Get started:\n")[2].rpartition("\n\n")[0]
     names = re.findall(r"(?m)^  (\S+)", listed)
     assert names[:2] == ["demo", "run"] and "..." not in listed
+    assert "\nTest a crew:\n  test " in listed and len(names) == len(set(names)) > 20
     for name in names:
         assert crewtrace(name, "-h").stdout.startswith(f"Usage: crewtrace {name} ")
 

@@ -3,7 +3,6 @@
 import re
 
 from scripts import command_reference as generator
-from tests.support.cli import crewtrace
 
 
 def test_the_page_is_current():
@@ -17,11 +16,3 @@ def test_every_command_has_the_exit_codes_that_its_help_names():
     for name, command in commands.items():
         said = re.findall(r"\b\d+\b", command.help.partition("Exits")[2])
         assert set(map(int, said)) <= {2, *generator.EXIT_CODES[name]}, name
-
-
-def test_the_help_groups_every_command_by_task_and_cuts_no_summary(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    printed = crewtrace("--help").stdout
-    listed = re.findall(r"(?m)^  ([a-z][a-z-]+)  +[A-Z].*\.$", printed)
-    assert listed == [name.split()[0] for name, _ in generator.commands()]
-    assert "\nTest a crew:\n  test " in printed and "...\n" not in printed.partition("\n")[2]

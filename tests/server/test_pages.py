@@ -341,7 +341,9 @@ def test_a_rejected_edit_is_shown_and_runs_are_judged_again(page, app):
     page.goto("/rules?case=case+1")
     assert "rejected" not in page.inner_text("main")
     follow(page, page.get_by_role("button", name="Judge these runs again"))
-    assert until(lambda: listed(app, "/?rule=never+quotes")) == ["skips", "case 1"]
+    scored = {"thanks", "talks", "case 9"}  # by other tests, and so due to be judged again anyway
+    judged = until(lambda: [n for n in listed(app, "/?rule=never+quotes") if n not in scored])
+    assert judged == ["skips", "case 1"]
 
 
 @pytest.mark.parametrize(

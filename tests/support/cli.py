@@ -28,6 +28,8 @@ def _refuse(constant):
 def crewtrace(*args):
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     code = 0
+    if events := sys.modules.get("crewai.events"):
+        events.crewai_event_bus.flush(2)  # its threads may still be printing an earlier kickoff
     argv = ["crewtrace", *map(str, args)]
     with mock.patch.object(sys, "argv", argv), redirect_stdout(out), redirect_stderr(err):
         try:

@@ -85,6 +85,11 @@ class SuiteOptions:
     output: report_output.Output = None
     store: options.Store = None
 
+    def __post_init__(self) -> None:
+        from crewtrace.suites import auto_repeat
+
+        self._repeats = auto_repeat.parse(self.repeat, self.max_repeat)
+
     @cached_property
     def whole_suite(self) -> Suite:
         from crewtrace.suites import loader
@@ -118,10 +123,10 @@ class SuiteOptions:
         strict: bool = False,
     ) -> Harness:
         from crewtrace.rules import quantity
-        from crewtrace.suites import auto_repeat, spend_limit
+        from crewtrace.suites import spend_limit
         from crewtrace.suites.harness import Harness, RunOptions
 
-        first_runs, most_runs = auto_repeat.parse(self.repeat, self.max_repeat)
+        first_runs, most_runs = self._repeats
         asked = RunOptions(
             store=self.store,
             experiment=experiment and options.valid_text(experiment),
