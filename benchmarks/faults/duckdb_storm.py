@@ -87,9 +87,8 @@ class DuckDBStorm(Storm):
         self.mended, torn = FORK.RawValue("i"), torn_blocks._torn
 
         def counted(file: BinaryIO) -> Iterator[tuple[int, int]]:
-            for each in torn(file):
-                self.mended.value += 1
-                yield each
+            yield from (found := list(torn(file)))
+            self.mended.value += len(found)  # not on the first look, which stops at one block
 
         torn_blocks._torn = counted
 

@@ -57,7 +57,7 @@ def connected(
                 discard_draft(location.database)  # a killed prune leaves a copy of the store
                 if not location.database.exists():
                     _create(location.database)
-            torn_blocks.mend(location.database)
+            torn_blocks.mend(location)
             mark = torn_blocks.marked(location.database) if write else nullcontext()
             with mark, closing(connect(write)) as connection:
                 _attach(connection, location, write, OTHER_WAIT_S if wait else 0)
