@@ -18,7 +18,6 @@ from crewtrace.rules.quantity import Band
 _CASES_SHARE = 0.25  # of a band's level, for single cases. The total has the rest
 _WALDS_ODDS = 0.05  # of twice the band's change against none, at which no more runs are needed
 _WORTH_ANOTHER_RUN = 0.02  # a single case's p-value
-_CONFIDENCE = 0.95
 _UNEXPLAINED = 1.3  # times the noise that repeats show, past which cases differ for another reason
 _LOOP, _STEADY_CASES = 3, 8  # one count must jump this far, beside this many that stand still
 
@@ -87,12 +86,14 @@ def compare_paired(
     weighted = found.spread(weights=[size / whole for size in sizes] if whole else ())
     change, spread = fmean(case.change for case in cases), found.spread()
     of_totals = _spread_of_totals(pairs, twinned, max(baseline, candidate))
-    totals = _tested(totals, change, spread, max(weighted, of_totals, key=_reach), band, level)
+    totals = _tested(
+        totals, change, spread, max(weighted, of_totals, key=Spread.margin), band, level
+    )
     # With every run made, a freak run or two must not block a crew whose usual run is unchanged.
     is_freak = (
         level.is_last_of_many
         and not totals.is_inside
-        and abs(candidate - baseline) <= _reach(of_totals) * max(baseline, candidate)
+        and abs(candidate - baseline) <= of_totals.margin() * max(baseline, candidate)
         and _is_ruled_out(pairs, scale, band, change, spread)
     )
     if is_freak and not totals.is_confirmed:
@@ -147,10 +148,6 @@ def _spread_of_totals(pairs: Pairs, twinned: Collection[str], size: float) -> Sp
     return Spread(found.spread().error / size, found.freedom)
 
 
-def _reach(spread: Spread) -> float:
-    return spread.reach((1 - _CONFIDENCE) / 2)
-
-
 def _over_its_mean(sample: Sample) -> list[float]:
     mean = fmean(sample) or 1
     return [value / mean for value in sample]
@@ -161,7 +158,7 @@ def _tested(
 ) -> Totals:
     """Add the interval and, outside the band, the test. Large cases weigh more in the interval."""
     if totals.baseline and totals.candidate:
-        width = math.exp(min(_reach(weighted), 100))
+        width = math.exp(min(weighted.margin(), 100))
         seen = totals.candidate / totals.baseline
         totals = replace(totals, interval=(seen / width, seen * width))
     if totals.is_inside:

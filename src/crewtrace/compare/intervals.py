@@ -11,8 +11,6 @@ from crewtrace.compare import noise
 from crewtrace.compare.noise import CaseChange, Sample
 from crewtrace.compare.snapshot import Snapshot
 
-_TAIL = 0.025
-
 Samples = Mapping[str, Sample]  # by case
 
 
@@ -43,7 +41,7 @@ def mean(side: Samples) -> float | None:
 
 def of_share(held: int, runs: int) -> tuple[float, float]:
     """Give Wilson's 95% interval of the share of runs that hold."""
-    z = NormalDist().inv_cdf(1 - _TAIL)
+    z = NormalDist().inv_cdf(1 - noise.INTERVAL_TAIL)
     centre = (held + z**2 / 2) / (runs + z**2)
     reach = z * math.sqrt(held * (runs - held) / runs + z**2 / 4) / (runs + z**2)
     return (centre - reach if held else 0, centre + reach if held < runs else 1)
@@ -58,8 +56,8 @@ def shift(before: Samples, after: Samples) -> Shift | None:
         return Shift(
             fmean(fmean(before[case]) for case in shared),
             fmean(case.change for case in cases),
-            found.spread().reach(_TAIL) if found else None,
+            found.spread().margin() if found else None,
         )
     old, new = ([fmean(own) for own in side.values()] for side in (before, after))
-    margin = noise.between_groups(old, new).reach(_TAIL) if min(len(old), len(new)) > 1 else None
+    margin = noise.between_groups(old, new).margin() if min(len(old), len(new)) > 1 else None
     return Shift(fmean(old), fmean(new) - fmean(old), margin)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 
 ROUNDING = 1e-9
+INTERVAL_TAIL = 0.025  # on each side of a 95% interval
 _MOST_BORROWED_FREEDOM = 40
 
 Sample = Sequence[float]
@@ -84,6 +85,10 @@ class Spread:
         from scipy.special import stdtrit
 
         return -float(stdtrit(self.freedom, chance)) * self.error
+
+    def margin(self) -> float:
+        """Give half the width of a 95% interval."""
+        return self.reach(INTERVAL_TAIL)
 
     def odds(self, seen: float, supposed: float) -> float:
         """Give how much likelier `seen` is after a true change of `supposed` than after none."""

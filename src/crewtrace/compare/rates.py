@@ -106,8 +106,8 @@ def _interval(pairing: Pairing[bool]) -> tuple[float, float] | None:
         change, spread = fmean(after) - fmean(before), noise.between_groups(before, after)
     else:
         return None
-    reach = spread.reach(0.025)
-    return (max(change - reach, -1), min(change + reach, 1)) if reach else None
+    margin = spread.margin()
+    return (max(change - margin, -1), min(change + margin, 1)) if margin else None
 
 
 def _newly_broken(pairing: Pairing[bool], level: Level) -> list[str]:
