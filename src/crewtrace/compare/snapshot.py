@@ -13,7 +13,6 @@ from crewtrace.evaluation import profile
 from crewtrace.evaluation.measures import NOT_APPLIED
 from crewtrace.evaluation.profile import Profile
 from crewtrace.evaluation.results import Results, State
-from crewtrace.rules import groups
 from crewtrace.rules.rule import Rule
 
 SavedResult = Literal["pass", "fail", "undecided", "n/a"]
@@ -158,5 +157,5 @@ def of(results: Results) -> Snapshot:
     return Snapshot(
         rules={each.rule.name: fingerprint(each.rule) for each in kept},
         cases=cases,
-        profile=profile.of(groups.grouped(results.plan, "run")),
+        profile=profile.of(results.whole_runs),
     )

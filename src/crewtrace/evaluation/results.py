@@ -81,7 +81,7 @@ def evaluate(
         part = Plan.of(plan.db, Selection().among(unit.run_id for unit in units), plan.judge)
         own_plans = {per: groups.grouped(part, per) for per in {r.settings.per for r in own}}
         results += _in_order(batches(part, own_plans, vocabulary, own, None), own)
-    return Results(plan, results, together)
+    return Results(plan, plans["run"], results, together)
 
 
 def _batches(
@@ -117,7 +117,10 @@ def _in_order(batches: Sequence[_Batch], rules: Sequence[Rule]) -> Iterator[Rule
 class Results:
     """Every rule's results. They stay in the database until they are asked for."""
 
-    def __init__(self, plan: Plan, rules: Sequence[RuleResults], together: list[_Batch]) -> None:
+    def __init__(
+        self, plan: Plan, whole_runs: Plan, rules: Sequence[RuleResults], together: list[_Batch]
+    ) -> None:
+        self.whole_runs = whole_runs  # `plan`, with the parts of a resumed run as one
         self.plan, self.rules, self._together = plan, rules, together
 
     @property
