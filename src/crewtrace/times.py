@@ -1,4 +1,4 @@
-"""Reads the moments and lengths of time that people type."""
+"""Reads the moments and lengths of time that people type, and counts them in nanoseconds."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _UNIT_SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _AMOUNT = r"(\d+(?:\.\d+)?) ?([a-z]+) ?"
 _SINCE_FORMS = "Give an age (30m, 2h, 7d) or a date, year first (2025-02-07, 2025-02-07T14:30)."
 
@@ -48,6 +49,15 @@ def duration(text: str, option: str) -> timedelta:
         f"{option} '{one_line(text)}' is not a length of time. "
         "Give one above zero, with its unit: 90s, 30m (minutes), 12h, 30d or 8w."
     )
+
+
+def length_ns(length: timedelta) -> int:
+    return length // timedelta(microseconds=1) * 1000
+
+
+def epoch_ns(moment: datetime) -> int:
+    """Count the nanoseconds since 1970. A moment with no zone is in UTC."""
+    return length_ns((moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)) - _EPOCH)
 
 
 def _age(typed: str) -> timedelta:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from crewtrace.conventions import VARIANT
 from crewtrace.store.sql_text import is_among, is_in, literal
 from crewtrace.store.text_search import has_text
 from crewtrace.text import listing, one_line, short_id
+from crewtrace.times import epoch_ns
 
 ANY = "*"
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 STATUSES = ("ok", "error", "incomplete", "waiting", "running", "stuck", "dead")
 NOW_NS = "epoch_ns(now())"
 # Of a row of `stored_runs`. The `runs` view and `Run.liveness` say the same.
@@ -214,11 +214,11 @@ class Selection:
             beginnings = (is_in(f"substr(run_id, 1, {n})", tuple(ids)) for n, ids in by_length)
             conditions.append(f"({' OR '.join(beginnings)})")
         if self.since:
-            conditions.append(f"start_ns >= {_nanoseconds(self.since)}")
+            conditions.append(f"start_ns >= {epoch_ns(self.since)}")
         if self.ended_since_ns is not None:
             conditions.append(f"end_ns >= {self.ended_since_ns:d}")
         if self.until:
-            conditions.append(f"start_ns < {_nanoseconds(self.until)}")
+            conditions.append(f"start_ns < {epoch_ns(self.until)}")
         if self.unlabelled:
             conditions.append("experiment IS NULL")
         if self.without_experiments or self.without_run_ids:
@@ -243,10 +243,6 @@ def metadata_value(key: str, column: str = "metadata") -> str:
 
 def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
-
-
-def _nanoseconds(moment: datetime) -> int:
-    return (_in_utc(moment) - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
 def _named(noun: str, values: tuple[str, ...]) -> str:

@@ -27,6 +27,7 @@ from crewtrace.ingest.formats.records import (
 )
 from crewtrace.ingest.otlp_encoder import key_values
 from crewtrace.model.span import Attributes, Span, Unreadable
+from crewtrace.times import length_ns
 
 START = ("start_time", "start_time_unix_nano", "start_time_ns", "started_at", "start", "timestamp")
 _END = ("end_time", "end_time_unix_nano", "end_time_ns", "ended_at", "end")
@@ -121,7 +122,7 @@ def _end(row: Record, start: int) -> int:
     if (length := row.get("duration")) is None:
         return 0
     if str(length).startswith("P"):
-        return start + _ISO_LENGTH.validate_python(length) // timedelta(microseconds=1) * 1000
+        return start + length_ns(_ISO_LENGTH.validate_python(length))
     # Zipkin and JavaScript count it as they count the start, and ClickHouse in nanoseconds.
     if like_start := unit_of(row.get(*START)) or "Duration" in row.fields:
         return start + int(Decimal(str(float(length))) * like_start)

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -19,6 +19,7 @@ from pydantic import TypeAdapter
 from crewtrace.ingest import otlp_json
 from crewtrace.ingest.otlp_encoder import key_values
 from crewtrace.model.span import Attributes, Span, Unreadable
+from crewtrace.times import epoch_ns
 
 Json = dict[str, Any]
 
@@ -27,7 +28,6 @@ _NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d\d?)?")
 _MOMENT = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T ]+(\d\d?)(:\d\d(?::\d\d)?)([.,]\d+)? ?(.*)"
 )
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _TIME = TypeAdapter(datetime)
 
 
@@ -95,8 +95,7 @@ def nanoseconds(stated: object) -> int:
     if not is_set(stated) or stated == "NaT":
         return 0
     if isinstance(stated, datetime):
-        moment = stated if stated.tzinfo else stated.replace(tzinfo=timezone.utc)
-        return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
+        return epoch_ns(stated)
     if isinstance(stated, list) and [type(part) for part in stated] == [int, int]:
         return int(stated[0] * 10**9 + stated[1])  # JavaScript's seconds and nanoseconds
     if unit := unit_of(stated):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
@@ -18,6 +17,7 @@ from crewtrace.model.span import LATEST_NS, json_text
 from crewtrace.store.search import TraceSearch
 from crewtrace.store.selection import Selection
 from crewtrace.text import one_line
+from crewtrace.times import epoch_ns
 
 DEFAULT_LIMIT = 100
 LARGEST_LIMIT = 1500  # as in Jaeger's search form
@@ -43,7 +43,6 @@ _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _UNITS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
 _DURATION_PART = re.compile(r"([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19}) *([a-zµ]+) *")
 _MOMENT = TypeAdapter(AwareDatetime)
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 def search(given: QueryParams, *, lowers_limit: bool = False) -> TraceSearch:
@@ -148,7 +147,7 @@ def _moment(given: QueryParams, name: str) -> int | None:
         moment = _MOMENT.validate_python(re.sub(r" (?=\d\d:\d\d$)", "+", text))
     except ValidationError:
         raise _bad(name, text, "a time with its zone, such as 2026-01-31T09:00:00Z") from None
-    return min(max(1, (moment - _EPOCH) // timedelta(microseconds=1) * 1000), LATEST_NS)
+    return min(max(1, epoch_ns(moment)), LATEST_NS)
 
 
 def _duration(given: QueryParams, name: str) -> int | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from datetime import timedelta
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from crewtrace.store.locks import OWN_WAIT_S, store_lock
 from crewtrace.store.protocol import Backend, Store
 from crewtrace.store.retention import NEVER, Erased, Person, Pruned, Retention
 from crewtrace.store.spool import needs_fold, pending_files
+from crewtrace.times import length_ns
 
 if TYPE_CHECKING:
     from crewtrace.store.clickhouse.store import ClickHouseStore
@@ -100,7 +100,7 @@ def _keep_ns(retention: Retention) -> int | None:
         raise CrewtraceError(
             "a ClickHouse store is kept by age, not by size. Give --older-than, without --max-size"
         )
-    return None if age == NEVER else age // timedelta(microseconds=1) * 1000
+    return None if age == NEVER else length_ns(age)
 
 
 @contextmanager
