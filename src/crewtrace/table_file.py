@@ -7,11 +7,8 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
-
-from crewtrace.errors import CrewtraceError
 
 SEPARATORS = ",;\t|"
 UNREADABLE_ROW = "a quote is not closed, text follows it, or a cell is over 128 kB"
@@ -25,17 +22,6 @@ IsHeader = Callable[[Sequence[str]], bool]
 class TableRow(NamedTuple):
     line: int  # its first
     cells: list[str]  # none if the row cannot be read
-
-
-def read_text(path: Path, most_bytes: int) -> str:
-    try:
-        if path.stat().st_size > most_bytes:
-            raise CrewtraceError(f"{path} is over {most_bytes >> 20} MB. Split it.")
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise CrewtraceError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise CrewtraceError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
 def rows(text: str, is_header: IsHeader, may_be_header: IsHeader | None = None) -> list[TableRow]:

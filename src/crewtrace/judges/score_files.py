@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crewtrace import table_file
+from crewtrace import table_file, text_file
 from crewtrace.errors import CrewtraceError
 from crewtrace.yaml_file import normalise_key
 
@@ -36,7 +36,7 @@ class ScoreRow(NamedTuple):
 
 
 def entries(path: Path) -> list[ScoreRow]:
-    text = table_file.read_text(path, _MOST_BYTES)
+    text = text_file.read(path, _MOST_BYTES)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith(("{", "["))
     return list(_json_lines(text) if is_json else _table(text, path))
 

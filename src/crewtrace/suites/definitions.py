@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from crewtrace import table_file
+from crewtrace import text_file
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.text import one_line
@@ -49,7 +49,7 @@ def _declared(path: Path) -> dict[str, Any]:
         if path.suffix.lower() in (".yaml", ".yml"):
             declared = YamlFile(path).data
         else:
-            declared = json5.loads(table_file.read_text(path, 1 << 20))
+            declared = json5.loads(text_file.read(path, 1 << 20))
     except CrewtraceError as error:
         raise ValueError(str(error).rstrip(".")) from None
     except (ValueError, RecursionError) as error:

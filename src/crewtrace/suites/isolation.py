@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 
+from crewtrace import text_file
+from crewtrace.errors import CrewtraceError
 from crewtrace.rules.fields import Name, Problem, as_list, normalise_keys, raise_all
 from crewtrace.rules.user_code import beside
 from crewtrace.suites.suite import StoredRun
@@ -61,15 +63,10 @@ def _output(value: Any, info: ValidationInfo) -> str | StoredRun:
 
 def _text_of(name: str, info: ValidationInfo) -> str:
     assert info.context
-    path = beside(name, info.context["folder"])
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"{one_line(name)} is over {_MOST_BYTES >> 20} MB")
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise ValueError(f"cannot read {one_line(name)}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{one_line(name)} is not UTF-8 text. Save it as UTF-8") from None
+        return text_file.read(beside(name, info.context["folder"]), _MOST_BYTES)
+    except CrewtraceError as error:
+        raise ValueError(one_line(str(error), 400).removesuffix(".")) from None
 
 
 def _mock(value: Any, _info: ValidationInfo) -> list[dict[str, Any]]:

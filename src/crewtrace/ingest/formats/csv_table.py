@@ -12,18 +12,17 @@ from crewtrace.ingest.formats import flat_spans
 from crewtrace.ingest.formats.records import plain_name
 from crewtrace.ingest.formats.shapes import Shapes
 from crewtrace.model.span import Span, Unreadable
-from crewtrace.table_file import SEPARATORS
+from crewtrace.table_file import HEADER_WITHIN, SEPARATORS
 
 MOST_BYTES = 64 << 20  # of one cell
 
-_HEADER_WITHIN = 20  # lines; a title may come first
 _IDS = frozenset({"id", "spanid", "contextspanid"})
 _TIMES = frozenset(map(plain_name, flat_spans.START))
 _NULLS = ("", "\\N", "null")
 
 
 def recognises(head: bytes) -> bool:
-    lines = head.decode("utf-8-sig", "replace").splitlines()[:_HEADER_WITHIN]
+    lines = head.decode("utf-8-sig", "replace").splitlines()[:HEADER_WITHIN]
     return not head.lstrip().startswith((b"{", b"[")) and any(map(_separator, lines))
 
 
@@ -42,7 +41,7 @@ def read(stream: io.BufferedReader) -> Iterator[list[Span] | Unreadable]:
     usual_limit = csv.field_size_limit(MOST_BYTES)
     number, shapes = 1, Shapes()
     try:
-        for above, line in enumerate(islice(lines, _HEADER_WITHIN)):
+        for above, line in enumerate(islice(lines, HEADER_WITHIN)):
             if separator := _separator(line):
                 rows = csv.reader(
                     chain([line], lines), delimiter=separator, skipinitialspace=True, strict=True

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from crewtrace import table_file
+from crewtrace import table_file, text_file
 from crewtrace.errors import CrewtraceError
 from crewtrace.redaction import redact
 from crewtrace.suites.case_files import workbook
@@ -61,7 +61,7 @@ def read(path: Path, sheet: str | None, is_header: IsHeader, may_be_header: IsHe
         raise CrewtraceError(f"cannot read {path}. Save it as .xlsx, or as CSV UTF-8.")
     if suffix in (".yaml", ".yml"):
         return _yaml(path)
-    text = table_file.read_text(path, MOST_BYTES)
+    text = text_file.read(path, MOST_BYTES)
     if re.match(r"\s*(\[\s*)?\{", text) or suffix.endswith(("json", "jsonl")):
         return _json(path, text)
     return _table(path, table_file.rows(text, is_header, may_be_header))
