@@ -168,7 +168,6 @@ FOREIGN_CONTENT = (
     *("gen_ai.retrieval.documents", "gen_ai.retrieval.query", "gen_ai.memory.records"),
     *("gen_ai.memory.query", "langfuse.observation.input", "langfuse.observation.output"),
     *("langfuse.trace.input", "langfuse.trace.output"),
-    *("gen_ai.retrieval.documents", "gen_ai.retrieval.query"),
 )
 MESSAGE_CONTENT = frozenset(
     {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, INPUTS, OUTPUT, FLOW_STATE, THOUGHT}

@@ -11,7 +11,7 @@ from crewtrace import conventions as names
 from crewtrace import pricing
 from crewtrace.errors import CrewtraceError
 from crewtrace.ingest.formats import read_file
-from crewtrace.ingest.survey import Survey
+from crewtrace.ingest.span_summary import SpanSummary
 from crewtrace.model.span import Span, Unreadable
 from crewtrace.store import erased, evaluation_events, feedback
 from crewtrace.store.database import writing
@@ -46,8 +46,8 @@ def import_files(
         if not path.exists():
             raise CrewtraceError(f"{path} does not exist, so nothing was imported")
     imported = Imported(total_bytes=sum(path.stat().st_size for path in paths))
-    surveys = {path: Survey() for path in paths}
-    spans = chain.from_iterable(_spans(*each, imported) for each in surveys.items())
+    summaries = {path: SpanSummary() for path in paths}
+    spans = chain.from_iterable(_spans(*each, imported) for each in summaries.items())
     if (first := next(spans, None)) is None:
         return imported  # files with no spans make no store
     in_doubt: set[str] = set()
@@ -57,9 +57,9 @@ def import_files(
             imported.added += _store(db, batch)
             in_doubt.update(_traces_with_runs(db, {span.trace_id for span in batch}, overlapping))
             progress(imported)
-        for path, survey in surveys.items():
-            if survey.trace_ids and not _traces_with_runs(db, survey.trace_ids):
-                imported.warnings.append(f"{path}: {survey.why_no_run()}")
+        for path, summary in summaries.items():
+            if summary.trace_ids and not _traces_with_runs(db, summary.trace_ids):
+                imported.warnings.append(f"{path}: {summary.why_no_run()}")
         # A later batch may have settled the doubt.
         if in_doubt and (traces := _traces_with_runs(db, in_doubt, overlapping)):
             imported.warnings.append(
@@ -75,7 +75,7 @@ def _traces_with_runs(db: Store, trace_ids: set[str], condition: str = "TRUE") -
     return [each for (each,) in db.rows(f"SELECT DISTINCT trace_id FROM {runs} ORDER BY 1")]
 
 
-def _spans(path: Path, survey: Survey, imported: Imported) -> Iterator[Span]:
+def _spans(path: Path, summary: SpanSummary, imported: Imported) -> Iterator[Span]:
     problems, before = imported.problems, imported.bytes_read
     unreadable = found = 0
     try:
@@ -85,7 +85,7 @@ def _spans(path: Path, survey: Survey, imported: Imported) -> Iterator[Span]:
                     imported.bytes_read = before + file.tell()
                 if not isinstance(part, Unreadable):
                     found += len(part)
-                    survey.add(part)
+                    summary.add(part)
                     yield from part
                 elif (unreadable := unreadable + 1) <= _MOST_PROBLEMS:
                     problems.append(f"{path}: {part}")

@@ -14,7 +14,7 @@ from crewtrace.text import count, listing, one_line
 _MOST_NOTED = 1000  # traces, names and attributes
 
 
-class Survey:
+class SpanSummary:
     def __init__(self) -> None:
         self.trace_ids: set[str] = set()  # some of them; none once a span shows that there is a run
         self._has_run = False
