@@ -174,6 +174,15 @@ def test_pass_k_is_never_one_for_a_rule_that_some_run_broke(judge):
     assert [phrases.pass_chance(p) for p in (0.9999, 1)] == ["0.999", "1.000"]
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "shown"),
+    [("++ ++", []), ("++ +-", ["pass^1 0.750, pass^2 0.500"]), ("-- --", ["pass^2 0.000"])],
+)
+def test_pass_k_is_noted_only_where_some_run_did_not_pass(judge, outcomes, shown):
+    result = judge.add(*runs("new", outcomes))("tokens: at most 100")
+    assert [note for note in phrases.notes(result) if note.startswith("pass^")] == shown
+
+
 def test_a_share_does_not_present_undecided_runs_as_broken(judge):
     result = judge.add(spending(1), spending(None))("tokens: at most 5\nholds: in 90% of runs")
     assert result.verdict == "undecided"

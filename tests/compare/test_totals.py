@@ -105,6 +105,13 @@ def test_saving_names_a_scoped_band_and_gives_a_fall_as_a_fall(judge):
     assert "which is enough for 20%." in said
 
 
+def test_saving_gives_no_figure_for_a_change_that_noise_would_always_hide(judge):
+    judge.add(*(spending(size, case="a") for size in (10, 10_000, 300)))
+    flags = "--store", judge.store, "-o", judge.folder / "b.json"
+    said = crewtrace("baseline", "save", judge.rules("tokens: within 20% of baseline"), *flags)
+    assert "With 1 run a case, this suite cannot tell a change from noise;" in said.stderr
+
+
 def test_a_few_changed_cases_among_identical_ones_do_not_pass():
     found = compare([*[([1000], [1000])] * 7, *[([1000], [1500])] * 3])
     assert found.is_inside and found.suspects == ("7", "8", "9")

@@ -16,6 +16,7 @@ from crewtrace.evaluation.results import Results, RuleResults
 from crewtrace.rules.quantity import Band
 from crewtrace.text import count, one_line
 
+_OFF_THE_SCALE = "over 9,999%"
 _USUAL_BAND = Band(0.8, 1.2, "within 20% of baseline")
 _ERRORS_IN_A_MARGIN = 5
 _ERROR_OF_A_RATE = 0.03
@@ -109,9 +110,12 @@ def _sentence(key: str, found: Noise, band: Band, chance: float) -> str:
     sign = -1 if band.low and band.high == math.inf else 1  # a band that only limits a fall
     detected, width = _percent(sign * smallest), _percent(sign * margin)
     spread = _percent(sigma)
+    detects = f"detects a change of {detected}"
+    if detected == _OFF_THE_SCALE:
+        detects = "cannot tell a change from noise"
     sentence = (
         f"{key}: runs of a case differ by {'about ' * spread[0].isdigit()}{spread}. "
-        f"With 1 run a case, this suite detects a change of {detected}"
+        f"With 1 run a case, this suite {detects}"
     )
     if smallest <= margin:
         return f"{sentence}, which is enough for {width}."
@@ -123,4 +127,4 @@ def _sentence(key: str, found: Noise, band: Band, chance: float) -> str:
 
 def _percent(logarithm: float) -> str:
     share = abs(math.expm1(min(logarithm, 5)))
-    return "over 9,999%" if share > 100 else "under 1%" if share < 0.005 else f"{share:,.0%}"
+    return _OFF_THE_SCALE if share > 100 else "under 1%" if share < 0.005 else f"{share:,.0%}"

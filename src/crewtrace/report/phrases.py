@@ -67,7 +67,7 @@ def notes(result: RuleResult) -> Iterator[str]:
     if result.pass_k and 0 < result.pass_k[0] < 1:
         chances = enumerate(result.pass_k[:_MOST_REPEATS], start=1)
         yield ", ".join(f"pass^{k} {pass_chance(chance)}" for k, chance in chances)
-    elif result.pass_k:
+    elif result.pass_k and result.pass_k[0] < 1:  # 1.000 would only repeat that no run broke it
         yield f"pass^{len(result.pass_k)} {pass_chance(result.pass_k[0])}"
 
 
