@@ -83,6 +83,13 @@ def chance_of_a_clean_fall(held: int, broke: int) -> float:
     return share**held * (1 - share) ** broke
 
 
+def chance_of_at_least(hits: int, tries: int, share: float) -> float:
+    """Give the chance of so many hits, or more, if each try hits with this chance."""
+    from scipy.special import bdtrc  # slow to import
+
+    return float(bdtrc(hits - 1, tries, share))
+
+
 def is_within(p_value: float, level: float) -> bool:
     """Compare a p-value with a level that it may equal exactly, as 1/20 for three against three."""
     return p_value <= level * _ROUNDING

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from crewtrace.compare import snapshot, sources
+from crewtrace.compare import exact_tests, snapshot, sources
 from crewtrace.compare.baseline import SnapshotBaseline
 from crewtrace.compare.snapshot import Snapshot
 from crewtrace.evaluation.results import evaluate
@@ -38,9 +38,7 @@ def level_share(length: timedelta) -> float:
 
 
 def is_rate_confirmed(share: float, applied: int, violated: int) -> bool:
-    from scipy.special import bdtrc  # slow to import
-
-    return bool(bdtrc(violated - 1, applied, 1 - share) <= RATE_LEVEL)
+    return exact_tests.chance_of_at_least(violated, applied, 1 - share) <= RATE_LEVEL
 
 
 class Window:

@@ -239,6 +239,4 @@ def _failed(outcomes: Outcomes) -> list[str]:
 
 
 def _is_unlikely(failures: int, runs: int, chance: float) -> bool:
-    from scipy.special import bdtrc  # slow to import
-
-    return bool(failures and bdtrc(failures - 1, runs, chance) <= _SUSPICIOUS)
+    return failures > 0 and exact_tests.chance_of_at_least(failures, runs, chance) <= _SUSPICIOUS

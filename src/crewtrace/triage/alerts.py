@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from crewtrace.compare.exact_tests import chance_of_at_least
 from crewtrace.model.failures import CauseKind, FailureGroup
 from crewtrace.model.results import RuleResult
 from crewtrace.triage import causes, patterns
@@ -226,6 +227,4 @@ def _is_rare(struck: int, runs: int) -> bool:
 
 
 def _has_risen(struck: int, runs: int) -> bool:
-    from scipy.special import bdtrc  # slow to import
-
-    return bool(bdtrc(struck - 1, runs, _BACKGROUND_SHARE) <= _BY_CHANCE)
+    return chance_of_at_least(struck, runs, _BACKGROUND_SHARE) <= _BY_CHANCE
